@@ -1,0 +1,7 @@
+//! Flyball's decisions, as pure functions. Internal: depend on `flyball` instead.
+//!
+//! This crate knows no async runtime, store, clock or file system. Times and resolved paths come
+//! in as arguments, and each verdict names the rule that decided it.
+
+mod named;
+pub mod span;

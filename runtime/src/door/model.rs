@@ -1,0 +1,126 @@
+//! What a model is to Flyball, and the request that only the door can make.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use flyball_actors::conversation::{Message, Part, Role, Usage};
+use serde::Serialize;
+use serde_json::Value;
+
+/// A language model. Implement it to plug in one that Flyball does not know.
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// Makes one attempt to answer `request`, passing text to `stream` as it arrives.
+    ///
+    /// Text that was not streamed is shown when the reply is whole. Flyball cancels a request by
+    /// dropping this future.
+    async fn reply(
+        &self,
+        request: &Request,
+        stream: &mut dyn TextStream,
+    ) -> Result<Reply, ModelError>;
+
+    /// The number of bytes that [`reply`](Self::reply) would send for `request`.
+    fn request_bytes(&self, request: &Request) -> usize {
+        serde_json::to_vec(request).map_or(usize::MAX, |json| json.len())
+    }
+}
+
+/// Takes a reply's text while it arrives.
+pub trait TextStream: Send {
+    /// Adds the next piece. An empty one tells that the model is at work on something else, such
+    /// as reasoning or a call's arguments.
+    fn push(&mut self, text: &str);
+}
+
+impl TextStream for String {
+    fn push(&mut self, text: &str) {
+        self.push_str(text);
+    }
+}
+
+/// What a model is asked. Only the door makes one, so no request goes round its checks.
+#[derive(Clone, Debug, Serialize)]
+pub struct Request {
+    pub(super) system: Arc<str>,
+    pub(super) tools: Arc<[ToolSchema]>,
+    pub(super) messages: Vec<Arc<Message>>,
+}
+
+impl Request {
+    /// The system prompt, which may be empty.
+    pub fn system(&self) -> &Arc<str> {
+        &self.system
+    }
+
+    /// The tools on offer.
+    pub fn tools(&self) -> &Arc<[ToolSchema]> {
+        &self.tools
+    }
+
+    /// The conversation, oldest first. A message is the same `Arc` in each request that holds it.
+    pub fn messages(&self) -> &[Arc<Message>] {
+        &self.messages
+    }
+
+    #[cfg(test)]
+    pub(crate) fn unchecked(
+        system: Arc<str>,
+        tools: Arc<[ToolSchema]>,
+        messages: Vec<Arc<Message>>,
+    ) -> Self {
+        Self { system, tools, messages }
+    }
+}
+
+/// A tool as it is offered to a model.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ToolSchema {
+    /// The name to call it by.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+}
+
+/// A model's whole answer to one request.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// What it said, and the calls that it asks for.
+    pub message: Message,
+    /// The tokens that the server reported. Without them Flyball estimates.
+    pub usage: Option<Usage>,
+    /// Whether the model was stopped by its limit on output tokens.
+    pub cut_off: bool,
+}
+
+impl Reply {
+    /// A reply of the given parts.
+    pub fn new(parts: Vec<Part>) -> Self {
+        Self { message: Message::new(Role::Assistant, parts), usage: None, cut_off: false }
+    }
+}
+
+/// Why an attempt gave no reply. Each message holds the provider's own words.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ModelError {
+    /// Another attempt may succeed.
+    #[error("{message}")]
+    Transient {
+        /// What went wrong.
+        message: String,
+        /// How long the provider asked to be left alone.
+        retry_after: Option<Duration>,
+    },
+    /// The request does not fit the model's context.
+    #[error("{0}")]
+    ContextFull(String),
+    /// No attempt can succeed, as with a bad key or a spent quota.
+    #[error("{0}")]
+    Permanent(String),
+}

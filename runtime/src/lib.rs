@@ -1,0 +1,5 @@
+//! An agent loop that can be left alone.
+
+mod door;
+
+pub use door::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
