@@ -3,5 +3,6 @@
 //! This crate knows no async runtime, store, clock or file system. Times and resolved paths come
 //! in as arguments, and each verdict names the rule that decided it.
 
+pub mod boundary;
 mod named;
 pub mod span;

@@ -1,0 +1,97 @@
+//! A refused access, in words that its reader can act on.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Access;
+
+crate::named_enum! {
+    /// The kind of access that was refused.
+    pub enum Scope {
+        Read = "read",
+        Write = "write",
+        Network = "network",
+        Execute = "execute",
+    }
+}
+
+crate::named_enum! {
+    /// The rule that refused a path.
+    pub enum Rule {
+        Unresolved = "unresolved_path",
+        State = "state_folder",
+        Denied = "denied_path",
+        Restricted = "restricted_class",
+        Outside = "outside_workspace",
+        NamesOnly = "sensitive_class",
+        ReadOnly = "read_only",
+        Sensitive = "sensitive_location",
+        Manifest = "manifest_paths",
+        Protected = "protected_file",
+        Git = "git_control_file",
+        Link = "link",
+        Depth = "max_depth",
+    }
+}
+
+/// An access that the boundary refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("cannot {scope} `{path}`: {}", self.reason())]
+pub struct Violation {
+    /// What was tried.
+    pub scope: Scope,
+    /// Why it was refused.
+    pub rule: Rule,
+    /// On what. This is text, so that a name that is not UTF-8 can still be audited.
+    pub path: String,
+}
+
+impl Violation {
+    pub(super) fn new(access: Access, rule: Rule, path: &Path) -> Self {
+        let scope = if access == Access::Write { Scope::Write } else { Scope::Read };
+        Self { scope, rule, path: path.to_string_lossy().into_owned() }
+    }
+
+    /// The same violation under the name that the caller used, which tells nothing of where links lead.
+    #[must_use]
+    pub fn named(self, path: &str) -> Self {
+        Self { path: path.to_owned(), ..self }
+    }
+
+    fn reason(&self) -> String {
+        let key = if self.scope == Scope::Write { "sandbox.write" } else { "sandbox.read" };
+        let fixed = match self.rule {
+            Rule::Outside => {
+                return format!("it is outside the workspace; the job can add it to `{key}`");
+            }
+            Rule::Sensitive => {
+                return format!(
+                    "such files hold credentials; the job can open it by naming it in `{key}`"
+                );
+            }
+            Rule::ReadOnly => "the job may only read it; the job can add it to `sandbox.write`",
+            Rule::Unresolved => "the path was not resolved before it was checked",
+            Rule::State => "it is in Flyball's state folder, which no job may use",
+            Rule::Denied => "the job hides it with `sandbox.deny`",
+            Rule::Restricted => {
+                "it is restricted (`privacy.restricted`), so only a local model may use it"
+            }
+            Rule::NamesOnly => {
+                "it is sensitive (`privacy.sensitive`), so only a local model may use its content"
+            }
+            Rule::Manifest => "it is not among the allowed paths in this tool's manifest",
+            Rule::Protected => {
+                "it sets this job's rules or runs later outside the sandbox, so only a person may change it"
+            }
+            Rule::Git => {
+                "git takes commands from it outside the sandbox, so only a person may change it"
+            }
+            Rule::Link => {
+                "it passes through a link, which `sandbox.links` refuses; use the real path"
+            }
+            Rule::Depth => "it lies deeper than `sandbox.max_depth` allows",
+        };
+        fixed.to_owned()
+    }
+}
