@@ -4,3 +4,4 @@
 //! This crate knows no model, job file or built-in tool.
 
 pub mod conversation;
+pub mod sandbox;

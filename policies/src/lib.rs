@@ -4,5 +4,7 @@
 //! in as arguments, and each verdict names the rule that decided it.
 
 pub mod boundary;
+pub mod isolation;
 mod named;
+pub mod network;
 pub mod span;

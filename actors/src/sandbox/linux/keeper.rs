@@ -1,0 +1,69 @@
+//! A worker's first process, which sees to it that nothing outlives the runtime.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::unistd::{Pid, dup2_stdin, setsid};
+
+use super::warden::RunTool;
+use super::wire::{self, Channel, WORKER_NAME, Wire};
+use super::{server, sys, tree};
+use crate::sandbox::{Confinement, StartError};
+
+/// How long the server has to kill the job's processes before the keeper does.
+const KILL_GRACE: Duration = Duration::from_millis(300);
+
+/// How long the server then has to tidy up.
+const EXIT_GRACE: Duration = Duration::from_secs(10);
+
+/// Serves a job and exits, if this process was started to.
+pub(in crate::sandbox) fn serve_if_worker(run_tool: RunTool) {
+    if std::env::args_os().next().is_some_and(|name| name == WORKER_NAME) {
+        // There is no one to tell of an error here: the runtime sees the channel close.
+        sys::exit(i32::from(keep(run_tool).is_err()));
+    }
+}
+
+fn keep(run_tool: RunTool) -> io::Result<()> {
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    dup2_stdin(File::open("/dev/null")?)?;
+    sys::close_inherited()?;
+    // With no terminal, a command cannot prompt on it, type into it or get its Ctrl-C.
+    setsid()?;
+    prctl::set_name(&CString::new(WORKER_NAME)?)?;
+    prctl::set_child_subreaper(true)?;
+    let Some((confinement, _)) = control.receive::<Confinement>()? else { return Ok(()) };
+
+    let (lifeline, theirs) = wire::pair()?;
+    let Some(server) = sys::fork()? else {
+        drop(lifeline);
+        let workspace = confinement.boundary.workspace();
+        let entered = std::env::set_current_dir(workspace)
+            .map_err(|error| StartError::Failed(format!("{}: {error}", workspace.display())));
+        control.send(&entered, &[])?;
+        return server::serve(control, theirs, run_tool);
+    };
+    drop(theirs);
+
+    closed(&[&control, &lifeline], None)?;
+    if !closed(&[&lifeline], Some(KILL_GRACE))? {
+        tree::Table::read()?.kill_below(server);
+        // A server that was stopped can still tidy up.
+        _ = nix::sys::signal::kill(server, nix::sys::signal::SIGCONT);
+        closed(&[&lifeline], Some(EXIT_GRACE))?;
+    }
+    tree::kill_all_below(Pid::this())
+}
+
+/// Waits for the far end of any of these to close, and says whether one did in time.
+fn closed(channels: &[&Channel], within: Option<Duration>) -> io::Result<bool> {
+    let within = within.map(PollTimeout::try_from).transpose().map_err(io::Error::other)?;
+    let mut fds: Vec<_> =
+        channels.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::empty())).collect();
+    Ok(poll(&mut fds, PollTimeout::from(within))? > 0)
+}

@@ -1,0 +1,96 @@
+//! What the runtime and a worker say to each other, and how.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use flyball_policies::boundary::Violation;
+use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::sys;
+use crate::sandbox::{Exit, Task};
+
+/// A worker's first argument. Unlike a variable, it is not handed down to what the worker runs.
+pub(super) const WORKER_NAME: &str = "flyball-worker";
+
+const MAX_MESSAGE_BYTES: u64 = 256 << 20;
+
+/// Asks for a call. It comes with the call's own channel and the pipe for its output.
+#[derive(Serialize, Deserialize)]
+pub(in crate::sandbox) struct Request {
+    pub task: Task,
+    pub allowed_paths: Vec<String>,
+}
+
+/// What the runtime hears of a call.
+#[derive(Serialize, Deserialize)]
+pub(in crate::sandbox) enum Report {
+    Exited(Exit),
+    /// The answer to an [`Ending`], with what the call planted.
+    Ended(Vec<Violation>),
+    /// The worker can no longer vouch for this call's processes.
+    Broken(String),
+}
+
+/// The runtime's last word on a call. A channel that closes without one means `Kill`.
+#[derive(Serialize, Deserialize)]
+pub(in crate::sandbox) enum Ending {
+    /// Background processes may live on.
+    Release,
+    Kill,
+}
+
+/// One end of a socket pair.
+pub(super) type Channel = OwnedFd;
+
+pub(super) fn pair() -> io::Result<(Channel, Channel)> {
+    Ok(socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?)
+}
+
+/// Carries typed messages and descriptors over a channel.
+///
+/// A message travels in a memory file, so that one of any size is a single packet and a sender
+/// never waits for its reader.
+pub(super) trait Wire: AsRawFd {
+    fn send(&self, message: &impl Serialize, with: &[BorrowedFd]) -> io::Result<()> {
+        let mut body = File::from(memfd_create("message", MFdFlags::MFD_CLOEXEC)?);
+        body.write_all(&serde_json::to_vec(message)?)?;
+        body.rewind()?;
+        let fds: Vec<_> = with.iter().map(AsRawFd::as_raw_fd).chain([body.as_raw_fd()]).collect();
+        let rights = [ControlMessage::ScmRights(&fds)];
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        socket::sendmsg::<()>(self.as_raw_fd(), &[IoSlice::new(&[0])], &rights, flags, None)?;
+        Ok(())
+    }
+
+    /// The next message and its descriptors, or `None` once the other end has closed.
+    fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 4]));
+        let mut data = [IoSliceMut::new(&mut byte)];
+        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+        let packet =
+            match socket::recvmsg::<()>(self.as_raw_fd(), &mut data, Some(&mut space), flags) {
+                Err(Errno::ECONNRESET) => return Ok(None),
+                packet => packet?,
+            };
+        let mut fds = Vec::new();
+        for control in packet.cmsgs()? {
+            if let ControlMessageOwned::ScmRights(received) = control {
+                fds.extend(received.into_iter().map(sys::adopt));
+            }
+        }
+        let Some(body) = fds.pop() else { return Ok(None) };
+        let mut text = Vec::new();
+        File::from(body).take(MAX_MESSAGE_BYTES).read_to_end(&mut text)?;
+        Ok(Some((serde_json::from_slice(&text)?, fds)))
+    }
+}
+
+impl Wire for Channel {}
+impl Wire for tokio::net::UnixStream {}

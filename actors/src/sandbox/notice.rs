@@ -1,0 +1,30 @@
+//! What a worker saw that belongs in the audit.
+
+use std::sync::Arc;
+
+use flyball_policies::boundary::Violation;
+use serde::{Deserialize, Serialize};
+
+/// Takes each notice as it happens, also between calls. It must not block.
+pub type Notices = Arc<dyn Fn(Notice) + Send + Sync>;
+
+/// One thing to audit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Notice {
+    /// The proxy was asked for a host.
+    Connection {
+        /// The name or address that was asked for.
+        host: String,
+        /// Its port.
+        port: u16,
+        /// Whether the rules let it through.
+        allowed: bool,
+        /// The entry that allowed it, or the rule that refused it.
+        rule: String,
+    },
+    /// A command made a file that would run outside the sandbox, and the file was disarmed.
+    Planted(Violation),
+    /// A failed command's output shows that it ran into the boundary.
+    Refused(Violation),
+}

@@ -1,0 +1,32 @@
+//! The executable that acts as a worker, and its way in.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{StartError, os};
+
+static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
+
+/// An executable that calls [`worker_main`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Program {
+    /// Where it is.
+    pub path: PathBuf,
+}
+
+impl Program {
+    /// The running executable, even if its file has since been replaced.
+    pub fn current() -> Result<Self, StartError> {
+        let called = HAS_ENTRY_POINT.load(Ordering::Relaxed);
+        called.then(|| Self { path: os::THIS_PROGRAM.into() }).ok_or(StartError::NoEntryPoint)
+    }
+}
+
+/// Lets this program act as a worker. Call it at the start of `main`.
+///
+/// It returns at once, unless this process was started as a worker: then it serves its job and
+/// exits. Each [`Task::Tool`](super::Task::Tool) calls `run_tool` in a fresh, confined process.
+pub fn worker_main(run_tool: impl Fn(&str, serde_json::Value) -> Result<String, String>) {
+    HAS_ENTRY_POINT.store(true, Ordering::Relaxed);
+    os::serve_if_worker(&run_tool);
+}

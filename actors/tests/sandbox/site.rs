@@ -1,0 +1,130 @@
+//! A scratch folder with a workspace and a home, and workers on it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use flyball_actors::sandbox::{
+    Confinement, Finished, Level, Limits, Notice, Program, Task, Worker,
+};
+use flyball_policies::boundary::{Boundary, Rules};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) struct Site {
+    _folder: tempfile::TempDir,
+    pub root: PathBuf,
+    pub rules: Rules,
+    pub notices: Arc<Mutex<Vec<Notice>>>,
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        ["work", "home"].iter().for_each(|name| fs::create_dir(root.join(name)).unwrap());
+        let rules = Rules { home: Some(root.join("home")), ..Rules::new(root.join("work")) };
+        Self { _folder: folder, root, rules, notices: Arc::default() }
+    }
+
+    /// Writes a file, by its path from the workspace.
+    pub(crate) fn put(&self, path: &str, text: &str) {
+        let path = self.rules.workspace.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    pub(crate) fn read(&self, path: &str) -> Option<String> {
+        fs::read_to_string(self.rules.workspace.join(path)).ok()
+    }
+
+    pub(crate) fn confinement(&self, level: Level) -> Confinement {
+        Confinement { level, ..Confinement::new(Boundary::new(self.rules.clone()).unwrap()) }
+    }
+
+    pub(crate) async fn worker(&self, level: Level) -> Worker {
+        self.start(&self.confinement(level)).await
+    }
+
+    pub(crate) async fn start(&self, confinement: &Confinement) -> Worker {
+        let notices = self.notices.clone();
+        let keep = Arc::new(move |notice| notices.lock().unwrap().push(notice));
+        let started = Worker::start(&Program::current().unwrap(), confinement, keep).await;
+        started.unwrap_or_else(|error| panic!("{error}"))
+    }
+}
+
+pub(crate) fn command(line: &str) -> Task {
+    Task::Command { line: line.to_owned(), env: Vec::new() }
+}
+
+pub(crate) async fn run(worker: &Worker, task: Task, limits: Limits) -> Finished {
+    worker.run(task, limits, &CancellationToken::new(), &|| ()).await.unwrap()
+}
+
+pub(crate) async fn sh(worker: &Worker, line: &str) -> Finished {
+    run(worker, command(line), Limits::default()).await
+}
+
+/// This program as a runtime of its own, which runs one line and prints its outcome.
+pub(crate) fn runtime(confinement: &Confinement, line: &str) -> Command {
+    let mut runtime = Command::new(std::env::current_exe().unwrap());
+    runtime.args(["--as-runtime", &serde_json::to_string(confinement).unwrap(), line]);
+    runtime.stdin(Stdio::null());
+    runtime
+}
+
+pub(crate) fn act_as_runtime_if_asked() {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let [flag, confinement, line] = &args[..] else { return };
+    if flag != "--as-runtime" {
+        return;
+    }
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let confinement = serde_json::from_str(confinement).unwrap();
+        match Worker::start(&Program::current().unwrap(), &confinement, Arc::new(drop)).await {
+            Ok(worker) => {
+                worker.lost().iter().for_each(|lost| println!("{lost}"));
+                print!("{}", sh(&worker, line).await.output);
+                worker.stop().await;
+            }
+            Err(error) => println!("{error}"),
+        }
+    });
+    std::process::exit(0);
+}
+
+/// A `sleep` that can be told from every other on the machine.
+pub(crate) struct Sleeper(String);
+
+impl Sleeper {
+    pub(crate) fn new() -> Self {
+        Self(format!("300.{}", fastrand::u64(1 << 40..1 << 41)))
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        let wanted = format!("sleep\0{}\0", self.0);
+        let lines =
+            fs::read_dir("/proc").unwrap().flatten().map(|it| fs::read(it.path().join("cmdline")));
+        lines.flatten().filter(|line| line == wanted.as_bytes()).count()
+    }
+
+    pub(crate) async fn reaches(&self, count: usize) {
+        until(&format!("{count} sleepers"), || self.count() == count).await;
+    }
+}
+
+impl std::fmt::Display for Sleeper {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sleep {}", self.0)
+    }
+}
+
+pub(crate) async fn until(what: &str, condition: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(30), "waited in vain for {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
