@@ -1,0 +1,250 @@
+//! Reads what a Chat Completions server sends.
+
+use flyball_actors::conversation::{Part, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::calls::{Calls, Piece};
+use crate::door::{Reply, TextStream};
+use crate::models::wire::{Decoder, Fault, call_from_text, keep, usage};
+
+/// What goes back as it came. All but the first two hold JSON text.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kept {
+    ReasoningContent(String),
+    Reasoning(String),
+    ReasoningDetail(String),
+    ExtraContent(String),
+    /// Belongs to the call that follows it.
+    CallExtraContent(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Value,
+    x_groq: Value,
+    error: Value,
+    object: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Choice {
+    index: Option<u64>,
+    delta: Option<Delta>,
+    message: Option<Delta>,
+    finish_reason: Option<String>,
+    usage: Value,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta {
+    content: Value,
+    refusal: Option<String>,
+    tool_calls: Option<Vec<Piece>>,
+    reasoning_content: Option<String>,
+    reasoning: Value,
+    reasoning_details: Option<Vec<Box<RawValue>>>,
+    extra_content: Option<Box<RawValue>>,
+}
+
+/// An entry of OpenRouter's `reasoning_details`, which is streamed in fragments.
+struct Detail {
+    /// As it came, unless fragments were joined.
+    whole: Option<Box<RawValue>>,
+    fields: Value,
+}
+
+#[derive(Default)]
+pub(super) struct ChatReply {
+    text: String,
+    calls: Calls,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    details: Vec<Detail>,
+    extra_content: Option<String>,
+    usage: Option<Usage>,
+    started: bool,
+    finished: bool,
+    cut_off: bool,
+    over: bool,
+}
+
+impl Decoder for ChatReply {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        if json == "[DONE]" {
+            // Some servers give no finish reason.
+            self.finished |= !self.text.is_empty() || !self.calls.0.is_empty();
+            self.over = true;
+            return Ok(());
+        }
+        let chunk: Chunk = serde_json::from_str(json)?;
+        if !chunk.error.is_null() || chunk.object == "error" {
+            return Err(Fault::Reported(json.to_owned()));
+        }
+        let choices = chunk.choices.into_iter().flatten();
+        for choice in choices.filter(|choice| choice.index.unwrap_or(0) == 0) {
+            self.take_choice(choice, stream)?;
+        }
+        self.usage = tokens(&chunk.usage).or(tokens(&chunk.x_groq["usage"])).or(self.usage);
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.over
+    }
+
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+        if !self.finished {
+            return Err(Fault::Unfinished);
+        }
+        let details = self.details.into_iter().map(|detail| match detail.whole {
+            Some(json) => json.get().to_owned(),
+            None => detail.fields.to_string(),
+        });
+        let kept = (self.reasoning_content.map(Kept::ReasoningContent).into_iter())
+            .chain(self.reasoning.filter(|text| !text.is_empty()).map(Kept::Reasoning))
+            .chain(details.map(Kept::ReasoningDetail))
+            .chain(self.extra_content.map(Kept::ExtraContent));
+        let mut parts = kept.map(|it| keep(format, &it)).collect::<Result<Vec<_>, _>>()?;
+        parts.extend((!self.text.is_empty()).then_some(Part::Text(self.text)));
+        let count = self.calls.0.len();
+        for (number, call) in (1..).zip(self.calls.0) {
+            if let Some(json) = call.extra_content {
+                parts.push(keep(format, &Kept::CallExtraContent(json))?);
+            }
+            let cut_off = self.cut_off && number == count;
+            parts.push(Part::ToolCall(call_from_text(
+                call.id,
+                call.name,
+                &call.arguments,
+                cut_off,
+            )));
+        }
+        Ok(Reply { usage: self.usage, cut_off: self.cut_off, ..Reply::new(parts) })
+    }
+}
+
+impl ChatReply {
+    fn take_choice(&mut self, choice: Choice, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        if !choice.error.is_null() {
+            return Err(Fault::Reported(choice.error.to_string()));
+        }
+        let delta = choice.delta.filter(|delta| choice.message.is_none() || !delta.is_empty());
+        match (delta, choice.message) {
+            (Some(delta), _) => self.take_delta(delta, false, stream)?,
+            // After deltas, a whole message only repeats them.
+            (None, Some(message)) if !self.started && !message.is_empty() => {
+                self.take_delta(message, true, stream)?;
+                self.finished = true;
+            }
+            _ => {}
+        }
+        self.usage = tokens(&choice.usage).or(self.usage);
+        match choice.finish_reason.unwrap_or_default().as_str() {
+            "" => return Ok(()),
+            "length" | "model_length" | "max_tokens" => self.cut_off = true,
+            "content_filter" => {
+                return Err(Fault::Refused(
+                    "the provider's content filter stopped the reply".into(),
+                ));
+            }
+            reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
+                return Err(Fault::Broken(format!(
+                    "the reply broke off with the reason `{reason}`"
+                )));
+            }
+            _ => {}
+        }
+        self.finished = true;
+        Ok(())
+    }
+
+    fn take_delta(
+        &mut self,
+        delta: Delta,
+        whole: bool,
+        stream: &mut dyn TextStream,
+    ) -> Result<(), Fault> {
+        self.started |= !delta.is_empty();
+        let start = self.text.len();
+        match &delta.content {
+            Value::Array(blocks) => {
+                self.text.extend(blocks.iter().filter_map(|it| it["text"].as_str()))
+            }
+            content => self.text.extend(content.as_str()),
+        }
+        self.text.extend(delta.refusal);
+        stream.push(&self.text[start..]);
+        if let Some(text) = delta.reasoning_content {
+            self.reasoning_content.get_or_insert_default().push_str(&text);
+        }
+        if let Some(text) = delta.reasoning.as_str() {
+            self.reasoning.get_or_insert_default().push_str(text);
+        }
+        for detail in delta.reasoning_details.into_iter().flatten() {
+            self.take_detail(detail, whole)?;
+        }
+        if let Some(json) = delta.extra_content {
+            self.extra_content = Some(json.get().to_owned());
+        }
+        delta.tool_calls.into_iter().flatten().try_for_each(|piece| match whole {
+            true => self.calls.open(piece.into()),
+            false => self.calls.join(piece.into()),
+        })
+    }
+
+    /// A signature covers the whole of a text, so its fragments must go back as one entry.
+    fn take_detail(&mut self, json: Box<RawValue>, whole: bool) -> Result<(), Fault> {
+        let fields: Value = serde_json::from_str(json.get())?;
+        let is_text = fields["type"] == "reasoning.text" || fields["type"] == "reasoning.summary";
+        let open = self.details.last_mut().filter(|last| {
+            let is_signed = last.fields["signature"].as_str().is_some_and(|it| !it.is_empty());
+            let is_same = ["type", "index"].iter().all(|key| last.fields[key] == fields[key]);
+            is_text && is_same && !is_signed && !whole
+        });
+        match (open, fields) {
+            (Some(open), Value::Object(more)) => {
+                open.whole = None;
+                for (key, value) in more.into_iter().filter(|(_, value)| !value.is_null()) {
+                    match (key.as_str(), &mut open.fields[&key], value) {
+                        ("text" | "summary", Value::String(text), Value::String(more)) => {
+                            *text += &more
+                        }
+                        (_, field, value) => *field = value,
+                    }
+                }
+            }
+            (_, fields) => self.details.push(Detail { whole: Some(json), fields }),
+        }
+        Ok(())
+    }
+}
+
+impl Delta {
+    fn is_empty(&self) -> bool {
+        (self.content.is_null() || self.content == "")
+            && self.tool_calls.as_ref().is_none_or(Vec::is_empty)
+            && self.refusal.is_none()
+            && self.reasoning_content.is_none()
+            && self.reasoning.is_null()
+    }
+}
+
+fn tokens(counts: &Value) -> Option<Usage> {
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let (input, details) = (count(&counts["prompt_tokens"]), &counts["prompt_tokens_details"]);
+    // Gemini and xAI count reasoning only in the total.
+    let beyond_input = count(&counts["total_tokens"]).saturating_sub(input);
+    let read =
+        [&details["cached_tokens"], &counts["prompt_cache_hit_tokens"], &counts["cached_tokens"]];
+    let read = read.into_iter().find_map(Value::as_u64).unwrap_or(0);
+    let output = count(&counts["completion_tokens"]).max(beyond_input);
+    usage(input, output, read, count(&details["cache_write_tokens"]))
+}

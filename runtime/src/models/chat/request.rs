@@ -1,0 +1,151 @@
+//! What is sent to a Chat Completions server.
+
+use flyball_actors::conversation::{Message, Part, Role};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::reply::{ChatReply, Kept};
+use crate::door::ToolSchema;
+use crate::models::provider::Provider;
+use crate::models::settings::ModelSettings;
+use crate::models::wire::{
+    Api, Decoder, Items, NO_TEXT, kept, object, parameters, under, wire_name,
+};
+
+pub(crate) struct Chat;
+
+impl Api for Chat {
+    fn url(&self, base: Url, _: &ModelSettings) -> Url {
+        under(base, "/chat/completions")
+    }
+
+    fn fields(&self, settings: &ModelSettings, _: &str, tools: &[ToolSchema]) -> Value {
+        let tools = tools.iter().map(|tool| {
+            let (name, description) = (&tool.name, &tool.description);
+            let function =
+                json!({ "name": name, "description": description, "parameters": parameters(tool) });
+            json!({ "type": "function", "function": function })
+        });
+        // Mistral reports usage unasked, and refuses fields that it does not know.
+        let ask_usage = settings.stream && settings.provider != Provider::Mistral;
+        object(json!({
+            "model": settings.name,
+            "stream": settings.stream,
+            "stream_options": ask_usage.then(|| json!({ "include_usage": true })),
+            limit_field(settings): settings.output_limit(),
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "reasoning_effort": settings.reasoning_effort,
+            "tools": (tools.len() > 0).then(|| Value::from_iter(tools)),
+        }))
+    }
+
+    fn system_is_a_message(&self) -> bool {
+        true
+    }
+
+    fn encode(
+        &self,
+        settings: &ModelSettings,
+        before: Option<&Message>,
+        message: &Message,
+        items: &mut Items<'_>,
+    ) -> serde_json::Result<()> {
+        if message.role == Role::Assistant {
+            return items.push(&assistant(settings, message)?);
+        }
+        for result in message.results() {
+            let content = if result.text.is_empty() { NO_TEXT } else { &result.text };
+            items
+                .push(&json!({ "role": "tool", "tool_call_id": result.id, "content": content }))?;
+        }
+        let text = message.text();
+        if text.trim().is_empty() && message.role == Role::Tool {
+            return Ok(());
+        }
+        // Mistral lets no user speak straight after a tool.
+        let after_results =
+            message.role == Role::Tool || before.is_some_and(|it| it.role == Role::Tool);
+        if after_results && settings.provider == Provider::Mistral {
+            items.push(&json!({ "role": "assistant", "content": NO_TEXT }))?;
+        }
+        let content = if text.trim().is_empty() { NO_TEXT } else { &text };
+        items.push(&json!({ "role": "user", "content": content }))
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<ChatReply>::default()
+    }
+}
+
+/// OpenAI's reasoning models refuse the old name, while many other servers silently ignore the new
+/// one, which would leave the reply without a limit.
+fn limit_field(settings: &ModelSettings) -> &'static str {
+    let url = settings.url().ok();
+    let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
+    let is_openai = host.ends_with(".openai.com") || host.ends_with(".openai.azure.com");
+    if is_openai || settings.body.contains_key("max_completion_tokens") {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Assistant<'a> {
+    role: &'static str,
+    content: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<Call<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasoning_details: Vec<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+struct Call<'a> {
+    id: &'a str,
+    r#type: &'static str,
+    function: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<Box<RawValue>>,
+}
+
+fn assistant<'a>(
+    settings: &ModelSettings,
+    message: &'a Message,
+) -> serde_json::Result<Assistant<'a>> {
+    let mut wire = Assistant { role: "assistant", ..Assistant::default() };
+    let mut for_next_call = None;
+    for part in &message.parts {
+        if let Part::ToolCall(call) = part {
+            let (name, arguments) = (wire_name(&call.tool), call.arguments.to_string());
+            wire.tool_calls.push(Call {
+                id: &call.id,
+                r#type: "function",
+                function: json!({ "name": name, "arguments": arguments }),
+                extra_content: for_next_call.take(),
+            });
+        }
+        match kept(settings, part)? {
+            Some(Kept::ReasoningContent(text)) => wire.reasoning_content = Some(text),
+            Some(Kept::Reasoning(text)) => wire.reasoning = Some(text),
+            Some(Kept::ReasoningDetail(it)) => {
+                wire.reasoning_details.push(RawValue::from_string(it)?)
+            }
+            Some(Kept::ExtraContent(it)) => wire.extra_content = Some(RawValue::from_string(it)?),
+            Some(Kept::CallExtraContent(it)) => for_next_call = Some(RawValue::from_string(it)?),
+            None => {}
+        }
+    }
+    let text = Some(message.text()).filter(|text| !text.trim().is_empty());
+    wire.content = text.or_else(|| wire.tool_calls.is_empty().then(|| NO_TEXT.to_owned()));
+    Ok(wire)
+}

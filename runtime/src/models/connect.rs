@@ -1,0 +1,88 @@
+//! From settings to a model that is ready to be asked.
+
+use std::fmt;
+use std::sync::Arc;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+
+use super::chat::Chat;
+use super::http::Http;
+use super::key::is_secret_header;
+use super::provider::Provider;
+use super::script::Script;
+use super::settings::{ConnectError, ModelSettings, header_name};
+use super::wire::{Api, Remote, with_causes};
+use crate::door::Model;
+
+/// A model for one job, and the secrets that reaching it takes.
+#[non_exhaustive]
+pub struct Connected {
+    /// The model. It keeps the encoded history, so jobs should not share it.
+    pub model: Arc<dyn Model>,
+    /// The key and the secret header values, which must appear in no text.
+    pub secrets: Vec<String>,
+}
+
+impl fmt::Debug for Connected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connected").finish_non_exhaustive()
+    }
+}
+
+/// Checks `settings` and fetches their keys. Nothing is sent.
+pub fn connect(settings: &ModelSettings, http: &Http) -> Result<Connected, ConnectError> {
+    settings.validate()?;
+    if let (Provider::Script, Some(path)) = (settings.provider, &settings.script) {
+        return Ok(Connected { model: Arc::new(Script::load(path)?), secrets: Vec::new() });
+    }
+    let api = api_of(settings.provider);
+    let (headers, secrets) = headers(api, settings)?;
+    let url = api.url(settings.url()?, settings);
+    let client = http.client(&url).map_err(|error| {
+        ConnectError::new("base_url", format!("cannot set up connections: {}", with_causes(&error)))
+    })?;
+    let model = Remote::new(api, settings.clone(), client, url, headers, secrets.clone());
+    Ok(Connected { model: Arc::new(model), secrets })
+}
+
+fn api_of(_provider: Provider) -> &'static dyn Api {
+    &Chat
+}
+
+fn headers(
+    api: &dyn Api,
+    settings: &ModelSettings,
+) -> Result<(HeaderMap, Vec<String>), ConnectError> {
+    let mut headers = HeaderMap::new();
+    let mut secrets = Vec::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    for (name, value) in api.headers() {
+        headers.insert(*name, HeaderValue::from_static(value));
+    }
+    if let Some(source) = settings.key_source() {
+        let fault = |message| ConnectError::new("api_key", message);
+        let key = source.fetch().map_err(fault)?;
+        let (name, scheme) = api.key_header();
+        headers.insert(name, header_value(&format!("{scheme}{key}")).map_err(fault)?);
+        secrets.push(key);
+    }
+    for (name, source) in &settings.headers {
+        let fault = |message| ConnectError::new("headers", format!("`{name}`: {message}"));
+        let value = source.fetch().map_err(fault)?;
+        headers.insert(header_name(name)?, header_value(&value).map_err(fault)?);
+        if !value.is_empty() && (source.raw().is_none() || is_secret_header(name)) {
+            // Of "Bearer abc", the token alone is as secret as the whole.
+            let token = value.split_once(' ').filter(|_| name.to_lowercase().contains("auth"));
+            secrets.push(token.map_or(&*value, |(_, token)| token.trim()).to_owned());
+        }
+    }
+    Ok((headers, secrets))
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, String> {
+    let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii());
+    let mut value =
+        value.ok_or("it holds a character that is not printable ASCII: copy it again")?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,25 @@
+//! The models that Flyball knows, from a job's `[model]` table to a [`Model`](crate::Model).
+//!
+//! Each API is a folder with its request and reply shapes. All that they share is in `wire`.
+
+mod chat;
+mod connect;
+mod http;
+mod key;
+mod price;
+mod provider;
+mod script;
+mod settings;
+#[cfg(test)]
+mod stub;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use connect::{Connected, connect};
+pub use http::Http;
+pub use key::KeySource;
+pub use price::Price;
+pub use provider::Provider;
+pub use script::Script;
+pub use settings::{ConnectError, Effort, Locality, ModelSettings};

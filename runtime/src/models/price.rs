@@ -1,0 +1,69 @@
+//! What tokens cost.
+
+use flyball_actors::conversation::Usage;
+use serde::{Deserialize, Serialize};
+
+/// The usual surcharge for writing to a cache. Assuming none would let a job pass its cost limit.
+const CACHE_WRITE_FACTOR: f64 = 1.25;
+
+/// A model's prices, in dollars a million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Price {
+    /// Input that no cache took part in.
+    pub input: f64,
+    /// Output, reasoning included.
+    pub output: f64,
+    /// Input read from the provider's cache. By default the same as `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_read: Option<f64>,
+    /// Input written to the provider's cache. By default 1.25 times `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
+}
+
+impl Price {
+    /// A price with the defaults for cached tokens.
+    pub fn new(input: f64, output: f64) -> Self {
+        Self { input, output, cache_read: None, cache_write: None }
+    }
+
+    /// The dollars that `usage` cost.
+    pub fn cost(&self, usage: &Usage) -> f64 {
+        let [input, output, read, write] = self.rates();
+        let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+        let micros = usage.input_tokens.saturating_sub(cached) as f64 * input
+            + usage.output_tokens as f64 * output
+            + usage.cache_read_tokens as f64 * read
+            + usage.cache_write_tokens as f64 * write;
+        micros / 1e6
+    }
+
+    /// The most dollars that so many tokens can cost, whatever the cache does.
+    pub fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> f64 {
+        let [input, output, read, write] = self.rates();
+        (input_tokens as f64 * input.max(read).max(write) + output_tokens as f64 * output) / 1e6
+    }
+
+    pub(super) fn rates(&self) -> [f64; 4] {
+        let write = self.cache_write.unwrap_or(self.input * CACHE_WRITE_FACTOR);
+        [self.input, self.output, self.cache_read.unwrap_or(self.input), write]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cached_tokens_count_once_at_their_own_price() {
+        let mut usage = Usage::new(7_000_000, 1_000_000);
+        (usage.cache_read_tokens, usage.cache_write_tokens) = (2_000_000, 4_000_000);
+        let plain = Price::new(4.0, 20.0);
+        assert_eq!(plain.cost(&usage), 4.0 + 8.0 + 20.0 + 20.0);
+        let cached = Price { cache_read: Some(0.5), cache_write: Some(8.0), ..plain };
+        assert_eq!(cached.cost(&usage), 4.0 + 1.0 + 32.0 + 20.0);
+        assert_eq!(cached.worst_case(7_000_000, 1_000_000), 56.0 + 20.0);
+    }
+}

@@ -1,0 +1,60 @@
+//! The providers that a job can name, and where each is found.
+
+flyball_policies::named_enum! {
+    /// Who serves a model, and so which API it speaks.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Provider {
+        /// OpenAI's Chat Completions API, or with a `base_url` any server that speaks it.
+        #[default]
+        OpenAi = "openai",
+        /// Cerebras, by Chat Completions.
+        Cerebras = "cerebras",
+        /// DeepSeek, by Chat Completions.
+        DeepSeek = "deepseek",
+        /// Fireworks, by Chat Completions.
+        Fireworks = "fireworks",
+        /// Groq, by Chat Completions.
+        Groq = "groq",
+        /// Mistral, by Chat Completions.
+        Mistral = "mistral",
+        /// Moonshot, by Chat Completions.
+        Moonshot = "moonshot",
+        /// OpenRouter, by Chat Completions.
+        OpenRouter = "openrouter",
+        /// Together, by Chat Completions.
+        Together = "together",
+        /// xAI, by Chat Completions.
+        XAi = "xai",
+        /// llama.cpp's server on this machine, by Chat Completions.
+        LlamaCpp = "llamacpp",
+        /// LM Studio on this machine, by Chat Completions.
+        LmStudio = "lmstudio",
+        /// vLLM on this machine, by Chat Completions.
+        Vllm = "vllm",
+        /// No model at all: replies are played from a file.
+        Script = "script",
+    }
+}
+
+impl Provider {
+    /// The provider's own address, and the variable that usually holds its key.
+    pub(super) fn preset(self) -> (&'static str, Option<&'static str>) {
+        match self {
+            Self::OpenAi => ("https://api.openai.com/v1", Some("OPENAI_API_KEY")),
+            Self::Cerebras => ("https://api.cerebras.ai/v1", Some("CEREBRAS_API_KEY")),
+            Self::DeepSeek => ("https://api.deepseek.com/v1", Some("DEEPSEEK_API_KEY")),
+            Self::Fireworks => ("https://api.fireworks.ai/inference/v1", Some("FIREWORKS_API_KEY")),
+            Self::Groq => ("https://api.groq.com/openai/v1", Some("GROQ_API_KEY")),
+            Self::Mistral => ("https://api.mistral.ai/v1", Some("MISTRAL_API_KEY")),
+            Self::Moonshot => ("https://api.moonshot.ai/v1", Some("MOONSHOT_API_KEY")),
+            Self::OpenRouter => ("https://openrouter.ai/api/v1", Some("OPENROUTER_API_KEY")),
+            Self::Together => ("https://api.together.xyz/v1", Some("TOGETHER_API_KEY")),
+            Self::XAi => ("https://api.x.ai/v1", Some("XAI_API_KEY")),
+            Self::LlamaCpp => ("http://127.0.0.1:8080/v1", None),
+            Self::LmStudio => ("http://127.0.0.1:1234/v1", None),
+            Self::Vllm => ("http://127.0.0.1:8000/v1", None),
+            Self::Script => ("", None),
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The `[model]` table of a job.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use flyball_policies::{named_enum, span};
+use reqwest::header::HeaderName;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::key::{self, KeySource};
+use super::price::Price;
+use super::provider::Provider;
+
+/// Fields of a request that hold what the door has checked, or that the reply is read by.
+const OWN_FIELDS: &[&str] = &[
+    "model",
+    "messages",
+    "input",
+    "contents",
+    "system",
+    "instructions",
+    "systemInstruction",
+    "tools",
+    "stream",
+];
+/// Where the APIs take their limit on output tokens.
+const OUTPUT_LIMITS: &[&str] = &[
+    "/max_tokens",
+    "/max_completion_tokens",
+    "/max_output_tokens",
+    "/options/num_predict",
+    "/generationConfig/maxOutputTokens",
+];
+const OWN_HEADERS: &[&str] = &["content-length", "transfer-encoding", "accept-encoding"];
+
+named_enum! {
+    /// Where a model runs, which decides what it may see.
+    #[derive(Default)]
+    pub enum Locality {
+        /// On someone else's machine.
+        #[default]
+        Cloud = "cloud",
+        /// On a machine that may see sensitive and restricted files.
+        Local = "local",
+    }
+}
+
+named_enum! {
+    /// How hard a model is asked to reason. Not every model takes every level.
+    #[non_exhaustive]
+    pub enum Effort {
+        /// No reasoning.
+        None = "none",
+        /// Next to none.
+        Minimal = "minimal",
+        /// A little.
+        Low = "low",
+        /// A fair amount.
+        Medium = "medium",
+        /// Much.
+        High = "high",
+        /// More than `high`.
+        XHigh = "xhigh",
+        /// All that the model can give.
+        Max = "max",
+    }
+}
+
+/// Which model a job talks to, and how. What is `None` or empty is not sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelSettings {
+    /// Who serves the model.
+    pub provider: Provider,
+    /// The provider's name for the model.
+    pub name: String,
+    /// Where the server is, if not at the provider's own address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_url: Option<String>,
+    /// The key. By default the provider's usual variable, but none with a `base_url`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key: Option<KeySource>,
+    /// The file of replies for [`Provider::Script`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<PathBuf>,
+    /// Whether the reply is asked for in pieces.
+    pub stream: bool,
+    /// Where the model runs. A loopback address may be a relay, so this is never guessed.
+    pub locality: Locality,
+    /// The size of the model's context.
+    pub context_tokens: u64,
+    /// The most tokens in one reply. See [`output_limit`](Self::output_limit).
+    pub max_output_tokens: u64,
+    /// What its tokens cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
+    /// The sampling temperature.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
+    /// The share of probability that is sampled from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_p: Option<f64>,
+    /// How hard the model reasons.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning_effort: Option<Effort>,
+    /// How long the server may be silent. By default 2 minutes for a streamed cloud model, and
+    /// otherwise 10.
+    #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    /// Further headers of each request.
+    #[serde(serialize_with = "key::serialize_headers", skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, KeySource>,
+    /// Further fields of each request, merged over Flyball's own.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub body: Map<String, Value>,
+}
+
+/// Why a [`ModelSettings`] gives no model.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("model.{key}: {message}")]
+#[non_exhaustive]
+pub struct ConnectError {
+    /// The key of the `[model]` table that is at fault.
+    pub key: &'static str,
+    /// What is wrong, and what to do.
+    pub message: String,
+}
+
+impl ConnectError {
+    pub(super) fn new(key: &'static str, message: impl Into<String>) -> Self {
+        Self { key, message: message.into() }
+    }
+}
+
+fn require(holds: bool, key: &'static str, message: &str) -> Result<(), ConnectError> {
+    if holds { Ok(()) } else { Err(ConnectError::new(key, message)) }
+}
+
+impl Default for ModelSettings {
+    fn default() -> Self {
+        Self::new(Provider::default(), "")
+    }
+}
+
+impl ModelSettings {
+    /// The default settings for a provider's model.
+    pub fn new(provider: Provider, name: impl Into<String>) -> Self {
+        Self {
+            provider,
+            name: name.into(),
+            base_url: None,
+            api_key: None,
+            script: None,
+            stream: true,
+            locality: Locality::Cloud,
+            context_tokens: 128_000,
+            max_output_tokens: 8192,
+            price: None,
+            temperature: None,
+            top_p: None,
+            reasoning_effort: None,
+            timeout: None,
+            headers: BTreeMap::new(),
+            body: Map::new(),
+        }
+    }
+
+    /// The address that requests go to: `base_url`, or else the provider's own.
+    pub fn endpoint(&self) -> &str {
+        self.base_url.as_deref().map_or(self.provider.preset().0, str::trim)
+    }
+
+    /// The limit that is sent: `max_output_tokens`, or a quarter of a context that it would fill.
+    pub fn output_limit(&self) -> u64 {
+        if self.max_output_tokens < self.context_tokens {
+            self.max_output_tokens
+        } else {
+            self.context_tokens.div_ceil(4)
+        }
+    }
+
+    /// Where the key comes from, if one is sent.
+    pub fn key_source(&self) -> Option<KeySource> {
+        match (&self.api_key, &self.base_url) {
+            (Some(key), _) => Some(key.clone()).filter(|key| key.raw() != Some("")),
+            // A provider's key goes to another address only where the job says so.
+            (None, Some(_)) => None,
+            (None, None) => self.provider.preset().1.map(|name| format!("env:{name}").into()),
+        }
+    }
+
+    /// Makes the relative paths of the script and of key files start at `folder`.
+    pub fn anchor(&mut self, folder: &Path) {
+        self.script = self.script.as_deref().map(|path| key::anchored(path, folder));
+        self.api_key.iter_mut().chain(self.headers.values_mut()).for_each(|key| key.anchor(folder));
+    }
+
+    /// What works, but should be told to the job's author.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_raw = |key: &KeySource| key.raw().is_some_and(|raw| !raw.is_empty());
+        let key = self.api_key.iter().filter(|key| is_raw(key)).map(|_| "api_key".to_owned());
+        let headers = self.headers.iter();
+        let headers = headers.filter(|(name, value)| key::is_secret_header(name) && is_raw(value));
+        let raw = key.chain(headers.map(|(name, _)| format!("headers.{name}"))).map(|place| {
+            format!(
+                "model.{place} holds a raw key, which is not stored, so a resume needs it again: \
+                 use `env:NAME`, `file:PATH` or `keychain:ENTRY`"
+            )
+        });
+        let limit = self.output_limit();
+        let lowered = (limit != self.max_output_tokens).then(|| {
+            format!("model.max_output_tokens would fill the context, so {limit} is used instead")
+        });
+        raw.chain(lowered).collect()
+    }
+
+    /// Checks the settings without reading a key or a file.
+    pub fn validate(&self) -> Result<(), ConnectError> {
+        if self.provider == Provider::Script {
+            require(self.script.is_some(), "script", "give the file that holds the replies")?;
+        } else {
+            require(!self.name.trim().is_empty(), "name", "give the name of the model")?;
+            self.url()?;
+        }
+        let above_zero = "must be greater than 0";
+        require(self.context_tokens > 0, "context_tokens", above_zero)?;
+        require(self.max_output_tokens > 0, "max_output_tokens", above_zero)?;
+        require(self.timeout != Some(Duration::ZERO), "timeout", above_zero)?;
+        let sound = |number: f64| number.is_finite() && number >= 0.0;
+        require(self.temperature.is_none_or(sound), "temperature", "must be 0 or more")?;
+        let share = self.top_p.is_none_or(|share| (0.0..=1.0).contains(&share));
+        require(share, "top_p", "must be from 0 to 1")?;
+        let priced = self.price.is_none_or(|price| price.rates().into_iter().all(sound));
+        require(priced, "price", "must be dollars a million tokens, 0 or more")?;
+        let raw = self.api_key.as_ref().and_then(KeySource::raw).unwrap_or_default();
+        let is_variable = raw.starts_with('$') || raw.ends_with("_API_KEY");
+        require(!is_variable, "api_key", "this looks like a variable: write `env:NAME`")?;
+        self.headers.keys().try_for_each(|name| header_name(name).map(drop))?;
+        self.validate_body()
+    }
+
+    fn validate_body(&self) -> Result<(), ConnectError> {
+        if let Some(field) = OWN_FIELDS.iter().find(|field| self.body.contains_key(**field)) {
+            return Err(ConnectError::new("body", format!("Flyball sets `{field}`: remove it")));
+        }
+        let body = Value::Object(self.body.clone());
+        let mut limits = OUTPUT_LIMITS.iter().filter_map(|place| body.pointer(place));
+        require(
+            limits.all(|it| it.as_u64().is_some_and(|it| (1..=self.output_limit()).contains(&it))),
+            "body",
+            "a limit on output here must be from 1 to `max_output_tokens`, which budgets rely on",
+        )
+    }
+
+    /// The endpoint, parsed. Errors do not quote it, since it may hold a password.
+    pub(super) fn url(&self) -> Result<Url, ConnectError> {
+        let url = Url::parse(self.endpoint()).ok();
+        let url = url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+            ConnectError::new(
+                "base_url",
+                "give a whole address that starts with http:// or https://",
+            )
+        })?;
+        let has_key = url.query_pairs().any(|(name, _)| key::is_secret_header(&name));
+        require(
+            url.username().is_empty() && url.password().is_none() && !has_key,
+            "base_url",
+            "a password or key in the address would be stored: use `api_key` or `headers`",
+        )?;
+        Ok(url)
+    }
+
+    pub(super) fn longest_silence(&self) -> Duration {
+        // Unstreamed, a whole reply is silence, and so is a long prompt on a small machine.
+        let minutes = if self.stream && self.locality == Locality::Cloud { 2 } else { 10 };
+        self.timeout.unwrap_or(Duration::from_mins(minutes)).min(span::LONGEST)
+    }
+}
+
+pub(super) fn header_name(name: &str) -> Result<HeaderName, ConnectError> {
+    let header = HeaderName::try_from(name).ok().filter(|it| !OWN_HEADERS.contains(&it.as_str()));
+    header
+        .ok_or_else(|| ConnectError::new("headers", format!("{name:?} cannot be set as a header")))
+}

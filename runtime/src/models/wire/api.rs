@@ -1,0 +1,118 @@
+//! What an API must say about itself.
+
+use flyball_actors::conversation::{Message, Part, Usage};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use super::failure::Fault;
+use crate::door::{Reply, TextStream, ToolSchema};
+use crate::models::settings::ModelSettings;
+
+/// Stands in for a message with nothing in it. Providers refuse one, and some refuse two messages
+/// in a row from the same side, so it cannot be left out either.
+pub(crate) const NO_TEXT: &str = "(empty)";
+
+/// The shape of one API's requests. A request is a JSON object whose last field is the history.
+pub(crate) trait Api: Send + Sync {
+    fn url(&self, base: Url, settings: &ModelSettings) -> Url;
+
+    /// The header that carries the key, and what stands before the key in it.
+    fn key_header(&self) -> (&'static str, &'static str) {
+        ("authorization", "Bearer ")
+    }
+
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// Every field but the history.
+    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value;
+
+    /// The name of the field that holds the history.
+    fn history_field(&self) -> &'static str {
+        "messages"
+    }
+
+    /// Whether the system prompt is the first item of the history, and so not among the fields.
+    fn system_is_a_message(&self) -> bool {
+        false
+    }
+
+    /// Adds `message` to the history. It may depend on the message before it, and on no later one.
+    fn encode(
+        &self,
+        settings: &ModelSettings,
+        before: Option<&Message>,
+        message: &Message,
+        items: &mut Items<'_>,
+    ) -> serde_json::Result<()>;
+
+    fn decoder(&self) -> Box<dyn Decoder>;
+}
+
+/// Builds a reply from what a server sends.
+pub(crate) trait Decoder: Send {
+    /// Takes one event of a stream, or a whole reply: servers do not always send what was asked.
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault>;
+
+    /// Whether the server has sent all that it will.
+    fn is_over(&self) -> bool;
+
+    /// The reply, with opaque parts marked as `format`'s, or [`Fault::Unfinished`].
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault>;
+}
+
+/// The open JSON array of a request's history.
+pub(crate) struct Items<'a>(pub(super) &'a mut Vec<u8>);
+
+impl Items<'_> {
+    pub(crate) fn push(&mut self, item: &(impl Serialize + ?Sized)) -> serde_json::Result<()> {
+        if self.0.last() != Some(&b'[') {
+            self.0.push(b',');
+        }
+        serde_json::to_writer(&mut *self.0, item)
+    }
+}
+
+/// `base` with `path` at its end, where it may be already.
+pub(crate) fn under(mut base: Url, path: &str) -> Url {
+    let start = base.path().trim_end_matches('/');
+    let whole = format!("{}{path}", start.strip_suffix(path).unwrap_or(start));
+    base.set_path(&whole);
+    base
+}
+
+/// A JSON object without its null fields, so that what is not set is not sent.
+pub(crate) fn object(mut fields: Value) -> Value {
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    fields
+}
+
+/// An opaque part for `format`. JSON in `data` should be text, since a `Value` sorts its keys.
+pub(crate) fn keep(format: &str, data: &impl Serialize) -> serde_json::Result<Part> {
+    Ok(Part::Opaque { format: format.to_owned(), data: serde_json::to_value(data)? })
+}
+
+/// What [`keep`] put in `part`, unless that came from another provider.
+pub(crate) fn kept<T: DeserializeOwned>(
+    settings: &ModelSettings,
+    part: &Part,
+) -> serde_json::Result<Option<T>> {
+    match part {
+        Part::Opaque { format, data } if format == settings.provider.as_str() => {
+            T::deserialize(data).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// No request has no input, so a count of 0 is from a server that does not count.
+pub(crate) fn usage(input: u64, output: u64, cache_read: u64, cache_write: u64) -> Option<Usage> {
+    let mut usage = Usage::new(input, output);
+    (usage.cache_read_tokens, usage.cache_write_tokens) = (cache_read, cache_write);
+    (input > 0).then_some(usage)
+}

@@ -1,0 +1,96 @@
+//! The bytes of a job's requests, each made by adding to the one before.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use flyball_actors::conversation::Message;
+use serde_json::{Map, Value, json};
+
+use super::api::{Api, Items};
+use crate::door::{Request, ToolSchema};
+use crate::models::settings::ModelSettings;
+
+/// The last request's body, and what it was made from.
+#[derive(Default)]
+pub(super) struct Body {
+    bytes: Bytes,
+    opening: Option<Opening>,
+    /// Each message with the offset at which it ends. Holding it keeps its address from being reused.
+    messages: Vec<(Arc<Message>, usize)>,
+}
+
+struct Opening {
+    system: Arc<str>,
+    tools: Arc<[ToolSchema]>,
+    end: usize,
+}
+
+impl Body {
+    /// The body for `request`. Only messages that the last one did not start with are encoded.
+    pub(super) fn encode(
+        &mut self,
+        api: &dyn Api,
+        settings: &ModelSettings,
+        request: &Request,
+    ) -> serde_json::Result<Bytes> {
+        // Taken, so that an error leaves nothing half written behind.
+        let Self { bytes, opening, mut messages } = mem::take(self);
+        // This copies only if the last request is still being sent.
+        let mut bytes = Vec::from(bytes);
+        let opening = match opening {
+            Some(it) if same(&it.system, request.system()) && same(&it.tools, request.tools()) => {
+                it
+            }
+            _ => {
+                messages.clear();
+                bytes = open(api, settings, request)?;
+                let (system, tools) = (request.system().clone(), request.tools().clone());
+                Opening { system, tools, end: bytes.len() }
+            }
+        };
+        let pairs = messages.iter().zip(request.messages());
+        let known = pairs.take_while(|((old, _), new)| Arc::ptr_eq(old, new)).count();
+        messages.truncate(known);
+        bytes.truncate(messages.last().map_or(opening.end, |(_, end)| *end));
+        for message in &request.messages()[known..] {
+            let before = messages.last().map(|(before, _)| &**before);
+            api.encode(settings, before, message, &mut Items(&mut bytes))?;
+            messages.push((message.clone(), bytes.len()));
+        }
+        bytes.extend_from_slice(b"]}");
+        *self = Self { bytes: bytes.into(), opening: Some(opening), messages };
+        Ok(self.bytes.clone())
+    }
+}
+
+fn same<T: PartialEq + ?Sized>(old: &Arc<T>, new: &Arc<T>) -> bool {
+    Arc::ptr_eq(old, new) || old == new
+}
+
+/// All that comes before the first message.
+fn open(api: &dyn Api, settings: &ModelSettings, request: &Request) -> serde_json::Result<Vec<u8>> {
+    let system = if request.system().trim().is_empty() { "" } else { request.system() };
+    let mut fields = api.fields(settings, system, request.tools());
+    merge(&mut fields, &settings.body);
+    let mut bytes = serde_json::to_vec(&fields)?;
+    bytes.pop();
+    bytes.extend_from_slice(format!(r#","{}":["#, api.history_field()).as_bytes());
+    if api.system_is_a_message() && !system.is_empty() {
+        Items(&mut bytes).push(&json!({ "role": "system", "content": system }))?;
+    }
+    Ok(bytes)
+}
+
+/// Tables are merged key by key. `false` in the place of one of Flyball's removes it, since TOML
+/// has no null.
+fn merge(fields: &mut Value, extra: &Map<String, Value>) {
+    let Some(fields) = fields.as_object_mut() else { return };
+    for (name, value) in extra {
+        match (fields.get_mut(name), value) {
+            (Some(own @ Value::Object(_)), Value::Object(extra)) => merge(own, extra),
+            (Some(Value::Object(_)), Value::Bool(false)) => drop(fields.remove(name)),
+            _ => drop(fields.insert(name.clone(), value.clone())),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Decides from a provider's failure whether another attempt can succeed.
+
+use std::time::Duration;
+
+use flyball_policies::span::LONGEST;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use crate::door::ModelError;
+
+const LONGEST_MESSAGE: usize = 2000;
+
+/// What providers say, in a code or a message, of a request that is larger than the context.
+const CONTEXT_FULL: &[&str] = &[
+    "context_length_exceeded",
+    "exceed_context_size",
+    "context_window_exceeded",
+    "request_too_large",
+    "maximum context length",
+    "maximum prompt length",
+    "maximum model length",
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "exceed context limit",
+    "exceeds the context",
+    "exceeds the available context",
+    "longer than the context",
+    "longer than the model's context",
+    "greater than the context length",
+    "context size has been exceeded",
+    "exceeded model token limit",
+    "exceeds the maximum number of tokens",
+    "reduce the length of the messages",
+];
+/// What they say when no wait will help. Gemini words a passing limit as OpenAI does a spent
+/// quota, so "exceeded your current quota" is not here.
+const HOPELESS: &[&str] = &[
+    "insufficient_quota",
+    "exceeded_current_quota",
+    "billing_hard_limit",
+    "billing_error",
+    "billing_not_active",
+    "spend_limit",
+    "credit balance is too low",
+    "insufficient balance",
+    "insufficient credits",
+    "invalid_api_key",
+    "authentication_error",
+    "permission_error",
+];
+
+/// Why a response with a status of success gave no reply.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// The server sent an error, which this holds as it came.
+    Reported(String),
+    /// The provider will not answer this conversation.
+    Refused(String),
+    /// The response is not what the API describes.
+    Broken(String),
+    /// The response ended before it said that it was finished.
+    Unfinished,
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Broken(format!(
+            "the reply is not in this provider's format ({error}); check `model.provider` and \
+             `model.base_url`"
+        ))
+    }
+}
+
+/// Words failures so that they name the server and hold no secret.
+pub(super) struct Failures {
+    pub(super) server: String,
+    pub(super) secrets: Vec<String>,
+}
+
+impl Failures {
+    pub(super) fn transient(&self, what: &str) -> ModelError {
+        ModelError::Transient { message: self.word(what), retry_after: None }
+    }
+
+    pub(super) fn of_fault(&self, fault: Fault) -> ModelError {
+        match fault {
+            Fault::Reported(body) => self.of_response(StatusCode::OK, &HeaderMap::new(), &body),
+            Fault::Refused(why) => ModelError::Permanent(self.word(&why)),
+            Fault::Broken(why) => self.transient(&why),
+            Fault::Unfinished => self.transient("the reply ended before it was finished"),
+        }
+    }
+
+    pub(super) fn of_response(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &str,
+    ) -> ModelError {
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        // Gemini wraps its error in a list.
+        let json = json.get(0).unwrap_or(&json);
+        let error = json.get("error").filter(|it| !it.is_null()).unwrap_or(json);
+        let said = error.as_str().or(error["message"].as_str()).unwrap_or(body).trim();
+        // OpenRouter passes on the words of the provider behind it.
+        let said = match error["metadata"]["raw"].as_str() {
+            Some(upstream) => format!("{said}: {upstream}"),
+            None => said.to_owned(),
+        };
+        let code = status.as_u16();
+        let message = self.word(&match code {
+            200..=299 => format!("error within the reply: {said}"),
+            300..=399 => {
+                format!("HTTP {code}: redirects are not followed; correct `model.base_url`")
+            }
+            401 => format!("HTTP {code}: {said} (check `model.api_key`)"),
+            404 => format!("HTTP {code}: {said} (check `model.name` and `model.base_url`)"),
+            _ => format!("HTTP {code}: {said}"),
+        });
+        // Other fields may quote the model, which can say anything.
+        let signs = format!("{} {} {said}", error["code"], error["type"]).to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| signs.contains(phrase));
+        let may_pass = match header(headers, "x-should-retry") {
+            Some("true") => true,
+            Some("false") => false,
+            // Groq answers 400 when the model happens to write a call that it cannot parse.
+            _ => {
+                matches!(code, 200..=299 | 408 | 409 | 429 | 498 | 500..)
+                    || says(&["tool_use_failed"])
+            }
+        };
+        if code == 413 || (code != 429 && says(CONTEXT_FULL)) {
+            ModelError::ContextFull(message)
+        } else if may_pass && !says(HOPELESS) {
+            let retry_after = retry_after(headers).or_else(|| retry_delay(error));
+            ModelError::Transient { message, retry_after }
+        } else {
+            ModelError::Permanent(message)
+        }
+    }
+
+    /// Secrets go before the text is cut, so that a cut leaves no part of one.
+    fn word(&self, what: &str) -> String {
+        let mut text = what.to_owned();
+        for secret in &self.secrets {
+            text = without(&text, secret);
+        }
+        let cut = if text.len() > LONGEST_MESSAGE { "…" } else { "" };
+        let text = &text[..text.floor_char_boundary(LONGEST_MESSAGE)];
+        let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        format!("{}: {}{cut}", self.server, words.join(" "))
+    }
+}
+
+/// A dummy key such as "x" is replaced only as a whole word, or no message could be read.
+fn without(text: &str, secret: &str) -> String {
+    const MARK: &str = "[REDACTED:api_key]";
+    if secret.len() < 8 {
+        return text
+            .split(' ')
+            .map(|it| if it == secret { MARK } else { it })
+            .collect::<Vec<_>>()
+            .join(" ");
+    }
+    text.replace(secret, MARK).replace(&secret.replace('/', "\\/"), MARK)
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    Some(headers.get(name)?.to_str().ok()?.trim())
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let date = |name| DateTimeParser::new().parse_timestamp(header(headers, name)?).ok();
+    let in_millis = || Some(seconds(header(headers, "retry-after-ms")?)? / 1000);
+    let in_seconds = || seconds(header(headers, "retry-after")?);
+    let as_date = || {
+        // The server's own clock, where it is given, since ours may differ.
+        let now = date("date").unwrap_or_else(Timestamp::now);
+        let wait = date("retry-after")?.duration_since(now);
+        Some(Duration::try_from(wait).unwrap_or_default().min(LONGEST))
+    };
+    in_millis().or_else(in_seconds).or_else(as_date)
+}
+
+/// Google puts the wait in the body, as `"retryDelay": "37s"`.
+fn retry_delay(error: &Value) -> Option<Duration> {
+    let delay = error["details"].as_array()?.iter().find_map(|it| it["retryDelay"].as_str())?;
+    seconds(delay.strip_suffix('s')?)
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    let number = text.parse::<f64>().ok().filter(|number| *number >= 0.0)?;
+    Duration::try_from_secs_f64(number.min(LONGEST.as_secs_f64())).ok()
+}

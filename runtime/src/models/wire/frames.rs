@@ -1,0 +1,123 @@
+//! Cuts a response into JSON texts, whether it is server-sent events, JSON lines or one document.
+//!
+//! The first line tells which, because servers mislabel their responses and ignore `stream`.
+
+use std::mem;
+
+use serde::de::IgnoredAny;
+
+use super::failure::Fault;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Framing {
+    #[default]
+    Unknown,
+    Events,
+    Lines,
+    Document,
+}
+
+/// The caller bounds how many bytes it pushes.
+#[derive(Default)]
+pub(super) struct Frames {
+    framing: Framing,
+    /// Bytes that no line end has followed yet.
+    line: Vec<u8>,
+    after_return: bool,
+    /// The data of the open event, or the document so far.
+    data: String,
+    data_lines: usize,
+    is_error: bool,
+}
+
+type Sink<'a> = &'a mut dyn FnMut(&str) -> Result<(), Fault>;
+
+impl Frames {
+    pub(super) fn push(&mut self, mut bytes: &[u8], sink: Sink<'_>) -> Result<(), Fault> {
+        while let Some((&first, rest)) = bytes.split_first() {
+            if mem::take(&mut self.after_return) && first == b'\n' {
+                bytes = rest;
+                continue;
+            }
+            let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else {
+                self.line.extend_from_slice(bytes);
+                break;
+            };
+            self.line.extend_from_slice(&bytes[..end]);
+            self.after_return = bytes[end] == b'\r';
+            bytes = &bytes[end + 1..];
+            self.end_line(sink)?;
+        }
+        Ok(())
+    }
+
+    /// Hands over what is left when the response ends.
+    pub(super) fn finish(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
+        self.end_line(sink)?;
+        self.dispatch(sink)
+    }
+
+    fn end_line(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
+        let mut bytes = mem::take(&mut self.line);
+        let mut line = str::from_utf8(&bytes)
+            .map_err(|_| Fault::Broken("the reply is not valid UTF-8".into()))?;
+        if self.framing == Framing::Unknown {
+            line = line.trim_start_matches('\u{feff}').trim_start();
+            self.framing = match line.split(':').next() {
+                _ if line.is_empty() => Framing::Unknown,
+                Some("" | "data" | "event" | "id" | "retry" | "error") => Framing::Events,
+                _ if is_json(line) => Framing::Lines,
+                _ => Framing::Document,
+            };
+        }
+        match self.framing {
+            Framing::Events => self.event_line(line, sink)?,
+            Framing::Lines if !line.trim().is_empty() => sink(line)?,
+            Framing::Document => self.add(line),
+            _ => {}
+        }
+        bytes.clear();
+        self.line = bytes;
+        Ok(())
+    }
+
+    fn event_line(&mut self, line: &str, sink: Sink<'_>) -> Result<(), Fault> {
+        let (field, value) = line.split_once(':').unwrap_or((line, ""));
+        // Some servers leave out the empty line between events.
+        if line.is_empty() || (self.data_lines == 1 && is_json(&self.data)) {
+            self.dispatch(sink)?;
+        }
+        match field {
+            "data" => self.add(value.strip_prefix(' ').unwrap_or(value)),
+            "event" => self.is_error = value.trim() == "error",
+            // llama.cpp has a field of its own for errors, and some relays break off with bare JSON.
+            "error" => return Err(Fault::Reported(value.to_owned())),
+            _ if line.starts_with('{') && is_json(line) => sink(line)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, line: &str) {
+        if self.data_lines > 0 {
+            self.data.push('\n');
+        }
+        self.data.push_str(line);
+        self.data_lines += 1;
+    }
+
+    fn dispatch(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
+        match self.data.trim() {
+            data if mem::take(&mut self.is_error) => return Err(Fault::Reported(data.to_owned())),
+            "" => {}
+            data => sink(data)?,
+        }
+        self.data.clear();
+        self.data_lines = 0;
+        Ok(())
+    }
+}
+
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}

@@ -1,0 +1,16 @@
+//! What all the APIs share: one attempt over HTTP, from the encoded history to a reply or a
+//! classified failure.
+
+mod api;
+mod body;
+mod calls;
+mod failure;
+mod frames;
+mod remote;
+#[cfg(test)]
+mod tests;
+
+pub(super) use api::{Api, Decoder, Items, NO_TEXT, keep, kept, object, under, usage};
+pub(super) use calls::{call_from_text, parameters, wire_name};
+pub(super) use failure::Fault;
+pub(super) use remote::{Remote, with_causes};
