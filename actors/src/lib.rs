@@ -5,3 +5,4 @@
 
 pub mod conversation;
 pub mod sandbox;
+pub mod workspace;

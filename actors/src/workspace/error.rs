@@ -1,0 +1,89 @@
+//! Why a path could not be used.
+
+use std::io;
+use std::path::Path;
+
+use flyball_policies::boundary::Violation;
+use nix::errno::Errno;
+
+/// A path that was refused, or that the file system would not serve.
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    /// The boundary refused it. This is to be audited.
+    #[error(transparent)]
+    Violation(#[from] Violation),
+    /// The boundary had no objection.
+    #[error("cannot use `{path}`: {problem}")]
+    Unusable {
+        /// The path at fault.
+        path: String,
+        /// What is wrong with it.
+        problem: Problem,
+    },
+}
+
+impl PathError {
+    /// The path at fault.
+    pub fn path(&self) -> &str {
+        match self {
+            Self::Violation(Violation { path, .. }) | Self::Unusable { path, .. } => path,
+        }
+    }
+
+    /// The same error under the name that the caller used.
+    #[must_use]
+    pub fn named(self, path: &str) -> Self {
+        match self {
+            Self::Violation(violation) => violation.named(path).into(),
+            Self::Unusable { problem, .. } => problem.at(path),
+        }
+    }
+
+    /// Whether nothing is at the path.
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Unusable { problem: Problem::Missing, .. })
+    }
+}
+
+/// What is wrong with a path.
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("it does not exist")]
+    Missing,
+    #[error("it is a folder, not a file")]
+    IsFolder,
+    #[error("it leads through a file where a folder is needed")]
+    NotFolder,
+    #[error("it is a pipe, socket or device, not a regular file")]
+    Special,
+    #[error("its links lead round in a circle")]
+    LinkLoop,
+    #[error("a part of it became a link after it was checked; try again")]
+    Changed,
+    #[error("it holds more than {0} entries, the most that can be listed")]
+    TooManyEntries(usize),
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl Problem {
+    /// This problem, with the path that has it.
+    pub fn at(self, path: impl AsRef<Path>) -> PathError {
+        PathError::Unusable { path: path.as_ref().to_string_lossy().into_owned(), problem: self }
+    }
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
+    }
+}
+
+impl From<Errno> for Problem {
+    fn from(errno: Errno) -> Self {
+        // Nothing here is opened without `O_NOFOLLOW`, which reports a link as `ELOOP`.
+        if errno == Errno::ELOOP { Self::Changed } else { io::Error::from(errno).into() }
+    }
+}

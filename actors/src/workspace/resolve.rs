@@ -1,0 +1,71 @@
+//! Finds the place that a path names. Unlike `canonicalize`, it serves paths that do not exist yet.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use flyball_policies::boundary::Violation;
+use serde::{Deserialize, Serialize};
+
+use super::error::{PathError, Problem};
+
+/// As many links as Linux follows in one path.
+const MAX_LINKS: usize = 40;
+
+/// Which links in a path are followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Follow {
+    /// All of them.
+    All,
+    /// All but the last part, for acting on a link itself.
+    ParentOnly,
+}
+
+/// Resolves a path that a boundary is to be built from, whether or not it exists.
+pub fn real_path(path: &Path) -> Result<PathBuf, PathError> {
+    let absolute = std::path::absolute(path).map_err(|error| Problem::from(error).at(path))?;
+    walk(&absolute, Follow::All, |_| Ok(()))
+}
+
+pub(super) fn walk(
+    absolute: &Path,
+    follow: Follow,
+    may_follow: impl Fn(&Path) -> Result<(), Violation>,
+) -> Result<PathBuf, PathError> {
+    let mut ahead: Vec<OsString> = absolute.iter().rev().map(Into::into).collect();
+    let mut reached = PathBuf::new();
+    let mut links = 0;
+    while let Some(part) = ahead.pop() {
+        if part == ".." {
+            reached.pop();
+            continue;
+        } else if part == "." {
+            continue;
+        }
+        reached.push(part);
+        if ahead.is_empty() && follow == Follow::ParentOnly {
+            break;
+        }
+        match fs::read_link(&reached) {
+            Ok(target) => {
+                may_follow(&reached)?;
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(Problem::LinkLoop.at(reached));
+                }
+                reached.pop();
+                ahead.extend(target.iter().rev().map(Into::into));
+            }
+            // `InvalidInput` is the answer for anything that is not a link.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::InvalidInput | ErrorKind::NotFound | ErrorKind::NotADirectory
+                ) => {}
+            Err(error) => return Err(Problem::from(error).at(reached)),
+        }
+    }
+    Ok(reached)
+}
