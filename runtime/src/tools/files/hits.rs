@@ -1,0 +1,81 @@
+//! One page of a search's result.
+
+use std::ops::{ControlFlow, Range};
+
+use super::cut::{Keys, PAGE_BYTES, gap_after, gap_before};
+
+const PAGE_HITS: usize = 500;
+/// How much of a long line is shown on either side of where its match starts.
+const MARGIN: usize = 200;
+const NAMED_FAILURES: usize = 3;
+
+pub(super) struct Hits {
+    first: usize,
+    seen: usize,
+    page: String,
+    failures: usize,
+    reasons: String,
+}
+
+impl Hits {
+    /// A page that starts at this hit, counted from 1.
+    pub(super) fn starting_at(first: usize) -> Self {
+        Self { first, seen: 0, page: String::new(), failures: 0, reasons: String::new() }
+    }
+
+    /// Adds a hit, or breaks if the page is full.
+    pub(super) fn add(&mut self, line: impl FnOnce() -> String) -> ControlFlow<()> {
+        if self.seen + 1 >= self.first {
+            let line = line();
+            if self.seen + 1 - self.first == PAGE_HITS || self.page.len() + line.len() >= PAGE_BYTES
+            {
+                return ControlFlow::Break(());
+            }
+            self.page += &line;
+            self.page.push('\n');
+        }
+        self.seen += 1;
+        ControlFlow::Continue(())
+    }
+
+    /// Records a file or folder that could not be searched.
+    pub(super) fn failed(&mut self, reason: &str) {
+        self.failures += 1;
+        if self.failures <= NAMED_FAILURES {
+            self.reasons += &format!(" {}.", &reason[..reason.floor_char_boundary(400)]);
+        }
+    }
+
+    pub(super) fn finish(self, full: bool) -> String {
+        let Self { first, seen, mut page, failures, reasons } = self;
+        if full {
+            page += &format!(
+                "[Matches {first}-{seen}; there are more. Narrow the search, or read on with offset={}.]\n",
+                seen + 1
+            );
+        } else if seen == 0 {
+            page += "[No matches. Ignored files and generated folders are searched only when `path` names them.]\n";
+        } else if page.is_empty() {
+            page += &format!("[`offset` is {first}, but the last match is number {seen}.]\n");
+        }
+        if failures > 0 {
+            page += &format!("[{failures} not searched:{reasons}]\n");
+        }
+        page
+    }
+}
+
+/// What is shown of the line at `line` in `text`, whose match starts `at` bytes into it.
+pub(super) fn excerpt(text: &str, line: Range<usize>, at: usize, keys: &Keys) -> String {
+    let whole = &text[line.clone()];
+    let (from, to) = if whole.len() <= 2 * MARGIN {
+        (0, whole.len())
+    } else {
+        (gap_before(whole, at.saturating_sub(MARGIN)), gap_after(whole, at + MARGIN))
+    };
+    if [from, to].iter().any(|cut| keys.around(line.start + cut).is_some()) {
+        return "[at a private key; use `read_file`]".to_owned();
+    }
+    let before = if from > 0 { format!("[from column {}] ", from + 1) } else { String::new() };
+    format!("{before}{}{}", &whole[from..to], if to < whole.len() { " [line goes on]" } else { "" })
+}

@@ -1,0 +1,122 @@
+//! `read_file`.
+
+use std::ops::Range;
+use std::path::Path;
+
+use flyball_actors::workspace::Workspace;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::cut::{Keys, PAGE_BYTES, gap_before, is_gap};
+use super::error::FileError;
+use super::text::{Text, counted, line_at};
+
+/// What the model is told about the tool.
+pub const DESCRIPTION: &str = "Read a text file of up to 32 MiB. Gives the text exactly as it is, without line \
+    numbers, up to about 48,000 bytes at a time. When only a part is shown, a last line in square brackets says \
+    which and how to read on; that line is not in the file.";
+
+/// The arguments of `read_file`.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadFile {
+    /// The file, relative to the workspace or absolute.
+    pub path: String,
+    /// The first line to read, counted from 1. Leave it out to start at the top.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<usize>,
+    /// How many lines to read. Leave it out to read as many as fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
+    /// Only for reading on in a very long line: the byte of the first line to start at, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<usize>,
+}
+
+/// Reads one page of a file.
+pub fn read_file(
+    workspace: &Workspace,
+    path: &Path,
+    arguments: ReadFile,
+) -> Result<String, FileError> {
+    let text = Text::load(workspace, path, &arguments.path)?.into_string();
+    if text.is_empty() {
+        return Ok("[The file is empty.]".to_owned());
+    }
+    let keys = Keys::of(&text);
+    let wanted = wanted(&text, &arguments)?;
+    let start = keys.around(wanted.start).map_or(wanted.start, |key| key.start);
+    let end = keys.around(wanted.end).map_or(wanted.end, |key| line_end(&text, key.end));
+    let page = start..end.min(page_end(&text, start, &keys));
+    if page.len() == text.len() {
+        return Ok(text);
+    }
+    let shown = &text[page.clone()];
+    Ok(format!("{shown}{}{}", if shown.ends_with('\n') { "" } else { "\n" }, note(&text, page)))
+}
+
+/// The bytes that the arguments ask for.
+fn wanted(text: &str, arguments: &ReadFile) -> Result<Range<usize>, FileError> {
+    let ReadFile { path, offset, limit, column } = arguments;
+    // Models write 0 for "from the top" and for "no limit".
+    let (first, limit) =
+        (offset.unwrap_or(1).max(1), limit.filter(|lines| *lines > 0).unwrap_or(usize::MAX));
+    let span = |from: usize, lines| {
+        from + text[from..].split_inclusive('\n').take(lines).map(str::len).sum::<usize>()
+    };
+    let start = span(0, first - 1);
+    if start == text.len() {
+        let lines = counted(text.lines().count(), "line");
+        return Err(FileError::Argument(format!(
+            "`offset` is {first}, but `{path}` has only {lines}"
+        )));
+    }
+    let (line, skip) = (&text[start..line_end(text, start)], column.unwrap_or(1).saturating_sub(1));
+    if skip >= line.len() {
+        let bytes = counted(line.len(), "byte");
+        return Err(FileError::Argument(format!(
+            "`column` is past the end of line {first} of `{path}`, which has {bytes}"
+        )));
+    }
+    let skip = if is_gap(line, skip) { skip } else { gap_before(line, skip) };
+    Ok(start + skip..span(start, limit))
+}
+
+/// The last good place to cut a page that starts here.
+fn page_end(text: &str, start: usize, keys: &Keys) -> usize {
+    let most = text.floor_char_boundary(start + PAGE_BYTES);
+    if most == text.len() {
+        return most;
+    }
+    let end =
+        text[start..most].rfind('\n').map_or_else(|| gap_before(text, most), |at| start + at + 1);
+    keys.around(end).map_or(end, |key| if key.end <= most { key.end } else { key.start })
+}
+
+fn line_end(text: &str, at: usize) -> usize {
+    text[at..].find('\n').map_or(text.len(), |length| at + length + 1)
+}
+
+fn note(text: &str, page: Range<usize>) -> String {
+    let line = |at| line_at(text.as_bytes(), at);
+    let column = |at: usize| at - text[..at].rfind('\n').map_or(0, |end| end + 1) + 1;
+    let (next_line, next_column) = (line(page.end), column(page.end));
+    let onward = if page.end == text.len() {
+        "This is the end of the file.".to_owned()
+    } else if next_column == 1 {
+        format!("Read on with offset={next_line}.")
+    } else {
+        format!("The last line is cut. Read on with offset={next_line}, column={next_column}.")
+    };
+    let from = if column(page.start) == 1 {
+        String::new()
+    } else {
+        format!(", from column {}", column(page.start))
+    };
+    format!(
+        "[Lines {}-{} of {}{from}. {onward}]",
+        line(page.start),
+        line(page.end - 1),
+        line(text.len() - 1)
+    )
+}

@@ -1,0 +1,215 @@
+//! `search`.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::path::Path;
+
+use flyball_actors::workspace::{Entry, Folder, Kind, PathError, Workspace};
+use globset::{GlobBuilder, GlobMatcher};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::cut::Keys;
+use super::error::{FileError, as_given};
+use super::hits::{Hits, excerpt};
+use super::ignored::{Ignores, has_generated_marker, has_generated_name};
+use super::list::MAX_ENTRIES;
+use super::preview::label;
+use super::text::Text;
+
+const MAX_PATTERN_BYTES: usize = 10_000;
+
+/// What the model is told about the tool.
+pub const DESCRIPTION: &str = "Search text files for lines that match a regex. Gives `path:line:text`, up to 500 \
+    matches at a time. It passes over binary files, links, what `.gitignore` and `.ignore` list, and generated \
+    folders such as `node_modules` and `target`, unless `path` names them.";
+
+/// The arguments of `search`.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    /// A regex, matched against each line, with no look-around or backreferences. Start it with `(?i)` to
+    /// ignore case, and escape literal punctuation: `main\(`.
+    pub pattern: String,
+    /// The folder or file to search. Leave it out to search the workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// Search only files that match, such as `*.rs` or `src/**/*.{ts,tsx}`. A leading `!` leaves them out instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub glob: Option<String>,
+    /// Give only the paths of the files that match. With an empty `pattern`, this finds files by `glob` alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files_only: Option<bool>,
+    /// The first match to show, counted from 1, for reading on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<usize>,
+}
+
+/// Searches the file or tree at `path`, in the order of names, until a page is full or `cancelled` says so.
+pub fn search(
+    workspace: &Workspace,
+    path: &Path,
+    arguments: Search,
+    cancelled: &dyn Fn() -> bool,
+) -> Result<String, FileError> {
+    let given = arguments.path.as_deref().unwrap_or(".");
+    let mut walk = Walk {
+        workspace,
+        start: path,
+        regex: compile(&arguments.pattern)?,
+        filter: arguments
+            .glob
+            .as_deref()
+            .filter(|glob| !glob.is_empty())
+            .map(Filter::new)
+            .transpose()?,
+        files_only: arguments.files_only.unwrap_or(false),
+        ignores: Ignores::default(),
+        hits: Hits::starting_at(arguments.offset.unwrap_or(1).max(1)),
+        cancelled,
+    };
+    let flow = if workspace.kind(path).map_err(as_given(given))? == Kind::Folder {
+        let folder = workspace.folder(path).map_err(as_given(given))?;
+        let entries = folder.entries(MAX_ENTRIES).map_err(as_given(given))?;
+        let above: Vec<_> = path.ancestors().skip(1).collect();
+        above.into_iter().rev().for_each(|folder| walk.ignores.enter(workspace, folder));
+        walk.folder(&folder, &entries)
+    } else {
+        walk.text(path, &Text::load(workspace, path, given)?.into_string())
+    };
+    if cancelled() { Err(FileError::Cancelled) } else { Ok(walk.hits.finish(flow.is_break())) }
+}
+
+fn compile(pattern: &str) -> Result<Regex, FileError> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(FileError::Argument("`pattern` is longer than 10,000 bytes".to_owned()));
+    }
+    Regex::new(pattern).map_err(|error| {
+        FileError::Argument(format!(
+            "`pattern` is not valid; escape literal punctuation with `\\`. {error}"
+        ))
+    })
+}
+
+/// The `glob` argument.
+struct Filter {
+    glob: GlobMatcher,
+    excludes: bool,
+}
+
+impl Filter {
+    fn new(given: &str) -> Result<Self, FileError> {
+        let refuse = |why: String| FileError::Argument(format!("`glob` is not valid: {why}"));
+        // `compile_matcher` panics on a glob that is too large or too deeply nested for a regex.
+        if given.len() > 1000 || given.matches('{').count() > 20 {
+            return Err(refuse("it has more than 1,000 bytes or 20 pairs of braces".to_owned()));
+        }
+        let glob = given.strip_prefix('!').unwrap_or(given);
+        let glob = if glob.contains('/') {
+            glob.trim_start_matches("./").to_owned()
+        } else {
+            format!("**/{glob}")
+        };
+        let glob = GlobBuilder::new(&glob)
+            .literal_separator(true)
+            .build()
+            .map_err(|error| refuse(error.kind().to_string()))?;
+        Ok(Self { glob: glob.compile_matcher(), excludes: given.starts_with('!') })
+    }
+
+    /// Models write a glob from the searched folder, from the workspace, or in full.
+    fn admits(&self, path: &Path, bases: [&Path; 2]) -> bool {
+        let mut spellings = bases.into_iter().filter_map(|base| path.strip_prefix(base).ok());
+        let absolute = self.glob.glob().glob().starts_with('/') && self.glob.is_match(path);
+        (absolute || spellings.any(|path| self.glob.is_match(path))) != self.excludes
+    }
+}
+
+struct Walk<'a> {
+    workspace: &'a Workspace,
+    start: &'a Path,
+    regex: Regex,
+    filter: Option<Filter>,
+    files_only: bool,
+    ignores: Ignores,
+    hits: Hits,
+    cancelled: &'a dyn Fn() -> bool,
+}
+
+impl Walk<'_> {
+    /// The boundary's greatest depth bounds this recursion.
+    fn folder(&mut self, folder: &Folder, entries: &[Entry]) -> ControlFlow<()> {
+        self.ignores.enter(self.workspace, folder.path());
+        for entry in entries {
+            if (self.cancelled)() {
+                return Break(());
+            }
+            let path = folder.path().join(&entry.name);
+            match self.entry(folder, entry, &path) {
+                Ok(flow) => flow?,
+                Err(FileError::Binary(_) | FileError::Path(PathError::Violation(_))) => {}
+                Err(error) => self.hits.failed(&error.to_string()),
+            }
+        }
+        self.ignores.leave();
+        Continue(())
+    }
+
+    fn entry(
+        &mut self,
+        folder: &Folder,
+        entry: &Entry,
+        path: &Path,
+    ) -> Result<ControlFlow<()>, FileError> {
+        let root = self.workspace.boundary().workspace();
+        if self.ignores.cover(path, entry.kind == Kind::Folder) {
+            return Ok(Continue(()));
+        }
+        let name = label(self.workspace, path);
+        Ok(match entry.kind {
+            Kind::Folder if !has_generated_name(path.strip_prefix(root).unwrap_or(path)) => {
+                let inner = folder.folder(&entry.name).map_err(as_given(&name))?;
+                let entries = inner.entries(MAX_ENTRIES).map_err(as_given(&name))?;
+                if has_generated_marker(&entries) {
+                    Continue(())
+                } else {
+                    self.folder(&inner, &entries)
+                }
+            }
+            Kind::File(_)
+                if self
+                    .filter
+                    .as_ref()
+                    .is_none_or(|filter| filter.admits(path, [self.start, root])) =>
+            {
+                if self.files_only && self.regex.as_str().is_empty() {
+                    return Ok(self.hits.add(|| name));
+                }
+                let file = folder.file(&entry.name).map_err(as_given(&name))?;
+                self.text(path, &Text::read(file, &name)?.into_string())
+            }
+            _ => Continue(()),
+        })
+    }
+
+    fn text(&mut self, path: &Path, text: &str) -> ControlFlow<()> {
+        let name = label(self.workspace, path);
+        let (mut keys, mut start) = (None, 0);
+        for (index, whole) in text.split_inclusive('\n').enumerate() {
+            if index % 4096 == 4095 && (self.cancelled)() {
+                return Break(());
+            }
+            let line = whole.trim_end_matches(['\r', '\n']);
+            if let Some(found) = self.regex.find(line) {
+                if self.files_only {
+                    return self.hits.add(|| name);
+                }
+                let keys = keys.get_or_insert_with(|| Keys::of(text));
+                let shown = || excerpt(text, start..start + line.len(), found.start(), keys);
+                self.hits.add(|| format!("{name}:{}:{}", index + 1, shown()))?;
+            }
+            start += whole.len();
+        }
+        Continue(())
+    }
+}
