@@ -4,7 +4,14 @@
 //! in as arguments, and each verdict names the rule that decided it.
 
 pub mod boundary;
+pub mod budget;
+pub mod document;
 pub mod isolation;
+pub mod manifest;
 mod named;
 pub mod network;
+pub mod policy;
+pub mod rate;
 pub mod span;
+pub mod tier;
+pub mod verdict;

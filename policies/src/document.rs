@@ -1,0 +1,147 @@
+//! Reads TOML and JSON that people wrote, and says where and how it is wrong.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use toml::de::{DeTable, DeValue};
+
+/// The most bytes in a job file or manifest.
+pub const MAX_BYTES: usize = 4 << 20;
+
+/// What is wrong with a job file or a manifest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The dotted key at fault. Empty if the text could not be parsed.
+    pub key: String,
+    /// What is wrong.
+    pub message: String,
+    /// The name that was probably meant.
+    pub suggestion: Option<String>,
+    /// The line, from 1.
+    pub line: Option<usize>,
+    /// The bytes at fault.
+    pub span: Option<Range<usize>>,
+}
+
+impl Fault {
+    /// A fault in the value of `key`.
+    pub fn new(key: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { key: key.into(), message: message.to_string(), ..Self::default() }
+    }
+
+    /// The same fault, in a document that holds the present one as `table`.
+    pub fn within(self, table: &str) -> Self {
+        Self { key: format!("{table}.{}", self.key), ..self }
+    }
+
+    /// Adds the line of the fault's key in `toml`, or else that of the nearest table above it.
+    pub fn located_in(self, toml: &str) -> Self {
+        let Ok(root) = DeTable::parse(toml) else { return self };
+        let root = DeValue::Table(root.into_inner());
+        let (mut value, mut span) = (&root, None);
+        for part in self.key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
+            let inner = part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index));
+            let Some(inner) = inner else { break };
+            (value, span) = (inner.get_ref(), Some(inner.span()));
+        }
+        self.at(toml, span)
+    }
+
+    fn at(self, text: &str, span: Option<Range<usize>>) -> Self {
+        let line = |span: &Range<usize>| text.bytes().take(span.start).filter(|&b| b == b'\n').count() + 1;
+        Self { line: span.as_ref().map(line), span, ..self }
+    }
+
+    fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Self {
+        // serde quotes the unknown name first, and then each name that it knows.
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
+        let key = if path.iter().len() == 0 { String::new() } else { path.to_string() };
+        Self {
+            suggestion: unknown.and_then(|unknown| nearest(unknown, quoted)).map(str::to_owned),
+            ..Self::new(key, message.replace("unknown field", "unknown key").replace("unknown variant", "unknown value"))
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        if !self.key.is_empty() {
+            write!(f, "{}: ", self.key)?;
+        }
+        f.write_str(&self.message)?;
+        self.suggestion.iter().try_for_each(|name| write!(f, "; did you mean `{name}`?"))
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// The one of `known` that `typed` is probably a slip for.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed: String = typed.chars().take(128).flat_map(char::to_lowercase).collect();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, name), name));
+    scored.filter(|(score, _)| *score > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    check_size(text)?;
+    let parsed = toml::Deserializer::parse(text).map_err(|e| Fault::new("", e.message()).at(text, e.span()))?;
+    serde_path_to_error::deserialize(parsed)
+        .map_err(|e| Fault::from_serde(e.path(), e.inner().message()).at(text, e.inner().span()))
+}
+
+pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    check_size(text)?;
+    let mut parser = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+    let value = serde_path_to_error::deserialize(&mut parser)
+        .map_err(|e| Fault::from_serde(e.path(), &e.inner().to_string()))?;
+    parser.end().map_err(|e| Fault::new("", e))?;
+    Ok(value)
+}
+
+pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Fault> {
+    serde_path_to_error::deserialize(value).map_err(|e| Fault::from_serde(e.path(), &e.inner().to_string()))
+}
+
+fn check_size(text: &str) -> Result<(), Fault> {
+    if text.len() > MAX_BYTES {
+        return Err(Fault::new("", format!("the text is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::Budget;
+
+    #[derive(Debug, serde::Deserialize)]
+    struct File {
+        budget: Budget,
+    }
+
+    #[test]
+    fn a_misspelt_key_gets_its_line_and_a_suggestion() {
+        let fault = from_toml::<File>("\u{feff}# mine\r\n[budget]\r\nmax_trns = 3\r\n").unwrap_err();
+        assert_eq!((fault.line, fault.key.as_str()), (Some(3), "budget.max_trns"));
+        assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
+    }
+
+    #[test]
+    fn a_byte_order_mark_changes_nothing() {
+        assert_eq!(from_toml::<File>("\u{feff}[budget]\nmax_turns = 3").unwrap().budget.max_turns, 3);
+        assert_eq!(from_json::<File>("\u{feff}{\"budget\":{\"max_turns\":3}}").unwrap().budget.max_turns, 3);
+    }
+
+    #[test]
+    fn a_fault_found_after_parsing_is_given_its_line() {
+        let text = "[policy]\ngrants = [\n  { tool = 'a' },\n  { tool = 'b' },\n]\n";
+        assert_eq!(Fault::new("policy.grants[1].tool", "no").located_in(text).line, Some(4));
+    }
+}

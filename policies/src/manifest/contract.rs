@@ -1,0 +1,80 @@
+//! A manifest that was found valid, and the checks that it implies for each call.
+
+use globset::Glob;
+use jsonschema::Validator;
+use serde_json::Value;
+
+use super::{MAX_OUTPUT_BYTES, Manifest};
+use crate::document::Fault;
+
+/// A valid manifest with its schemas compiled.
+#[derive(Debug)]
+pub struct Contract {
+    pub(super) manifest: Manifest,
+    input: Validator,
+    output: Option<Validator>,
+}
+
+impl Contract {
+    pub fn new(manifest: Manifest) -> Result<Self, Fault> {
+        check_fields(&manifest)?;
+        let compile = |key: &str, schema: &Value| {
+            jsonschema::validator_for(schema).map_err(|e| Fault::new(key, format!("not a JSON Schema: {e}")))
+        };
+        let input = compile("input_schema", &manifest.input_schema)?;
+        let output = manifest.output_schema.as_ref().map(|it| compile("output_schema", it)).transpose()?;
+        Ok(Self { manifest, input, output })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// Says what is wrong with `arguments`, naming each argument at fault.
+    pub fn check_input(&self, arguments: &Value) -> Result<(), String> {
+        check(&self.input, arguments)
+    }
+
+    pub fn check_output(&self, output: &Value) -> Result<(), String> {
+        self.output.as_ref().map_or(Ok(()), |schema| check(schema, output))
+    }
+}
+
+fn check(schema: &Validator, value: &Value) -> Result<(), String> {
+    if schema.is_valid(value) {
+        return Ok(());
+    }
+    // Values are left out: one may be huge, and whoever sent it has it already.
+    let described = schema.iter_errors(value).take(5).map(|error| {
+        match error.instance_path().as_str().trim_start_matches('/') {
+            "" => error.masked().to_string(),
+            place => format!("`{place}`: {}", error.masked()),
+        }
+    });
+    Err(described.collect::<Vec<_>>().join("; "))
+}
+
+fn is_tool_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+}
+
+fn check_fields(manifest: &Manifest) -> Result<(), Fault> {
+    let require = |holds: bool, key: &str, message: &str| if holds { Ok(()) } else { Err(Fault::new(key, message)) };
+    let snake = "must be snake case (a-z, 0-9 and _), start with a letter and have at most 64 characters";
+    require(is_tool_name(&manifest.name), "name", &format!("`{}` {snake}", manifest.name))?;
+    require(!manifest.description.trim().is_empty(), "description", "must tell a model what the tool does")?;
+    require(manifest.input_schema["type"] == "object", "input_schema", r#"must have "type": "object""#)?;
+    require(manifest.timeout.is_none_or(|it| !it.is_zero()), "timeout", "must be more than 0")?;
+    let output = (256..=MAX_OUTPUT_BYTES).contains(&manifest.max_output_bytes);
+    require(output, "max_output_bytes", &format!("must be from 256 to {MAX_OUTPUT_BYTES}"))?;
+    for tool in &manifest.depends_on {
+        require(is_tool_name(tool), "depends_on", &format!("`{tool}` {snake}"))?;
+        require(*tool != manifest.name, "depends_on", "a tool cannot depend on itself")?;
+    }
+    for glob in &manifest.allowed_paths {
+        Glob::new(glob).map_err(|error| Fault::new("allowed_paths", error))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! A job's policy, and the verdict that it gives on a call.
+
+mod grant;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use grant::Grant;
+use serde::{Deserialize, Serialize};
+
+use self::grant::Grants;
+use crate::document::Fault;
+use crate::manifest::{Confirmation, Manifest};
+use crate::tier::Tier;
+use crate::verdict::{Decision, Verdict};
+
+/// Which tools a job may use, and which of them without asking.
+///
+/// `Policy::default()` allows nothing. In a job file, a missing `tier` is `operator`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Policy {
+    /// How much the job may do on its own.
+    #[serde(default = "operator")]
+    pub tier: Tier,
+    /// If not empty, the only tools that may run. A name may end in `*`.
+    pub allow_tools: Vec<String>,
+    /// Tools that never run, whatever else is said. A name may end in `*`.
+    pub deny_tools: Vec<String>,
+    /// Calls that run without the question that they would otherwise raise.
+    pub grants: Vec<Grant>,
+}
+
+fn operator() -> Tier {
+    Tier::Operator
+}
+
+impl Policy {
+    /// A policy of `tier`, with no lists and no grants.
+    pub fn new(tier: Tier) -> Self {
+        Self { tier, ..Self::default() }
+    }
+
+    /// Each tool name or pattern in it, after its key.
+    pub fn tool_names(&self) -> impl Iterator<Item = (String, &str)> {
+        let lists = [("allow_tools", &self.allow_tools), ("deny_tools", &self.deny_tools)];
+        let listed = lists.into_iter().flat_map(|(key, names)| {
+            names.iter().enumerate().map(move |(index, name)| (format!("{key}[{index}]"), name.as_str()))
+        });
+        let granted = self.grants.iter().enumerate();
+        listed.chain(granted.map(|(index, grant)| (format!("grants[{index}].tool"), grant.tool.as_str())))
+    }
+}
+
+/// What is known of one call when it is judged.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts<'a> {
+    /// The paths in its arguments, absolute and with every link resolved.
+    pub paths: &'a [PathBuf],
+}
+
+/// A valid policy, ready to judge calls.
+#[derive(Debug)]
+pub struct Rules {
+    policy: Policy,
+    grants: Grants,
+}
+
+impl Rules {
+    pub fn new(policy: Policy, workspace: &Path) -> Result<Self, Fault> {
+        for (key, name) in policy.tool_names() {
+            if name.is_empty() || name.strip_suffix('*').unwrap_or(name).contains(['*', '?', ',', ' ']) {
+                return Err(Fault::new(key, format!("`{name}` must be one tool's name, or its start followed by `*`")));
+            }
+        }
+        Ok(Self { grants: Grants::new(&policy.grants, workspace)?, policy })
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The verdict on a call. With no facts, it is the verdict on a call that no narrow grant covers.
+    pub fn judge(&self, tool: &Manifest, facts: Facts<'_>) -> Verdict {
+        let Policy { tier, allow_tools, deny_tools, .. } = &self.policy;
+        let listed = |patterns: &[String]| patterns.iter().any(|pattern| grant::names(pattern, &tool.name));
+        if listed(deny_tools) {
+            return Verdict::new(Decision::Deny, "deny_tools");
+        }
+        if !allow_tools.is_empty() && !listed(allow_tools) {
+            return Verdict::new(Decision::Deny, "allow_tools");
+        }
+        let verdict = match (tier.decision(tool.side_effect), tool.confirmation) {
+            (decision @ Decision::Deny, _) | (decision, Confirmation::AutonomyGated) => {
+                Verdict::new(decision, format!("tier:{tier}"))
+            }
+            (_, Confirmation::Never) => Verdict::new(Decision::Allow, "confirmation:never"),
+            (_, confirmation) => Verdict::new(Decision::Ask, format!("confirmation:{confirmation}")),
+        };
+        if verdict.decision == Decision::Ask
+            && let Some(index) = self.grants.covering(&tool.name, facts.paths)
+        {
+            return Verdict::new(Decision::Allow, format!("grants[{index}]"));
+        }
+        verdict
+    }
+}

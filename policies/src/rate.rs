@@ -1,0 +1,119 @@
+//! Sliding windows.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::span;
+
+/// At most `max` in any stretch of time as long as `window`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    /// How many.
+    pub max: NonZeroU32,
+    /// In how long.
+    #[serde(with = "span")]
+    pub window: Duration,
+}
+
+/// A job's rate limits. It waits for a slot under each that applies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RateLimits {
+    /// Requests to the job's model, counted with those of other jobs that limit the same model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Rate>,
+    /// The job's own turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<Rate>,
+    /// Calls of any tool, counted with those of other jobs that set this limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Rate>,
+    /// Calls of one tool, counted with those of other jobs that limit the same tool.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tool: BTreeMap<String, Rate>,
+}
+
+/// How full a window is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The slots that are free now.
+    pub remaining: u32,
+    /// The time until one is free; zero if one is.
+    pub next_slot: Duration,
+}
+
+/// The standing at `now` of a window that was used at `times`. All times count from one origin.
+pub fn standing(rate: Rate, newest_first: impl IntoIterator<Item = Duration>, now: Duration) -> Standing {
+    let leaves = newest_first.into_iter().map(|time| time.saturating_add(rate.window));
+    let inside = leaves.take_while(|leaves| *leaves > now).zip(1..=rate.max.get());
+    match inside.last() {
+        Some((leaves, used)) if used == rate.max.get() => Standing { remaining: 0, next_slot: leaves - now },
+        last => Standing { remaining: rate.max.get() - last.map_or(0, |(_, used)| used), next_slot: Duration::ZERO },
+    }
+}
+
+/// Counts restarts, so that what keeps failing is given up.
+#[derive(Debug, Default)]
+pub struct Restarts(VecDeque<Duration>);
+
+impl Restarts {
+    /// The restarts that are borne.
+    pub const LIMIT: Rate = Rate { max: NonZeroU32::new(10).unwrap(), window: Duration::from_secs(60) };
+
+    /// Counts a restart at `now`, unless it is one too many.
+    pub fn admit(&mut self, now: Duration) -> bool {
+        let admitted = standing(Self::LIMIT, self.0.iter().copied(), now).remaining > 0;
+        if admitted {
+            self.0.push_front(now);
+            self.0.truncate(Self::LIMIT.max.get() as usize);
+        }
+        admitted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_window_agrees_with_a_naive_count(
+            max in 1..6u32,
+            window in 1..40u64,
+            // A use that is `forced` stands for another job, whose own limit is wider.
+            uses in proptest::collection::vec((0..12u64, proptest::bool::weighted(0.2)), 0..60),
+        ) {
+            let ms = Duration::from_millis;
+            let rate = Rate { max: max.try_into().unwrap(), window: ms(window) };
+            let (mut now, mut times) = (0, Vec::new());
+            for (gap, forced) in uses {
+                now += gap;
+                let used_at = |at: u64| times.iter().filter(|&&time| at - time < window).count() as u32;
+                let wait = (0..).find(|wait| used_at(now + wait) < max).unwrap();
+                let found = standing(rate, times.iter().rev().copied().map(ms), ms(now));
+                prop_assert_eq!(found, Standing { remaining: max.saturating_sub(used_at(now)), next_slot: ms(wait) });
+                if forced || found.remaining > 0 {
+                    times.push(now);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn restarts_are_refused_past_the_limit_until_the_window_moves_on() {
+        let mut restarts = Restarts::default();
+        assert_eq!((0..15).filter(|&second| restarts.admit(Duration::from_secs(second))).count(), 10);
+        assert!(restarts.admit(Duration::from_secs(60)));
+    }
+}
