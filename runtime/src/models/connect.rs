@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 
+use super::anthropic::Anthropic;
 use super::chat::Chat;
+use super::gemini::Gemini;
 use super::http::Http;
 use super::key::is_secret_header;
+use super::ollama::Ollama;
 use super::provider::Provider;
+use super::responses::Responses;
 use super::script::Script;
 use super::settings::{ConnectError, ModelSettings, header_name};
 use super::wire::{Api, Remote, with_causes};
@@ -45,8 +49,14 @@ pub fn connect(settings: &ModelSettings, http: &Http) -> Result<Connected, Conne
     Ok(Connected { model: Arc::new(model), secrets })
 }
 
-fn api_of(_provider: Provider) -> &'static dyn Api {
-    &Chat
+fn api_of(provider: Provider) -> &'static dyn Api {
+    match provider {
+        Provider::Anthropic => &Anthropic,
+        Provider::Gemini => &Gemini,
+        Provider::Ollama => &Ollama,
+        Provider::OpenAiResponses => &Responses,
+        _ => &Chat,
+    }
 }
 
 fn headers(

@@ -2,12 +2,16 @@
 //!
 //! Each API is a folder with its request and reply shapes. All that they share is in `wire`.
 
+mod anthropic;
 mod chat;
 mod connect;
+mod gemini;
 mod http;
 mod key;
+mod ollama;
 mod price;
 mod provider;
+mod responses;
 mod script;
 mod settings;
 #[cfg(test)]

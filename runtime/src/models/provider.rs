@@ -8,6 +8,14 @@ flyball_policies::named_enum! {
         /// OpenAI's Chat Completions API, or with a `base_url` any server that speaks it.
         #[default]
         OpenAi = "openai",
+        /// OpenAI's Responses API.
+        OpenAiResponses = "openai_responses",
+        /// Anthropic's Messages API.
+        Anthropic = "anthropic",
+        /// Google's Gemini API.
+        Gemini = "gemini",
+        /// Ollama's own API, by default on this machine.
+        Ollama = "ollama",
         /// Cerebras, by Chat Completions.
         Cerebras = "cerebras",
         /// DeepSeek, by Chat Completions.
@@ -41,7 +49,14 @@ impl Provider {
     /// The provider's own address, and the variable that usually holds its key.
     pub(super) fn preset(self) -> (&'static str, Option<&'static str>) {
         match self {
-            Self::OpenAi => ("https://api.openai.com/v1", Some("OPENAI_API_KEY")),
+            Self::OpenAi | Self::OpenAiResponses => {
+                ("https://api.openai.com/v1", Some("OPENAI_API_KEY"))
+            }
+            Self::Anthropic => ("https://api.anthropic.com/v1", Some("ANTHROPIC_API_KEY")),
+            Self::Gemini => {
+                ("https://generativelanguage.googleapis.com/v1beta", Some("GEMINI_API_KEY"))
+            }
+            Self::Ollama => ("http://127.0.0.1:11434", None),
             Self::Cerebras => ("https://api.cerebras.ai/v1", Some("CEREBRAS_API_KEY")),
             Self::DeepSeek => ("https://api.deepseek.com/v1", Some("DEEPSEEK_API_KEY")),
             Self::Fireworks => ("https://api.fireworks.ai/inference/v1", Some("FIREWORKS_API_KEY")),

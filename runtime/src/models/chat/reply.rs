@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::calls::{Calls, Piece};
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_text, keep, usage};
+use crate::models::wire::{Decoder, Fault, call_from_text, count, keep, usage};
 
 /// What goes back as it came. All but the first two hold JSON text.
 #[derive(Serialize, Deserialize)]
@@ -114,12 +114,12 @@ impl Decoder for ChatReply {
             .chain(self.extra_content.map(Kept::ExtraContent));
         let mut parts = kept.map(|it| keep(format, &it)).collect::<Result<Vec<_>, _>>()?;
         parts.extend((!self.text.is_empty()).then_some(Part::Text(self.text)));
-        let count = self.calls.0.len();
+        let last = self.calls.0.len();
         for (number, call) in (1..).zip(self.calls.0) {
             if let Some(json) = call.extra_content {
                 parts.push(keep(format, &Kept::CallExtraContent(json))?);
             }
-            let cut_off = self.cut_off && number == count;
+            let cut_off = self.cut_off && number == last;
             parts.push(Part::ToolCall(call_from_text(
                 call.id,
                 call.name,
@@ -238,7 +238,6 @@ impl Delta {
 }
 
 fn tokens(counts: &Value) -> Option<Usage> {
-    let count = |value: &Value| value.as_u64().unwrap_or(0);
     let (input, details) = (count(&counts["prompt_tokens"]), &counts["prompt_tokens_details"]);
     // Gemini and xAI count reasoning only in the total.
     let beyond_input = count(&counts["total_tokens"]).saturating_sub(input);

@@ -11,7 +11,7 @@ use crate::door::ToolSchema;
 use crate::models::provider::Provider;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, kept, object, parameters, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, function_tools, kept, object, or_no_text, under, wire_name,
 };
 
 pub(crate) struct Chat;
@@ -22,12 +22,6 @@ impl Api for Chat {
     }
 
     fn fields(&self, settings: &ModelSettings, _: &str, tools: &[ToolSchema]) -> Value {
-        let tools = tools.iter().map(|tool| {
-            let (name, description) = (&tool.name, &tool.description);
-            let function =
-                json!({ "name": name, "description": description, "parameters": parameters(tool) });
-            json!({ "type": "function", "function": function })
-        });
         // Mistral reports usage unasked, and refuses fields that it does not know.
         let ask_usage = settings.stream && settings.provider != Provider::Mistral;
         object(json!({
@@ -38,7 +32,7 @@ impl Api for Chat {
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "reasoning_effort": settings.reasoning_effort,
-            "tools": (tools.len() > 0).then(|| Value::from_iter(tools)),
+            "tools": function_tools(tools),
         }))
     }
 
@@ -57,7 +51,7 @@ impl Api for Chat {
             return items.push(&assistant(settings, message)?);
         }
         for result in message.results() {
-            let content = if result.text.is_empty() { NO_TEXT } else { &result.text };
+            let content = or_no_text(&result.text);
             items
                 .push(&json!({ "role": "tool", "tool_call_id": result.id, "content": content }))?;
         }
@@ -71,8 +65,7 @@ impl Api for Chat {
         if after_results && settings.provider == Provider::Mistral {
             items.push(&json!({ "role": "assistant", "content": NO_TEXT }))?;
         }
-        let content = if text.trim().is_empty() { NO_TEXT } else { &text };
-        items.push(&json!({ "role": "user", "content": content }))
+        items.push(&json!({ "role": "user", "content": or_no_text(&text) }))
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

@@ -92,6 +92,20 @@ pub(crate) fn object(mut fields: Value) -> Value {
     fields
 }
 
+pub(crate) fn or_no_text(text: &str) -> &str {
+    if text.trim().is_empty() { NO_TEXT } else { text }
+}
+
+/// A field that is text, where absent and null mean empty.
+pub(crate) fn text(field: &Value) -> &str {
+    field.as_str().unwrap_or_default()
+}
+
+/// A field that is a count, where absent and null mean 0.
+pub(crate) fn count(field: &Value) -> u64 {
+    field.as_u64().unwrap_or_default()
+}
+
 /// An opaque part for `format`. JSON in `data` should be text, since a `Value` sorts its keys.
 pub(crate) fn keep(format: &str, data: &impl Serialize) -> serde_json::Result<Part> {
     Ok(Part::Opaque { format: format.to_owned(), data: serde_json::to_value(data)? })

@@ -1,8 +1,9 @@
 //! Tool calls on their way from a model and back to it.
 
-use flyball_actors::conversation::ToolCall;
+use flyball_actors::conversation::{Part, ToolCall};
 use serde_json::{Value, json};
 
+use super::api::text;
 use crate::door::ToolSchema;
 
 const LONGEST_NAME: usize = 64;
@@ -38,6 +39,12 @@ pub(crate) fn call_from_text(id: String, tool: String, text: &str, cut_off: bool
     call
 }
 
+/// A call whose arguments the server has read already.
+pub(crate) fn call_from_value(id: &Value, tool: &Value, arguments: &Value) -> Part {
+    let json = arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned);
+    Part::ToolCall(call_from_text(text(id).into(), text(tool).into(), &json, false))
+}
+
 fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -50,6 +57,17 @@ fn depth(value: &Value) -> usize {
 pub(crate) fn wire_name(name: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     if name.is_empty() { "_".into() } else { name.chars().take(LONGEST_NAME).map(plain).collect() }
+}
+
+/// The tools as Chat Completions and Ollama take them, if there are any.
+pub(crate) fn function_tools(tools: &[ToolSchema]) -> Option<Value> {
+    let offers = tools.iter().map(|tool| {
+        let (name, description) = (&tool.name, &tool.description);
+        let function =
+            json!({ "name": name, "description": description, "parameters": parameters(tool) });
+        json!({ "type": "function", "function": function })
+    });
+    (!tools.is_empty()).then(|| offers.collect())
 }
 
 /// A tool's schema, with the `type` and `properties` that providers insist on.

@@ -10,7 +10,9 @@ mod remote;
 #[cfg(test)]
 mod tests;
 
-pub(super) use api::{Api, Decoder, Items, NO_TEXT, keep, kept, object, under, usage};
-pub(super) use calls::{call_from_text, parameters, wire_name};
+pub(super) use api::{
+    Api, Decoder, Items, NO_TEXT, count, keep, kept, object, or_no_text, text, under, usage,
+};
+pub(super) use calls::{call_from_text, call_from_value, function_tools, parameters, wire_name};
 pub(super) use failure::Fault;
 pub(super) use remote::{Remote, with_causes};

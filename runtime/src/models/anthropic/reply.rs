@@ -1,0 +1,181 @@
+//! Reads what the Messages API sends.
+
+use std::collections::BTreeMap;
+
+use flyball_actors::conversation::Part;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use crate::door::{Reply, TextStream};
+use crate::models::wire::{Decoder, Fault, call_from_text, keep, text, usage};
+
+/// An event of a stream, or a whole message.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Event {
+    r#type: String,
+    index: usize,
+    content_block: Option<Box<RawValue>>,
+    delta: Value,
+    message: Value,
+    content: Option<Vec<Box<RawValue>>>,
+    stop_reason: Value,
+    stop_details: Value,
+    usage: Value,
+    error: Value,
+}
+
+struct Block {
+    /// As it came, unless deltas were added to it.
+    whole: Option<Box<RawValue>>,
+    fields: Map<String, Value>,
+    arguments: String,
+}
+
+#[derive(Default)]
+pub(super) struct AnthropicReply {
+    blocks: BTreeMap<usize, Block>,
+    counts: BTreeMap<String, u64>,
+    finished: bool,
+    cut_off: bool,
+    over: bool,
+}
+
+impl Decoder for AnthropicReply {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        let event: Event = serde_json::from_str(json)?;
+        if !event.error.is_null() {
+            return Err(Fault::Reported(json.to_owned()));
+        }
+        self.count(&event.message["usage"]);
+        self.count(&event.usage);
+        match (event.r#type.as_str(), event.content_block, event.content) {
+            ("content_block_start", Some(block), _) => self.open(event.index, block, stream)?,
+            ("content_block_delta", ..) => self.extend(event.index, &event.delta, stream)?,
+            ("message_delta", ..) => {
+                self.stop(&event.delta["stop_reason"], &event.delta["stop_details"])?
+            }
+            ("message_stop", ..) => (self.finished, self.over) = (true, true),
+            ("message", _, Some(blocks)) => {
+                self.stop(&event.stop_reason, &event.stop_details)?;
+                for (index, block) in blocks.into_iter().enumerate() {
+                    self.open(index, block, stream)?;
+                }
+                (self.finished, self.over) = (true, true);
+            }
+            // Pings, and whatever a later day adds.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.over
+    }
+
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+        if !self.finished {
+            return Err(Fault::Unfinished);
+        }
+        let count = |name| self.counts.get(name).copied().unwrap_or(0);
+        let (read, written) =
+            (count("cache_read_input_tokens"), count("cache_creation_input_tokens"));
+        let input = count("input_tokens").saturating_add(read).saturating_add(written);
+        let usage = usage(input, count("output_tokens"), read, written);
+        let (mut parts, last) = (Vec::new(), self.blocks.len());
+        for (number, block) in (1..).zip(self.blocks.into_values()) {
+            parts.extend(block.into_part(format, self.cut_off && number == last)?);
+        }
+        Ok(Reply { usage, cut_off: self.cut_off, ..Reply::new(parts) })
+    }
+}
+
+impl AnthropicReply {
+    /// Counts are cumulative, and a later event may leave one out or give it as 0.
+    fn count(&mut self, counts: &Value) {
+        for (name, count) in counts.as_object().into_iter().flatten() {
+            if let Some(count @ 1..) = count.as_u64() {
+                self.counts.insert(name.clone(), count);
+            }
+        }
+    }
+
+    fn open(
+        &mut self,
+        index: usize,
+        json: Box<RawValue>,
+        stream: &mut dyn TextStream,
+    ) -> Result<(), Fault> {
+        let fields: Map<String, Value> = serde_json::from_str(json.get())?;
+        stream.push(fields.get("text").map_or("", text));
+        let block = Block { whole: Some(json), fields, arguments: String::new() };
+        match self.blocks.insert(index, block) {
+            None => Ok(()),
+            Some(_) => Err(Fault::Broken(format!("block {index} of the reply began twice"))),
+        }
+    }
+
+    fn extend(
+        &mut self,
+        index: usize,
+        delta: &Value,
+        stream: &mut dyn TextStream,
+    ) -> Result<(), Fault> {
+        let never_began = || Fault::Broken(format!("block {index} of the reply never began"));
+        let block = self.blocks.get_mut(&index).ok_or_else(never_began)?;
+        block.arguments += text(&delta["partial_json"]);
+        for name in ["text", "thinking", "signature"] {
+            let Some(more) = delta[name].as_str() else { continue };
+            block.whole = None;
+            match block.fields.get_mut(name) {
+                Some(Value::String(so_far)) => *so_far += more,
+                _ => drop(block.fields.insert(name.into(), more.into())),
+            }
+        }
+        stream.push(text(&delta["text"]));
+        Ok(())
+    }
+
+    fn stop(&mut self, reason: &Value, details: &Value) -> Result<(), Fault> {
+        match text(reason) {
+            "" => return Ok(()),
+            "max_tokens" => self.cut_off = true,
+            "refusal" => {
+                let why = text(&details["explanation"]);
+                return Err(Fault::Refused(format!("the model refused to go on. {why}")));
+            }
+            full @ "model_context_window_exceeded" => {
+                return Err(Fault::Reported(json!({ "error": full }).to_string()));
+            }
+            _ => {}
+        }
+        self.finished = true;
+        Ok(())
+    }
+}
+
+impl Block {
+    fn into_part(self, format: &str, cut_off: bool) -> Result<Option<Part>, Fault> {
+        let fields = Value::Object(self.fields);
+        let field = |name| text(&fields[name]).to_owned();
+        Ok(match text(&fields["type"]) {
+            "text" => Some(field("text")).filter(|it| !it.is_empty()).map(Part::Text),
+            "tool_use" => {
+                // Unstreamed, what was cut off comes as an object that merely lacks its end.
+                let arguments = match self.arguments.is_empty() && !cut_off {
+                    true => fields["input"].to_string(),
+                    false => self.arguments,
+                };
+                let call = call_from_text(field("id"), field("name"), &arguments, cut_off);
+                Some(Part::ToolCall(call))
+            }
+            // Thinking that was stopped before its signature would fail every later request.
+            "thinking" if cut_off && text(&fields["signature"]).is_empty() => None,
+            _ => {
+                let json = self.whole.map_or_else(|| fields.to_string(), |it| it.get().to_owned());
+                Some(keep(format, &json)?)
+            }
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! What is sent to the Messages API.
+
+use flyball_actors::conversation::{Message, Part, Role};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::reply::AnthropicReply;
+use crate::door::ToolSchema;
+use crate::models::settings::{Effort, ModelSettings};
+use crate::models::wire::{
+    Api, Decoder, Items, NO_TEXT, kept, object, or_no_text, parameters, under, wire_name,
+};
+
+pub(crate) struct Anthropic;
+
+#[derive(Serialize)]
+struct Turn {
+    role: &'static str,
+    content: Vec<Box<RawValue>>,
+}
+
+impl Api for Anthropic {
+    fn url(&self, base: Url, _: &ModelSettings) -> Url {
+        under(base, "/messages")
+    }
+
+    fn key_header(&self) -> (&'static str, &'static str) {
+        ("x-api-key", "")
+    }
+
+    /// The next version refuses `temperature` and `top_p`, and adds nothing that is used here.
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("anthropic-version", "2023-06-01")]
+    }
+
+    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value {
+        let tools = tools.iter().map(|it| {
+            json!({ "name": it.name, "description": it.description, "input_schema": parameters(it) })
+        });
+        let (thinking, effort) = match settings.reasoning_effort {
+            None => (None, None),
+            Some(Effort::None) => (Some("disabled"), None),
+            Some(Effort::Minimal) => (Some("adaptive"), Some(Effort::Low)),
+            effort => (Some("adaptive"), effort),
+        };
+        object(json!({
+            "model": settings.name,
+            "stream": settings.stream,
+            "max_tokens": settings.output_limit(),
+            // At the top it marks the last block, so no earlier message is ever rewritten.
+            "cache_control": { "type": "ephemeral" },
+            "system": (!system.is_empty()).then_some(system),
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "thinking": thinking.map(|kind| json!({ "type": kind })),
+            "output_config": effort.map(|effort| json!({ "effort": effort })),
+            "tools": (tools.len() > 0).then(|| Value::from_iter(tools)),
+        }))
+    }
+
+    fn encode(
+        &self,
+        settings: &ModelSettings,
+        _: Option<&Message>,
+        message: &Message,
+        items: &mut Items<'_>,
+    ) -> serde_json::Result<()> {
+        // Results must come before any text. Ids from other providers may hold other characters.
+        let results = message.results().map(|it| {
+            to_raw_value(&object(json!({
+                "type": "tool_result",
+                "tool_use_id": wire_name(&it.id),
+                "content": or_no_text(&it.text),
+                "is_error": it.is_error.then_some(true),
+            })))
+        });
+        let mut content = results.collect::<Result<Vec<_>, _>>()?;
+        let mut says_something = !content.is_empty();
+        for part in &message.parts {
+            let block = match part {
+                Part::Text(text) if !text.trim().is_empty() => text_block(text),
+                Part::ToolCall(call) => json!({
+                    "type": "tool_use",
+                    "id": wire_name(&call.id),
+                    "name": wire_name(&call.tool),
+                    "input": call.arguments,
+                }),
+                _ => {
+                    content.extend(kept(settings, part)?.map(RawValue::from_string).transpose()?);
+                    continue;
+                }
+            };
+            says_something = true;
+            content.push(to_raw_value(&block)?);
+        }
+        // A message may be neither empty nor end in thinking.
+        if !says_something {
+            content.push(to_raw_value(&text_block(NO_TEXT))?);
+        }
+        let role = if message.role == Role::Assistant { "assistant" } else { "user" };
+        items.push(&Turn { role, content })
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<AnthropicReply>::default()
+    }
+}
+
+fn text_block(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}

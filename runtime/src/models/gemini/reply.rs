@@ -1,0 +1,146 @@
+//! Reads what Gemini sends. Each event of a stream has the shape of a whole reply.
+
+use flyball_actors::conversation::{Part, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::door::{Reply, TextStream};
+use crate::models::wire::{Decoder, Fault, call_from_value, count, keep, text, usage};
+
+/// What goes back as it came.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kept {
+    /// Belongs to the text or call that follows it.
+    Signature(String),
+    /// The JSON of a thought, or of any other part that is neither text nor a call.
+    Part(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Chunk {
+    candidates: Vec<Candidate>,
+    prompt_feedback: Value,
+    usage_metadata: Value,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Candidate {
+    index: u64,
+    content: Content,
+    finish_reason: Value,
+    finish_message: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Content {
+    parts: Vec<Box<RawValue>>,
+}
+
+enum Piece {
+    Said(Part),
+    Kept(Kept),
+}
+
+#[derive(Default)]
+pub(super) struct GeminiReply {
+    pieces: Vec<Piece>,
+    usage: Option<Usage>,
+    finished: bool,
+    cut_off: bool,
+}
+
+impl Decoder for GeminiReply {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        let chunk: Chunk = serde_json::from_str(json)?;
+        if !chunk.error.is_null() {
+            return Err(Fault::Reported(json.to_owned()));
+        }
+        if let Some(reason) = chunk.prompt_feedback["blockReason"].as_str() {
+            return Err(Fault::Refused(format!("the provider blocked the request: {reason}")));
+        }
+        self.usage = tokens(&chunk.usage_metadata).or(self.usage);
+        for candidate in chunk.candidates.iter().filter(|it| it.index == 0) {
+            candidate.content.parts.iter().try_for_each(|part| self.take_part(part, stream))?;
+            self.stop(text(&candidate.finish_reason), text(&candidate.finish_message))?;
+        }
+        Ok(())
+    }
+
+    /// No event marks the end, and the counts may follow the finish reason.
+    fn is_over(&self) -> bool {
+        false
+    }
+
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+        if !self.finished {
+            return Err(Fault::Unfinished);
+        }
+        let parts = self.pieces.into_iter().map(|piece| match piece {
+            Piece::Said(part) => Ok(part),
+            Piece::Kept(kept) => keep(format, &kept),
+        });
+        let parts = parts.collect::<Result<_, _>>()?;
+        Ok(Reply { usage: self.usage, cut_off: self.cut_off, ..Reply::new(parts) })
+    }
+}
+
+impl GeminiReply {
+    fn take_part(&mut self, json: &RawValue, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        let part: Value = serde_json::from_str(json.get())?;
+        let signature = part["thoughtSignature"].as_str().map(|it| Kept::Signature(it.into()));
+        let said = part["text"].as_str().filter(|_| part["thought"] != true);
+        stream.push(said.unwrap_or_default());
+        let next = match (part.get("functionCall"), said) {
+            (Some(call), _) => call_from_value(&call["id"], &call["name"], &call["args"]),
+            (None, Some(said)) => Part::Text(said.into()),
+            (None, None) => {
+                self.pieces.push(Piece::Kept(Kept::Part(json.get().into())));
+                return Ok(());
+            }
+        };
+        // Pieces of text are joined, but a signed part must stay as it is.
+        let last_is_signed = matches!(self.pieces[..], [.., Piece::Kept(Kept::Signature(_)), _]);
+        match (signature, self.pieces.last_mut(), next) {
+            (None, _, Part::Text(more)) if more.is_empty() => {}
+            (None, Some(Piece::Said(Part::Text(so_far))), Part::Text(more)) if !last_is_signed => {
+                *so_far += &more
+            }
+            (signature, _, next) => self
+                .pieces
+                .extend(signature.map(Piece::Kept).into_iter().chain([Piece::Said(next)])),
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, reason: &str, detail: &str) -> Result<(), Fault> {
+        let why = || format!("the reply was stopped with the reason {reason}. {detail}");
+        match reason {
+            "" | "FINISH_REASON_UNSPECIFIED" => return Ok(()),
+            "STOP" => {}
+            "MAX_TOKENS" => self.cut_off = true,
+            "SAFETY"
+            | "BLOCKLIST"
+            | "PROHIBITED_CONTENT"
+            | "SPII"
+            | "LANGUAGE"
+            | "MISSING_THOUGHT_SIGNATURE" => return Err(Fault::Refused(why())),
+            // A malformed call or a recitation is chance, which another attempt may not meet.
+            _ => return Err(Fault::Broken(why())),
+        }
+        self.finished = true;
+        Ok(())
+    }
+}
+
+fn tokens(counts: &Value) -> Option<Usage> {
+    let sum = |first, second| count(&counts[first]).saturating_add(count(&counts[second]));
+    let input = sum("promptTokenCount", "toolUsePromptTokenCount");
+    let output = sum("candidatesTokenCount", "thoughtsTokenCount");
+    usage(input, output, count(&counts["cachedContentTokenCount"]), 0)
+}

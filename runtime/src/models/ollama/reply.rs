@@ -1,0 +1,60 @@
+//! Reads what Ollama sends. A whole reply is a stream of one line.
+
+use flyball_actors::conversation::{Part, Usage};
+use serde_json::Value;
+
+use crate::door::{Reply, TextStream};
+use crate::models::wire::{Decoder, Fault, call_from_value, count, keep, text, usage};
+
+#[derive(Default)]
+pub(super) struct OllamaReply {
+    thinking: String,
+    text: String,
+    calls: Vec<Part>,
+    usage: Option<Usage>,
+    cut_off: bool,
+    done: bool,
+}
+
+impl Decoder for OllamaReply {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        let line: Value = serde_json::from_str(json)?;
+        if !line["error"].is_null() {
+            return Err(Fault::Reported(json.to_owned()));
+        }
+        let message = &line["message"];
+        self.thinking += text(&message["thinking"]);
+        self.text += text(&message["content"]);
+        stream.push(text(&message["content"]));
+        for call in message["tool_calls"].as_array().into_iter().flatten() {
+            let function = &call["function"];
+            self.calls.push(call_from_value(
+                &call["id"],
+                &function["name"],
+                &function["arguments"],
+            ));
+        }
+        if line["done"] == true {
+            let [input, output, cached] =
+                ["prompt_eval_count", "eval_count", "prompt_eval_cached_count"]
+                    .map(|it| count(&line[it]));
+            self.usage = usage(input, output, cached, 0);
+            (self.cut_off, self.done) = (line["done_reason"] == "length", true);
+        }
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.done
+    }
+
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+        if !self.done {
+            return Err(Fault::Unfinished);
+        }
+        let thinking = (!self.thinking.is_empty()).then(|| keep(format, &self.thinking));
+        let text = (!self.text.is_empty()).then_some(Part::Text(self.text));
+        let parts = thinking.transpose()?.into_iter().chain(text).chain(self.calls).collect();
+        Ok(Reply { usage: self.usage, cut_off: self.cut_off, ..Reply::new(parts) })
+    }
+}

@@ -1,0 +1,162 @@
+//! Reads what the Responses API sends.
+
+use flyball_actors::conversation::{Part, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::door::{Reply, TextStream};
+use crate::models::wire::{Decoder, Fault, call_from_text, count, keep, text, usage};
+
+/// The fields of an item that a text or a call holds in its own way.
+const SAID: &[&str] = &["type", "role", "content", "call_id", "name", "arguments"];
+
+/// What goes back as it came.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kept {
+    /// The other fields, such as `id` and `phase`, of the text or call that follows it.
+    Frame(Map<String, Value>),
+    /// The JSON of reasoning, or of any other item that is neither text nor a call.
+    Item(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Event {
+    r#type: String,
+    delta: Value,
+    item: Option<Box<RawValue>>,
+    response: Response,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Response {
+    status: Value,
+    output: Option<Vec<Box<RawValue>>>,
+    incomplete_details: Value,
+    usage: Value,
+    error: Value,
+}
+
+#[derive(Default)]
+pub(super) struct ResponsesReply {
+    items: Vec<(Box<RawValue>, Value)>,
+    streamed: bool,
+    usage: Option<Usage>,
+    cut_off: bool,
+    over: bool,
+}
+
+impl Decoder for ResponsesReply {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        let event: Event = serde_json::from_str(json)?;
+        match (event.r#type.as_str(), event.item) {
+            ("", _) => return self.end(serde_json::from_str(json)?, stream),
+            ("error", _) => return Err(Fault::Reported(json.to_owned())),
+            ("response.completed" | "response.incomplete" | "response.failed", _) => {
+                return self.end(event.response, stream);
+            }
+            ("response.output_text.delta" | "response.refusal.delta", _) => {
+                self.streamed = true;
+                stream.push(text(&event.delta));
+            }
+            // Only here is an item's encrypted content whole.
+            ("response.output_item.done", Some(item)) => self.add(item, stream)?,
+            (other, _) if other.starts_with("response.") => stream.push(""),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.over
+    }
+
+    fn finish(mut self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+        if !self.over {
+            return Err(Fault::Unfinished);
+        }
+        // Reasoning is refused when nothing follows it, and not found when it is no more than an id.
+        while self.items.pop_if(|(_, item)| item["type"] == "reasoning").is_some() {}
+        let all = self.items.len();
+        self.items.retain(|(_, item)| {
+            item["type"] != "reasoning"
+                || item["encrypted_content"].is_string()
+                || item["content"].get(0).is_some()
+        });
+        let (mut parts, last) = (Vec::new(), self.items.len());
+        for (number, (json, item)) in (1..).zip(&self.items) {
+            let field = |name| text(&item[name]).to_owned();
+            let part = match text(&item["type"]) {
+                "message" => Part::Text(said(item)),
+                "function_call" => {
+                    let (arguments, cut_off) = (field("arguments"), self.cut_off && number == last);
+                    Part::ToolCall(call_from_text(
+                        field("call_id"),
+                        field("name"),
+                        &arguments,
+                        cut_off,
+                    ))
+                }
+                _ => {
+                    parts.push(keep(format, &Kept::Item(json.get().to_owned()))?);
+                    continue;
+                }
+            };
+            // An id would make the server ask for the reasoning that was left out.
+            let stays = |name: &str| !SAID.contains(&name) && (name != "id" || last == all);
+            let frame = item.as_object().into_iter().flatten().filter(|(name, _)| stays(name));
+            let frame = frame.map(|(name, value)| (name.clone(), value.clone())).collect();
+            parts.extend([keep(format, &Kept::Frame(frame))?, part]);
+        }
+        Ok(Reply { usage: self.usage, cut_off: self.cut_off, ..Reply::new(parts) })
+    }
+}
+
+impl ResponsesReply {
+    fn add(&mut self, json: Box<RawValue>, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        let item: Value = serde_json::from_str(json.get())?;
+        if !self.streamed && item["type"] == "message" {
+            stream.push(&said(&item));
+        }
+        self.items.push((json, item));
+        Ok(())
+    }
+
+    fn end(&mut self, response: Response, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        if !response.error.is_null() {
+            return Err(Fault::Reported(response.error.to_string()));
+        }
+        match (text(&response.status), text(&response.incomplete_details["reason"])) {
+            ("completed", _) => {}
+            ("incomplete", "content_filter") => {
+                return Err(Fault::Refused(
+                    "the provider's content filter stopped the reply".into(),
+                ));
+            }
+            ("incomplete", _) => self.cut_off = true,
+            (status, _) => {
+                return Err(Fault::Broken(format!("the reply ended with the status `{status}`")));
+            }
+        }
+        for item in response.output.into_iter().flatten().skip(self.items.len()) {
+            self.add(item, stream)?;
+        }
+        let (counts, details) = (&response.usage, &response.usage["input_tokens_details"]);
+        self.usage = usage(
+            count(&counts["input_tokens"]),
+            count(&counts["output_tokens"]),
+            count(&details["cached_tokens"]),
+            count(&details["cache_write_tokens"]),
+        );
+        self.over = true;
+        Ok(())
+    }
+}
+
+fn said(message: &Value) -> String {
+    let parts = message["content"].as_array().into_iter().flatten();
+    parts.flat_map(|part| [text(&part["text"]), text(&part["refusal"])]).collect()
+}

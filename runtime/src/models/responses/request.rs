@@ -1,0 +1,108 @@
+//! What is sent to the Responses API.
+
+use flyball_actors::conversation::{Message, Part, Role};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+use url::Url;
+
+use super::reply::{Kept, ResponsesReply};
+use crate::door::ToolSchema;
+use crate::models::settings::ModelSettings;
+use crate::models::wire::{
+    Api, Decoder, Items, NO_TEXT, kept, object, or_no_text, parameters, under, wire_name,
+};
+
+pub(crate) struct Responses;
+
+impl Api for Responses {
+    fn url(&self, base: Url, _: &ModelSettings) -> Url {
+        under(base, "/responses")
+    }
+
+    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value {
+        // A strict schema would make each optional argument a required one.
+        let tools = tools.iter().map(|it| {
+            json!({ "type": "function", "name": it.name, "description": it.description,
+                "parameters": parameters(it), "strict": false })
+        });
+        object(json!({
+            "model": settings.name,
+            "stream": settings.stream,
+            "store": false,
+            "include": ["reasoning.encrypted_content"],
+            "max_output_tokens": settings.output_limit(),
+            "instructions": (!system.is_empty()).then_some(system),
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "reasoning": settings.reasoning_effort.map(|effort| json!({ "effort": effort })),
+            "tools": (tools.len() > 0).then(|| Value::from_iter(tools)),
+        }))
+    }
+
+    fn history_field(&self) -> &'static str {
+        "input"
+    }
+
+    fn encode(
+        &self,
+        settings: &ModelSettings,
+        _: Option<&Message>,
+        message: &Message,
+        items: &mut Items<'_>,
+    ) -> serde_json::Result<()> {
+        if message.role == Role::Assistant {
+            return assistant(settings, message, items);
+        }
+        for result in message.results() {
+            let (id, output) = (wire_name(&result.id), or_no_text(&result.text));
+            items.push(
+                &json!({ "type": "function_call_output", "call_id": id, "output": output }),
+            )?;
+        }
+        let text = message.text();
+        if message.role == Role::Tool && text.trim().is_empty() {
+            return Ok(());
+        }
+        items.push(&json!({ "role": "user", "content": or_no_text(&text) }))
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<ResponsesReply>::default()
+    }
+}
+
+fn assistant(
+    settings: &ModelSettings,
+    message: &Message,
+    items: &mut Items<'_>,
+) -> serde_json::Result<()> {
+    let (mut frame, mut says_something) = (None::<Map<String, Value>>, false);
+    for part in &message.parts {
+        let mut item = match part {
+            Part::Text(text) if frame.is_some() || !text.trim().is_empty() => {
+                let content = json!([{ "type": "output_text", "text": text, "annotations": [] }]);
+                json!({ "type": "message", "role": "assistant", "content": content })
+            }
+            Part::ToolCall(call) => {
+                json!({ "type": "function_call", "call_id": wire_name(&call.id),
+                "name": wire_name(&call.tool), "arguments": call.arguments.to_string() })
+            }
+            _ => {
+                match kept(settings, part)? {
+                    Some(Kept::Frame(next)) => frame = Some(next),
+                    Some(Kept::Item(json)) => items.push(&RawValue::from_string(json)?)?,
+                    None => {}
+                }
+                continue;
+            }
+        };
+        frame.take().into_iter().flatten().for_each(|(name, value)| item[name] = value);
+        says_something = true;
+        items.push(&item)?;
+    }
+    if says_something {
+        Ok(())
+    } else {
+        items.push(&json!({ "role": "assistant", "content": NO_TEXT }))
+    }
+}
