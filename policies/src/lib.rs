@@ -5,6 +5,7 @@
 
 pub mod boundary;
 pub mod budget;
+pub mod context;
 pub mod document;
 pub mod isolation;
 pub mod manifest;
@@ -12,6 +13,8 @@ mod named;
 pub mod network;
 pub mod policy;
 pub mod rate;
+pub mod retry;
 pub mod span;
+pub mod stuck;
 pub mod tier;
 pub mod verdict;

@@ -1,0 +1,142 @@
+//! How large the next request is, and where a history that outgrows its context is cut.
+
+use serde::{Deserialize, Serialize};
+
+/// Bytes to a token in prose and code, rounded down so that estimates err on the high side.
+const USUAL_BYTES: u64 = 3;
+/// What a provider adds of its own, such as the preamble for tools and the marks between messages.
+const OVERHEAD: u64 = 1024;
+
+/// The input of a request: what a provider has counted, and what it has not seen yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    /// The last request with its reply, as reported.
+    pub counted_tokens: u64,
+    /// What was added since, or everything if nothing was reported.
+    pub uncounted_bytes: u64,
+}
+
+impl Size {
+    /// The tokens that it probably has.
+    pub fn likely(self) -> u64 {
+        self.counted_tokens.saturating_add(estimate(self.uncounted_bytes))
+    }
+
+    /// The tokens that it has at most, which a cost limit reserves. No token is less than a byte.
+    pub fn at_most(self) -> u64 {
+        let overhead = if self.counted_tokens == 0 { OVERHEAD } else { 0 };
+        self.counted_tokens.saturating_add(self.uncounted_bytes).saturating_add(overhead)
+    }
+}
+
+/// The tokens that so many bytes probably make.
+pub fn estimate(bytes: u64) -> u64 {
+    bytes.div_ceil(USUAL_BYTES)
+}
+
+/// One message of a history.
+#[derive(Clone, Copy, Debug)]
+pub struct Weighed {
+    pub bytes: u64,
+    /// Whether it holds results, which must stay with the calls before them.
+    pub is_results: bool,
+}
+
+/// The tokens of a context that are left for input once the reply has its room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room(pub u64);
+
+impl Room {
+    /// Whether the history should be compacted before a request of that `size`.
+    pub fn is_tight(self, size: Size) -> bool {
+        size.likely() > self.0 / 5 * 4
+    }
+
+    /// The bytes that probably fill the room.
+    pub fn bytes(self) -> u64 {
+        self.0.saturating_mul(USUAL_BYTES)
+    }
+}
+
+/// How many of the oldest `messages` to summarise, so that whole rounds of at most `keep` bytes stay.
+///
+/// The latest round, whose results the model has yet to see, stays if it is no larger than `fits`.
+pub fn cut(messages: &[Weighed], keep: u64, fits: u64) -> usize {
+    let (mut cut, mut tail) = (messages.len(), 0u64);
+    for (at, message) in messages.iter().enumerate().rev() {
+        tail = tail.saturating_add(message.bytes);
+        if tail > if cut == messages.len() { fits.max(keep) } else { keep } {
+            break;
+        }
+        if !message.is_results {
+            cut = at;
+        }
+    }
+    cut
+}
+
+/// The largest length at which texts of these `sizes` can be capped to fit `total` together.
+pub fn fair_share(sizes: impl IntoIterator<Item = usize>, total: usize) -> usize {
+    let mut sizes: Vec<_> = sizes.into_iter().collect();
+    sizes.sort_unstable();
+    let mut left = total;
+    for (at, size) in sizes.iter().enumerate() {
+        let share = left / (sizes.len() - at);
+        if *size > share {
+            return share;
+        }
+        left -= size;
+    }
+    usize::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn history(messages: &[(u64, bool)]) -> Vec<Weighed> {
+        messages.iter().map(|&(bytes, is_results)| Weighed { bytes, is_results }).collect()
+    }
+
+    #[test]
+    fn the_latest_round_stays_whole_if_it_can_fit_at_all() {
+        let rounds = history(&[(10, false), (90, true), (10, false), (90, true)]);
+        assert_eq!([200, 199, 95].map(|keep| cut(&rounds, keep, 100)), [0, 2, 2]);
+        assert_eq!(cut(&rounds, 95, 99), 4);
+    }
+
+    #[test]
+    fn a_reservation_takes_each_uncounted_byte_for_a_token() {
+        let size = Size { counted_tokens: 1000, uncounted_bytes: 300 };
+        assert_eq!((size.likely(), size.at_most()), (1100, 1300));
+        assert!(Room(1300).is_tight(size) && !Room(1400).is_tight(size));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_cut_never_parts_results_from_their_calls(
+            messages in proptest::collection::vec((1..50u64, any::<bool>()), 0..20),
+            keep in 0..300u64,
+        ) {
+            let kept = &messages[cut(&history(&messages), keep, 0)..];
+            prop_assert!(kept.first().is_none_or(|(_, is_results)| !is_results));
+            prop_assert!(kept.iter().map(|(bytes, _)| bytes).sum::<u64>() <= keep);
+        }
+
+        #[test]
+        fn a_fair_share_is_the_largest_that_fits(
+            sizes in proptest::collection::vec(0..100usize, 0..12),
+            total in 0..600usize,
+        ) {
+            let capped = |cap: usize| sizes.iter().map(|size| cap.min(*size)).sum::<usize>();
+            let share = fair_share(sizes.iter().copied(), total);
+            prop_assert!(capped(share) <= total);
+            prop_assert!(share == usize::MAX || capped(share + 1) > total);
+        }
+    }
+}
