@@ -5,6 +5,7 @@
 
 pub mod boundary;
 pub mod budget;
+pub mod command;
 pub mod context;
 pub mod document;
 pub mod isolation;

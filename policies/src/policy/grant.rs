@@ -1,10 +1,13 @@
 //! Standing answers to the questions that a policy would ask.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
+use super::Facts;
+use crate::command::{Command, commands};
 use crate::document::Fault;
 
 /// Lets calls run that would otherwise need approval. It never lifts a denial.
@@ -17,18 +20,28 @@ pub struct Grant {
     /// A glob, from the workspace, that every path of the call must match once it is resolved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// The leading words of a command, such as `cargo test`. A call is covered when each command
+    /// in its `command` argument starts with the words of some grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
 }
 
 impl Grant {
     /// Grants every call of `tool`.
     pub fn tool(tool: impl Into<String>) -> Self {
-        Self { tool: tool.into(), path: None }
+        Self { tool: tool.into(), path: None, command: None }
     }
 
     /// Narrows the grant to paths that match `glob`.
     #[must_use]
     pub fn path(self, glob: impl Into<String>) -> Self {
         Self { path: Some(glob.into()), ..self }
+    }
+
+    /// Narrows the grant to commands that start with `words`.
+    #[must_use]
+    pub fn command(self, words: impl Into<String>) -> Self {
+        Self { command: Some(words.into()), ..self }
     }
 }
 
@@ -38,27 +51,68 @@ pub(super) fn names(pattern: &str, tool: &str) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct Grants(Vec<(String, Option<GlobMatcher>)>);
+pub(super) struct Grants(Vec<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    tool: String,
+    path: Option<GlobMatcher>,
+    command: Option<Command>,
+}
 
 impl Grants {
     pub(super) fn new(grants: &[Grant], workspace: &Path) -> Result<Self, Fault> {
         let compiled = grants.iter().enumerate().map(|(index, grant)| {
-            let glob = grant.path.as_deref().map(|glob| compile(glob, workspace)).transpose();
-            Ok((grant.tool.clone(), glob.map_err(|why| Fault::new(format!("grants[{index}].path"), why))?))
+            let at = |key| move |why| Fault::new(format!("grants[{index}].{key}"), why);
+            let path = grant.path.as_deref().map(|glob| compile(glob, workspace)).transpose();
+            let command = grant.command.as_deref().map(leading_words).transpose();
+            Ok(Compiled {
+                tool: grant.tool.clone(),
+                path: path.map_err(at("path"))?,
+                command: command.map_err(at("command"))?,
+            })
         });
         compiled.collect::<Result<_, _>>().map(Self)
     }
 
-    /// The index of the first grant that covers the call.
-    pub(super) fn covering(&self, tool: &str, paths: &[PathBuf]) -> Option<usize> {
-        let covers = |glob: &GlobMatcher| !paths.is_empty() && paths.iter().all(|path| glob.is_match(path));
-        self.0.iter().position(|(pattern, glob)| names(pattern, tool) && glob.as_ref().is_none_or(covers))
+    /// The grants that cover the call, as a rule's name: one, or one for each command of a line.
+    pub(super) fn covering(&self, tool: &str, facts: Facts<'_>) -> Option<String> {
+        let within = |glob: &GlobMatcher| {
+            !facts.paths.is_empty() && facts.paths.iter().all(|path| glob.is_match(path))
+        };
+        let fitting = || {
+            let all = self.0.iter().enumerate();
+            all.filter(|(_, it)| names(&it.tool, tool) && it.path.as_ref().is_none_or(within))
+        };
+        if let Some((index, _)) = fitting().find(|(_, grant)| grant.command.is_none()) {
+            return Some(format!("grants[{index}]"));
+        }
+        // With no grant to try, the line need not be parsed.
+        fitting().next()?;
+        let used = commands(facts.arguments["command"].as_str()?)?.into_iter().map(|command| {
+            let leads = |start: &Command| command.starts_with(start);
+            fitting().find(|(_, it)| it.command.as_ref().is_some_and(leads)).map(|(index, _)| index)
+        });
+        let used: BTreeSet<usize> = used.collect::<Option<_>>()?;
+        Some(used.iter().map(|index| format!("grants[{index}]")).collect::<Vec<_>>().join("+"))
     }
+}
+
+fn leading_words(text: &str) -> Result<Command, String> {
+    Command::plain(text).ok_or_else(|| {
+        format!(
+            "`{text}` must be the first words of one command, such as `cargo test`, with no glob, \
+             variable, redirect or operator; any arguments may follow them, and each command of a \
+             line takes a grant of its own"
+        )
+    })
 }
 
 fn compile(glob: &str, workspace: &Path) -> Result<GlobMatcher, String> {
     if glob.is_empty() || glob.split('/').any(|part| part == "..") {
-        return Err(format!("`{glob}` can match no resolved path: write it from the workspace or from `/`"));
+        return Err(format!(
+            "`{glob}` can match no resolved path: write it from the workspace or from `/`"
+        ));
     }
     let root = PathBuf::from(globset::escape(&workspace.to_string_lossy()));
     let mut whole: PathBuf = root.join(glob).components().collect();
@@ -66,5 +120,7 @@ fn compile(glob: &str, workspace: &Path) -> Result<GlobMatcher, String> {
         whole.push("**");
     }
     let built = GlobBuilder::new(&whole.to_string_lossy()).literal_separator(true).build();
-    Ok(built.map_err(|error| format!("`{glob}` is not a glob: {}", error.kind()))?.compile_matcher())
+    Ok(built
+        .map_err(|error| format!("`{glob}` is not a glob: {}", error.kind()))?
+        .compile_matcher())
 }

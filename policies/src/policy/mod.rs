@@ -47,10 +47,15 @@ impl Policy {
     pub fn tool_names(&self) -> impl Iterator<Item = (String, &str)> {
         let lists = [("allow_tools", &self.allow_tools), ("deny_tools", &self.deny_tools)];
         let listed = lists.into_iter().flat_map(|(key, names)| {
-            names.iter().enumerate().map(move |(index, name)| (format!("{key}[{index}]"), name.as_str()))
+            names
+                .iter()
+                .enumerate()
+                .map(move |(index, name)| (format!("{key}[{index}]"), name.as_str()))
         });
         let granted = self.grants.iter().enumerate();
-        listed.chain(granted.map(|(index, grant)| (format!("grants[{index}].tool"), grant.tool.as_str())))
+        listed.chain(
+            granted.map(|(index, grant)| (format!("grants[{index}].tool"), grant.tool.as_str())),
+        )
     }
 }
 
@@ -59,6 +64,8 @@ impl Policy {
 pub struct Facts<'a> {
     /// The paths in its arguments, absolute and with every link resolved.
     pub paths: &'a [PathBuf],
+    /// Its arguments.
+    pub arguments: &'a serde_json::Value,
 }
 
 /// A valid policy, ready to judge calls.
@@ -71,8 +78,13 @@ pub struct Rules {
 impl Rules {
     pub fn new(policy: Policy, workspace: &Path) -> Result<Self, Fault> {
         for (key, name) in policy.tool_names() {
-            if name.is_empty() || name.strip_suffix('*').unwrap_or(name).contains(['*', '?', ',', ' ']) {
-                return Err(Fault::new(key, format!("`{name}` must be one tool's name, or its start followed by `*`")));
+            if name.is_empty()
+                || name.strip_suffix('*').unwrap_or(name).contains(['*', '?', ',', ' '])
+            {
+                return Err(Fault::new(
+                    key,
+                    format!("`{name}` must be one tool's name, or its start followed by `*`"),
+                ));
             }
         }
         Ok(Self { grants: Grants::new(&policy.grants, workspace)?, policy })
@@ -85,7 +97,8 @@ impl Rules {
     /// The verdict on a call. With no facts, it is the verdict on a call that no narrow grant covers.
     pub fn judge(&self, tool: &Manifest, facts: Facts<'_>) -> Verdict {
         let Policy { tier, allow_tools, deny_tools, .. } = &self.policy;
-        let listed = |patterns: &[String]| patterns.iter().any(|pattern| grant::names(pattern, &tool.name));
+        let listed =
+            |patterns: &[String]| patterns.iter().any(|pattern| grant::names(pattern, &tool.name));
         if listed(deny_tools) {
             return Verdict::new(Decision::Deny, "deny_tools");
         }
@@ -97,12 +110,14 @@ impl Rules {
                 Verdict::new(decision, format!("tier:{tier}"))
             }
             (_, Confirmation::Never) => Verdict::new(Decision::Allow, "confirmation:never"),
-            (_, confirmation) => Verdict::new(Decision::Ask, format!("confirmation:{confirmation}")),
+            (_, confirmation) => {
+                Verdict::new(Decision::Ask, format!("confirmation:{confirmation}"))
+            }
         };
         if verdict.decision == Decision::Ask
-            && let Some(index) = self.grants.covering(&tool.name, facts.paths)
+            && let Some(rule) = self.grants.covering(&tool.name, facts)
         {
-            return Verdict::new(Decision::Allow, format!("grants[{index}]"));
+            return Verdict::new(Decision::Allow, rule);
         }
         verdict
     }

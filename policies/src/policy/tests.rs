@@ -7,20 +7,32 @@ use crate::manifest::SideEffect;
 
 const TOOLS: [&str; 3] = ["notes__add", "notes__list", "refund"];
 const PATTERNS: [&str; 4] = ["notes__add", "notes__*", "refund", "other"];
-const PATHS: [&str; 4] = ["/w/docs/a.md", "/w/docs/deep/b.md", "/w/src/c.rs", "/elsewhere/docs/a.md"];
+const PATHS: [&str; 4] =
+    ["/w/docs/a.md", "/w/docs/deep/b.md", "/w/src/c.rs", "/elsewhere/docs/a.md"];
 
 /// The rules as the manual gives them, written as tables and with no code shared with `Rules`.
-fn naive(policy: &Policy, tool: &Manifest, paths: &[&str], remembered: Option<Decision>) -> Decision {
-    let named = |pattern: &str| pattern == tool.name || (pattern == "notes__*" && tool.name != "refund");
-    let by_tier = ["dddd", "aadd", "aa?d", "aaa?"][policy.tier as usize].as_bytes()[tool.side_effect as usize];
+fn naive(
+    policy: &Policy,
+    tool: &Manifest,
+    paths: &[&str],
+    remembered: Option<Decision>,
+) -> Decision {
+    let named =
+        |pattern: &str| pattern == tool.name || (pattern == "notes__*" && tool.name != "refund");
+    let by_tier = ["dddd", "aadd", "aa?d", "aaa?"][policy.tier as usize].as_bytes()
+        [tool.side_effect as usize];
     let unlisted = !policy.allow_tools.is_empty() && !policy.allow_tools.iter().any(|it| named(it));
-    if by_tier == b'd' || unlisted || policy.deny_tools.iter().any(|it| named(it)) || remembered == Some(Decision::Deny)
+    if by_tier == b'd'
+        || unlisted
+        || policy.deny_tools.iter().any(|it| named(it))
+        || remembered == Some(Decision::Deny)
     {
         return Decision::Deny;
     }
     let asks = [false, true, true, by_tier == b'?'][tool.confirmation as usize];
     let granted = policy.grants.iter().any(|grant| {
-        let within = |these: &[&str]| !paths.is_empty() && paths.iter().all(|path| these.contains(path));
+        let within =
+            |these: &[&str]| !paths.is_empty() && paths.iter().all(|path| these.contains(path));
         named(&grant.tool)
             && match grant.path.as_deref() {
                 None => true,
@@ -36,8 +48,9 @@ fn policies() -> impl Strategy<Value = Policy> {
     let glob = proptest::option::of(select(&["docs/*", "docs/**", "./docs/", "/w/docs/**"][..]));
     let grant = (select(&PATTERNS[..]), glob)
         .prop_map(|(tool, glob)| glob.into_iter().fold(Grant::tool(tool), Grant::path));
-    (select(Tier::ALL), list(), list(), proptest::collection::vec(grant, 0..4))
-        .prop_map(|(tier, allow_tools, deny_tools, grants)| Policy { tier, allow_tools, deny_tools, grants })
+    (select(Tier::ALL), list(), list(), proptest::collection::vec(grant, 0..4)).prop_map(
+        |(tier, allow_tools, deny_tools, grants)| Policy { tier, allow_tools, deny_tools, grants },
+    )
 }
 
 proptest! {
@@ -55,7 +68,7 @@ proptest! {
         let tool = Manifest { confirmation, ..Manifest::new(name, effect, "A tool.") };
         let resolved: Vec<_> = paths.iter().map(PathBuf::from).collect();
         let verdict = Rules::new(policy.clone(), Path::new("/w")).unwrap()
-            .judge(&tool, Facts { paths: &resolved })
+            .judge(&tool, Facts { paths: &resolved, ..Facts::default() })
             .with_remembered(remembered.map(|decision| Verdict::new(decision, "remembered")));
         prop_assert_eq!(verdict.decision, naive(&policy, &tool, &paths, remembered));
     }
@@ -63,18 +76,59 @@ proptest! {
 
 #[test]
 fn a_workspace_whose_name_looks_like_a_glob_is_taken_literally() {
-    let policy = Policy { grants: vec![Grant::tool("save").path("*.md")], ..Policy::new(Tier::Operator) };
+    let policy =
+        Policy { grants: vec![Grant::tool("save").path("*.md")], ..Policy::new(Tier::Operator) };
     let rules = Rules::new(policy, Path::new("/w[1]*")).unwrap();
     let judge = |path: &str| {
-        rules.judge(&Manifest::new("save", SideEffect::Write, "Saves."), Facts { paths: &[path.into()] }).rule
+        rules
+            .judge(
+                &Manifest::new("save", SideEffect::Write, "Saves."),
+                Facts { paths: &[path.into()], ..Facts::default() },
+            )
+            .rule
     };
-    assert_eq!((judge("/w[1]*/a.md"), judge("/w1x/a.md")), ("grants[0]".into(), "tier:operator".into()));
+    assert_eq!(
+        (judge("/w[1]*/a.md"), judge("/w1x/a.md")),
+        ("grants[0]".into(), "tier:operator".into())
+    );
 }
 
 #[test]
 fn a_pattern_that_could_never_match_is_refused() {
     let denying = Policy { deny_tools: vec!["*_file".into()], ..Policy::default() };
     assert_eq!(Rules::new(denying, Path::new("/w")).unwrap_err().key, "deny_tools[0]");
-    let granting = Policy { grants: vec![Grant::tool("save").path("../up/**")], ..Policy::default() };
+    let granting =
+        Policy { grants: vec![Grant::tool("save").path("../up/**")], ..Policy::default() };
     assert_eq!(Rules::new(granting, Path::new("/w")).unwrap_err().key, "grants[0].path");
+}
+
+#[test]
+fn each_command_of_a_line_needs_a_grant_for_its_leading_words() {
+    let grants = vec![
+        Grant::tool("shell").command("cargo test"),
+        Grant::tool("shell").command("tail"),
+        Grant::tool("other").command("rm"),
+    ];
+    let rules =
+        Rules::new(Policy { grants, ..Policy::new(Tier::Automation) }, Path::new("/w")).unwrap();
+    let shell = Manifest::new("shell", SideEffect::Destructive, "Runs.");
+    let judge = |line: &str| {
+        let arguments = &serde_json::json!({ "command": line });
+        rules.judge(&shell, Facts { arguments, ..Facts::default() }).to_string()
+    };
+    assert_eq!(judge("cargo test --all tests/*"), "allow (grants[0])");
+    assert_eq!(judge("cargo test 2>&1 | tail -5"), "allow (grants[0]+grants[1])");
+    for line in
+        ["cargo", "cargo testing", "cargo t*", "cargo test && ./publish.sh", "tail >f", "rm x", ""]
+    {
+        assert_eq!(judge(line), "ask (tier:automation)", "{line}");
+    }
+    assert_eq!(rules.judge(&shell, Facts::default()).decision, Decision::Ask);
+}
+
+#[test]
+fn a_granted_command_that_is_more_than_words_is_refused() {
+    let policy =
+        Policy { grants: vec![Grant::tool("shell").command("cargo *")], ..Policy::default() };
+    assert_eq!(Rules::new(policy, Path::new("/w")).unwrap_err().key, "grants[0].command");
 }
