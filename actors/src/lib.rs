@@ -3,6 +3,22 @@
 //!
 //! This crate knows no model, job file or built-in tool.
 
+mod actor;
+mod address;
+pub mod bus;
+pub mod call;
 pub mod conversation;
+pub mod ending;
+pub mod entry;
+pub mod event;
+pub mod gate;
+pub mod journal;
+pub mod ledger;
+mod permit;
+pub mod question;
+pub mod record;
+pub mod run;
 pub mod sandbox;
+pub mod store;
+pub mod tool;
 pub mod workspace;

@@ -103,8 +103,13 @@ pub fn admit_call(budget: &Budget, spent: &Spent, tier: Tier) -> Result<(), Limi
 
 /// The time until the nearest limit on time is reached, if there is one.
 pub fn time_left(budget: &Budget, running: Duration, idle: Duration) -> Option<(Duration, Limit)> {
-    let limits = [(budget.max_duration, running, Limit::Duration), (budget.idle_timeout, idle, Limit::Idle)];
-    limits.into_iter().filter(|(max, ..)| !max.is_zero()).map(|(max, used, limit)| (max.saturating_sub(used), limit)).min()
+    let limits =
+        [(budget.max_duration, running, Limit::Duration), (budget.idle_timeout, idle, Limit::Idle)];
+    limits
+        .into_iter()
+        .filter(|(max, ..)| !max.is_zero())
+        .map(|(max, used, limit)| (max.saturating_sub(used), limit))
+        .min()
 }
 
 #[cfg(test)]
@@ -115,7 +120,10 @@ mod tests {
     fn the_tier_sets_the_calls_of_a_turn_unless_the_budget_does() {
         let spent = |calls| Spent { tool_calls_this_turn: calls, ..Spent::default() };
         assert_eq!(admit_call(&Budget::default(), &spent(49), Tier::Assistant), Ok(()));
-        assert_eq!(admit_call(&Budget::default(), &spent(50), Tier::Assistant), Err(Limit::CallsPerTurn));
+        assert_eq!(
+            admit_call(&Budget::default(), &spent(50), Tier::Assistant),
+            Err(Limit::CallsPerTurn)
+        );
         let unlimited = Budget { max_tool_calls_per_turn: Some(0), ..Budget::default() };
         assert_eq!(admit_call(&unlimited, &spent(900), Tier::Assistant), Ok(()));
     }
@@ -132,6 +140,9 @@ mod tests {
     fn the_nearer_of_the_two_clocks_decides() {
         let (budget, minutes) = (Budget::default(), |n: u64| Duration::from_secs(60 * n));
         assert_eq!(time_left(&budget, minutes(1), minutes(1)), Some((minutes(4), Limit::Idle)));
-        assert_eq!(time_left(&budget, minutes(61), minutes(1)), Some((minutes(0), Limit::Duration)));
+        assert_eq!(
+            time_left(&budget, minutes(61), minutes(1)),
+            Some((minutes(0), Limit::Duration))
+        );
     }
 }

@@ -43,7 +43,8 @@ impl Fault {
         let root = DeValue::Table(root.into_inner());
         let (mut value, mut span) = (&root, None);
         for part in self.key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
-            let inner = part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index));
+            let inner =
+                part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index));
             let Some(inner) = inner else { break };
             (value, span) = (inner.get_ref(), Some(inner.span()));
         }
@@ -51,7 +52,8 @@ impl Fault {
     }
 
     fn at(self, text: &str, span: Option<Range<usize>>) -> Self {
-        let line = |span: &Range<usize>| text.bytes().take(span.start).filter(|&b| b == b'\n').count() + 1;
+        let line =
+            |span: &Range<usize>| text.bytes().take(span.start).filter(|&b| b == b'\n').count() + 1;
         Self { line: span.as_ref().map(line), span, ..self }
     }
 
@@ -62,7 +64,12 @@ impl Fault {
         let key = if path.iter().len() == 0 { String::new() } else { path.to_string() };
         Self {
             suggestion: unknown.and_then(|unknown| nearest(unknown, quoted)).map(str::to_owned),
-            ..Self::new(key, message.replace("unknown field", "unknown key").replace("unknown variant", "unknown value"))
+            ..Self::new(
+                key,
+                message
+                    .replace("unknown field", "unknown key")
+                    .replace("unknown variant", "unknown value"),
+            )
         }
     }
 }
@@ -86,12 +93,16 @@ impl std::error::Error for Fault {}
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.chars().take(128).flat_map(char::to_lowercase).collect();
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, name), name));
-    scored.filter(|(score, _)| *score > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    scored
+        .filter(|(score, _)| *score > 0.85)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     check_size(text)?;
-    let parsed = toml::Deserializer::parse(text).map_err(|e| Fault::new("", e.message()).at(text, e.span()))?;
+    let parsed = toml::Deserializer::parse(text)
+        .map_err(|e| Fault::new("", e.message()).at(text, e.span()))?;
     serde_path_to_error::deserialize(parsed)
         .map_err(|e| Fault::from_serde(e.path(), e.inner().message()).at(text, e.inner().span()))
 }
@@ -106,7 +117,8 @@ pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
 }
 
 pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Fault> {
-    serde_path_to_error::deserialize(value).map_err(|e| Fault::from_serde(e.path(), &e.inner().to_string()))
+    serde_path_to_error::deserialize(value)
+        .map_err(|e| Fault::from_serde(e.path(), &e.inner().to_string()))
 }
 
 fn check_size(text: &str) -> Result<(), Fault> {
@@ -128,15 +140,22 @@ mod tests {
 
     #[test]
     fn a_misspelt_key_gets_its_line_and_a_suggestion() {
-        let fault = from_toml::<File>("\u{feff}# mine\r\n[budget]\r\nmax_trns = 3\r\n").unwrap_err();
+        let fault =
+            from_toml::<File>("\u{feff}# mine\r\n[budget]\r\nmax_trns = 3\r\n").unwrap_err();
         assert_eq!((fault.line, fault.key.as_str()), (Some(3), "budget.max_trns"));
         assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
     }
 
     #[test]
     fn a_byte_order_mark_changes_nothing() {
-        assert_eq!(from_toml::<File>("\u{feff}[budget]\nmax_turns = 3").unwrap().budget.max_turns, 3);
-        assert_eq!(from_json::<File>("\u{feff}{\"budget\":{\"max_turns\":3}}").unwrap().budget.max_turns, 3);
+        assert_eq!(
+            from_toml::<File>("\u{feff}[budget]\nmax_turns = 3").unwrap().budget.max_turns,
+            3
+        );
+        assert_eq!(
+            from_json::<File>("\u{feff}{\"budget\":{\"max_turns\":3}}").unwrap().budget.max_turns,
+            3
+        );
     }
 
     #[test]

@@ -49,12 +49,21 @@ pub struct Standing {
 }
 
 /// The standing at `now` of a window that was used at `times`. All times count from one origin.
-pub fn standing(rate: Rate, newest_first: impl IntoIterator<Item = Duration>, now: Duration) -> Standing {
+pub fn standing(
+    rate: Rate,
+    newest_first: impl IntoIterator<Item = Duration>,
+    now: Duration,
+) -> Standing {
     let leaves = newest_first.into_iter().map(|time| time.saturating_add(rate.window));
     let inside = leaves.take_while(|leaves| *leaves > now).zip(1..=rate.max.get());
     match inside.last() {
-        Some((leaves, used)) if used == rate.max.get() => Standing { remaining: 0, next_slot: leaves - now },
-        last => Standing { remaining: rate.max.get() - last.map_or(0, |(_, used)| used), next_slot: Duration::ZERO },
+        Some((leaves, used)) if used == rate.max.get() => {
+            Standing { remaining: 0, next_slot: leaves - now }
+        }
+        last => Standing {
+            remaining: rate.max.get() - last.map_or(0, |(_, used)| used),
+            next_slot: Duration::ZERO,
+        },
     }
 }
 
@@ -64,7 +73,8 @@ pub struct Restarts(VecDeque<Duration>);
 
 impl Restarts {
     /// The restarts that are borne.
-    pub const LIMIT: Rate = Rate { max: NonZeroU32::new(10).unwrap(), window: Duration::from_secs(60) };
+    pub const LIMIT: Rate =
+        Rate { max: NonZeroU32::new(10).unwrap(), window: Duration::from_secs(60) };
 
     /// Counts a restart at `now`, unless it is one too many.
     pub fn admit(&mut self, now: Duration) -> bool {
@@ -113,7 +123,10 @@ mod tests {
     #[test]
     fn restarts_are_refused_past_the_limit_until_the_window_moves_on() {
         let mut restarts = Restarts::default();
-        assert_eq!((0..15).filter(|&second| restarts.admit(Duration::from_secs(second))).count(), 10);
+        assert_eq!(
+            (0..15).filter(|&second| restarts.admit(Duration::from_secs(second))).count(),
+            10
+        );
         assert!(restarts.admit(Duration::from_secs(60)));
     }
 }

@@ -25,8 +25,12 @@ impl Tier {
     pub fn decision(self, effect: SideEffect) -> Decision {
         match (self, effect) {
             (Self::Companion, _) => Decision::Deny,
-            (_, SideEffect::None | SideEffect::Read) | (Self::Automation, SideEffect::Write) => Decision::Allow,
-            (Self::Operator, SideEffect::Write) | (Self::Automation, SideEffect::Destructive) => Decision::Ask,
+            (_, SideEffect::None | SideEffect::Read) | (Self::Automation, SideEffect::Write) => {
+                Decision::Allow
+            }
+            (Self::Operator, SideEffect::Write) | (Self::Automation, SideEffect::Destructive) => {
+                Decision::Ask
+            }
             (Self::Assistant | Self::Operator, _) => Decision::Deny,
         }
     }

@@ -19,10 +19,12 @@ impl Contract {
     pub fn new(manifest: Manifest) -> Result<Self, Fault> {
         check_fields(&manifest)?;
         let compile = |key: &str, schema: &Value| {
-            jsonschema::validator_for(schema).map_err(|e| Fault::new(key, format!("not a JSON Schema: {e}")))
+            jsonschema::validator_for(schema)
+                .map_err(|e| Fault::new(key, format!("not a JSON Schema: {e}")))
         };
         let input = compile("input_schema", &manifest.input_schema)?;
-        let output = manifest.output_schema.as_ref().map(|it| compile("output_schema", it)).transpose()?;
+        let output =
+            manifest.output_schema.as_ref().map(|it| compile("output_schema", it)).transpose()?;
         Ok(Self { manifest, input, output })
     }
 
@@ -61,11 +63,22 @@ fn is_tool_name(name: &str) -> bool {
 }
 
 fn check_fields(manifest: &Manifest) -> Result<(), Fault> {
-    let require = |holds: bool, key: &str, message: &str| if holds { Ok(()) } else { Err(Fault::new(key, message)) };
-    let snake = "must be snake case (a-z, 0-9 and _), start with a letter and have at most 64 characters";
+    let require = |holds: bool, key: &str, message: &str| {
+        if holds { Ok(()) } else { Err(Fault::new(key, message)) }
+    };
+    let snake =
+        "must be snake case (a-z, 0-9 and _), start with a letter and have at most 64 characters";
     require(is_tool_name(&manifest.name), "name", &format!("`{}` {snake}", manifest.name))?;
-    require(!manifest.description.trim().is_empty(), "description", "must tell a model what the tool does")?;
-    require(manifest.input_schema["type"] == "object", "input_schema", r#"must have "type": "object""#)?;
+    require(
+        !manifest.description.trim().is_empty(),
+        "description",
+        "must tell a model what the tool does",
+    )?;
+    require(
+        manifest.input_schema["type"] == "object",
+        "input_schema",
+        r#"must have "type": "object""#,
+    )?;
     require(manifest.timeout.is_none_or(|it| !it.is_zero()), "timeout", "must be more than 0")?;
     let output = (256..=MAX_OUTPUT_BYTES).contains(&manifest.max_output_bytes);
     require(output, "max_output_bytes", &format!("must be from 256 to {MAX_OUTPUT_BYTES}"))?;

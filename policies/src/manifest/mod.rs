@@ -130,7 +130,11 @@ fn any_object() -> Value {
 
 impl Manifest {
     /// A manifest with the default for every other field.
-    pub fn new(name: impl Into<String>, side_effect: SideEffect, description: impl Into<String>) -> Self {
+    pub fn new(
+        name: impl Into<String>,
+        side_effect: SideEffect,
+        description: impl Into<String>,
+    ) -> Self {
         Self {
             name: name.into(),
             version: first_version(),
@@ -156,7 +160,8 @@ impl Manifest {
 
     /// Reads and checks a manifest in TOML.
     pub fn from_toml(text: &str) -> Result<Self, Fault> {
-        let contract = Contract::new(document::from_toml(text)?).map_err(|fault| fault.located_in(text))?;
+        let contract =
+            Contract::new(document::from_toml(text)?).map_err(|fault| fault.located_in(text))?;
         Ok(contract.manifest)
     }
 
@@ -167,7 +172,8 @@ impl Manifest {
 
     /// Writes it as TOML, which cannot hold a `null` in a schema or in the metadata.
     pub fn to_toml(&self) -> Result<String, Fault> {
-        toml::to_string(self).map_err(|error| Fault::new("", format!("TOML cannot hold this manifest: {error}")))
+        toml::to_string(self)
+            .map_err(|error| Fault::new("", format!("TOML cannot hold this manifest: {error}")))
     }
 
     /// Writes it as JSON.
@@ -187,12 +193,16 @@ impl Manifest {
     }
 
     /// Each path in `arguments`, after the name of the argument that holds it.
-    pub fn paths_in<'a>(&'a self, arguments: &'a Value) -> impl Iterator<Item = (&'a str, &'a str)> {
+    pub fn paths_in<'a>(
+        &'a self,
+        arguments: &'a Value,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
         let holds_path = move |name: &str| match &self.path_arguments {
             Some(names) => names.iter().any(|it| it == name),
             None => matches!(name, "path" | "paths") || name.ends_with("_path"),
         };
-        let named = arguments.as_object().into_iter().flatten().filter(move |(name, _)| holds_path(name));
+        let named =
+            arguments.as_object().into_iter().flatten().filter(move |(name, _)| holds_path(name));
         named.flat_map(|(name, value)| {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             values.iter().filter_map(Value::as_str).map(|path| (name.as_str(), path))

@@ -7,8 +7,7 @@ fn full() -> Manifest {
     manifest.allowed_paths = vec!["notes/**".into()];
     manifest.depends_on = vec!["read_file".into()];
     manifest.metadata.insert("owner".into(), json!({ "team": "support" }));
-    manifest.input_schema =
-        json!({ "type": "object", "properties": { "to": { "type": "string" } }, "required": ["to"] });
+    manifest.input_schema = json!({ "type": "object", "properties": { "to": { "type": "string" } }, "required": ["to"] });
     manifest.output_schema = Some(json!({ "type": "integer" }));
     manifest
 }
@@ -56,7 +55,9 @@ fn a_bad_argument_is_named_and_not_quoted() {
 fn paths_are_found_by_name_unless_the_manifest_lists_them() {
     let arguments = json!({ "path": "a", "paths": ["b"], "to_path": "c", "file": "d" });
     let mut manifest = full();
-    let found = |manifest: &Manifest| manifest.paths_in(&arguments).map(|(_, path)| path).collect::<String>();
+    let found = |manifest: &Manifest| {
+        manifest.paths_in(&arguments).map(|(_, path)| path).collect::<String>()
+    };
     assert_eq!(found(&manifest), "abc");
     manifest.path_arguments = Some(vec!["file".into()]);
     assert_eq!(found(&manifest), "d");

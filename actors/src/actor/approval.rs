@@ -1,0 +1,189 @@
+//! The ApprovalActor: open requests, their timers, and remembered answers.
+//!
+//! Requests and answers are in the store, where any process can reach them. A request's id follows
+//! from its call, so one that is sent again finds itself.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use flyball_policies::verdict::{Decision, Verdict};
+use futures_util::FutureExt;
+use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use crate::address::answer;
+use crate::ending::{Halt, Status};
+use crate::journal::Journal;
+use crate::question::{Answer, ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout};
+use crate::record::Record;
+use crate::run::Run;
+
+/// The most calls that wait for an answer at once, in all jobs of this process.
+const MAX_WAITING: usize = 4096;
+
+type Reply<T> = RpcReplyPort<Result<T, Halt>>;
+
+pub(crate) enum ApprovalMessage {
+    /// The remembered answer for a call. `keys` is asked only if anything is remembered.
+    Recall { keys: Arc<dyn Fn() -> MemoryKeys + Send + Sync>, reply: Reply<Option<Verdict>> },
+    /// Opens a request unless it has been opened, and tells how it ended if it has.
+    Open { run: Arc<Run>, request: Arc<ApprovalRequest>, reply: Reply<Option<ApprovalOutcome>> },
+    /// Waits for the end of an open request.
+    Await {
+        run: Arc<Run>,
+        request: Arc<ApprovalRequest>,
+        deadline: Instant,
+        reply: Reply<ApprovalOutcome>,
+    },
+    /// Ends a request that needs no answer any more, and tells if it had one.
+    Withdraw { run: Arc<Run>, request: Arc<ApprovalRequest>, reply: Reply<ApprovalOutcome> },
+}
+
+pub(crate) struct Desk {
+    remembered: HashMap<String, Decision>,
+    /// Tells when `remembered` may be out of date.
+    signal: watch::Receiver<u64>,
+    /// Dropped with the actor, which ends them.
+    tasks: JoinSet<()>,
+}
+
+impl Desk {
+    async fn recall(
+        &mut self,
+        journal: &Journal,
+        keys: impl Fn() -> MemoryKeys,
+    ) -> Result<Option<Verdict>, Halt> {
+        if self.signal.borrow_and_update().has_changed() {
+            let answers = journal.remembered().await.inspect_err(|_| self.signal.mark_changed())?;
+            self.remembered =
+                answers.into_iter().map(|answer| (answer.id, answer.decision)).collect();
+        }
+        if self.remembered.is_empty() {
+            return Ok(None);
+        }
+        let MemoryKeys { call, tool } = keys();
+        let found =
+            [tool, call].into_iter().filter_map(|id| Some((*self.remembered.get(&id)?, id)));
+        Ok(found.max().map(|(decision, id)| Verdict::new(decision, format!("remembered:{id}"))))
+    }
+
+    fn spawn<T: Send + 'static>(
+        &mut self,
+        reply: Reply<T>,
+        work: impl Future<Output = Result<T, Halt>> + Send + 'static,
+    ) {
+        self.tasks.spawn(async move { answer(reply, work.await) });
+    }
+}
+
+async fn open(
+    run: Arc<Run>,
+    request: Arc<ApprovalRequest>,
+) -> Result<Option<ApprovalOutcome>, Halt> {
+    let journal = run.log.journal();
+    if let Some(outcome) = journal.outcome(&request.id).await? {
+        return Ok(Some(outcome));
+    }
+    // An observer may answer as soon as it hears, so the request is stored first.
+    let record = Record::ApprovalRequested(Box::new(ApprovalRequest::clone(&request)));
+    run.log.store(&record);
+    journal.sync().await?;
+    run.log.announce(record);
+    Ok(None)
+}
+
+async fn wait(
+    run: Arc<Run>,
+    request: Arc<ApprovalRequest>,
+    deadline: Instant,
+) -> Result<ApprovalOutcome, Halt> {
+    let journal = run.log.journal();
+    let mut signal = journal.signal();
+    let mut approver = std::pin::pin!(consult(&run, &request));
+    let answer = loop {
+        if let Some(outcome) = journal.outcome(&request.id).await? {
+            return Ok(announce(&run, &request, outcome));
+        }
+        tokio::select! {
+            biased;
+            halt = run.halted() => return Err(halt),
+            answer = &mut approver => break answer,
+            () = sleep_until(deadline) => match run.terms.approval.on_timeout {
+                OnTimeout::Park => return Err(Halt::new(Status::Parked, "approval")),
+                OnTimeout::Deny | OnTimeout::Stop => break Answer::once(ApprovalOutcome::TimedOut),
+            },
+            Ok(()) = signal.changed() => {}
+        }
+    };
+    settle(run.clone(), request.clone(), answer).await
+}
+
+async fn consult(run: &Run, request: &ApprovalRequest) -> Answer {
+    let Some(approver) = &run.terms.approver else { return std::future::pending().await };
+    let decided = AssertUnwindSafe(approver.decide(request.clone())).catch_unwind().await;
+    decided.unwrap_or_else(|_| Answer::deny("the approver failed"))
+}
+
+async fn settle(
+    run: Arc<Run>,
+    request: Arc<ApprovalRequest>,
+    answer: Answer,
+) -> Result<ApprovalOutcome, Halt> {
+    let outcome = run.log.journal().settle(&request, &answer).await?;
+    Ok(announce(&run, &request, outcome))
+}
+
+fn announce(run: &Run, request: &ApprovalRequest, outcome: ApprovalOutcome) -> ApprovalOutcome {
+    let (id, tool) = (request.id.clone(), request.tool.clone());
+    run.log.announce(Record::ApprovalEnded { id, tool, outcome: outcome.clone() });
+    outcome
+}
+
+#[derive(Clone)]
+pub(crate) struct ApprovalActor(pub(crate) Journal);
+
+impl Actor for ApprovalActor {
+    type Msg = ApprovalMessage;
+    type State = Desk;
+    type Arguments = ();
+
+    async fn pre_start(&self, _: ActorRef<Self::Msg>, (): ()) -> Result<Desk, ActorProcessingErr> {
+        let mut signal = self.0.signal();
+        signal.mark_changed();
+        Ok(Desk { remembered: HashMap::new(), signal, tasks: JoinSet::new() })
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<Self::Msg>,
+        message: Self::Msg,
+        desk: &mut Desk,
+    ) -> Result<(), ActorProcessingErr> {
+        while let Some(ended) = desk.tasks.try_join_next() {
+            ended?;
+        }
+        match message {
+            ApprovalMessage::Recall { keys, reply } => {
+                answer(reply, desk.recall(&self.0, &*keys).await)
+            }
+            ApprovalMessage::Open { run, request, reply } => desk.spawn(reply, open(run, request)),
+            ApprovalMessage::Await { run, request, reply, .. }
+                if desk.tasks.len() >= MAX_WAITING =>
+            {
+                let full =
+                    format!("{MAX_WAITING} calls already wait for an answer; try again later");
+                desk.spawn(reply, settle(run, request, Answer::deny(full)));
+            }
+            ApprovalMessage::Await { run, request, deadline, reply } => {
+                desk.spawn(reply, wait(run, request, deadline))
+            }
+            ApprovalMessage::Withdraw { run, request, reply } => {
+                desk.spawn(reply, settle(run, request, Answer::once(ApprovalOutcome::Withdrawn)));
+            }
+        }
+        Ok(())
+    }
+}

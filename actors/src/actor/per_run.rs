@@ -1,0 +1,40 @@
+//! What an actor knows of each run, rebuilt from the journal after a crash.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use crate::ending::Halt;
+use crate::journal::Fact;
+use crate::run::{Run, RunId};
+
+/// State that follows from a run's terms and its job's past.
+pub(crate) trait Recall: Sized {
+    fn recall(run: &Run, past: &[Fact]) -> Result<Self, Halt>;
+}
+
+pub(crate) struct PerRun<S>(HashMap<RunId, S>);
+
+impl<S: Recall> PerRun<S> {
+    pub(super) fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    pub(super) fn open(&mut self, run: RunId, state: S) {
+        self.0.insert(run, state);
+    }
+
+    pub(super) fn close(&mut self, run: RunId) {
+        self.0.remove(&run);
+    }
+
+    /// The run's state. It is missing only if the run opened with an earlier incarnation.
+    pub(super) async fn of(&mut self, run: &Run) -> Result<&mut S, Halt> {
+        match self.0.entry(run.id) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(missing) => {
+                let past = run.log.journal().past(run.log.job()).await?;
+                Ok(missing.insert(S::recall(run, &past)?))
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! How a tool call is known, and how it can end.
+
+use std::fmt;
+
+use flyball_policies::named_enum;
+use serde::{Deserialize, Serialize};
+
+/// A call's place in its job, such as `7.0`: the step, then the position in that step.
+///
+/// A call made by a tool has one more number for each level. A provider's own ids are never used
+/// for this, because they repeat.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct CallId {
+    step: u64,
+    positions: Vec<usize>,
+}
+
+impl CallId {
+    /// The call at `position`, from 0, of `step`, from 1.
+    pub fn new(step: u64, position: usize) -> Self {
+        Self { step, positions: vec![position] }
+    }
+
+    /// The step that it belongs to.
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    /// Its position in the step, unless a tool made the call.
+    pub fn position(&self) -> Option<usize> {
+        match self.positions[..] {
+            [position] => Some(position),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn child(&self, position: usize) -> Self {
+        Self { step: self.step, positions: [&self.positions[..], &[position]].concat() }
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.positions.len()
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.step)?;
+        self.positions.iter().try_for_each(|position| write!(f, ".{position}"))
+    }
+}
+
+impl From<CallId> for String {
+    fn from(id: CallId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for CallId {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (step, positions) = text.split_once('.').unwrap_or((&text, ""));
+        Ok(Self {
+            step: step.parse()?,
+            positions: positions.split('.').map(str::parse).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+named_enum! {
+    /// How a call ended.
+    #[non_exhaustive]
+    pub enum CallStatus {
+        /// The tool ran and succeeded.
+        Ok = "ok",
+        /// The tool ran and failed, panicked or was too slow.
+        Failed = "failed",
+        /// There is no such tool, or the arguments do not fit it.
+        Invalid = "invalid",
+        /// A rule, a budget or a person refused it.
+        Denied = "denied",
+        /// The job halted before the call could change anything.
+        Interrupted = "interrupted",
+        /// It started and was cut short, so it may or may not have had its effect.
+        Unknown = "unknown",
+    }
+}
+
+/// The one result that each call gets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallResult {
+    /// How it ended.
+    pub status: CallStatus,
+    /// The tool's output or the reason for its absence, in words that a model can act on.
+    pub text: String,
+}
+
+impl CallResult {
+    /// A result of `status`.
+    pub fn new(status: CallStatus, text: impl Into<String>) -> Self {
+        Self { status, text: text.into() }
+    }
+
+    /// Whether the tool ran and succeeded.
+    pub fn is_ok(&self) -> bool {
+        self.status == CallStatus::Ok
+    }
+
+    pub(crate) fn not_run(tool: &str, cause: impl fmt::Display) -> Self {
+        Self::new(
+            CallStatus::Interrupted,
+            format!("This `{tool}` call was interrupted and changed nothing: {cause}."),
+        )
+    }
+
+    pub(crate) fn unknown(tool: &str, cause: impl fmt::Display) -> Self {
+        let advice = "It may or may not have had its effect, and it was not run again. Check before you repeat it.";
+        Self::new(
+            CallStatus::Unknown,
+            format!("The outcome of this `{tool}` call is unknown: {cause}. {advice}"),
+        )
+    }
+}
+
+/// The call that an entry is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub call: CallId,
+    pub tool: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+}

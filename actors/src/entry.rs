@@ -1,0 +1,97 @@
+//! A record as it is kept: stamped, numbered and chained.
+
+use jiff::Timestamp;
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::record::{Level, Record};
+
+/// The source of the entries that an embedder adds. Flyball never acts on them.
+const EMBEDDER: &str = "program";
+
+/// One entry of the audit trail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its place among all the entries of the store, from 1.
+    pub id: u64,
+    /// When it happened.
+    pub time: Timestamp,
+    /// The job whose chain it is in; `None` for the store's own chain.
+    pub job: Option<String>,
+    /// Its place in that chain, from 1.
+    pub seq: u64,
+    /// How much it matters.
+    pub level: Level,
+    /// The part of Flyball that it speaks for, or `program` for an embedder's entry.
+    pub source: String,
+    /// Shared by the entries of one call or step.
+    pub correlation: String,
+    /// What kind of fact it is.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The fact.
+    pub data: Value,
+    /// The SHA-256 of this entry as JSON, with the hash of the one before it in this field's place.
+    pub hash: String,
+    /// The data with the private values that a resume needs. No hash covers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) raw: Option<Value>,
+}
+
+impl Entry {
+    /// An entry that tells of `record`, yet to be numbered and chained by the store.
+    pub(crate) fn of(job: Option<&str>, record: &Record) -> Self {
+        let tagged = json!(record);
+        let (kind, data) = match tagged {
+            Value::Object(tagged) => tagged.into_iter().next().unwrap_or_default(),
+            other => (String::new(), other),
+        };
+        Self { source: record.source().into(), ..Self::note(job, record.level(), kind, data) }
+    }
+
+    pub(crate) fn note(job: Option<&str>, level: Level, kind: String, data: Value) -> Self {
+        let job_name = job.unwrap_or("store");
+        let correlation = match (data["call"].as_str(), data["step"].as_u64()) {
+            (Some(call), _) => format!("{job_name}/{call}"),
+            (_, Some(step)) => format!("{job_name}/{step}"),
+            _ => job_name.to_owned(),
+        };
+        let (time, job, source) = (Timestamp::now(), job.map(str::to_owned), EMBEDDER.into());
+        Self {
+            id: 0,
+            time,
+            job,
+            seq: 0,
+            level,
+            source,
+            correlation,
+            kind,
+            data,
+            hash: String::new(),
+            raw: None,
+        }
+    }
+
+    /// The record that it holds, with its raw values if they were read too. An embedder's entry holds none.
+    #[doc(hidden)]
+    pub fn record(&self) -> Result<Option<Record>, serde_json::Error> {
+        if self.source == EMBEDDER {
+            return Ok(None);
+        }
+        let tagged = std::iter::once((self.kind.as_str(), self.raw.as_ref().unwrap_or(&self.data)));
+        Record::deserialize(MapAccessDeserializer::new(MapDeserializer::new(tagged))).map(Some)
+    }
+
+    /// Sets the hash that it has after an entry whose hash is `previous`.
+    pub(crate) fn chain_to(&mut self, previous: &str) -> Result<(), serde_json::Error> {
+        let raw = self.raw.take();
+        previous.clone_into(&mut self.hash);
+        self.hash = hex::encode(Sha256::digest(serde_json::to_vec(self)?));
+        self.raw = raw;
+        Ok(())
+    }
+}

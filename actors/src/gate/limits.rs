@@ -1,0 +1,133 @@
+//! The gate's questions to the LoopGuard and the RateLimiter, which the driver asks too.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flyball_policies::budget::{Limit, Spent};
+use flyball_policies::rate::Standing;
+use flyball_policies::tier::Tier;
+use serde_json::Value;
+
+use super::Gate;
+use crate::actor::loop_guard::{Action, GuardMessage};
+use crate::actor::rate_limiter::{LimiterMessage, Window};
+use crate::call::Subject;
+use crate::ending::Halt;
+use crate::record::Record;
+
+/// A waiting job looks at its window at least this often, since it may have been reset.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+impl Gate {
+    /// Waits until another turn may start.
+    pub async fn admit_turn(&self) -> Result<(), Halt> {
+        self.admit(Action::Turn, "turns").await
+    }
+
+    /// Waits until the model may be asked.
+    pub async fn admit_request(&self) -> Result<(), Halt> {
+        self.admit(Action::Request, "model").await
+    }
+
+    async fn admit(&self, action: Action, window: &str) -> Result<(), Halt> {
+        self.run.check()?;
+        self.run.log.journal().ready().await?;
+        self.bus
+            .guard
+            .ask(|reply| GuardMessage::Admit { run: Arc::clone(&self.run), action, reply })
+            .await??;
+        self.pace(&[window]).await.map(drop)
+    }
+
+    /// Counts and records the start of a turn, or a reply of the model.
+    pub async fn spend(&self, record: &Record) -> Result<(), Halt> {
+        let spend = |reply| GuardMessage::Spend {
+            run: Arc::clone(&self.run),
+            record: Box::new(record.clone()),
+            reply,
+        };
+        self.bus.guard.ask(spend).await?
+    }
+
+    pub(super) async fn count(
+        &self,
+        subject: &Subject,
+        arguments: &Value,
+        tier: Tier,
+    ) -> Result<Result<u64, Limit>, Halt> {
+        let enter = |reply| {
+            let (run, subject, arguments) =
+                (Arc::clone(&self.run), subject.clone(), arguments.clone());
+            GuardMessage::Enter { run, subject, arguments, tier, reply }
+        };
+        self.bus.guard.ask(enter).await?
+    }
+
+    pub async fn spent(&self) -> Result<Spent, Halt> {
+        self.bus
+            .guard
+            .ask(|reply| GuardMessage::Spent { run: Arc::clone(&self.run), reply })
+            .await?
+    }
+
+    pub async fn reset_budget(&self) -> Result<(), Halt> {
+        self.run.check()?;
+        self.spend(&Record::BudgetReset {}).await?;
+        Ok(self.run.log.journal().sync().await?)
+    }
+
+    /// Takes a slot in each of the windows that the job sets among `keys`. Tells whether it had to wait.
+    pub(super) async fn pace(&self, keys: &[&str]) -> Result<bool, Halt> {
+        let windows: Vec<_> = keys.iter().filter_map(|key| Window::of(&self.run, key)).collect();
+        if windows.is_empty() {
+            return Ok(false);
+        }
+        let _deliberate = self.run.clock.hold();
+        let mut waited = false;
+        loop {
+            let standings = self.slots(&windows, true).await?;
+            let full =
+                windows.iter().zip(standings).filter(|(_, standing)| standing.remaining == 0);
+            let Some((wait, window)) = full.map(|(window, it)| (it.next_slot, &window.key)).max()
+            else {
+                return Ok(waited);
+            };
+            if !std::mem::replace(&mut waited, true) {
+                let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX);
+                self.run.log.append(Record::RateWaited { window: window.clone(), wait_ms });
+            }
+            self.run.unless_halted(tokio::time::sleep(wait.min(LOOK_AGAIN))).await?;
+        }
+    }
+
+    /// How each of the job's windows stands, by its key under `[rate_limit]`.
+    pub async fn standings(&self) -> Result<BTreeMap<String, Standing>, Halt> {
+        let tools = self.run.terms.rates.tool.keys().map(|tool| format!("tool.{tool}"));
+        let keys = ["model", "turns", "tools"].map(String::from).into_iter().chain(tools);
+        let windows: Vec<_> = keys.filter_map(|key| Window::of(&self.run, &key)).collect();
+        let standings = self.slots(&windows, false).await?;
+        Ok(windows.into_iter().map(|window| window.key).zip(standings).collect())
+    }
+
+    /// Empties the window under `key`, and tells whether the job has one.
+    pub async fn reset_window(&self, key: &str) -> Result<bool, Halt> {
+        self.run.check()?;
+        let Some(window) = Window::of(&self.run, key) else { return Ok(false) };
+        let reset = |reply| LimiterMessage::Reset {
+            run: Arc::clone(&self.run),
+            window: window.clone(),
+            reply,
+        };
+        self.bus.limiter.ask(reset).await??;
+        Ok(true)
+    }
+
+    async fn slots(&self, windows: &[Window], take: bool) -> Result<Vec<Standing>, Halt> {
+        Ok(self
+            .bus
+            .limiter
+            .ask(|reply| LimiterMessage::Slots { windows: windows.to_vec(), take, reply })
+            .await??)
+    }
+}

@@ -1,0 +1,197 @@
+//! The gate: every tool call, from any source, passes the same checks in the same order.
+//!
+//! `step` orders the calls of one step, `passage` takes one call through, `asking` is its part with
+//! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come.
+
+mod asking;
+mod limits;
+mod origin;
+mod output;
+mod passage;
+mod recovery;
+mod refusal;
+mod step;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flyball_policies::document::Fault;
+use flyball_policies::manifest::Manifest;
+use flyball_policies::network::Domains;
+use flyball_policies::policy::{Facts, Policy, Rules};
+use flyball_policies::verdict::Verdict;
+pub use recovery::settle_open_calls;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use self::recovery::Recovery;
+use crate::actor::isolation::IsolationMessage;
+use crate::actor::loop_guard::GuardMessage;
+use crate::actor::policy::PolicyMessage;
+use crate::bus::Bus;
+use crate::ending::{Ending, Halt};
+use crate::journal::{Fact, JobLog};
+use crate::ledger::Ledger;
+use crate::run::{Run, Terms};
+use crate::tool::{Held, Registered};
+use crate::workspace::Workspace;
+
+/// Terms and tools that were found to fit together. Making one starts and records nothing.
+pub struct Plan {
+    pub terms: Terms,
+    rules: Arc<Rules>,
+    tools: BTreeMap<String, Arc<Held>>,
+}
+
+impl Plan {
+    pub fn new(terms: Terms, tools: impl IntoIterator<Item = Registered>) -> Result<Self, Fault> {
+        let boundary = &terms.confinement.boundary;
+        let rules = Rules::new(terms.policy.clone(), boundary.workspace())
+            .map_err(|fault| fault.within("policy"))?;
+        let mut held = BTreeMap::new();
+        for tool in tools {
+            let manifest = tool.contract.manifest();
+            let fault = |key: &str, why: &dyn std::fmt::Display| {
+                Fault::new(format!("{}.{key}", manifest.name), why)
+            };
+            let workspace = Workspace::new(
+                boundary
+                    .narrowed(&manifest.allowed_paths)
+                    .map_err(|e| fault("allowed_paths", &e))?,
+            );
+            let own = Domains::parse(&manifest.allowed_domains)
+                .map_err(|e| fault("allowed_domains", &e))?;
+            let domains = if own.is_empty() {
+                terms.allowed_domains.clone()
+            } else {
+                terms.allowed_domains.intersection(&own)
+            };
+            if held.contains_key(&manifest.name) {
+                return Err(fault("name", &"two tools have this name"));
+            }
+            let (name, timeout) =
+                (manifest.name.clone(), manifest.timeout.unwrap_or(terms.timeout));
+            held.insert(name, Arc::new(Held { tool, workspace, domains, timeout }));
+        }
+        Ok(Self { terms, rules: Arc::new(rules), tools: held })
+    }
+
+    /// Each tool, by name, with the verdict on a call of it that no narrow grant covers.
+    pub fn verdicts(&self) -> Vec<(&Manifest, Verdict)> {
+        verdicts(&self.tools, &self.rules)
+    }
+}
+
+fn verdicts<'a>(
+    tools: &'a BTreeMap<String, Arc<Held>>,
+    rules: &Rules,
+) -> Vec<(&'a Manifest, Verdict)> {
+    tools
+        .values()
+        .map(|tool| (tool.manifest(), rules.judge(tool.manifest(), Facts::default())))
+        .collect()
+}
+
+/// The gate of one run.
+pub struct Gate {
+    bus: Arc<Bus>,
+    run: Arc<Run>,
+    tools: BTreeMap<String, Arc<Held>>,
+    recovery: Recovery,
+    /// The calls that tools have made and that have no result yet.
+    nested: TaskTracker,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl Gate {
+    /// Opens the gate of a job whose journal, up to this run's start, is `past`.
+    pub fn open(bus: &Arc<Bus>, log: JobLog, plan: Plan, past: &[Fact]) -> Arc<Self> {
+        let ledger = Ledger::of(past);
+        let run =
+            Arc::new(Run::new(log, plan.terms, Duration::from_millis(ledger.spent.running_ms)));
+        bus.policy.tell(PolicyMessage::Open(run.id, plan.rules));
+        bus.guard.tell(GuardMessage::Open(run.id, Box::new(ledger)));
+        let (watched, actors) = (Arc::clone(&run), Arc::clone(bus));
+        let watch = tokio::spawn(async move {
+            watched.halt(tokio::select! {
+                biased;
+                cause = actors.failed() => Halt::failed(cause),
+                halt = watched.watch() => halt,
+            });
+        });
+        let (bus, recovery) = (Arc::clone(bus), Recovery::of(past));
+        Arc::new(Self {
+            bus,
+            run,
+            tools: plan.tools,
+            recovery,
+            nested: TaskTracker::new(),
+            _watch: AbortOnDropHandle::new(watch),
+        })
+    }
+
+    pub fn run(&self) -> &Arc<Run> {
+        &self.run
+    }
+
+    /// Each tool, by name, with the verdict that the present policy gives it.
+    pub async fn verdicts(&self) -> Result<Vec<(&Manifest, Verdict)>, Halt> {
+        Ok(verdicts(&self.tools, &*self.rules().await?))
+    }
+
+    pub async fn rules(&self) -> Result<Arc<Rules>, Halt> {
+        self.bus
+            .policy
+            .ask(|reply| PolicyMessage::Rules { run: Arc::clone(&self.run), reply })
+            .await?
+    }
+
+    /// Replaces the policy. It binds every call that has not started.
+    pub async fn set_policy(&self, policy: Policy) -> Result<Result<(), Fault>, Halt> {
+        self.run.check()?;
+        let rules = match Rules::new(policy, self.run.terms.confinement.boundary.workspace()) {
+            Ok(rules) => Arc::new(rules),
+            Err(fault) => return Ok(Err(fault)),
+        };
+        let replace = |reply| PolicyMessage::Replace {
+            run: Arc::clone(&self.run),
+            rules: Arc::clone(&rules),
+            reply,
+        };
+        self.bus.policy.ask(replace).await?;
+        Ok(Ok(self.run.log.journal().sync().await?))
+    }
+
+    /// Ends the run: its workers are gone and its ending is on disk, or the ending says why not.
+    pub async fn close(&self, halt: Halt, output: String) -> Ending {
+        let run = &self.run;
+        run.halt(halt.clone());
+        self.nested.close();
+        self.nested.wait().await;
+        if let Err(down) =
+            self.bus.isolation.ask(|reply| IsolationMessage::Stop { run: run.id, reply }).await
+        {
+            tracing::debug!(%down, "the workers went with their actor");
+        }
+        let spent = match self.spent().await {
+            Ok(spent) => spent,
+            Err(_) => run
+                .log
+                .journal()
+                .past(run.log.job())
+                .await
+                .map(|past| Ledger::of(&past).spent)
+                .unwrap_or_default(),
+        };
+        run.log.end(Ending { halt, output, spent }).await
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.run.halt(Halt::interrupted());
+        self.bus.policy.tell(PolicyMessage::Close(self.run.id));
+        self.bus.guard.tell(GuardMessage::Close(self.run.id));
+        self.bus.isolation.tell(IsolationMessage::Close(self.run.id));
+    }
+}

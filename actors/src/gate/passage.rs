@@ -1,0 +1,285 @@
+//! One call's way through the gate.
+
+use std::sync::Arc;
+
+use flyball_policies::boundary::Access;
+use flyball_policies::budget::Limit;
+use flyball_policies::document::nearest;
+use flyball_policies::manifest::MAX_OUTPUT_BYTES;
+use flyball_policies::tier::Tier;
+use flyball_policies::verdict::{Decision, Verdict};
+
+use super::Gate;
+use super::asking::{Answered, Asking};
+use super::origin::{Origin, Stop};
+use super::output::bounded;
+use super::recovery::Progress;
+use super::refusal::Refusal;
+use crate::actor::isolation::IsolationMessage;
+use crate::actor::policy::{Judgement, PolicyMessage};
+use crate::address::Down;
+use crate::call::{CallId, CallResult, CallStatus, Subject};
+use crate::conversation::ToolCall;
+use crate::ending::{Halt, Status};
+use crate::permit::{Allowed, Permit};
+use crate::record::Record;
+use crate::tool::{Call, Held};
+use crate::workspace::{Follow, PathError};
+
+pub(super) struct Passage<'a> {
+    gate: &'a Arc<Gate>,
+    origin: Origin<'a>,
+    asked: &'a ToolCall,
+    subject: Subject,
+    tool: Option<&'a Arc<Held>>,
+    /// How far it came in an earlier run.
+    earlier: Option<&'a Progress>,
+    asking: Asking<'a>,
+    /// A refusal that is known before the call is examined.
+    refusal: Option<Refusal>,
+    pub(super) over_budget: Option<Limit>,
+    pub(super) result: Option<CallResult>,
+}
+
+impl<'a> Passage<'a> {
+    pub(super) fn new(
+        gate: &'a Arc<Gate>,
+        origin: Origin<'a>,
+        id: CallId,
+        asked: &'a ToolCall,
+    ) -> Self {
+        let (tool, earlier) = (gate.tools.get(&asked.tool), gate.recovery.0.get(&id));
+        let labels = tool.map(|tool| tool.manifest().audit_labels.clone()).unwrap_or_default();
+        Self {
+            gate,
+            origin,
+            asked,
+            subject: Subject { call: id, tool: asked.tool.clone(), labels },
+            tool,
+            earlier,
+            asking: Asking::new(gate, earlier.and_then(|earlier| earlier.asked.clone())),
+            refusal: None,
+            over_budget: None,
+            result: earlier.and_then(|earlier| earlier.result.clone()),
+        }
+    }
+
+    /// Has the call denied by a rule of the caller's, for a reason.
+    pub(super) fn refused(self, refusal: Option<(&str, String)>) -> Self {
+        Self {
+            refusal: refusal.map(|(rule, why)| Refusal::denied(&self.asked.tool, rule, &why)),
+            ..self
+        }
+    }
+
+    pub(super) fn only_reads(&self) -> bool {
+        self.tool.is_none_or(|tool| !tool.manifest().side_effect.changes())
+    }
+
+    /// Counts the call. That comes before all other checks, since a refused call counts too.
+    pub(super) async fn enter(&mut self, tier: Tier) -> Result<(), Halt> {
+        let (name, manifest) = (&self.asked.tool, self.tool.map(|tool| tool.manifest()));
+        if self.result.is_some() {
+            return Ok(());
+        }
+        if self.earlier.is_some_and(|earlier| earlier.started)
+            && !manifest.is_some_and(|it| it.is_repeatable())
+        {
+            self.conclude(CallResult::unknown(name, "it had started when the job's process died"));
+            return Ok(());
+        }
+        let most = manifest.map_or(0, |manifest| manifest.max_calls_per_turn);
+        match self.gate.count(&self.subject, &self.asked.arguments, tier).await? {
+            Err(limit) => {
+                let why = format!("the job has used up its budget ({limit})");
+                (self.over_budget, self.refusal) =
+                    (Some(limit), Some(Refusal::denied(name, &format!("budget:{limit}"), &why)));
+            }
+            Ok(number) if most > 0 && number > most => {
+                let why = format!("it may be called at most {most} times in a turn");
+                self.refusal = Some(Refusal::denied(name, "max_calls_per_turn", &why));
+            }
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Opens the call's approval request now if it will need one, and tells whether it does.
+    pub(super) async fn ask_ahead(&mut self) -> Result<bool, Halt> {
+        if self.result.is_none()
+            && self.refusal.is_none()
+            && let Ok((call, verdict)) = self.examine().await?
+            && verdict.decision == Decision::Ask
+        {
+            self.asking.open(&call, &verdict).await?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Takes the call the rest of the way, to its result.
+    pub(super) async fn finish(&mut self) -> Result<(), Stop> {
+        if self.result.is_some() {
+            return Ok(());
+        }
+        self.gate.run.check()?;
+        let result = match self.admit().await? {
+            Ok(permit) => self.execute(permit).await,
+            Err(Refusal { judgement: Judgement { verdict, violation }, result }) => {
+                let (log, subject) = (&self.gate.run.log, self.subject.clone());
+                violation.into_iter().for_each(|violation| {
+                    log.append(Record::BoundaryViolated { subject: subject.clone(), violation })
+                });
+                log.append(Record::CallDecided { subject, verdict });
+                self.asking.withdraw().await?;
+                // That a second run was refused says nothing about the first.
+                self.earlier
+                    .filter(|earlier| earlier.started)
+                    .map_or(result, |earlier| earlier.given_up(""))
+            }
+        };
+        self.conclude(result);
+        Ok(())
+    }
+
+    /// Gives the call a result if it has none, since the run is over.
+    pub(super) async fn give_up(&mut self, halt: &Halt) {
+        if self.result.is_none() {
+            if let Err(halt) = self.asking.withdraw().await {
+                tracing::debug!(%halt, "a request was left open");
+            }
+            let why = halt.to_string();
+            self.conclude(self.earlier.map_or_else(
+                || CallResult::not_run(&self.asked.tool, &why),
+                |it| it.given_up(&why),
+            ));
+        }
+    }
+
+    /// Policy, approval, rate and intent. After a wait the call is examined anew, since the policy and
+    /// the files may have changed meanwhile.
+    async fn admit(&mut self) -> Result<Result<Permit, Refusal>, Stop> {
+        let (run, name) = (&self.gate.run, &self.asked.tool);
+        if let Some(refusal) = self.refusal.take() {
+            return Ok(Err(refusal));
+        }
+        let mut paced = false;
+        loop {
+            let (call, verdict) = match self.examine().await? {
+                Ok(examined) => examined,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            let verdict = match self.asking.settle(&call, verdict, self.origin).await? {
+                Answered::Allowed(verdict) => verdict,
+                Answered::JustGranted => continue,
+                Answered::Denied { rule, why, stops } => {
+                    stops.then(|| run.halt(Halt::new(Status::Stopped, "approval")));
+                    return Ok(Err(Refusal::denied(name, &rule, &why)));
+                }
+            };
+            if !std::mem::replace(&mut paced, true)
+                && self.gate.pace(&["tools", &format!("tool.{name}")]).await?
+            {
+                continue;
+            }
+            let Some(allowed) = Allowed::by(&verdict, run, &self.subject) else {
+                return Ok(Err(Refusal::of(name, Judgement { verdict, violation: None })));
+            };
+            let reentry = self.gate.reentry(Arc::clone(&call));
+            return Ok(Ok(Permit::issue(allowed, run, call, reentry).await?));
+        }
+    }
+
+    /// Manifest, schema, policy, boundary and remembered answers. It records nothing.
+    async fn examine(&self) -> Result<Result<(Arc<Call>, Verdict), Refusal>, Halt> {
+        let name = &self.asked.tool;
+        let tool = match self.fitting_tool() {
+            Ok(tool) => tool,
+            Err(refusal) => return Ok(Err(*refusal)),
+        };
+        let implied = if self.only_reads() { Access::Read } else { Access::Write };
+        let (follow, access) = tool.tool.executor.path_use().unwrap_or((Follow::All, implied));
+        let arguments = self.asked.arguments.clone();
+        let resolved: Result<Vec<_>, _> = tool
+            .manifest()
+            .paths_in(&arguments)
+            .map(|(_, path)| tool.workspace.resolve(path, follow))
+            .collect();
+        let (paths, unresolved) =
+            resolved.map_or_else(|error| (Vec::new(), Some(error)), |paths| (paths, None));
+        let (subject, caller) = (self.subject.clone(), self.origin.caller.to_owned());
+        let call = Arc::new(Call { subject, caller, tool: Arc::clone(tool), arguments, paths });
+
+        let judge = |reply| PolicyMessage::Judge {
+            run: Arc::clone(&self.gate.run),
+            call: Arc::clone(&call),
+            access,
+            reply,
+        };
+        let mut judgement = self.gate.bus.policy.ask(judge).await??;
+        if judgement.verdict.decision != Decision::Deny {
+            match unresolved {
+                Some(PathError::Violation(violation)) => judgement = Judgement::refusing(violation),
+                Some(error) => {
+                    return Ok(Err(Refusal::new(
+                        CallStatus::Invalid,
+                        "arguments",
+                        format!("`{name}` {error}."),
+                    )));
+                }
+                None => {
+                    judgement.verdict =
+                        judgement.verdict.with_remembered(self.asking.remembered(&call).await?)
+                }
+            }
+        }
+        Ok(match judgement.verdict.decision {
+            Decision::Deny => Err(Refusal::of(name, judgement)),
+            Decision::Allow | Decision::Ask => Ok((call, judgement.verdict)),
+        })
+    }
+
+    fn fitting_tool(&self) -> Result<&'a Arc<Held>, Box<Refusal>> {
+        let ToolCall { tool: name, arguments, unreadable, .. } = self.asked;
+        let invalid = |rule, text| Box::new(Refusal::new(CallStatus::Invalid, rule, text));
+        let tool = self.tool.ok_or_else(|| {
+            let near = nearest(name, self.gate.tools.keys().map(String::as_str));
+            let advice = near.map_or("Use one of those on offer.".into(), |near| {
+                format!("Did you mean `{near}`?")
+            });
+            invalid("unknown_tool", format!("There is no tool named `{name}`. {advice}"))
+        })?;
+        if let Some(why) = unreadable {
+            return Err(invalid("arguments", format!("`{name}` did not run: {why}")));
+        }
+        let fits = tool.tool.contract.check_input(arguments);
+        fits.map_err(|why| {
+            invalid(
+                "arguments",
+                format!("`{name}` did not run, since its arguments do not fit: {why}."),
+            )
+        })?;
+        Ok(tool)
+    }
+
+    async fn execute(&self, permit: Permit) -> CallResult {
+        self.gate.run.clock.touch();
+        let ran =
+            self.gate.bus.isolation.ask_once(|reply| IsolationMessage::Run { permit, reply }).await;
+        ran.unwrap_or_else(|down: Down| match self.only_reads() {
+            true => CallResult::not_run(&self.asked.tool, down),
+            false => CallResult::unknown(&self.asked.tool, down),
+        })
+    }
+
+    fn conclude(&mut self, result: CallResult) {
+        let limit = self.tool.map_or(MAX_OUTPUT_BYTES, |tool| tool.manifest().max_output_bytes);
+        let result = CallResult::new(result.status, bounded(result.text, limit));
+        self.gate.run.clock.touch();
+        self.gate
+            .run
+            .log
+            .append(Record::CallFinished { subject: self.subject.clone(), result: result.clone() });
+        self.result = Some(result);
+    }
+}

@@ -1,0 +1,107 @@
+//! How far the calls of a job's last step had come when its run ended.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::call::{CallId, CallResult, Subject};
+use crate::journal::{Fact, JobLog};
+use crate::question::{ApprovalOutcome, ApprovalRequest};
+use crate::record::Record;
+
+#[derive(Debug)]
+pub(super) struct Progress {
+    pub(super) subject: Subject,
+    pub(super) arguments: Value,
+    /// The last approval request that was opened for it.
+    pub(super) asked: Option<Arc<ApprovalRequest>>,
+    /// Whether its intent is on record.
+    pub(super) started: bool,
+    pub(super) result: Option<CallResult>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Recovery(pub(super) BTreeMap<CallId, Progress>);
+
+impl Recovery {
+    pub(super) fn of(past: &[Fact]) -> Self {
+        let last_reply =
+            past.iter().rposition(|fact| matches!(fact.record, Record::ModelReplied { .. }));
+        let mut calls = Self::default();
+        past[last_reply.unwrap_or(0)..].iter().for_each(|fact| calls.apply(&fact.record));
+        calls
+    }
+
+    fn apply(&mut self, record: &Record) {
+        match record {
+            Record::ModelReplied { step, message, .. } => {
+                for (position, call) in message.calls().enumerate() {
+                    let subject = Subject {
+                        call: CallId::new(*step, position),
+                        tool: call.tool.clone(),
+                        labels: Vec::new(),
+                    };
+                    self.add(subject, &call.arguments);
+                }
+            }
+            Record::CallRequested { subject, arguments, .. } => {
+                self.add(subject.clone(), arguments)
+            }
+            Record::ApprovalRequested(request) => {
+                self.change(&request.call, |call| {
+                    call.asked = Some(Arc::new(ApprovalRequest::clone(request)))
+                });
+            }
+            Record::CallStarted { subject, .. } => {
+                self.change(&subject.call, |call| call.started = true)
+            }
+            Record::CallFinished { subject, result } => {
+                self.change(&subject.call, |call| call.result = Some(result.clone()))
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, subject: Subject, arguments: &Value) {
+        let new = || Progress {
+            subject: subject.clone(),
+            arguments: arguments.clone(),
+            asked: None,
+            started: false,
+            result: None,
+        };
+        self.0.entry(subject.call.clone()).or_insert_with(new).subject = subject.clone();
+    }
+
+    fn change(&mut self, call: &CallId, change: impl FnOnce(&mut Progress)) {
+        if let Some(progress) = self.0.get_mut(call) {
+            change(progress);
+        }
+    }
+}
+
+impl Progress {
+    /// The result of a call that is given up where it stands.
+    pub(super) fn given_up(&self, why: &str) -> CallResult {
+        if self.started {
+            CallResult::unknown(&self.subject.tool, "it had started when the job's process died")
+        } else {
+            CallResult::not_run(&self.subject.tool, why)
+        }
+    }
+}
+
+/// Gives a result to each call of `past` that has none, runs nothing, and returns what it appended.
+pub fn settle_open_calls(log: &JobLog, past: &[Fact], why: &str) -> Vec<Record> {
+    let mut records = Vec::new();
+    for open in Recovery::of(past).0.into_values().filter(|call| call.result.is_none()) {
+        if let Some(request) = &open.asked {
+            let (id, tool) = (request.id.clone(), request.tool.clone());
+            log.store(&Record::ApprovalEnded { id, tool, outcome: ApprovalOutcome::Withdrawn });
+        }
+        records.push(Record::CallFinished { result: open.given_up(why), subject: open.subject });
+    }
+    records.iter().for_each(|record| log.append(record.clone()));
+    records
+}

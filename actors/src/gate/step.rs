@@ -1,0 +1,139 @@
+//! The calls of one step: counted and asked about together, then run in order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+
+use super::Gate;
+use super::origin::{Origin, Stop};
+use super::passage::Passage;
+use crate::call::{CallId, CallResult, CallStatus};
+use crate::conversation::ToolCall;
+use crate::ending::Halt;
+use crate::tool::{Call, Reentry};
+
+/// The most calls of one step that run at once. They all only read.
+const MAX_TOGETHER: usize = 16;
+/// The most approval requests that one step opens ahead of their turn.
+const MAX_ASKED_AHEAD: usize = 100;
+/// The longest chain of tools that call tools.
+const MAX_DEPTH: usize = 8;
+
+impl Gate {
+    /// Takes the calls of `step` through the gate, and gives their results in the same order.
+    ///
+    /// If the run halts, each call still gets its result on record, unless it waits for an answer.
+    pub async fn step(
+        self: &Arc<Self>,
+        step: u64,
+        caller: &str,
+        calls: &[&ToolCall],
+    ) -> Result<Vec<CallResult>, Halt> {
+        let unanswered = AtomicBool::new(false);
+        let origin = Origin { caller, may_park: true, unanswered: &unanswered };
+        let ids = (0..).map(|position| CallId::new(step, position));
+        let mut passages: Vec<_> =
+            ids.zip(calls).map(|(id, call)| Passage::new(self, origin, id, call)).collect();
+        match self.pass_all(&mut passages).await {
+            Ok(()) => {}
+            Err(Stop::Waiting(halt)) => return Err(self.run.halt(halt)),
+            Err(Stop::Halted(halt)) => {
+                let halt = self.run.halt(halt);
+                for passage in &mut passages {
+                    passage.give_up(&halt).await;
+                }
+                return Err(halt);
+            }
+        }
+        match passages.iter().find_map(|passage| passage.over_budget) {
+            Some(limit) => Err(self.run.halt(limit.into())),
+            None => Ok(passages.into_iter().filter_map(|passage| passage.result).collect()),
+        }
+    }
+
+    async fn pass_all(&self, passages: &mut [Passage<'_>]) -> Result<(), Stop> {
+        let tier = self.rules().await?.policy().tier;
+        for passage in &mut *passages {
+            passage.enter(tier).await?;
+        }
+        if passages.len() > 1 {
+            let mut asked = 0;
+            for passage in &mut *passages {
+                asked += usize::from(asked < MAX_ASKED_AHEAD && passage.ask_ahead().await?);
+            }
+        }
+        for group in passages.chunk_by_mut(|a, b| a.only_reads() && b.only_reads()) {
+            let finishing: Vec<_> = group.iter_mut().map(Passage::finish).collect();
+            let ended: Vec<_> =
+                stream::iter(finishing).buffer_unordered(MAX_TOGETHER).collect().await;
+            ended.into_iter().collect::<Result<(), _>>()?;
+        }
+        Ok(self.run.check()?)
+    }
+
+    pub(super) fn reentry(self: &Arc<Self>, parent: Arc<Call>) -> Arc<dyn Reentry> {
+        Arc::new(Nested { gate: Arc::clone(self), parent, made: AtomicUsize::new(0) })
+    }
+}
+
+/// The calls that one call makes.
+struct Nested {
+    gate: Arc<Gate>,
+    parent: Arc<Call>,
+    made: AtomicUsize,
+}
+
+impl Nested {
+    /// A tool that runs again after a crash meets its earlier calls, but only if it repeats them exactly.
+    fn next_id(&self, call: &ToolCall) -> CallId {
+        loop {
+            let id = self.parent.subject.call.child(self.made.fetch_add(1, Ordering::Relaxed));
+            let earlier = self.gate.recovery.0.get(&id);
+            if earlier
+                .is_none_or(|it| it.subject.tool == call.tool && it.arguments == call.arguments)
+            {
+                return id;
+            }
+        }
+    }
+}
+
+async fn pass_nested(gate: Arc<Gate>, parent: Arc<Call>, id: CallId, call: ToolCall) -> CallResult {
+    let (unanswered, manifest) = (AtomicBool::new(false), parent.tool.manifest());
+    let origin = Origin { caller: &manifest.name, may_park: false, unanswered: &unanswered };
+    let refusal = if !manifest.depends_on.contains(&call.tool) {
+        Some(("depends_on", format!("`{}` did not declare it in `depends_on`", manifest.name)))
+    } else {
+        (id.depth() > MAX_DEPTH)
+            .then(|| ("max_depth", format!("tools may call tools only {MAX_DEPTH} deep")))
+    };
+    let mut passages = [Passage::new(&gate, origin, id, &call).refused(refusal)];
+    let passed = gate.pass_all(&mut passages).await;
+    let [mut passage] = passages;
+    if let Err(Stop::Halted(halt) | Stop::Waiting(halt)) = passed {
+        passage.give_up(&gate.run.halt(halt)).await;
+    }
+    passage.over_budget.into_iter().for_each(|limit| drop(gate.run.halt(limit.into())));
+    passage.result.unwrap_or_else(|| CallResult::not_run(&call.tool, "the job has ended"))
+}
+
+#[async_trait]
+impl Reentry for Nested {
+    async fn call(&self, tool: String, arguments: Value) -> CallResult {
+        let call = ToolCall::new(tool.clone(), arguments);
+        let passing = pass_nested(
+            Arc::clone(&self.gate),
+            Arc::clone(&self.parent),
+            self.next_id(&call),
+            call,
+        );
+        // In a task of its own, the call gets its result even if the tool that made it is dropped.
+        let passed = self.gate.nested.spawn(passing).await;
+        passed.unwrap_or_else(|error| {
+            CallResult::new(CallStatus::Failed, format!("`{tool}` crashed: {error}"))
+        })
+    }
+}

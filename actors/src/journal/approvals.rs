@@ -1,0 +1,150 @@
+//! The tables of approval requests and remembered answers, which any process reads and answers.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Journal;
+use crate::entry::Entry;
+use crate::question::{Answer, ApprovalOutcome, ApprovalRequest, Remembered};
+use crate::record::Record;
+use crate::store::rows::ApprovalRow;
+use crate::store::{StoreError, keys};
+
+/// Why an answer was not taken.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AnswerError {
+    #[error("there is no approval request `{0}`")]
+    NoSuchRequest(String),
+    #[error("the request `{0}` is no longer open: it was {1}")]
+    Ended(String, ApprovalOutcome),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// An approval request that has ended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Decided {
+    /// What was asked.
+    #[serde(flatten)]
+    pub request: ApprovalRequest,
+    /// How it ended.
+    #[serde(flatten)]
+    pub outcome: ApprovalOutcome,
+    /// When.
+    pub ended: Timestamp,
+}
+
+impl Journal {
+    /// The open requests, oldest first.
+    pub async fn open_requests(&self) -> Result<Vec<ApprovalRequest>, StoreError> {
+        let mut open = Vec::new();
+        for (key, ()) in self.table(keys::OPEN).await? {
+            let id = key.rsplit('/').next().unwrap_or_default();
+            if let Some(row) = self.approval_row(id).await? {
+                open.push((row.entry, self.request_of(&row).await?));
+            }
+        }
+        open.sort_by_key(|(entry, _)| *entry);
+        Ok(open.into_iter().map(|(_, request)| request).collect())
+    }
+
+    /// The last `limit` requests that have ended, newest first.
+    pub async fn decisions(
+        &self,
+        tool: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Decided>, StoreError> {
+        let mut rows: Vec<_> = self
+            .table::<ApprovalRow>(keys::APPROVALS)
+            .await?
+            .into_iter()
+            .map(|(_, row)| row)
+            .collect();
+        rows.retain(|row| row.ended.is_some() && tool.is_none_or(|tool| row.tool == tool));
+        rows.sort_by_key(|row| {
+            std::cmp::Reverse((row.ended.as_ref().map(|(time, _)| *time), row.entry))
+        });
+        let mut decisions = Vec::new();
+        for row in rows.into_iter().take(limit) {
+            let request = self.request_of(&row).await?;
+            decisions.extend(row.ended.map(|(ended, outcome)| Decided { request, outcome, ended }));
+        }
+        Ok(decisions)
+    }
+
+    /// Answers an open request, durably. The first answer stands.
+    pub async fn answer(&self, id: &str, answer: &Answer) -> Result<ApprovalRequest, AnswerError> {
+        let row =
+            self.approval_row(id).await?.ok_or_else(|| AnswerError::NoSuchRequest(id.into()))?;
+        let request = self.request_of(&row).await?;
+        match row.ended {
+            None => match self.settle(&request, answer).await? {
+                outcome if outcome == answer.outcome => Ok(request),
+                earlier => Err(AnswerError::Ended(id.into(), earlier)),
+            },
+            Some((_, earlier)) => Err(AnswerError::Ended(id.into(), earlier)),
+        }
+    }
+
+    /// Ends `request` with `answer` unless it has ended, and tells how it did end.
+    pub(crate) async fn settle(
+        &self,
+        request: &ApprovalRequest,
+        answer: &Answer,
+    ) -> Result<ApprovalOutcome, StoreError> {
+        // First, so that a job which wakes at the answer finds it remembered too.
+        answer
+            .remembered(request)
+            .into_iter()
+            .for_each(|it| self.append(Record::AnswerRemembered(it)));
+        let (id, tool, outcome) =
+            (request.id.clone(), request.tool.clone(), answer.outcome.clone());
+        self.push(
+            Entry::of(Some(&request.job), &Record::ApprovalEnded { id, tool, outcome }),
+            None,
+        );
+        self.sync().await?;
+        Ok(self.outcome(&request.id).await?.unwrap_or(ApprovalOutcome::Withdrawn))
+    }
+
+    /// How a request ended; `None` while it is open, or before it is.
+    pub(crate) async fn outcome(&self, id: &str) -> Result<Option<ApprovalOutcome>, StoreError> {
+        Ok(self.approval_row(id).await?.and_then(|row| row.ended).map(|(_, outcome)| outcome))
+    }
+
+    /// The answers that hold for later calls, oldest first.
+    pub async fn remembered(&self) -> Result<Vec<Remembered>, StoreError> {
+        let mut answers: Vec<Remembered> =
+            self.table(keys::REMEMBERED).await?.into_iter().map(|(_, it)| it).collect();
+        answers.sort_by_key(|answer| answer.since);
+        Ok(answers)
+    }
+
+    /// Forgets a remembered answer, and tells whether there was one.
+    pub async fn revoke(&self, id: &str) -> Result<bool, StoreError> {
+        if self.row::<Remembered>(keys::named(keys::REMEMBERED, id)).await?.is_none() {
+            return Ok(false);
+        }
+        self.append(Record::AnswerRevoked { id: id.into() });
+        self.sync().await.map(|()| true)
+    }
+
+    async fn approval_row(&self, id: &str) -> Result<Option<ApprovalRow>, StoreError> {
+        self.row(keys::named(keys::APPROVALS, id)).await
+    }
+
+    /// With its raw values: an approver sees a call just as the model wrote it.
+    async fn request_of(&self, row: &ApprovalRow) -> Result<ApprovalRequest, StoreError> {
+        let entry = self.row::<Entry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
+        let mut entry =
+            entry.ok_or_else(|| StoreError::Damaged(format!("entry {} was removed", row.entry)))?;
+        entry.raw = self.row(keys::raw(row.entry)).await?;
+        match entry.record()? {
+            Some(Record::ApprovalRequested(request)) => Ok(*request),
+            _ => {
+                Err(StoreError::Damaged(format!("entry {} is not an approval request", row.entry)))
+            }
+        }
+    }
+}

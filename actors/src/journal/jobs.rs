@@ -1,0 +1,53 @@
+//! The table of jobs.
+
+use super::Journal;
+use crate::ending::Status;
+use crate::entry::Entry;
+use crate::record::Record;
+use crate::store::rows::{JobRow, JobSummary};
+use crate::store::{StoreError, keys};
+
+impl Journal {
+    /// Every job, oldest first.
+    pub async fn jobs(&self) -> Result<Vec<JobSummary>, StoreError> {
+        let mut jobs = Vec::new();
+        for (_, row) in self.table::<JobRow>(keys::JOBS).await? {
+            jobs.push(self.as_it_stands(row.summary).await?);
+        }
+        jobs.sort_by_key(|job| job.started);
+        Ok(jobs)
+    }
+
+    pub async fn job(&self, id: &str) -> Result<Option<JobSummary>, StoreError> {
+        match self.job_row(id).await? {
+            Some(row) => self.as_it_stands(row.summary).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Asks the job's driver, in whichever process, to end it.
+    pub async fn request_cancel(&self, id: &str) -> Result<(), StoreError> {
+        self.push(Entry::of(Some(id), &Record::CancelRequested {}), None);
+        self.sync().await
+    }
+
+    pub(crate) async fn is_cancel_requested(&self, id: &str) -> Result<bool, StoreError> {
+        Ok(self.job_row(id).await?.is_some_and(|row| row.cancel_requested))
+    }
+
+    async fn job_row(&self, id: &str) -> Result<Option<JobRow>, StoreError> {
+        self.row(keys::named(keys::JOBS, id)).await
+    }
+
+    /// A job that is recorded as running and has no driver has crashed.
+    async fn as_it_stands(&self, recorded: JobSummary) -> Result<JobSummary, StoreError> {
+        if recorded.status != Status::Running || self.store().is_leased(&recorded.id)? {
+            return Ok(recorded);
+        }
+        // It may have ended between the reading of its row and the look at its lease.
+        Ok(match self.job_row(&recorded.id).await? {
+            Some(row) if row.summary != recorded => row.summary,
+            _ => JobSummary { status: Status::Interrupted, reason: "crashed".into(), ..recorded },
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! One job's part of the journal, as its driver writes it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Journal;
+use crate::ending::Ending;
+use crate::entry::Entry;
+use crate::event::{Event, EventKind, Events, Observers};
+use crate::record::Record;
+use crate::store::{Lease, StoreError};
+
+/// A lease that is being let go, or only looked at, is free within this many tries.
+const LEASE_TRIES: u32 = 40;
+const LEASE_PAUSE: Duration = Duration::from_millis(25);
+
+/// A record of a job's past, with its time.
+#[derive(Clone, Debug)]
+pub struct Fact {
+    pub time: Timestamp,
+    pub record: Record,
+}
+
+/// The right to write a job's history, and its observers. A job has one at a time, in all processes.
+pub struct JobLog {
+    journal: Journal,
+    job: Arc<str>,
+    /// `None` once the run has ended.
+    lease: Mutex<Option<Arc<Lease>>>,
+    observers: Observers,
+}
+
+impl Journal {
+    /// Takes the job's lease, unless another driver has it.
+    pub fn try_log(&self, job: &str) -> Result<Option<JobLog>, StoreError> {
+        Ok(self.store().try_lease(job)?.map(|lease| JobLog {
+            journal: self.clone(),
+            job: job.into(),
+            lease: Mutex::new(Some(Arc::new(lease))),
+            observers: Observers::default(),
+        }))
+    }
+
+    /// Takes the job's lease, unless another driver keeps it for a second.
+    pub async fn log(&self, job: &str) -> Result<Option<JobLog>, StoreError> {
+        for _ in 0..LEASE_TRIES {
+            if let Some(log) = self.try_log(job)? {
+                return Ok(Some(log));
+            }
+            tokio::time::sleep(LEASE_PAUSE).await;
+        }
+        Ok(None)
+    }
+
+    /// All that the job's journal says, with its raw values, up to the last append of this process.
+    pub async fn past(&self, job: &str) -> Result<Vec<Fact>, StoreError> {
+        self.sync().await?;
+        let (mut past, mut after) = (Vec::new(), 0);
+        loop {
+            let entries = self.page(Some(job), after, true).await?;
+            let Some(last) = entries.last() else { return Ok(past) };
+            after = last.seq;
+            for entry in entries {
+                past.extend(entry.record()?.map(|record| Fact { time: entry.time, record }));
+            }
+        }
+    }
+}
+
+impl JobLog {
+    pub fn job(&self) -> &Arc<str> {
+        &self.job
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn subscribe(&self) -> Events {
+        self.observers.subscribe()
+    }
+
+    /// Appends `record` and tells the observers of it.
+    pub fn append(&self, record: Record) {
+        self.store(&record);
+        self.announce(record);
+    }
+
+    /// Appends `record`, for a fact that is announced only once it is on disk.
+    pub(crate) fn store(&self, record: &Record) {
+        let entry = Entry::of(Some(&self.job), record);
+        match &*self.lease.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(lease) => self.journal.push(entry, Some(Arc::clone(lease))),
+            None => tracing::warn!(
+                job = &*self.job,
+                kind = entry.kind,
+                "an entry came after the run had ended"
+            ),
+        }
+    }
+
+    /// Tells the observers of `record`.
+    pub(crate) fn announce(&self, record: Record) {
+        if (self.observers.any() || self.journal.observers.any())
+            && let Some(kind) = EventKind::of(record)
+        {
+            self.publish(kind);
+        }
+    }
+
+    /// Tells the observers of something that is not kept.
+    pub fn publish(&self, kind: EventKind) {
+        let event = Event::new(Some(Arc::clone(&self.job)), kind);
+        self.observers.publish(&event);
+        self.journal.observers.publish(&event);
+    }
+
+    /// Appends the run's last record and syncs it. Then it lets go of the job.
+    pub async fn end(&self, mut ending: Ending) -> Ending {
+        self.store(&Record::JobEnded(ending.clone()));
+        if let Err(error) = self.journal.sync().await {
+            ending.halt = error.into();
+        }
+        self.release(ending.clone());
+        ending
+    }
+
+    /// Lets go of the job, with `ending` as the observers' last event.
+    pub fn release(&self, ending: Ending) {
+        self.lease.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let last = EventKind::of(Record::JobEnded(ending))
+            .map(|kind| Event::new(Some(Arc::clone(&self.job)), kind));
+        last.iter().for_each(|event| self.journal.observers.publish(event));
+        self.observers.close(last.as_ref());
+    }
+}

@@ -1,0 +1,94 @@
+//! The entries that were appended and are not yet on disk.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::watch;
+
+use crate::entry::Entry;
+use crate::store::protocol::{Request, Response};
+use crate::store::{Lease, Store, StoreError};
+
+/// With this many entries waiting, jobs wait for the disk before they act again.
+const BACKLOG: usize = 2048;
+
+pub(super) struct Outbox {
+    pub(super) store: Store,
+    pub(super) signal: watch::Sender<u64>,
+    /// Names this process to the store, which thereby knows an entry that is sent twice.
+    writer: String,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// How many entries were committed. Those that wait are numbered on from there.
+    synced: u64,
+    /// Each keeps its job's lease, so that no other driver starts on a journal that lacks it.
+    waiting: VecDeque<(Arc<Entry>, Option<Arc<Lease>>)>,
+    failing: bool,
+}
+
+impl Outbox {
+    pub(super) fn new(store: Store) -> Self {
+        let writer = format!("{:032x}", fastrand::u128(..));
+        Self { store, signal: watch::Sender::new(0), writer, queue: Mutex::default() }
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the entry is the only one that waits, so that no commit is under way to follow it up.
+    pub(super) fn push(&self, entry: Entry, lease: Option<Arc<Lease>>) -> bool {
+        let mut queue = self.queue();
+        queue.waiting.push_back((Arc::new(entry), lease));
+        queue.waiting.len() == 1
+    }
+
+    pub(super) fn last_unsynced(&self) -> Option<u64> {
+        let queue = self.queue();
+        (!queue.waiting.is_empty()).then(|| queue.synced + queue.waiting.len() as u64)
+    }
+
+    pub(super) fn has_synced(&self, number: u64) -> bool {
+        self.queue().synced >= number
+    }
+
+    pub(super) fn is_strained(&self) -> bool {
+        let queue = self.queue();
+        queue.failing || queue.waiting.len() >= BACKLOG
+    }
+
+    /// Commits all that waits, and learns the store's signal. After a failure all of it still waits.
+    pub(super) async fn flush(&self) -> Result<(), StoreError> {
+        let (first, entries) = {
+            let queue = self.queue();
+            (
+                queue.synced + 1,
+                queue.waiting.iter().map(|(entry, _)| Arc::clone(entry)).collect::<Vec<_>>(),
+            )
+        };
+        let through = first - 1 + entries.len() as u64;
+        let answer =
+            self.store.ask(Request::Commit { writer: self.writer.clone(), first, entries }).await;
+        let mut queue = self.queue();
+        queue.failing = answer.is_err() && !queue.waiting.is_empty();
+        let signal = match answer? {
+            Response::Signal(signal) => signal,
+            other => return Err(other.unexpected()),
+        };
+        while queue.synced < through && queue.waiting.pop_front().is_some() {
+            queue.synced += 1;
+        }
+        self.signal.send_if_modified(|known| std::mem::replace(known, signal) != signal);
+        Ok(())
+    }
+
+    pub(super) async fn close(&self) -> Result<(), StoreError> {
+        let flushed = if self.last_unsynced().is_some() { self.flush().await } else { Ok(()) };
+        let left = self.store.ask(Request::Leave { writer: self.writer.clone() }).await;
+        self.queue().waiting.clear();
+        flushed.and(left.map(drop))
+    }
+}

@@ -1,0 +1,60 @@
+//! The right to run one call. Nothing else leads to a tool's code.
+
+use std::sync::Arc;
+
+use flyball_policies::verdict::{Decision, Verdict};
+
+use crate::call::Subject;
+use crate::ending::Halt;
+use crate::record::Record;
+use crate::run::{Run, WorkerSlot};
+use crate::sandbox::Level;
+use crate::tool::{Call, Context, Reentry};
+
+/// Shows that a verdict allows the call, and is on record.
+pub(crate) struct Allowed(());
+
+impl Allowed {
+    /// Records `verdict`, whatever it is.
+    pub(crate) fn by(verdict: &Verdict, run: &Run, subject: &Subject) -> Option<Self> {
+        run.log.append(Record::CallDecided { subject: subject.clone(), verdict: verdict.clone() });
+        (verdict.decision == Decision::Allow).then_some(Self(()))
+    }
+}
+
+/// It cannot be cloned, and running the call uses it up.
+pub(crate) struct Permit {
+    run: Arc<Run>,
+    call: Arc<Call>,
+    reentry: Arc<dyn Reentry>,
+}
+
+impl Permit {
+    /// Records the intent. If the call may change anything, there is no permit until that is on disk.
+    pub(crate) async fn issue(
+        _: Allowed,
+        run: &Arc<Run>,
+        call: Arc<Call>,
+        reentry: Arc<dyn Reentry>,
+    ) -> Result<Self, Halt> {
+        let (manifest, journal) = (call.tool.manifest(), run.log.journal());
+        journal.ready().await?;
+        run.check()?;
+        let in_process = manifest.in_process || run.terms.confinement.level < Level::Process;
+        run.log.append(Record::CallStarted { subject: call.subject.clone(), in_process });
+        if manifest.side_effect.changes() {
+            journal.sync().await?;
+            run.check()?;
+        }
+        Ok(Self { run: Arc::clone(run), call, reentry })
+    }
+
+    pub(crate) fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub(crate) fn into_context(self, workers: Arc<WorkerSlot>) -> Context {
+        let Self { run, call, reentry } = self;
+        Context { cancel: run.halting.child_token(), run, call, workers, reentry }
+    }
+}

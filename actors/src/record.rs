@@ -1,0 +1,201 @@
+//! What the journal says. These shapes are the store's format: a change needs a new version of it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use flyball_policies::boundary::Violation;
+use flyball_policies::budget::Limit;
+use flyball_policies::named_enum;
+use flyball_policies::policy::Policy;
+use flyball_policies::verdict::{Decision, Verdict};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::call::{CallResult, CallStatus, Subject};
+use crate::conversation::{Message, Usage};
+use crate::ending::{Ending, Status};
+use crate::question::{ApprovalOutcome, ApprovalRequest, Remembered};
+use crate::sandbox::{Notice, Protection};
+
+named_enum! {
+    /// How much an audit entry matters, from least to most.
+    pub enum Level {
+        /// Bookkeeping.
+        Debug = "debug",
+        /// The ordinary course of a job.
+        Info = "info",
+        /// Something was refused, cut short or restarted.
+        Warning = "warning",
+        /// A job failed.
+        Error = "error",
+        /// The runtime itself failed.
+        Critical = "critical",
+    }
+}
+
+/// One fact. Its variant is the entry's `type`, and its fields are the entry's `data`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// `key` is unique to this job among all stores; the keys of its calls start with it.
+    JobStarted {
+        name: String,
+        scope: Option<String>,
+        workspace: PathBuf,
+        key: String,
+        settings: Value,
+    },
+    /// `settings` are present if `changes`, the keys that were set, is not empty.
+    JobResumed {
+        changes: Vec<String>,
+        settings: Option<Value>,
+    },
+    JobEnded(Ending),
+    CancelRequested {},
+    /// A message that waits for its turn.
+    MessageReceived {
+        message: Arc<Message>,
+    },
+    TurnStarted {
+        turn: u64,
+        message: Arc<Message>,
+    },
+    ModelReplied {
+        step: u64,
+        message: Arc<Message>,
+        usage: Usage,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        cut_off: bool,
+    },
+
+    /// `over_budget` names the limit that the call would have passed. Such a call is not counted.
+    CallRequested {
+        #[serde(flatten)]
+        subject: Subject,
+        arguments: Value,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        over_budget: Option<Limit>,
+    },
+    CallDecided {
+        #[serde(flatten)]
+        subject: Subject,
+        #[serde(flatten)]
+        verdict: Verdict,
+    },
+    /// The intent. It is on disk before a call that changes anything starts.
+    CallStarted {
+        #[serde(flatten)]
+        subject: Subject,
+        in_process: bool,
+    },
+    CallFinished {
+        #[serde(flatten)]
+        subject: Subject,
+        #[serde(flatten)]
+        result: CallResult,
+    },
+    BoundaryViolated {
+        #[serde(flatten)]
+        subject: Subject,
+        #[serde(flatten)]
+        violation: Violation,
+    },
+
+    ApprovalRequested(Box<ApprovalRequest>),
+    ApprovalEnded {
+        id: String,
+        tool: String,
+        #[serde(flatten)]
+        outcome: ApprovalOutcome,
+    },
+    AnswerRemembered(Remembered),
+    AnswerRevoked {
+        id: String,
+    },
+
+    PolicyChanged(Policy),
+    BudgetReset {},
+    RateWaited {
+        window: String,
+        wait_ms: u64,
+    },
+    RateReset {
+        window: String,
+    },
+    WorkerReplaced {
+        cause: String,
+    },
+    /// The job runs under `allow_weaker`, without these protections.
+    SandboxWeakened {
+        lost: Vec<Protection>,
+    },
+    SandboxNoticed(Notice),
+    ActorRestarted {
+        actor: String,
+        cause: String,
+    },
+    RuntimeFailed {
+        cause: String,
+    },
+
+    /// Binds a job's chain, up to `seq`, into the store's own.
+    JobHead {
+        job: String,
+        seq: u64,
+        hash: String,
+    },
+    /// What retention leaves of a job.
+    JobPruned {
+        job: String,
+        seq: u64,
+        hash: String,
+    },
+}
+
+impl Record {
+    /// The part of Flyball that it speaks for.
+    pub(crate) fn source(&self) -> &'static str {
+        match self {
+            Self::JobStarted { .. } | Self::JobResumed { .. } | Self::JobEnded(_) => "supervisor",
+            Self::CancelRequested {} | Self::MessageReceived { .. } | Self::TurnStarted { .. } => {
+                "supervisor"
+            }
+            Self::ActorRestarted { .. } | Self::RuntimeFailed { .. } => "supervisor",
+            Self::ModelReplied { .. } => "door",
+            Self::CallRequested { .. } | Self::BudgetReset {} => "loop_guard",
+            Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
+                "policy"
+            }
+            Self::CallStarted { .. } | Self::CallFinished { .. } => "gate",
+            Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
+            Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
+            Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
+            Self::WorkerReplaced { .. }
+            | Self::SandboxWeakened { .. }
+            | Self::SandboxNoticed(_) => "isolation",
+            Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
+        }
+    }
+
+    pub(crate) fn level(&self) -> Level {
+        match self {
+            Self::RuntimeFailed { .. } => Level::Critical,
+            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Failed => Level::Error,
+            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Stopped => Level::Warning,
+            Self::CallDecided { verdict, .. } if verdict.decision == Decision::Deny => {
+                Level::Warning
+            }
+            Self::CallFinished { result, .. } if result.status == CallStatus::Unknown => {
+                Level::Warning
+            }
+            Self::BoundaryViolated { .. }
+            | Self::WorkerReplaced { .. }
+            | Self::ActorRestarted { .. } => Level::Warning,
+            Self::BudgetReset {} | Self::RateReset { .. } => Level::Warning,
+            Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
+            Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
+            Self::JobHead { .. } => Level::Debug,
+            _ => Level::Info,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! One run of a job: what it is held to, and how it is halted.
+
+mod clock;
+mod workers;
+
+use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use clock::{Clock, Hold};
+use flyball_policies::budget::Budget;
+use flyball_policies::network::Domains;
+use flyball_policies::policy::Policy;
+use flyball_policies::rate::RateLimits;
+use tokio_util::sync::CancellationToken;
+pub(crate) use workers::{WorkerFault, WorkerSlot};
+
+use crate::ending::Halt;
+use crate::journal::JobLog;
+use crate::question::{ApprovalSettings, Approver};
+use crate::sandbox::{Confinement, Program, StartError};
+
+/// What a run is held to. Only the policy can change while it lasts.
+pub struct Terms {
+    /// Unique to the job among all stores.
+    pub key: String,
+    pub scope: Option<String>,
+    /// The policy that the run opens with.
+    pub policy: Policy,
+    pub approval: ApprovalSettings,
+    pub approver: Option<Arc<dyn Approver>>,
+    pub budget: Budget,
+    pub rates: RateLimits,
+    /// Names the model's rate window: its endpoint and name.
+    pub model: String,
+    pub confinement: Confinement,
+    pub allowed_domains: Domains,
+    /// For one call, unless its manifest says otherwise.
+    pub timeout: Duration,
+    /// What workers are started from.
+    pub program: Result<Program, StartError>,
+    /// The embedder's own, for its tools.
+    pub data: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// Tells the runs of this process apart, also two of one job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RunId(u64);
+
+/// What the gate, the actors and the driver share about one run. It holds nothing that an actor owns.
+pub struct Run {
+    pub(crate) id: RunId,
+    pub log: JobLog,
+    pub terms: Terms,
+    pub clock: Clock,
+    halt: OnceLock<Halt>,
+    pub(crate) halting: CancellationToken,
+}
+
+impl Run {
+    pub(crate) fn new(log: JobLog, terms: Terms, ran_before: Duration) -> Self {
+        static RUNS: AtomicU64 = AtomicU64::new(0);
+        let id = RunId(RUNS.fetch_add(1, Ordering::Relaxed));
+        Self {
+            id,
+            log,
+            terms,
+            clock: Clock::new(ran_before),
+            halt: OnceLock::new(),
+            halting: CancellationToken::new(),
+        }
+    }
+
+    /// Cuts what is in flight, and lets nothing new start. The first cause stands, and is returned.
+    pub fn halt(&self, halt: Halt) -> Halt {
+        let halt = self.halt.get_or_init(|| halt).clone();
+        self.halting.cancel();
+        halt
+    }
+
+    /// Fails if the run was halted, or has no time left.
+    pub fn check(&self) -> Result<(), Halt> {
+        match (self.halt.get(), self.clock.left(&self.terms.budget)) {
+            (Some(halt), _) => Err(halt.clone()),
+            (None, Some((Duration::ZERO, limit))) => Err(self.halt(limit.into())),
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// Waits until the run is halted.
+    pub async fn halted(&self) -> Halt {
+        self.halting.cancelled().await;
+        self.halt(Halt::interrupted())
+    }
+
+    /// The outcome of `work`, which is dropped if the run is halted first.
+    pub async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        tokio::select! {
+            biased;
+            halt = self.halted() => Err(halt),
+            done = work => Ok(done),
+        }
+    }
+
+    /// Ends when something outside the run's own steps halts it: a clock, or a `cancel` from any process.
+    pub(crate) async fn watch(&self) -> Halt {
+        let cancelled = async {
+            let journal = self.log.journal();
+            let mut signal = journal.signal();
+            loop {
+                match journal.is_cancel_requested(self.log.job()).await {
+                    Ok(true) => return Halt::cancelled(),
+                    Ok(false) if signal.changed().await.is_ok() => {}
+                    Ok(false) => return Halt::interrupted(),
+                    Err(error) => return error.into(),
+                }
+            }
+        };
+        tokio::select! {
+            halt = self.halted() => halt,
+            halt = cancelled => halt,
+            limit = self.clock.runs_out(&self.terms.budget) => limit.into(),
+        }
+    }
+}

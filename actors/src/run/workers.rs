@@ -1,0 +1,69 @@
+//! A run's worker, started when it is first needed and replaced when it is lost.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::Run;
+use crate::record::Record;
+use crate::sandbox::{Finished, Limits, StartError, Task, Worker, WorkerLost};
+
+pub(crate) enum WorkerFault {
+    /// The task never began.
+    NotStarted(StartError),
+    /// It may have run.
+    Lost(WorkerLost),
+}
+
+/// Dropping it kills the worker.
+#[derive(Default)]
+pub(crate) struct WorkerSlot(Mutex<Option<Arc<Worker>>>);
+
+impl WorkerSlot {
+    pub(crate) async fn run(
+        &self,
+        run: &Arc<Run>,
+        task: Task,
+        limits: Limits,
+        cancel: &CancellationToken,
+    ) -> Result<Finished, WorkerFault> {
+        let worker = self.worker(run).await.map_err(WorkerFault::NotStarted)?;
+        let lost = match worker.run(task, limits, cancel, &|| run.clock.touch()).await {
+            Ok(finished) => return Ok(finished),
+            Err(lost) => lost,
+        };
+        if self.0.lock().await.take_if(|present| Arc::ptr_eq(present, &worker)).is_some() {
+            worker.stop().await;
+            run.log.append(Record::WorkerReplaced { cause: lost.to_string() });
+        }
+        Err(WorkerFault::Lost(lost))
+    }
+
+    /// Kills the worker, and waits until all that it started is gone.
+    pub(crate) async fn stop(&self) {
+        let worker = self.0.lock().await.take();
+        if let Some(worker) = worker {
+            worker.stop().await;
+        }
+    }
+
+    async fn worker(&self, run: &Arc<Run>) -> Result<Arc<Worker>, StartError> {
+        let mut slot = self.0.lock().await;
+        if let Some(worker) = &*slot {
+            return Ok(Arc::clone(worker));
+        }
+        let audited = Arc::downgrade(run);
+        let notices = Arc::new(move |notice| {
+            if let Some(run) = audited.upgrade() {
+                run.log.append(Record::SandboxNoticed(notice));
+            }
+        });
+        let worker =
+            Worker::start(&run.terms.program.clone()?, &run.terms.confinement, notices).await?;
+        if !worker.lost().is_empty() {
+            run.log.append(Record::SandboxWeakened { lost: worker.lost().to_vec() });
+        }
+        Ok(Arc::clone(slot.insert(Arc::new(worker))))
+    }
+}

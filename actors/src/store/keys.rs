@@ -1,0 +1,48 @@
+//! The layout of the store. A job's id holds no `/`, and numbers are written so that they sort.
+
+/// Entries by id.
+pub(crate) const ENTRIES: &str = "e/";
+/// The head of each job's chain; under the empty name, that of the store's own.
+pub(crate) const HEADS: &str = "h/";
+/// A row for each job.
+pub(crate) const JOBS: &str = "j/";
+/// A row for each approval request.
+pub(crate) const APPROVALS: &str = "a/";
+/// The ids of the open ones, by job.
+pub(crate) const OPEN: &str = "o/";
+/// Remembered answers.
+pub(crate) const REMEMBERED: &str = "g/";
+pub(crate) const LAST_ID: &str = "m/last";
+pub(crate) const SIGNAL: &str = "m/signal";
+
+pub(crate) fn named(table: &str, name: &str) -> String {
+    format!("{table}{name}")
+}
+
+pub(crate) fn numbered(table: &str, number: u64) -> String {
+    format!("{table}{number:016x}")
+}
+
+/// The raw data of the entry `id`, kept apart from it.
+pub(crate) fn raw(id: u64) -> String {
+    numbered("x/", id)
+}
+
+/// The table of a job's entry ids, by `seq`.
+pub(crate) fn chain(job: &str) -> String {
+    format!("c/{job}/")
+}
+
+pub(crate) fn open(job: &str) -> String {
+    format!("{OPEN}{job}/")
+}
+
+/// The number of the last entry that `writer` committed.
+pub(crate) fn writer(writer: &str) -> String {
+    format!("w/{writer}")
+}
+
+/// The table of a window's uses, newest first.
+pub(crate) fn window(window: &str) -> String {
+    format!("r/{}/", hex::encode(window))
+}

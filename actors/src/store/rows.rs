@@ -1,0 +1,57 @@
+//! The rows of the store's tables.
+
+use std::path::PathBuf;
+
+use flyball_policies::budget::Spent;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::ending::Status;
+use crate::question::ApprovalOutcome;
+
+/// A job at a glance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobSummary {
+    /// Its id.
+    pub id: String,
+    /// The name in its settings.
+    pub name: String,
+    /// Its user or tenant.
+    pub scope: Option<String>,
+    /// The folder that it works in.
+    pub workspace: PathBuf,
+    /// Where it stands.
+    pub status: Status,
+    /// Why its last run ended; empty if it runs or has completed.
+    pub reason: String,
+    /// When it first started.
+    pub started: Timestamp,
+    /// When its status last changed.
+    pub updated: Timestamp,
+    /// What it had spent when its last run ended.
+    pub spent: Spent,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct JobRow {
+    pub(crate) summary: JobSummary,
+    pub(crate) cancel_requested: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ApprovalRow {
+    /// The id of the entry that holds the request.
+    pub(crate) entry: u64,
+    pub(crate) tool: String,
+    pub(crate) ended: Option<(Timestamp, ApprovalOutcome)>,
+}
+
+/// The end of a chain.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Head {
+    pub(super) seq: u64,
+    pub(super) hash: String,
+    /// The `seq` up to which the store's own chain vouches for this one.
+    pub(super) bound: u64,
+}

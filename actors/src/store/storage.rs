@@ -1,0 +1,67 @@
+//! The seam below the store: an ordered map with durable, atomic changes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// New values by key; `None` removes.
+pub type Changes = BTreeMap<String, Option<String>>;
+
+/// Where entries are kept.
+pub trait Storage: Send {
+    fn get(&mut self, key: &str) -> io::Result<Option<String>>;
+
+    /// Shows `visit` the pairs whose keys start with `prefix` and sort after `after`, in order, until it returns false.
+    fn scan(
+        &mut self,
+        prefix: &str,
+        after: &str,
+        visit: &mut dyn FnMut(String, String) -> bool,
+    ) -> io::Result<()>;
+
+    /// Makes all of `changes` or none. Once this returns `Ok`, they outlast a power cut.
+    fn apply(&mut self, changes: Changes) -> io::Result<()>;
+}
+
+/// Storage that lasts as long as any clone of it.
+#[derive(Clone, Debug, Default)]
+pub struct Memory(Arc<Mutex<BTreeMap<String, String>>>);
+
+impl Memory {
+    fn map(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Storage for Memory {
+    fn get(&mut self, key: &str) -> io::Result<Option<String>> {
+        Ok(self.map().get(key).cloned())
+    }
+
+    fn scan(
+        &mut self,
+        prefix: &str,
+        after: &str,
+        visit: &mut dyn FnMut(String, String) -> bool,
+    ) -> io::Result<()> {
+        let map = self.map();
+        let pairs = map.range(prefix.max(after).to_owned()..).filter(|(key, _)| *key != after);
+        for (key, value) in pairs.take_while(|(key, _)| key.starts_with(prefix)) {
+            if !visit(key.clone(), value.clone()) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, changes: Changes) -> io::Result<()> {
+        let mut map = self.map();
+        for (key, value) in changes {
+            match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+        }
+        Ok(())
+    }
+}

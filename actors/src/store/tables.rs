@@ -1,0 +1,138 @@
+//! Keeps the tables in step with the entries. They hold nothing else, so an import rebuilds them.
+
+use super::keys;
+use super::protocol::StoreError;
+use super::rows::{ApprovalRow, Head, JobRow, JobSummary};
+use super::txn::Txn;
+use crate::ending::{Ending, Status};
+use crate::entry::Entry;
+use crate::question::ApprovalOutcome;
+use crate::record::Record;
+
+/// The record of `entry`, if a table may depend on it. The entries of a step, which are most, are not parsed.
+pub(super) fn tabled(entry: &Entry) -> Result<Option<Record>, StoreError> {
+    let is_tabled = ["job_", "cancel_", "approval_", "answer_"]
+        .iter()
+        .any(|start| entry.kind.starts_with(start));
+    Ok(if is_tabled { entry.record()? } else { None })
+}
+
+/// Whether `record` comes too late: a request is opened once, and its first answer stands.
+pub(super) fn is_moot(txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreError> {
+    let mut row = |id| txn.get::<ApprovalRow>(&keys::named(keys::APPROVALS, id));
+    Ok(match record {
+        Record::ApprovalRequested(request) => row(&request.id)?.is_some(),
+        Record::ApprovalEnded { id, .. } => row(id)?.is_none_or(|row| row.ended.is_some()),
+        _ => false,
+    })
+}
+
+pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result<(), StoreError> {
+    let job = entry.job.as_deref().unwrap_or_default();
+    match record {
+        Record::JobStarted { name, scope, workspace, .. } => {
+            let summary = JobSummary {
+                id: job.to_owned(),
+                name,
+                scope,
+                workspace,
+                status: Status::Running,
+                reason: String::new(),
+                started: entry.time,
+                updated: entry.time,
+                spent: Default::default(),
+            };
+            txn.put(keys::named(keys::JOBS, job), &JobRow { summary, cancel_requested: false })
+        }
+        Record::JobResumed { .. } => change_job(txn, job, |JobRow { summary, .. }| {
+            (summary.status, summary.reason, summary.updated) =
+                (Status::Running, String::new(), entry.time);
+        }),
+        Record::JobEnded(Ending { halt, spent, .. }) => {
+            if halt.status.is_finished() && halt.status != Status::Failed {
+                for (id, ()) in txn.table(&keys::open(job))? {
+                    end_approval(txn, entry, &id, ApprovalOutcome::Withdrawn)?;
+                }
+            }
+            change_job(txn, job, |row| {
+                row.cancel_requested &= !halt.status.is_finished();
+                let summary = &mut row.summary;
+                (summary.status, summary.reason, summary.updated) =
+                    (halt.status, halt.reason, entry.time);
+                summary.spent = spent;
+            })
+        }
+        Record::CancelRequested {} => {
+            change_job(txn, job, |row| row.cancel_requested = true)?;
+            signal(txn, entry)
+        }
+        Record::ApprovalRequested(request) => {
+            txn.put(keys::named(&keys::open(job), &request.id), &())?;
+            let row = ApprovalRow { entry: entry.id, tool: request.tool, ended: None };
+            txn.put(keys::named(keys::APPROVALS, &request.id), &row)
+        }
+        Record::ApprovalEnded { id, outcome, .. } => end_approval(txn, entry, &id, outcome),
+        Record::AnswerRemembered(answer) => {
+            txn.put(keys::named(keys::REMEMBERED, &answer.id), &entry.data)?;
+            signal(txn, entry)
+        }
+        Record::AnswerRevoked { id } => {
+            txn.remove(keys::named(keys::REMEMBERED, &id));
+            signal(txn, entry)
+        }
+        Record::JobHead { job, seq, .. } => {
+            let key = keys::named(keys::HEADS, &job);
+            txn.get::<Head>(&key)?.map_or(Ok(()), |head| txn.put(key, &Head { bound: seq, ..head }))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Tells every process to look again at what its jobs wait for.
+fn signal(txn: &mut Txn<'_>, entry: &Entry) -> Result<(), StoreError> {
+    txn.put(keys::SIGNAL.into(), &entry.id)
+}
+
+fn change_job(
+    txn: &mut Txn<'_>,
+    job: &str,
+    change: impl FnOnce(&mut JobRow),
+) -> Result<(), StoreError> {
+    let key = keys::named(keys::JOBS, job);
+    let Some(mut row) = txn.get(&key)? else { return Ok(()) };
+    change(&mut row);
+    txn.put(key, &row)
+}
+
+fn end_approval(
+    txn: &mut Txn<'_>,
+    entry: &Entry,
+    id: &str,
+    outcome: ApprovalOutcome,
+) -> Result<(), StoreError> {
+    let key = keys::named(keys::APPROVALS, id);
+    let Some(row) = txn.get::<ApprovalRow>(&key)? else { return Ok(()) };
+    txn.put(key, &ApprovalRow { ended: Some((entry.time, outcome)), ..row })?;
+    txn.remove(keys::named(&keys::open(entry.job.as_deref().unwrap_or_default()), id));
+    signal(txn, entry)
+}
+
+/// Removes a job's entries and rows.
+pub(super) fn remove_job(txn: &mut Txn<'_>, job: &str) -> Result<(), StoreError> {
+    let chain = keys::chain(job);
+    for (seq, id) in txn.table::<u64>(&chain)? {
+        let key = keys::numbered(keys::ENTRIES, id);
+        if let Some(entry) = txn.get::<Entry>(&key)?
+            && let Some(Record::ApprovalRequested(request)) = tabled(&entry)?
+        {
+            txn.remove(keys::named(keys::APPROVALS, &request.id));
+            txn.remove(keys::named(&keys::open(job), &request.id));
+        }
+        for key in [key, keys::raw(id), keys::named(&chain, &seq)] {
+            txn.remove(key);
+        }
+    }
+    txn.remove(keys::named(keys::HEADS, job));
+    txn.remove(keys::named(keys::JOBS, job));
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Changes that are gathered, read back as if made, and then made all at once.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::protocol::StoreError;
+use super::storage::{Changes, Storage};
+
+pub(super) struct Txn<'a> {
+    storage: &'a mut dyn Storage,
+    changes: Changes,
+}
+
+impl<'a> Txn<'a> {
+    pub(super) fn new(storage: &'a mut dyn Storage) -> Self {
+        Self { storage, changes: Changes::new() }
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, StoreError> {
+        let parse = |text: &str| {
+            serde_json::from_str(text).map_err(|e| StoreError::Damaged(format!("{key}: {e}")))
+        };
+        match self.changes.get(key) {
+            Some(changed) => changed.as_deref().map(parse).transpose(),
+            None => self.storage.get(key)?.as_deref().map(parse).transpose(),
+        }
+    }
+
+    /// A whole table, in order, with the prefix taken off its keys.
+    pub(super) fn table<T: DeserializeOwned>(
+        &mut self,
+        prefix: &str,
+    ) -> Result<Vec<(String, T)>, StoreError> {
+        let mut rows = Changes::new();
+        self.storage.scan(prefix, "", &mut |key, value| rows.insert(key, Some(value)).is_none())?;
+        let changed =
+            self.changes.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
+        rows.extend(changed.map(|(key, value)| (key.clone(), value.clone())));
+        let present = rows.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        present
+            .map(|(key, value)| Ok((key[prefix.len()..].to_owned(), serde_json::from_str(&value)?)))
+            .collect()
+    }
+
+    pub(super) fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), StoreError> {
+        self.changes.insert(key, Some(serde_json::to_string(value)?));
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, key: String) {
+        self.changes.insert(key, None);
+    }
+
+    pub(super) fn commit(self) -> Result<(), StoreError> {
+        if !self.changes.is_empty() {
+            self.storage.apply(self.changes)?;
+        }
+        Ok(())
+    }
+}
