@@ -21,4 +21,5 @@ pub mod run;
 pub mod sandbox;
 pub mod store;
 pub mod tool;
+pub mod undo;
 pub mod workspace;

@@ -1,0 +1,170 @@
+//! What differs between two captures, and what several such sets come to.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::objects::{Hash, Objects};
+use super::state::{Omission, State};
+use super::tree::{Item, Root};
+
+/// A path that went from one state to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// From the workspace. It is empty for the workspace itself.
+    #[serde(serialize_with = "any_path", deserialize_with = "from_any_path")]
+    pub path: PathBuf,
+    pub before: State,
+    pub after: State,
+}
+
+impl Change {
+    /// Why one of its sides is not known, if one is not.
+    pub fn omission(&self) -> Option<Omission> {
+        self.before.omission().or(self.after.omission())
+    }
+}
+
+/// serde refuses a path that is not UTF-8, but takes any `OsStr`.
+fn any_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    path.as_os_str().serialize(to)
+}
+
+fn from_any_path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    OsString::deserialize(from).map(PathBuf::from)
+}
+
+impl Objects {
+    /// What differs between two captures of the same paths, each folder before what is in it.
+    pub fn between(&self, before: Hash, after: Hash) -> io::Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        if before != after {
+            self.compare(
+                PathBuf::new(),
+                self.capture(before)?,
+                self.capture(after)?,
+                &mut changes,
+            )?;
+        }
+        Ok(changes)
+    }
+
+    pub fn save_changes(&mut self, changes: Vec<Change>) -> io::Result<Hash> {
+        self.save(&Root::Changes(changes), &[])
+    }
+
+    pub fn changes(&self, hash: Hash) -> io::Result<Vec<Change>> {
+        match self.load(hash)? {
+            Root::Changes(changes) => Ok(changes),
+            Root::Capture(_) => Err(io::Error::other(format!("{hash} is not a set of changes"))),
+        }
+    }
+
+    fn compare(
+        &self,
+        path: PathBuf,
+        old: Item,
+        new: Item,
+        changes: &mut Vec<Change>,
+    ) -> io::Result<()> {
+        let closed = |item: &Item| matches!(item.state, State::Omitted { is_folder: true, .. });
+        let mut pairs = BTreeMap::new();
+        // What is in a folder that was not looked into has neither come nor gone.
+        if !closed(&old) && !closed(&new) {
+            for (side, (own, other)) in [(&old, &new), (&new, &old)].into_iter().enumerate() {
+                for item in
+                    self.items(own.pages.iter().filter(|page| !other.pages.contains(page)))?
+                {
+                    let pair = pairs
+                        .entry(item.name.clone())
+                        .or_insert_with(|| [Item::absent(""), Item::absent("")]);
+                    pair[side] = item;
+                }
+            }
+        }
+        if old.state != new.state {
+            changes.push(Change { path: path.clone(), before: old.state, after: new.state });
+        }
+        let mut differing = pairs.into_iter().filter(|(_, [old, new])| old != new);
+        differing
+            .try_for_each(|(name, [old, new])| self.compare(path.join(name), old, new, changes))
+    }
+}
+
+/// Why a change may not be the job's alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The path also changed between two of the job's calls.
+    Interleaved,
+    /// A call was cut short, and the change was only seen later.
+    SeenLate,
+}
+
+/// What sets of changes come to, one after the other.
+#[derive(Clone, Debug, Default)]
+pub struct Net(BTreeMap<PathBuf, Course>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Course {
+    /// Each state that the path was seen in, from the first to the last.
+    states: Vec<State>,
+    pub(super) doubt: Option<Doubt>,
+    /// What the path may still be, where an undo was cut short.
+    pub(super) perhaps: Vec<State>,
+}
+
+impl Course {
+    pub(super) fn ends(&self) -> (&State, &State) {
+        (&self.states[0], &self.states[self.states.len() - 1])
+    }
+}
+
+impl Net {
+    /// Adds changes that were made after all so far.
+    pub fn then(&mut self, changes: Vec<Change>, doubt: Option<Doubt>) {
+        for Change { path, before, after } in changes {
+            let fresh =
+                || Course { states: vec![before.clone()], doubt: None, perhaps: Vec::new() };
+            let course = self.0.entry(path).or_insert_with(fresh);
+            // Calls that overlap see the same change, so any earlier state is a sound start.
+            let after_cut = !course.perhaps.is_empty() && before == State::Absent;
+            let follows = course.states.iter().chain(&course.perhaps).any(|seen| *seen == before)
+                || after_cut
+                || before.is_folder()
+                || before.omission().is_some();
+            course.doubt = course.doubt.or(doubt).or((!follows).then_some(Doubt::Interleaved));
+            course.states.push(after);
+            course.perhaps.clear();
+        }
+    }
+
+    /// Adds changes of which any may or may not have been made.
+    pub fn then_perhaps(&mut self, changes: Vec<Change>) {
+        for Change { path, before, after } in changes {
+            let fresh = || Course { states: vec![before], doubt: None, perhaps: Vec::new() };
+            self.0.entry(path).or_insert_with(fresh).perhaps.push(after);
+        }
+    }
+
+    /// Each path that did not end as it began, in order.
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.0.iter().filter_map(|(path, course)| {
+            let (before, after) = course.ends();
+            (before != after).then(|| Change {
+                path: path.clone(),
+                before: before.clone(),
+                after: after.clone(),
+            })
+        })
+    }
+
+    /// The paths that a restore has to look at.
+    pub(super) fn courses(&self) -> impl Iterator<Item = (&Path, &Course)> {
+        let moved =
+            self.0.iter().filter(|(_, it)| it.ends().0 != it.ends().1 || !it.perhaps.is_empty());
+        moved.map(|(path, course)| (path.as_path(), course))
+    }
+}

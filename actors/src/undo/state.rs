@@ -1,0 +1,72 @@
+//! What is at a path, as far as a capture knows.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::objects::Hash;
+
+/// What is at a path. Its shape is part of the store's format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Absent,
+    File {
+        mode: u32,
+        size: u64,
+        content: Hash,
+    },
+    Link {
+        target: OsString,
+    },
+    Folder {
+        mode: u32,
+    },
+    /// It was not captured. `mark` only tells whether it has been touched.
+    Omitted {
+        why: Omission,
+        is_folder: bool,
+        mark: i64,
+    },
+}
+
+impl State {
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder { .. } | Self::Omitted { is_folder: true, .. })
+    }
+
+    /// Why it was not captured, if it was not.
+    pub fn omission(&self) -> Option<Omission> {
+        match self {
+            Self::Omitted { why, .. } => Some(*why),
+            _ => None,
+        }
+    }
+}
+
+/// Why a file or folder was not captured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Omission {
+    /// An ignore file lists it.
+    #[error("an ignore file lists it")]
+    Ignored,
+    /// It is git's own.
+    #[error("it is a git repository's own data")]
+    Repository,
+    /// The job may not read it.
+    #[error("it is hidden from the job")]
+    Hidden,
+    /// It is larger than a captured file may be.
+    #[error("it is larger than `undo.max_file_size`")]
+    TooLarge,
+    /// The workspace holds more than a capture takes.
+    #[error("the workspace is too large or too deep to be captured whole")]
+    OverLimit,
+    /// The system would not let it be read.
+    #[error("it could not be read")]
+    Unreadable,
+    /// It has no content to keep.
+    #[error("it is a pipe, socket or device")]
+    Special,
+}
