@@ -1,0 +1,52 @@
+//! The built-in rules. Each takes the text and the position of its anchor.
+
+mod bank;
+mod credential;
+mod email;
+mod issuer;
+mod number;
+mod pem;
+mod phone;
+mod setting;
+mod shape;
+mod value;
+
+pub(super) use bank::iban;
+pub(super) use credential::{authorization, url_password, user_flag};
+pub(super) use email::email;
+pub(super) use issuer::{ISSUERS, issued};
+pub(super) use pem::{KEY_LINE, key_fragment, key_lines, private_key};
+pub(super) use setting::setting;
+pub(crate) use shape::PLACEHOLDER_OPENING;
+
+use super::kind::{Finding, Kind};
+use super::text::{Text, is_base64, is_digit};
+use number::Number;
+
+/// A card, a social security number or a phone number.
+pub(super) fn number(text: &Text, at: usize) -> Option<Finding> {
+    Number::read(text, at)?.readings(text).find_map(|number| {
+        if bank::is_card(text, &number) {
+            Some(Finding::new(Kind::CreditCard, at, number.end))
+        } else if bank::is_ssn(text, &number) {
+            Some(Finding::new(Kind::Ssn, at, number.end))
+        } else {
+            phone::phone(text, &number)
+        }
+    })
+}
+
+/// The end of the placeholder at `at`, whichever job made it.
+pub(super) fn placeholder(text: &Text, at: usize) -> Option<usize> {
+    let start = text.after(at, PLACEHOLDER_OPENING)?;
+    let end = text.run(start, 24, |byte| byte.is_ascii_lowercase() || byte == b'_');
+    // Only a real kind's name will do, or brackets could hide a secret.
+    Kind::ALL.iter().find(|kind| kind.as_str().as_bytes() == text.slice(start, end))?;
+    text.after(text.after(end, ":").map_or(end, |count| text.run(count, 7, is_digit)), "]")
+}
+
+/// The first position at which a finding can start whose anchor is at `at` or later. Only addresses
+/// and the lines of a key start before their anchor.
+pub(super) fn earliest_start(text: &Text, at: usize) -> usize {
+    email::mailbox_reach(text, at).min(text.run_back(at, KEY_LINE, is_base64))
+}
