@@ -12,6 +12,7 @@ pub mod ending;
 pub mod entry;
 pub mod event;
 pub mod gate;
+pub mod history;
 pub mod journal;
 pub mod ledger;
 mod permit;

@@ -11,11 +11,12 @@ use flyball_policies::verdict::{Decision, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::call::{CallResult, CallStatus, Subject};
+use crate::call::{CallId, CallResult, CallStatus, Subject};
 use crate::conversation::{Message, Usage};
 use crate::ending::{Ending, Status};
 use crate::question::{ApprovalOutcome, ApprovalRequest, Remembered};
 use crate::sandbox::{Notice, Protection};
+use crate::undo::Hash;
 
 named_enum! {
     /// How much an audit entry matters, from least to most.
@@ -101,6 +102,30 @@ pub enum Record {
         violation: Violation,
     },
 
+    /// What `call` may change, as it was before.
+    WorkspaceCaptured {
+        call: CallId,
+        capture: Hash,
+    },
+    /// What it did change. If it was cut short, that was `seen_late`, and may not all be its work.
+    WorkspaceChanged {
+        call: CallId,
+        paths: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        changes: Option<Hash>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        seen_late: bool,
+    },
+    /// The intent to go back to before the job, before `before_step`, or with `redo` before the last undo.
+    UndoStarted {
+        before_step: Option<u64>,
+        redo: bool,
+        forced: bool,
+        paths: usize,
+        changes: Option<Hash>,
+    },
+    UndoFinished {},
+
     ApprovalRequested(Box<ApprovalRequest>),
     ApprovalEnded {
         id: String,
@@ -173,6 +198,8 @@ impl Record {
             Self::WorkerReplaced { .. }
             | Self::SandboxWeakened { .. }
             | Self::SandboxNoticed(_) => "isolation",
+            Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { .. } => "undo",
+            Self::UndoStarted { .. } | Self::UndoFinished {} => "undo",
             Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
         }
     }
@@ -195,6 +222,9 @@ impl Record {
             Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
             Self::JobHead { .. } => Level::Debug,
+            Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
+                Level::Debug
+            }
             _ => Level::Info,
         }
     }

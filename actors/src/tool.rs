@@ -33,6 +33,11 @@ pub trait Executor: Send + Sync {
         None
     }
 
+    /// Whether it can change no file but those that its arguments name, so that only they need capturing.
+    fn changes_only_its_paths(&self) -> bool {
+        false
+    }
+
     /// How the paths in its arguments are resolved and checked, if not as its side effect implies.
     fn path_use(&self) -> Option<(Follow, Access)> {
         None

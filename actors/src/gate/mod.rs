@@ -4,6 +4,7 @@
 //! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come.
 
 mod asking;
+mod capturing;
 mod limits;
 mod origin;
 mod output;
@@ -13,7 +14,7 @@ mod refusal;
 mod step;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flyball_policies::document::Fault;
@@ -24,6 +25,7 @@ use flyball_policies::verdict::Verdict;
 pub use recovery::settle_open_calls;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use self::capturing::Capturing;
 use self::recovery::Recovery;
 use crate::actor::isolation::IsolationMessage;
 use crate::actor::loop_guard::GuardMessage;
@@ -34,11 +36,14 @@ use crate::journal::{Fact, JobLog};
 use crate::ledger::Ledger;
 use crate::run::{Run, Terms};
 use crate::tool::{Held, Registered};
+use crate::undo;
 use crate::workspace::Workspace;
 
 /// Terms and tools that were found to fit together. Making one starts and records nothing.
 pub struct Plan {
     pub terms: Terms,
+    /// How much of the workspace is captured around a call that can change it, if any.
+    pub capture: Option<undo::Limits>,
     rules: Arc<Rules>,
     tools: BTreeMap<String, Arc<Held>>,
 }
@@ -73,7 +78,7 @@ impl Plan {
                 (manifest.name.clone(), manifest.timeout.unwrap_or(terms.timeout));
             held.insert(name, Arc::new(Held { tool, workspace, domains, timeout }));
         }
-        Ok(Self { terms, rules: Arc::new(rules), tools: held })
+        Ok(Self { terms, capture: None, rules: Arc::new(rules), tools: held })
     }
 
     /// Each tool, by name, with the verdict on a call of it that no narrow grant covers.
@@ -98,6 +103,7 @@ pub struct Gate {
     run: Arc<Run>,
     tools: BTreeMap<String, Arc<Held>>,
     recovery: Recovery,
+    capturing: Option<Arc<Mutex<Capturing>>>,
     /// The calls that tools have made and that have no result yet.
     nested: TaskTracker,
     _watch: AbortOnDropHandle<()>,
@@ -121,6 +127,7 @@ impl Gate {
         });
         let (bus, recovery) = (Arc::clone(bus), Recovery::of(past));
         Arc::new(Self {
+            capturing: plan.capture.map(|limits| Capturing::new(&run, limits, past)),
             bus,
             run,
             tools: plan.tools,

@@ -11,6 +11,7 @@ use flyball_policies::verdict::{Decision, Verdict};
 
 use super::Gate;
 use super::asking::{Answered, Asking};
+use super::capturing::Span;
 use super::origin::{Origin, Stop};
 use super::output::bounded;
 use super::recovery::Progress;
@@ -37,6 +38,8 @@ pub(super) struct Passage<'a> {
     asking: Asking<'a>,
     /// A refusal that is known before the call is examined.
     refusal: Option<Refusal>,
+    /// Open from the capture before the call until the one after it.
+    span: Option<Span>,
     pub(super) over_budget: Option<Limit>,
     pub(super) result: Option<CallResult>,
 }
@@ -59,6 +62,7 @@ impl<'a> Passage<'a> {
             earlier,
             asking: Asking::new(gate, earlier.and_then(|earlier| earlier.asked.clone())),
             refusal: None,
+            span: None,
             over_budget: None,
             result: earlier.and_then(|earlier| earlier.result.clone()),
         }
@@ -138,13 +142,24 @@ impl<'a> Passage<'a> {
                     .map_or(result, |earlier| earlier.given_up(""))
             }
         };
+        let captured = self.close_span().await;
         self.conclude(result);
-        Ok(())
+        Ok(captured?)
+    }
+
+    async fn close_span(&mut self) -> Result<(), Halt> {
+        match self.span.take() {
+            Some(span) => self.gate.capture_after(span).await,
+            None => Ok(()),
+        }
     }
 
     /// Gives the call a result if it has none, since the run is over.
     pub(super) async fn give_up(&mut self, halt: &Halt) {
         if self.result.is_none() {
+            if let Err(halt) = self.close_span().await {
+                tracing::debug!(%halt, "what a call changed is left to be seen later");
+            }
             if let Err(halt) = self.asking.withdraw().await {
                 tracing::debug!(%halt, "a request was left open");
             }
@@ -185,6 +200,7 @@ impl<'a> Passage<'a> {
             let Some(allowed) = Allowed::by(&verdict, run, &self.subject) else {
                 return Ok(Err(Refusal::of(name, Judgement { verdict, violation: None })));
             };
+            self.span = self.gate.capture_before(&call).await?;
             let reentry = self.gate.reentry(Arc::clone(&call));
             return Ok(Ok(Permit::issue(allowed, run, call, reentry).await?));
         }

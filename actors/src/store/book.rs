@@ -6,7 +6,7 @@ use super::protocol::{Request, Response, StoreError};
 use super::rows::Head;
 use super::storage::Storage;
 use super::txn::Txn;
-use super::{keys, tables, windows};
+use super::{keys, objects, tables, windows};
 use crate::entry::Entry;
 use crate::record::Record;
 
@@ -47,6 +47,8 @@ pub(super) fn answer(storage: &mut dyn Storage, request: &Request) -> Result<Res
         Request::ClearWindow { window } => {
             change(storage, |txn| windows::clear(txn, window).map(|()| Response::Done))
         }
+        Request::Keep { rows } => objects::keep(storage, rows),
+        Request::Present { keys } => objects::present(storage, keys),
         Request::Seal => change(storage, seal),
         Request::Prune { job } => change(storage, |txn| prune(txn, job)),
         Request::Import { entries } => change(storage, |txn| import(txn, entries)),

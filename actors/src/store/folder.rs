@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tempfile::{NamedTempFile, TempDir};
 
@@ -12,6 +13,9 @@ use super::protocol::StoreError;
 
 /// The version of the store's format, and of an export's.
 pub const FORMAT: u32 = 1;
+
+/// How long a capture waits for a sweep, or a sweep for the captures.
+const OBJECTS_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub(super) struct Folder {
@@ -71,6 +75,26 @@ impl Folder {
     /// The right to hold the store, unless another has it.
     pub(super) fn try_hold(&self) -> io::Result<Option<Lock>> {
         Lock::try_take(&self.path.join("holder"))
+    }
+
+    /// The lock on captured content, which captures share and a sweep takes alone.
+    pub(super) fn lock_objects(&self, alone: bool) -> io::Result<Lock> {
+        let file = private_file(&self.path.join("objects"))?;
+        let deadline = Instant::now() + OBJECTS_WAIT;
+        loop {
+            match if alone { file.try_lock() } else { file.try_lock_shared() } {
+                Ok(()) => return Ok(Lock(file)),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(io::Error::other(
+                        "another process keeps the captured content locked",
+                    ));
+                }
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
     }
 
     pub(super) fn try_lease(&self, job: &str) -> Result<Option<Lease>, StoreError> {

@@ -1,5 +1,7 @@
 //! The layout of the store. A job's id holds no `/`, and numbers are written so that they sort.
 
+use crate::undo::Hash;
+
 /// Entries by id.
 pub(crate) const ENTRIES: &str = "e/";
 /// The head of each job's chain; under the empty name, that of the store's own.
@@ -12,6 +14,10 @@ pub(crate) const APPROVALS: &str = "a/";
 pub(crate) const OPEN: &str = "o/";
 /// Remembered answers.
 pub(crate) const REMEMBERED: &str = "g/";
+/// Captured content by its hash.
+pub(crate) const OBJECTS: &str = "xo/";
+/// The captures that each job needs.
+pub(crate) const PINS: &str = "xp/";
 pub(crate) const LAST_ID: &str = "m/last";
 pub(crate) const SIGNAL: &str = "m/signal";
 
@@ -45,4 +51,21 @@ pub(crate) fn writer(writer: &str) -> String {
 /// The table of a window's uses, newest first.
 pub(crate) fn window(window: &str) -> String {
     format!("r/{}/", hex::encode(window))
+}
+
+pub(crate) fn object(hash: Hash) -> String {
+    format!("{OBJECTS}{hash}")
+}
+
+pub(crate) fn pins(job: &str) -> String {
+    format!("{PINS}{job}/")
+}
+
+pub(crate) fn pin(job: &str, root: Hash) -> String {
+    format!("{}{root}", pins(job))
+}
+
+/// Names the pin of a recent capture of `workspace`.
+pub(crate) fn last_capture(workspace: &std::path::Path) -> String {
+    format!("xl/{}", Hash::of(workspace.as_os_str().as_encoded_bytes()))
 }

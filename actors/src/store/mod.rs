@@ -9,6 +9,7 @@ mod folder;
 mod holder;
 pub(crate) mod keys;
 mod link;
+mod objects;
 pub(crate) mod protocol;
 pub mod rows;
 mod storage;
@@ -73,6 +74,12 @@ impl Store {
         let (reply, response) = oneshot::channel();
         self.requests.send((request, reply)).await.map_err(|_| StoreError::Closed)?;
         response.await.map_err(|_| StoreError::Closed)?
+    }
+
+    fn ask_blocking(&self, request: Request) -> Result<Response, StoreError> {
+        let (reply, response) = oneshot::channel();
+        self.requests.blocking_send((request, reply)).map_err(|_| StoreError::Closed)?;
+        response.blocking_recv().map_err(|_| StoreError::Closed)?
     }
 
     /// The right to drive `job`, unless another has it.

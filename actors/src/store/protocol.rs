@@ -106,6 +106,14 @@ pub(crate) enum Request {
     Import {
         entries: Vec<Entry>,
     },
+    /// Writes or removes rows of captured content.
+    Keep {
+        rows: super::Changes,
+    },
+    /// Those of these keys that have a value, without it.
+    Present {
+        keys: Vec<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -132,6 +132,10 @@ pub(super) fn remove_job(txn: &mut Txn<'_>, job: &str) -> Result<(), StoreError>
             txn.remove(key);
         }
     }
+    let pins = keys::pins(job);
+    for (root, ()) in txn.table(&pins)? {
+        txn.remove(keys::named(&pins, &root));
+    }
     txn.remove(keys::named(keys::HEADS, job));
     txn.remove(keys::named(keys::JOBS, job));
     Ok(())

@@ -15,27 +15,10 @@ use super::disk::{self, Stamp};
 use super::ignored::Level;
 use super::objects::{Hash, Objects};
 use super::state::{Omission, State};
-use super::tree::{Item, Root};
+use super::tree::{Item, Limits, Root, Terms};
 
 /// Bounds the recursion of every walk of a capture.
 const MAX_DEPTH: usize = 128;
-
-/// How much a capture takes. What is past a limit is known to have changed, but not how.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The size of one file.
-    pub file_bytes: u64,
-    /// What one capture reads in all.
-    pub read_bytes: u64,
-    /// How many files and folders it holds.
-    pub items: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { file_bytes: 10 << 20, read_bytes: 512 << 20, items: 500_000 }
-    }
-}
 
 /// Captures one job's workspace, and remembers what it saw.
 ///
@@ -44,7 +27,8 @@ impl Default for Limits {
 pub struct Capturer {
     boundary: Boundary,
     limits: Limits,
-    last: Option<(Hash, Node)>,
+    /// The last whole capture, with its hash if it was made here.
+    last: Option<(Option<Hash>, Node)>,
 }
 
 impl Capturer {
@@ -54,7 +38,7 @@ impl Capturer {
 
     /// Takes up an earlier capture of this workspace, so that what is unchanged is not read again.
     pub fn start_from(&mut self, objects: &Objects, capture: Hash) -> io::Result<()> {
-        self.last = Some((capture, Node::load(objects, objects.capture(capture)?)?));
+        self.last = Some((None, Node::load(objects, objects.capture(capture)?.0)?));
         Ok(())
     }
 
@@ -66,14 +50,13 @@ impl Capturer {
     /// Captures the whole workspace, and flushes `objects`.
     pub fn whole(&mut self, objects: &mut Objects, cancel: &CancellationToken) -> io::Result<Hash> {
         // After a failure it would remember objects that were never kept, so it is put back last.
-        let (known, mut root) =
-            self.last.take().map_or((None, Node::new(".")), |(hash, root)| (Some(hash), root));
+        let (known, mut root) = self.last.take().unwrap_or((None, Node::new(".")));
         let mut walk = Walk::new(objects, Some(&self.boundary), self.limits);
         walk.cancel = Some(cancel);
         walk.root(self.boundary.workspace(), &mut root, None)?;
-        let hash = objects.save(&Root::Capture(root.item.clone()), known.as_slice())?;
+        let hash = objects.save_root(&self.root(root.item.clone(), None)?, known.as_slice())?;
         objects.flush()?;
-        self.last = Some((hash, root));
+        self.last = Some((Some(hash), root));
         Ok(hash)
     }
 
@@ -88,7 +71,37 @@ impl Capturer {
             &mut root,
             Some(&inside),
         )?;
-        objects.save(&Root::Capture(root.item), &[])
+        objects.save_root(&self.root(root.item, Some(paths))?, &[])
+    }
+
+    /// One that works as the maker of this capture did.
+    pub fn like(objects: &Objects, capture: Hash) -> io::Result<Self> {
+        let terms = objects.capture(capture)?.1;
+        Ok(Self::new(serde_json::from_str(&terms.boundary)?, terms.limits))
+    }
+
+    /// Captures the same paths as an earlier capture, under the same rules.
+    pub fn again(objects: &mut Objects, capture: Hash) -> io::Result<Hash> {
+        let mut capturer = Self::like(objects, capture)?;
+        if let Some(paths) = objects.capture(capture)?.1.only {
+            return capturer.only(objects, &Vec::from_iter(paths.into_iter().map(PathBuf::from)));
+        }
+        capturer.start_from(objects, capture)?;
+        capturer.whole(objects, &CancellationToken::new())
+    }
+
+    pub fn workspace(&self) -> &Path {
+        self.boundary.workspace()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn root(&self, item: Item, only: Option<&[PathBuf]>) -> io::Result<Root> {
+        let only = only.map(|paths| paths.iter().map(OsString::from).collect());
+        let boundary = serde_json::to_string(&self.boundary)?;
+        Ok(Root::Capture(item, Terms { boundary, limits: self.limits, only }))
     }
 }
 

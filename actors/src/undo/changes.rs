@@ -44,22 +44,26 @@ impl Objects {
         if before != after {
             self.compare(
                 PathBuf::new(),
-                self.capture(before)?,
-                self.capture(after)?,
+                self.capture(before)?.0,
+                self.capture(after)?.0,
                 &mut changes,
             )?;
         }
         Ok(changes)
     }
 
-    pub fn save_changes(&mut self, changes: Vec<Change>) -> io::Result<Hash> {
-        self.save(&Root::Changes(changes), &[])
+    /// Keeps these changes, if there are any, and flushes.
+    pub fn keep_changes(&mut self, changes: Vec<Change>) -> io::Result<Option<Hash>> {
+        let hash = (!changes.is_empty())
+            .then(|| self.save_root(&Root::Changes(changes), &[]))
+            .transpose()?;
+        self.flush().map(|()| hash)
     }
 
     pub fn changes(&self, hash: Hash) -> io::Result<Vec<Change>> {
         match self.load(hash)? {
             Root::Changes(changes) => Ok(changes),
-            Root::Capture(_) => Err(io::Error::other(format!("{hash} is not a set of changes"))),
+            Root::Capture(..) => Err(io::Error::other(format!("{hash} is not a set of changes"))),
         }
     }
 

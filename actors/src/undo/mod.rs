@@ -16,10 +16,10 @@ mod state;
 mod tests;
 mod tree;
 
-pub use capture::{Capturer, Limits};
+pub use capture::Capturer;
 pub use changes::{Change, Doubt, Net};
-pub use objects::{Hash, MemoryVault, Objects, Vault};
+pub use objects::{Hash, Objects, Vault};
 pub use patch::patch;
 pub use restore::{Conflict, Leftover, Restore};
 pub use state::{Omission, State};
-pub use tree::{ignored_folders, reachable};
+pub use tree::{Limits, ignored_folders, reachable};

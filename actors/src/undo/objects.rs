@@ -1,7 +1,7 @@
 //! Contents and listings, kept once each under the hash of their bytes.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+
 use std::{fmt, io};
 
 use serde::de::DeserializeOwned;
@@ -60,24 +60,11 @@ impl<'de> Deserialize<'de> for Hash {
 /// Where objects are kept.
 pub trait Vault: Send {
     /// Keeps those that it does not have yet. Once this returns `Ok`, they outlast a crash.
-    fn keep(&self, objects: BTreeMap<Hash, Vec<u8>>) -> io::Result<()>;
+    ///
+    /// `roots` are the captures and sets of changes that are complete with them.
+    fn keep(&self, objects: BTreeMap<Hash, Vec<u8>>, roots: &[Hash]) -> io::Result<()>;
 
     fn get(&self, hash: Hash) -> io::Result<Option<Vec<u8>>>;
-}
-
-/// A vault that lasts as long as any clone of it.
-#[derive(Clone, Debug, Default)]
-pub struct MemoryVault(pub(super) Arc<Mutex<BTreeMap<Hash, Vec<u8>>>>);
-
-impl Vault for MemoryVault {
-    fn keep(&self, objects: BTreeMap<Hash, Vec<u8>>) -> io::Result<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(objects);
-        Ok(())
-    }
-
-    fn get(&self, hash: Hash) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned())
-    }
 }
 
 /// A vault, with what is on its way there. Nothing is safe until [`flush`](Self::flush).
@@ -85,17 +72,23 @@ pub struct Objects {
     vault: Box<dyn Vault>,
     waiting: BTreeMap<Hash, Vec<u8>>,
     waiting_bytes: usize,
+    roots: Vec<Hash>,
 }
 
 impl Objects {
     pub fn new(vault: impl Vault + 'static) -> Self {
-        Self { vault: Box::new(vault), waiting: BTreeMap::new(), waiting_bytes: 0 }
+        Self {
+            vault: Box::new(vault),
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            roots: Vec::new(),
+        }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
         self.waiting_bytes = 0;
-        let waiting = std::mem::take(&mut self.waiting);
-        if waiting.is_empty() { Ok(()) } else { self.vault.keep(waiting) }
+        let (waiting, roots) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.roots));
+        self.vault.keep(waiting, &roots)
     }
 
     /// Keeps `bytes`, unless they are among the objects that are `known` to be kept.
@@ -125,6 +118,12 @@ impl Objects {
 
     pub(super) fn save(&mut self, value: &impl Serialize, known: &[Hash]) -> io::Result<Hash> {
         self.put(postcard::to_stdvec(value).map_err(io::Error::other)?, known)
+    }
+
+    pub(super) fn save_root(&mut self, root: &impl Serialize, known: &[Hash]) -> io::Result<Hash> {
+        let hash = self.save(root, known)?;
+        self.roots.extend((!known.contains(&hash)).then_some(hash));
+        Ok(hash)
     }
 
     pub(super) fn load<T: DeserializeOwned>(&self, hash: Hash) -> io::Result<T> {

@@ -36,17 +36,44 @@ impl Item {
     }
 }
 
+/// How a capture was made, so that another process can make its like.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Terms {
+    /// The boundary as JSON, which stays readable when it gains a field.
+    pub(super) boundary: String,
+    pub(super) limits: Limits,
+    /// The paths that it is confined to.
+    pub(super) only: Option<Vec<OsString>>,
+}
+
+/// How much a capture takes. What is past a limit is known to have changed, but not how.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    /// The size of one file.
+    pub file_bytes: u64,
+    /// What one capture reads of files that it has not seen before.
+    pub read_bytes: u64,
+    /// How many files and folders it holds.
+    pub items: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { file_bytes: 10 << 20, read_bytes: 512 << 20, items: 500_000 }
+    }
+}
+
 /// What a hash in the journal stands for.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Root {
-    Capture(Item),
+    Capture(Item, Terms),
     Changes(Vec<Change>),
 }
 
 impl Objects {
-    pub(super) fn capture(&self, root: Hash) -> io::Result<Item> {
+    pub(super) fn capture(&self, root: Hash) -> io::Result<(Item, Terms)> {
         match self.load(root)? {
-            Root::Capture(item) => Ok(item),
+            Root::Capture(item, terms) => Ok((item, terms)),
             Root::Changes(_) => Err(io::Error::other(format!("{root} is not a capture"))),
         }
     }
@@ -75,7 +102,7 @@ pub fn reachable(objects: &Objects, roots: &[Hash]) -> io::Result<HashSet<Hash>>
     let mut ahead = Vec::new();
     for root in roots {
         match objects.load(*root)? {
-            Root::Capture(item) => ahead.push(item),
+            Root::Capture(item, _) => ahead.push(item),
             Root::Changes(changes) => {
                 needed.extend(
                     changes.iter().flat_map(|it| [&it.before, &it.after]).filter_map(content),
@@ -94,7 +121,7 @@ pub fn reachable(objects: &Objects, roots: &[Hash]) -> io::Result<HashSet<Hash>>
 /// The folders that a capture did not look into because they are ignored.
 pub fn ignored_folders(objects: &Objects, capture: Hash) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    let mut ahead = vec![(PathBuf::new(), objects.capture(capture)?.pages)];
+    let mut ahead = vec![(PathBuf::new(), objects.capture(capture)?.0.pages)];
     while let Some((folder, pages)) = ahead.pop() {
         for item in objects.items(&pages)?.into_iter().filter(|item| item.state.is_folder()) {
             match item.state.omission() {

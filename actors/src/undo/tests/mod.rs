@@ -3,10 +3,11 @@ mod random;
 mod restoring;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use flyball_policies::boundary::{Boundary, Rules};
 use tokio_util::sync::CancellationToken;
@@ -99,4 +100,18 @@ fn picture(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
         );
     }
     seen
+}
+
+#[derive(Clone, Default)]
+struct MemoryVault(Arc<Mutex<BTreeMap<Hash, Vec<u8>>>>);
+
+impl Vault for MemoryVault {
+    fn keep(&self, objects: BTreeMap<Hash, Vec<u8>>, _: &[Hash]) -> io::Result<()> {
+        self.0.lock().unwrap().extend(objects);
+        Ok(())
+    }
+
+    fn get(&self, hash: Hash) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.0.lock().unwrap().get(&hash).cloned())
+    }
 }
