@@ -15,6 +15,7 @@ pub mod gate;
 pub mod history;
 pub mod journal;
 pub mod ledger;
+pub mod net;
 mod permit;
 pub mod question;
 pub mod record;

@@ -9,10 +9,13 @@
 mod call;
 mod confinement;
 mod environment;
+mod hint;
 mod linux;
 mod notice;
 mod output;
 mod program;
+mod proxy;
+mod resident;
 mod worker;
 
 pub use call::{Exit, Finished, Limit, Limits, Task, WorkerLost};
@@ -21,4 +24,5 @@ pub use flyball_policies::isolation::Level;
 use linux as os;
 pub use notice::{Notice, Notices};
 pub use program::{Program, worker_main};
+pub use resident::{Launch, Pipes, Resident};
 pub use worker::{Worker, check};

@@ -1,21 +1,26 @@
 //! The runtime's handle on one worker.
 
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use flyball_policies::boundary::Violation;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::os::{self, Ending, Report, Request};
+use super::os::{self, Ending, News, Report, Request, Streams, Work};
 use super::output::Output;
+use super::proxy::{Holder, Pass, Proxy};
 use super::{
-    Confinement, Exit, Finished, Level, Limits, Notices, Program, Protection, StartError, Task,
-    WorkerLost, environment,
+    Confinement, Exit, Finished, Limits, Notice, Notices, Program, Protection, StartError, Task,
+    WorkerLost, environment, hint,
 };
 
-/// How long a worker may take over its own work before it counts as hung.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a worker may take over its own work before it counts as hung. That work includes a
+/// walk of the job's folders, which may be large and on a cold disk.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How long output is awaited after a call has ended, while a background process holds the pipe.
 const DRAIN: Duration = Duration::from_millis(100);
@@ -29,16 +34,22 @@ pub async fn check(
     program: &Program,
     confinement: &Confinement,
 ) -> Result<Vec<Protection>, StartError> {
-    let worker = Worker::start(program, confinement, std::sync::Arc::new(drop)).await?;
+    let worker = Worker::start(program, confinement, Arc::new(drop)).await?;
     worker.stop().await;
-    Ok(worker.lost)
+    Ok(worker.lost.clone())
 }
 
 /// One job's worker. Dropping it kills all that it ever started, as does the death of this process.
 pub struct Worker {
-    process: os::Process,
+    pub(super) process: os::Process,
+    pub(super) program: Program,
+    pub(super) confinement: Confinement,
+    pub(super) notices: Notices,
+    /// `None` below level `full`.
+    pub(super) proxy: Option<Proxy>,
+    /// Cancelled when this worker is stopped or dropped.
+    pub(super) over: CancellationToken,
     lost: Vec<Protection>,
-    notices: Notices,
 }
 
 impl Worker {
@@ -48,13 +59,29 @@ impl Worker {
         confinement: &Confinement,
         notices: Notices,
     ) -> Result<Self, StartError> {
-        if confinement.level == Level::Full {
-            return Err(StartError::Failed("level `full` is not built; use `process`".to_owned()));
-        }
+        Self::start_beside(None, program, confinement.clone(), notices).await
+    }
+
+    pub(super) async fn start_beside(
+        other: Option<&Self>,
+        program: &Program,
+        confinement: Confinement,
+        notices: Notices,
+    ) -> Result<Self, StartError> {
         let env = environment::filtered(&confinement.env);
-        let started = timeout(PATIENCE, os::Process::start(program, confinement, &env)).await;
-        let process = started.map_err(|_| StartError::Failed("it did not answer".to_owned()))??;
-        Ok(Self { process, lost: Vec::new(), notices })
+        let starting = os::Process::start(program, &confinement, &env, other.map(|it| &it.process));
+        let silent = |_| StartError::Failed("it did not answer".to_owned());
+        let started = timeout(PATIENCE, starting).await.map_err(silent)??;
+        let proxy = started.proxy.map(|listener| Proxy::start(listener, notices.clone()));
+        Ok(Self {
+            process: started.process,
+            program: program.clone(),
+            confinement,
+            notices,
+            proxy: proxy.transpose()?,
+            over: CancellationToken::new(),
+            lost: started.lost,
+        })
     }
 
     /// The protections that were given up under `allow_weaker`.
@@ -72,21 +99,38 @@ impl Worker {
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
     ) -> Result<Finished, WorkerLost> {
-        let outcome = self.attend(task, limits, cancel, on_activity).await;
+        let outcome = self.attend(task, None, limits, cancel, on_activity).await;
+        outcome.inspect_err(|_| self.process.kill())
+    }
+
+    /// Like [`run`](Self::run), with these bytes on a command's standard input.
+    pub async fn run_with_input(
+        &self,
+        task: Task,
+        input: &[u8],
+        limits: Limits,
+        cancel: &CancellationToken,
+        on_activity: &(dyn Fn() + Sync),
+    ) -> Result<Finished, WorkerLost> {
+        let outcome = self.attend(task, Some(input), limits, cancel, on_activity).await;
         outcome.inspect_err(|_| self.process.kill())
     }
 
     /// Kills all that the worker started, and waits until it is gone.
     pub async fn stop(&self) {
+        self.over.cancel();
         self.process.kill();
-        if timeout(PATIENCE, self.process.gone()).await.is_err() {
-            tracing::warn!("a killed worker has not ended");
+        self.proxy.iter().for_each(Proxy::stop);
+        match timeout(PATIENCE, self.process.gone()).await {
+            Ok(planted) => planted.into_iter().for_each(|it| (self.notices)(Notice::Planted(it))),
+            Err(_) => tracing::warn!("a killed worker has not ended"),
         }
     }
 
     async fn attend(
         &self,
         task: Task,
+        input: Option<&[u8]>,
         limits: Limits,
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
@@ -95,50 +139,101 @@ impl Worker {
         if cancel.is_cancelled() {
             return Ok(Finished { exit: Exit::Cancelled, output: String::new(), hint: None });
         }
-        let request = Request { task, allowed_paths: limits.allowed_paths };
-        let (call, mut pipe) = self.process.begin(&request)?;
-
-        let mut buffer = vec![0; READ_BYTES];
-        let mut deadline = std::pin::pin!(sleep(limits.timeout));
-        let mut open = true;
-        let exit = loop {
-            tokio::select! {
-                read = pipe.read(&mut buffer), if open => {
-                    let count = read?;
-                    open = count > 0;
-                    output.push(&buffer[..count]);
-                    on_activity();
-                }
-                report = call.next() => if let Report::Exited(exit) = report? {
-                    break exit;
-                },
-                () = &mut deadline => break Exit::TimedOut,
-                () = cancel.cancelled() => break Exit::Cancelled,
+        let (holder, asked, work, own_env) = match task {
+            Task::Command { line, env } => {
+                let words = ["/bin/sh", "-c", "--", &line].map(str::to_owned);
+                (Holder::Command, line, Work::Program(words.into()), env)
+            }
+            Task::Tool { name, input } => {
+                (Holder::Tool, String::new(), Work::Tool { name, input }, Vec::new())
             }
         };
+        let pass = self.proxy.as_ref().map(|proxy| proxy.admit(limits.allowed_domains, holder));
+        let env = pass.iter().flat_map(|it| it.env.clone()).chain(own_env).collect();
+        let request = Request { work, env, allowed_paths: limits.allowed_paths };
+        let (reader, writer) = io::pipe()?;
+        let streams = match input {
+            Some(bytes) => Streams::Fed { output: writer.into(), input: os::input_file(bytes)? },
+            None => Streams::Output(writer.into()),
+        };
+        let call = self.process.begin(&request, streams)?;
+        let mut pipe = pipe::Receiver::from_owned_fd(reader.into())?;
 
-        let by_itself = matches!(exit, Exit::Code(_) | Exit::Signal(_));
-        let ended = call.end(if by_itself { Ending::Release } else { Ending::Kill });
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        let mut deadline = std::pin::pin!(sleep(limits.timeout));
+        let mut open = true;
+        let (exit, ending) = loop {
+            tokio::select! {
+                read = pipe.read_buf(&mut buffer), if open => {
+                    open = read? > 0;
+                    output.push(&buffer);
+                    buffer.clear();
+                    on_activity();
+                }
+                report = call.next() => if let Report::Exited { exit, alone } = report? {
+                    break (exit, if alone { Ending::Done } else { Ending::Release });
+                },
+                () = &mut deadline => break (Exit::TimedOut, Ending::Kill),
+                () = cancel.cancelled() => break (Exit::Cancelled, Ending::Kill),
+            }
+        };
         let hung = |_| WorkerLost("it did not answer".to_owned());
-        let planted = timeout(PATIENCE, ended).await.map_err(hung)??;
-        planted.into_iter().for_each(|it| (self.notices)(super::Notice::Planted(it)));
+        let news = timeout(PATIENCE, call.end(ending)).await.map_err(hung)??;
 
         let rest = async {
-            while let count @ 1.. = pipe.read(&mut buffer).await? {
-                output.push(&buffer[..count]);
+            while pipe.read_buf(&mut buffer).await? > 0 {
+                output.push(&buffer);
+                buffer.clear();
             }
-            std::io::Result::Ok(())
+            io::Result::Ok(())
         };
         match timeout(DRAIN, rest).await {
             Ok(read) => read?,
-            Err(_) => _ = tokio::spawn(discard(pipe, buffer)),
+            Err(_) => _ = tokio::spawn(discard(pipe)),
         }
-        Ok(Finished { exit, output: output.into_text(), hint: None })
+        let mut finished = Finished { exit, output: output.into_text(), hint: None };
+        if let Some(pass) = pass {
+            finished.hint = self.explain(&asked, &request.allowed_paths, &finished, pass, news);
+        }
+        Ok(finished)
+    }
+
+    /// Reports what the sandbox did to a call, and puts it in words for whoever reads the result.
+    fn explain(
+        &self,
+        asked: &str,
+        allowed_paths: &[String],
+        finished: &Finished,
+        mut pass: Pass,
+        news: News,
+    ) -> Option<String> {
+        let whole = &self.confinement.boundary;
+        let boundary = whole.narrowed(allowed_paths).unwrap_or_else(|_| whole.clone());
+        let signs = hint::read(asked, finished.exit, &finished.output, &boundary);
+        let disarmed = |it: &Violation| format!("{it}; what the command put there was moved aside");
+
+        let mut said: Vec<_> = pass.refusals().iter().map(ToString::to_string).collect();
+        said.extend(signs.violations.iter().map(ToString::to_string).chain(signs.remarks));
+        said.extend(news.planted.iter().take(5).map(disarmed));
+        said.extend(news.killed.iter().map(|limit| hint::over(*limit, "a background process")));
+        said.dedup();
+
+        let refused = signs.violations.into_iter().map(Notice::Refused);
+        refused.chain(news.planted.into_iter().map(Notice::Planted)).for_each(&*self.notices);
+        (!said.is_empty())
+            .then(|| format!("The sandbox is the likely cause: {}.", said.join(". Also, ")))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.over.cancel();
     }
 }
 
 /// Reads what background processes write until they end, since a closed pipe would kill them.
-async fn discard(mut pipe: pipe::Receiver, mut buffer: Vec<u8>) {
+async fn discard(mut pipe: pipe::Receiver) {
+    let mut buffer = vec![0; READ_BYTES];
     while let Ok(1..) = pipe.read(&mut buffer).await {
         // One that writes without pause must not keep the runtime busy.
         sleep(Duration::from_millis(10)).await;

@@ -14,6 +14,7 @@ macro_rules! trials {
 mod calls;
 mod site;
 
+use flyball_actors::sandbox::Level;
 use serde_json::Value;
 
 fn run_tool(name: &str, input: Value) -> Result<String, String> {
@@ -28,7 +29,7 @@ fn run_tool(name: &str, input: Value) -> Result<String, String> {
 fn main() {
     flyball_actors::sandbox::worker_main(run_tool);
     site::act_as_runtime_if_asked();
-    let trials = [calls::trials(flyball_actors::sandbox::Level::Process)];
+    let trials = [calls::trials(Level::Process), calls::trials(Level::Full)];
     libtest_mimic::run(
         &libtest_mimic::Arguments::from_args(),
         trials.into_iter().flatten().collect(),

@@ -74,6 +74,11 @@ pub(super) fn is_git_entry(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
 }
 
+/// Whether the last part of this path could begin a repository, or its hooks or settings.
+pub(super) fn has_git_name(path: &Path) -> bool {
+    is_git_entry(path) || path.file_name().is_some_and(|name| is_one_of(name, GIT_CONTROLS))
+}
+
 /// Whether this is, or lies in, the hooks or settings of a repository, submodule or linked worktree.
 pub(super) fn steers_git(path: &Path) -> bool {
     let mut parts = path.iter();

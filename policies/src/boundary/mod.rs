@@ -4,9 +4,11 @@
 //! comes in is absolute, with `..` and links already resolved.
 
 mod builtin;
+pub mod git;
 mod pattern;
 #[cfg(test)]
 mod tests;
+mod view;
 mod violation;
 
 use std::path::{Component, Path, PathBuf};
@@ -16,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use pattern::BadPattern;
 use pattern::Pattern;
+pub use view::Share;
 pub use violation::{Rule, Scope, Violation};
 
 /// What a tool wants to do with a path.

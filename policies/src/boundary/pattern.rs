@@ -81,6 +81,16 @@ impl Pattern {
         path.starts_with(&self.literal) || self.glob.as_ref().is_some_and(by_glob)
     }
 
+    /// Whether everything in this folder matches.
+    pub(super) fn covers_all_in(&self, folder: &Path) -> bool {
+        folder.starts_with(&self.literal) || (self.deep && self.covers(folder))
+    }
+
+    /// The path at or under which every match lies.
+    pub(super) fn base(&self) -> &Path {
+        &self.base
+    }
+
     /// Whether something in this folder could match.
     pub(super) fn may_lie_in(&self, folder: &Path) -> bool {
         self.base.starts_with(folder) || (self.glob.is_some() && folder.starts_with(&self.base))

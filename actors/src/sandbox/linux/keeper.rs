@@ -12,8 +12,8 @@ use nix::unistd::{Pid, dup2_stdin, setsid};
 
 use super::warden::RunTool;
 use super::wire::{self, Channel, WORKER_NAME, Wire};
-use super::{server, sys, tree};
-use crate::sandbox::{Confinement, StartError};
+use super::{founder, server, sys, tree};
+use crate::sandbox::{Confinement, Mechanism, Protection, StartError};
 
 /// How long the server has to kill the job's processes before the keeper does.
 const KILL_GRACE: Duration = Duration::from_millis(300);
@@ -37,24 +37,38 @@ fn keep(run_tool: RunTool) -> io::Result<()> {
     setsid()?;
     prctl::set_name(&CString::new(WORKER_NAME)?)?;
     prctl::set_child_subreaper(true)?;
-    let Some((confinement, _)) = control.receive::<Confinement>()? else { return Ok(()) };
+    let Some((confinement, mut shared)) = control.receive::<Confinement>()? else { return Ok(()) };
+    let farewell = shared.pop().ok_or(io::ErrorKind::InvalidData)?;
 
-    let (lifeline, theirs) = wire::pair()?;
-    let Some(server) = sys::fork()? else {
-        drop(lifeline);
-        let workspace = confinement.boundary.workspace();
-        let entered = std::env::set_current_dir(workspace)
-            .map_err(|error| StartError::Failed(format!("{}: {error}", workspace.display())));
-        control.send(&entered, &[])?;
-        return server::serve(control, theirs, run_tool);
+    let mut lost = Vec::new();
+    let (lifeline, child) = loop {
+        let (lifeline, theirs) = wire::pair()?;
+        let Some(child) = sys::fork()? else {
+            drop(lifeline);
+            let channels = server::Channels { control, lifeline: theirs, farewell };
+            return founder::found(&confinement, lost, shared, channels, run_tool);
+        };
+        drop(theirs);
+        match founder::attend(child, &lifeline) {
+            Ok(()) => break (lifeline, child),
+            Err(StartError::Unavailable {
+                mechanism: mechanism @ Mechanism::Namespaces,
+                cause,
+            }) if confinement.allow_weaker && lost.is_empty() => {
+                lost.push(Protection { mechanism, fault: Some(cause) });
+            }
+            Err(error) => {
+                control.send(&Err::<(), _>(error), &[])?;
+                return tree::kill_all_below(Pid::this());
+            }
+        }
     };
-    drop(theirs);
 
     closed(&[&control, &lifeline], None)?;
     if !closed(&[&lifeline], Some(KILL_GRACE))? {
-        tree::Table::read()?.kill_below(server);
-        // A server that was stopped can still tidy up.
-        _ = nix::sys::signal::kill(server, nix::sys::signal::SIGCONT);
+        // Without namespaces the child is the server, and a command can have stopped it.
+        tree::Table::read()?.kill_below(child);
+        _ = nix::sys::signal::kill(child, nix::sys::signal::SIGCONT);
         closed(&[&lifeline], Some(EXIT_GRACE))?;
     }
     tree::kill_all_below(Pid::this())

@@ -10,9 +10,14 @@
 //! safe. A warden confines itself, starts the task and adopts its orphans, so that one call can be
 //! killed whole while the background processes of others live on.
 //!
+//! At level `full` the server is the first process of the job's namespaces: see `cage`.
+//!
 //! The runtime's death shows as a closed socket. `PDEATHSIG` would not do, as it follows the thread
 //! that started the worker and not the process.
 
+mod cage;
+mod files;
+mod founder;
 mod keeper;
 mod process;
 mod server;
@@ -22,9 +27,10 @@ mod tree;
 mod warden;
 mod wire;
 
+pub(super) use files::{Layout, Showing};
 pub(super) use keeper::serve_if_worker;
-pub(super) use process::Process;
-pub(super) use wire::{Ending, Report, Request};
+pub(super) use process::{Call, Process, Streams, input_file};
+pub(super) use wire::{Ending, News, Report, Request, Work};
 
 /// Names the running executable itself, so a job that rebuilds its file cannot become the worker.
 pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";

@@ -11,27 +11,61 @@ use nix::sys::socket::{Shutdown, shutdown};
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
-use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
-use super::wire::{self, Channel, Ending, Report, Request, WORKER_NAME, Wire};
-use crate::sandbox::{Confinement, Program, StartError, WorkerLost};
+use super::wire::{self, Channel, Ending, News, Report, Request, WORKER_NAME, Wire};
+use crate::sandbox::{Confinement, Program, Protection, StartError, WorkerLost};
 
 /// A running worker.
 pub(in crate::sandbox) struct Process {
     control: UnixStream,
+    /// Brings what the worker disarmed as it ended.
+    farewell: UnixStream,
     keeper: Mutex<Child>,
+    /// Its user and network namespaces, if it has any.
+    namespaces: Vec<OwnedFd>,
+}
+
+/// A worker that has just started.
+pub(in crate::sandbox) struct Started {
+    pub process: Process,
+    pub lost: Vec<Protection>,
+    /// At level `full`, the one port by which its calls can reach out.
+    pub proxy: Option<std::net::TcpListener>,
+}
+
+/// A call's standard streams.
+pub(in crate::sandbox) enum Streams {
+    /// No input, and errors among the output.
+    Output(OwnedFd),
+    Fed {
+        output: OwnedFd,
+        input: OwnedFd,
+    },
+    Apart {
+        output: OwnedFd,
+        input: OwnedFd,
+        errors: OwnedFd,
+    },
+}
+
+/// Input that a call can read at its own pace, or not at all.
+pub(in crate::sandbox) fn input_file(bytes: &[u8]) -> io::Result<OwnedFd> {
+    wire::memory_file(bytes).map(Into::into)
 }
 
 impl Process {
+    /// Starts a worker, on the loopback of the one that it is `beside`.
     pub(in crate::sandbox) async fn start(
         program: &Program,
         confinement: &Confinement,
         env: &[(OsString, OsString)],
-    ) -> Result<Self, StartError> {
-        let (ours, theirs) = wire::pair()?;
-        ours.send(confinement, &[])?;
+        beside: Option<&Self>,
+    ) -> Result<Started, StartError> {
+        let ((ours, theirs), (farewell, last_word)) = (wire::pair()?, wire::pair()?);
+        let shared = beside.iter().flat_map(|it| &it.namespaces).chain([&last_word]);
+        ours.send(confinement, &shared.map(AsFd::as_fd).collect::<Vec<_>>())?;
         let keeper = Command::new(&program.path)
             .arg0(WORKER_NAME)
             .env_clear()
@@ -41,25 +75,38 @@ impl Process {
             .stderr(Stdio::null())
             .spawn()
             .map_err(|error| StartError::Failed(format!("{}: {error}", program.path.display())))?;
-        let process = Self { control: watched(ours)?, keeper: Mutex::new(keeper) };
+        let mut process = Self {
+            control: watched(ours)?,
+            farewell: watched(farewell)?,
+            keeper: Mutex::new(keeper),
+            namespaces: Vec::new(),
+        };
         let silent = || {
             let path = program.path.display();
             StartError::Failed(format!("{path} ended without a word; does it call `worker_main`?"))
         };
-        let answer = receive::<Result<(), StartError>>(&process.control).await?;
-        answer.ok_or_else(silent)?.0?;
-        Ok(process)
+        let answer = receive::<Result<Vec<Protection>, StartError>>(&process.control).await?;
+        let (lost, handles) = answer.ok_or_else(silent)?;
+        let mut handles = handles.into_iter();
+        let proxy = handles.next().map(Into::into);
+        process.namespaces.extend(handles);
+        Ok(Started { process, lost: lost?, proxy })
     }
 
-    /// Starts a call, and gives it with its output.
+    /// Starts a call.
     pub(in crate::sandbox) fn begin(
         &self,
         request: &Request,
-    ) -> io::Result<(Call, pipe::Receiver)> {
+        streams: Streams,
+    ) -> io::Result<Call> {
         let (ours, theirs) = wire::pair()?;
-        let (reader, writer) = io::pipe()?;
-        self.control.send(request, &[theirs.as_fd(), writer.as_fd()])?;
-        Ok((Call(watched(ours)?), pipe::Receiver::from_owned_fd(reader.into())?))
+        let fds = match streams {
+            Streams::Output(output) => vec![theirs, output],
+            Streams::Fed { output, input } => vec![theirs, output, input],
+            Streams::Apart { output, input, errors } => vec![theirs, output, input, errors],
+        };
+        self.control.send(request, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+        Ok(Call(watched(ours)?))
     }
 
     /// Has the worker kill all that it started, and then end.
@@ -68,9 +115,12 @@ impl Process {
         _ = shutdown(self.control.as_raw_fd(), Shutdown::Both);
     }
 
-    pub(in crate::sandbox) async fn gone(&self) {
+    /// Waits for the worker to end, and gives what it disarmed last.
+    pub(in crate::sandbox) async fn gone(&self) -> Vec<Violation> {
         // This fails only if something else has already collected the process.
         _ = self.keeper.lock().await.wait().await;
+        // A worker that was killed, or that has been asked before, has left no word.
+        self.farewell.receive::<News>().ok().flatten().unwrap_or_default().0.planted
     }
 }
 
@@ -94,17 +144,21 @@ impl Call {
         }
     }
 
-    /// Ends the call, and gives what it had planted.
-    pub(in crate::sandbox) async fn end(
-        self,
-        ending: Ending,
-    ) -> Result<Vec<Violation>, WorkerLost> {
+    /// Ends the call, and gives the worker's news.
+    pub(in crate::sandbox) async fn end(&self, ending: Ending) -> Result<News, WorkerLost> {
         self.0.send(&ending, &[])?;
         loop {
-            if let Report::Ended(planted) = self.next().await? {
-                return Ok(planted);
+            if let Report::Ended(news) = self.next().await? {
+                return Ok(news);
             }
         }
+    }
+}
+
+impl Drop for Call {
+    /// Closing is not enough while a child that another thread has forked holds a copy.
+    fn drop(&mut self) {
+        _ = shutdown(self.0.as_raw_fd(), Shutdown::Both);
     }
 }
 

@@ -1,8 +1,10 @@
 //! The sandbox's `unsafe`: system calls that the standard library and nix do not wrap safely.
 
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
 
 /// Forks, and gives the child's id in the parent and `None` in the child.
@@ -47,6 +49,69 @@ pub(super) fn close_inherited() -> io::Result<()> {
 pub(super) fn wait_any(flags: libc::c_int) -> io::Result<(Pid, std::process::ExitStatus)> {
     let mut status = 0;
     // SAFETY: `status` is a live integer for the kernel to write.
-    let pid = nix::errno::Errno::result(unsafe { libc::waitpid(-1, &raw mut status, flags) })?;
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, flags) })?;
     Ok((Pid::from_raw(pid), std::os::unix::process::ExitStatusExt::from_raw(status)))
+}
+
+/// Sets a variable for this process and those that it starts.
+pub(super) fn set_env(name: &OsStr, value: &OsStr) {
+    // SAFETY: only a forked process calls this, and it has one thread.
+    unsafe { std::env::set_var(name, value) }
+}
+
+/// A copy of the mount at `source`, with those below it if `deep`, not yet attached anywhere.
+pub(super) fn copy_mount(source: BorrowedFd, deep: bool) -> io::Result<OwnedFd> {
+    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | at_itself(deep);
+    // SAFETY: the path is a live C string, which the kernel only reads.
+    let fd = unsafe { libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), c"".as_ptr(), flags) };
+    Ok(adopt(Errno::result(fd)? as RawFd))
+}
+
+/// Adds `MOUNT_ATTR_*` flags to a mount, and to those below it if `deep`.
+pub(super) fn restrict_mount(mount: BorrowedFd, flags: u64, deep: bool) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (fd, size) = (mount.as_raw_fd(), size_of_val(&change));
+    // SAFETY: the path and `change` are live, `size` is that of `change`, and both are only read.
+    let done = unsafe {
+        let path = c"".as_ptr();
+        libc::syscall(libc::SYS_mount_setattr, fd, path, at_itself(deep), &raw const change, size)
+    };
+    Ok(Errno::result(done).map(drop)?)
+}
+
+/// Attaches a copied mount on top of `target`.
+pub(super) fn attach_mount(mount: BorrowedFd, target: BorrowedFd) -> io::Result<()> {
+    let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
+    let (from, to, empty) = (mount.as_raw_fd(), target.as_raw_fd(), c"".as_ptr());
+    // SAFETY: both paths are a live C string, which the kernel only reads.
+    let done = unsafe { libc::syscall(libc::SYS_move_mount, from, empty, to, empty, flags) };
+    Ok(Errno::result(done).map(drop)?)
+}
+
+fn at_itself(deep: bool) -> libc::c_uint {
+    (libc::AT_EMPTY_PATH | if deep { libc::AT_RECURSIVE } else { 0 }).cast_unsigned()
+}
+
+/// Gives up every capability but those whose bits are in `kept`.
+pub(super) fn keep_capabilities(kept: u32) -> io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    // The header is a version and a process; the data is the effective, permitted and inheritable
+    // sets, for the low 32 capabilities and then the high.
+    let (mut header, data) = ([VERSION_3, 0], [kept, kept, 0, 0, 0, 0]);
+    // SAFETY: both arrays are live, and have the layout and size that version 3 states.
+    let done = unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), data.as_ptr()) };
+    Ok(Errno::result(done).map(drop)?)
+}
+
+/// Switches on the loopback device of this process's network namespace.
+pub(super) fn raise_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: all zeros is a valid `ifreq`, and it is live while the kernel reads it.
+    let done = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    };
+    Ok(Errno::result(done).map(drop)?)
 }

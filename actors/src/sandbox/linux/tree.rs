@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use nix::sys::signal::{SIGKILL, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::{SIGKILL, kill, killpg};
+use nix::unistd::{Pid, SysconfVar, getpgrp, sysconf};
 
 use super::sys;
 
@@ -20,6 +20,10 @@ pub(super) struct Table(HashMap<Pid, Vec<Entry>>);
 
 pub(super) struct Entry {
     pub pid: Pid,
+    group: Pid,
+    pub threads: u64,
+    /// Bytes in memory, shared ones too.
+    pub resident: u64,
 }
 
 impl Table {
@@ -49,6 +53,10 @@ impl Table {
 
     pub(super) fn kill_below(&self, top: Pid) {
         for entry in self.below(top) {
+            // A signal to a group also reaches the children that are being forked just now.
+            if entry.group != top && entry.group != getpgrp() && entry.group.as_raw() > 1 {
+                _ = killpg(entry.group, SIGKILL);
+            }
             // It may have ended by itself. Callers go on until the top has no child left.
             _ = kill(entry.pid, SIGKILL);
         }
@@ -59,8 +67,11 @@ fn stat(pid: Pid) -> Option<(Pid, Entry)> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The fields follow the process's name, which may hold any bytes, brackets too.
     let fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let parent = fields.split_ascii_whitespace().nth(1)?.parse().ok()?;
-    Some((Pid::from_raw(parent), Entry { pid }))
+    let fields: Vec<_> = fields.split_ascii_whitespace().collect();
+    let id = |at: usize| fields.get(at)?.parse().ok().map(Pid::from_raw);
+    let count = |at: usize| fields.get(at)?.parse::<u64>().ok();
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok()??.cast_unsigned();
+    Some((id(1)?, Entry { pid, group: id(2)?, threads: count(17)?, resident: count(21)? * page }))
 }
 
 /// Kills what is below `top` again and again, as it may be forking, until `done`.
@@ -78,13 +89,16 @@ pub(super) fn kill_until(top: Pid, mut done: impl FnMut() -> bool) -> io::Result
 
 /// Kills and collects every descendant of this process, whose id is `this`.
 pub(super) fn kill_all_below(this: Pid) -> io::Result<()> {
-    kill_until(this, || {
-        loop {
-            match sys::wait_any(libc::WNOHANG) {
-                Ok((pid, _)) if pid.as_raw() == 0 => return false,
-                Ok(_) => {}
-                Err(error) => return error.raw_os_error() == Some(libc::ECHILD),
-            }
+    kill_until(this, is_childless)
+}
+
+/// Collects the children that have ended, and says whether that was all of them.
+pub(super) fn is_childless() -> bool {
+    loop {
+        match sys::wait_any(libc::WNOHANG) {
+            Ok((pid, _)) if pid.as_raw() == 0 => return false,
+            Ok(_) => {}
+            Err(error) => return error.raw_os_error() == Some(libc::ECHILD),
         }
-    })
+    }
 }

@@ -5,16 +5,17 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, setsid};
 use serde_json::Value;
 
-use super::sys;
-use super::wire::{Channel, Report, Request, Wire};
-use crate::sandbox::{Exit, Task};
+use super::cage::Cage;
+use super::wire::{Channel, Report, Request, Wire, Work};
+use super::{sys, tree};
+use crate::sandbox::{Exit, Limit};
 
 /// The program's own tools.
 pub(super) type RunTool<'a> = &'a dyn Fn(&str, Value) -> Result<String, String>;
@@ -26,60 +27,87 @@ const NOT_STARTED: i32 = 126;
 pub(super) struct Assignment {
     pub request: Request,
     pub channel: Channel,
-    pub output: OwnedFd,
+    pub output: File,
+    pub input: Option<OwnedFd>,
+    pub errors: Option<OwnedFd>,
 }
 
 impl Assignment {
     /// Runs the call, and returns when the last of its processes has ended.
-    pub(super) fn carry_out(self, run_tool: RunTool) -> io::Result<()> {
-        let Self { request, channel, output } = self;
-        let mut output = File::from(output);
+    pub(super) fn carry_out(self, cage: Option<Cage>, run_tool: RunTool) -> io::Result<()> {
+        let Self { request, channel, mut output, input, errors } = self;
+        let Request { work, env, allowed_paths } = request;
         SigSet::empty().thread_set_mask()?;
         prctl::set_child_subreaper(true)?;
         setsid()?;
+        let limited = cage.is_some();
+        let mut errors = errors.map_or_else(|| output.try_clone(), |it| Ok(it.into()))?;
 
-        let started = match request.task {
-            Task::Command { line, env } => start_command(&line, env, &output),
-            Task::Tool { name, input } => match sys::fork().transpose() {
+        let confined = cage.map_or(Ok(()), |cage| cage.close(&allowed_paths));
+        let started = match (confined.and_then(|()| set_variables(env)), work) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Work::Program(words)) => start_program(&words, input, &output, &errors),
+            (Ok(()), Work::Tool { name, input }) => match sys::fork().transpose() {
                 Some(forked) => forked,
                 None => {
                     drop(channel);
-                    sys::exit(call_tool(|| run_tool(&name, input), output));
+                    sys::exit(call_tool(|| run_tool(&name, input), &mut output));
                 }
             },
         };
         let task = match started {
             Ok(task) => task,
             Err(error) => {
-                writeln!(output, "the call could not be started: {error}")?;
-                return channel.send(&Report::Exited(Exit::Code(NOT_STARTED)), &[]);
+                writeln!(errors, "the call could not be started: {error}")?;
+                return channel
+                    .send(&Report::Exited { exit: Exit::Code(NOT_STARTED), alone: true }, &[]);
             }
         };
-        drop(output);
+        drop((output, errors));
 
         while let Ok((pid, status)) = sys::wait_any(0) {
             if pid == task {
+                let report =
+                    Report::Exited { exit: exit_of(status, limited), alone: tree::is_childless() };
                 // The runtime may have stopped listening, but the orphans still need their warden.
-                _ = channel.send(&Report::Exited(exit_of(status)), &[]);
+                _ = channel.send(&report, &[]);
             }
         }
         Ok(())
     }
 }
 
-fn start_command(line: &str, env: Vec<(String, String)>, output: &File) -> io::Result<Pid> {
-    let shell = Command::new("/bin/sh")
-        .args(["-c", "--", line])
-        .envs(env)
-        .stdout(output.try_clone()?)
-        .stderr(output.try_clone()?)
-        // So that `kill 0`, with which scripts end their own children, spares the warden.
-        .process_group(0)
-        .spawn()?;
-    Ok(Pid::from_raw(shell.id().cast_signed()))
+fn set_variables(env: Vec<(String, String)>) -> io::Result<()> {
+    for (name, value) in env {
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            return Err(io::Error::other(format!("{name:?} cannot be set as a variable")));
+        }
+        sys::set_env(name.as_ref(), value.as_ref());
+    }
+    Ok(())
 }
 
-fn call_tool(tool: impl FnOnce() -> Result<String, String>, mut output: File) -> i32 {
+fn start_program(
+    words: &[String],
+    input: Option<OwnedFd>,
+    output: &File,
+    errors: &File,
+) -> io::Result<Pid> {
+    let (program, arguments) =
+        words.split_first().ok_or_else(|| io::Error::other("it names no program"))?;
+    let child = Command::new(program)
+        .args(arguments)
+        .stdin(input.map_or_else(Stdio::inherit, Stdio::from))
+        .stdout(output.try_clone()?)
+        .stderr(errors.try_clone()?)
+        // So that `kill 0`, with which scripts end their own children, spares the warden.
+        .process_group(0)
+        .spawn()
+        .map_err(|error| io::Error::other(format!("{program}: {error}")))?;
+    Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+fn call_tool(tool: impl FnOnce() -> Result<String, String>, output: &mut File) -> i32 {
     let (code, text) = match catch_unwind(AssertUnwindSafe(tool)) {
         Ok(Ok(text)) => (0, text),
         Ok(Err(text)) => (1, text),
@@ -92,6 +120,13 @@ fn call_tool(tool: impl FnOnce() -> Result<String, String>, mut output: File) ->
     output.write_all(text.as_bytes()).map_or(1, |()| code)
 }
 
-fn exit_of(status: ExitStatus) -> Exit {
-    status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code)
+fn exit_of(status: ExitStatus, limited: bool) -> Exit {
+    // A shell gives 128 and the signal for a command that was killed.
+    let too_large =
+        status.signal() == Some(libc::SIGXFSZ) || status.code() == Some(128 + libc::SIGXFSZ);
+    match status.code() {
+        _ if limited && too_large => Exit::OverLimit(Limit::FileSize),
+        Some(code) => Exit::Code(code),
+        None => Exit::Signal(status.signal().unwrap_or_default()),
+    }
 }

@@ -14,26 +14,47 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::sys;
-use crate::sandbox::{Exit, Task};
+use crate::sandbox::{Exit, Limit};
 
 /// A worker's first argument. Unlike a variable, it is not handed down to what the worker runs.
 pub(super) const WORKER_NAME: &str = "flyball-worker";
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 
-/// Asks for a call. It comes with the call's own channel and the pipe for its output.
+/// Asks for a call. It comes with the call's own channel and the pipe for its output, and then
+/// perhaps its input, and then perhaps a pipe for its errors.
 #[derive(Serialize, Deserialize)]
 pub(in crate::sandbox) struct Request {
-    pub task: Task,
+    pub work: Work,
+    pub env: Vec<(String, String)>,
     pub allowed_paths: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::sandbox) enum Work {
+    /// A program and its arguments.
+    Program(Vec<String>),
+    Tool {
+        name: String,
+        input: serde_json::Value,
+    },
+}
+
+/// What the worker has done by itself since it last said.
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::sandbox) struct News {
+    pub planted: Vec<Violation>,
+    /// The limits for which background processes were killed.
+    pub killed: Vec<Limit>,
 }
 
 /// What the runtime hears of a call.
 #[derive(Serialize, Deserialize)]
 pub(in crate::sandbox) enum Report {
-    Exited(Exit),
-    /// The answer to an [`Ending`], with what the call planted.
-    Ended(Vec<Violation>),
+    /// The task has ended, and with it all of the call's processes if `alone`.
+    Exited { exit: Exit, alone: bool },
+    /// The answer to an [`Ending`].
+    Ended(News),
     /// The worker can no longer vouch for this call's processes.
     Broken(String),
 }
@@ -41,6 +62,8 @@ pub(in crate::sandbox) enum Report {
 /// The runtime's last word on a call. A channel that closes without one means `Kill`.
 #[derive(Serialize, Deserialize)]
 pub(in crate::sandbox) enum Ending {
+    /// The call has no process left.
+    Done,
     /// Background processes may live on.
     Release,
     Kill,
@@ -53,15 +76,20 @@ pub(super) fn pair() -> io::Result<(Channel, Channel)> {
     Ok(socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?)
 }
 
+pub(super) fn memory_file(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("message", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
 /// Carries typed messages and descriptors over a channel.
 ///
 /// A message travels in a memory file, so that one of any size is a single packet and a sender
 /// never waits for its reader.
 pub(super) trait Wire: AsRawFd {
     fn send(&self, message: &impl Serialize, with: &[BorrowedFd]) -> io::Result<()> {
-        let mut body = File::from(memfd_create("message", MFdFlags::MFD_CLOEXEC)?);
-        body.write_all(&serde_json::to_vec(message)?)?;
-        body.rewind()?;
+        let body = memory_file(&serde_json::to_vec(message)?)?;
         let fds: Vec<_> = with.iter().map(AsRawFd::as_raw_fd).chain([body.as_raw_fd()]).collect();
         let rights = [ControlMessage::ScmRights(&fds)];
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
@@ -71,7 +99,7 @@ pub(super) trait Wire: AsRawFd {
 
     /// The next message and its descriptors, or `None` once the other end has closed.
     fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
-        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 4]));
+        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 8]));
         let mut data = [IoSliceMut::new(&mut byte)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC;
         let packet =

@@ -1,0 +1,102 @@
+//! Reads what a client asks of the proxy.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use url::{Host, Position, Url};
+
+const MAX_HEADERS: usize = 128;
+
+/// Meant for the proxy, or replaced by it.
+const NOT_PASSED: &[&str] =
+    &["host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"];
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Request {
+    pub host: Host,
+    pub port: u16,
+    /// The password in its `Proxy-Authorization`.
+    pub pass: Option<String>,
+    /// Whether it is a `CONNECT`.
+    pub tunnel: bool,
+    /// What the host is sent first.
+    pub opening: Vec<u8>,
+}
+
+/// The request that `bytes` begin with, or `None` if more of it is to come.
+pub(super) fn parse(bytes: &[u8]) -> Result<Option<Request>, &'static str> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut head = httparse::Request::new(&mut headers);
+    let status = head.parse(bytes).map_err(|_| "this is not an HTTP/1 request")?;
+    let (httparse::Status::Complete(length), Some(method), Some(target), Some(minor)) =
+        (status, head.method, head.path, head.version)
+    else {
+        return Ok(None);
+    };
+
+    let tunnel = method == "CONNECT";
+    let mut opening = Vec::new();
+    let (host, port) = if tunnel {
+        let read = |(host, port): (&str, &str)| Host::parse(host).ok().zip(port.parse().ok());
+        target.rsplit_once(':').and_then(read).ok_or("CONNECT takes a host and a port")?
+    } else {
+        let url = Url::parse(target).ok().filter(|url| url.scheme() == "http");
+        let url =
+            url.ok_or("the target must be a whole http:// address; use CONNECT for others")?;
+        let path = &url[Position::BeforePath..Position::AfterQuery];
+        let name = &url[Position::BeforeHost..Position::AfterPort];
+        // One request a connection, since the next might be for another host. The `Host` is the one
+        // that was checked, since a server may answer to many.
+        opening.extend(format!("{method} {path} HTTP/1.{minor}\r\nHost: {name}\r\n").bytes());
+        let is_passed = |name: &str| !NOT_PASSED.iter().any(|it| name.eq_ignore_ascii_case(it));
+        for header in head.headers.iter().filter(|it| is_passed(it.name)) {
+            opening.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+        }
+        opening.extend(b"Connection: close\r\n\r\n");
+        (url.host().ok_or("the target names no host")?.to_owned(), url.port().unwrap_or(80))
+    };
+    opening.extend(&bytes[length..]);
+
+    let login = head.headers.iter().find(|it| it.name.eq_ignore_ascii_case("proxy-authorization"));
+    let pass = login.and_then(|header| {
+        let encoded = str::from_utf8(header.value).ok()?.split_ascii_whitespace().nth(1)?;
+        let login = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
+        Some(login.split_once(':')?.1.to_owned())
+    });
+    Ok(Some(Request { host, port, pass, tunnel, opening }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_passed_on_for_the_host_that_was_checked_and_without_the_proxy_s_headers() {
+        let asked = "POST http://a.example:81/x?y HTTP/1.1\r\nHost: b.example\r\nX-Kept: 1\r\n\
+                     proxy-authorization: Basic dTpw\r\nConnection: keep-alive\r\n\r\nbody";
+        let request = parse(asked.as_bytes()).unwrap().unwrap();
+        let sent = "POST /x?y HTTP/1.1\r\nHost: a.example:81\r\nX-Kept: 1\r\nConnection: close\r\n\r\nbody";
+        assert_eq!(String::from_utf8(request.opening).unwrap(), sent);
+        assert_eq!((request.port, request.pass.as_deref()), (81, Some("p")));
+        for end in 0..asked.len() - "\nbody".len() {
+            assert_eq!(parse(&asked.as_bytes()[..end]), Ok(None));
+        }
+    }
+
+    #[test]
+    fn an_address_is_known_as_one_however_it_is_spelled() {
+        for target in ["CONNECT 0x7f.1:80", "CONNECT 2130706433:80", "GET http://a.example@127.1/"]
+        {
+            let request = parse(format!("{target} HTTP/1.1\r\n\r\n").as_bytes()).unwrap().unwrap();
+            assert_eq!(request.host, Host::<String>::Ipv4([127, 0, 0, 1].into()), "{target}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_names_no_host_is_an_error() {
+        for target in
+            ["GET /", "CONNECT a.example", "CONNECT a.example:99999", "GET ftp://a/", "\0"]
+        {
+            assert!(parse(format!("{target} HTTP/1.1\r\n\r\n").as_bytes()).is_err(), "{target}");
+        }
+    }
+}
