@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::Client;
 use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder};
 use url::{Host, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,27 +23,29 @@ impl Http {
         if let Some(client) = slot.get() {
             return Ok(client.clone());
         }
-        // This fails only if the program has chosen a provider already, which then serves.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds in seconds"
-        )]
-        drop(rustls::crypto::ring::default_provider().install_default());
-        let mut builder = Client::builder()
-            .user_agent(concat!("flyball/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            // A redirect would take the key and the conversation to a place that the job never named.
-            .redirect(Policy::none());
-        if loopback {
-            builder = builder.no_proxy();
-        }
-        if !tls {
-            // Loading the system's roots takes longer than all the rest of a start.
-            builder = builder.tls_certs_only([]);
-        }
-        let client = builder.build()?;
+        let client = client_builder(url).build()?;
         Ok(slot.get_or_init(|| client).clone())
     }
+}
+
+/// The start of any client that is to speak to the server of `url`.
+pub(crate) fn client_builder(url: &Url) -> ClientBuilder {
+    // This fails only if the program has chosen a provider already, which then serves.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    let mut builder = Client::builder()
+        .user_agent(concat!("flyball/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A redirect would take the key and the conversation to a place that the job never named.
+        .redirect(Policy::none());
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() != "https" {
+        // Loading the system's roots takes longer than all the rest of a start.
+        builder = builder.tls_certs_only([]);
+    }
+    builder
 }
 
 fn is_loopback(url: &Url) -> bool {

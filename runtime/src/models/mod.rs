@@ -22,6 +22,7 @@ mod wire;
 
 pub use connect::{Connected, connect};
 pub use http::Http;
+pub(crate) use http::client_builder;
 pub use key::KeySource;
 pub use price::Price;
 pub use provider::Provider;

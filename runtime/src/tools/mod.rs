@@ -1,3 +1,4 @@
 //! The built-in tools.
 
 pub mod files;
+pub mod web;
