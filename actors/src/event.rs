@@ -93,6 +93,9 @@ pub enum EventKind {
     /// One of the six actors crashed and was started again.
     #[non_exhaustive]
     ActorRestarted { actor: String, cause: String },
+    /// Something works, but not as the job's author may think.
+    #[non_exhaustive]
+    Warning { text: String },
     /// This observer was too slow for `count` events. All but `text_delta` are in the journal.
     #[non_exhaustive]
     Missed { count: u64 },
@@ -105,6 +108,11 @@ impl EventKind {
     #[doc(hidden)]
     pub fn text_delta(text: String) -> Self {
         Self::TextDelta { text }
+    }
+
+    #[doc(hidden)]
+    pub fn warning(text: String) -> Self {
+        Self::Warning { text }
     }
 
     /// The event that tells of `record`, if observers are told of it.
@@ -183,6 +191,11 @@ impl Events {
             return Some(Event::new(None, EventKind::Missed { count }));
         }
         self.queue.recv().await
+    }
+
+    /// Takes no further events. Those that wait can still be read.
+    pub fn close(&mut self) {
+        self.queue.close();
     }
 }
 

@@ -1,13 +1,55 @@
 //! An agent loop that can be left alone.
+//!
+//! A [`Supervisor`] runs a [`Job`]: a model works on a task through [`Tool`]s that all pass one gate,
+//! within budgets, with every step on record.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), flyball::Error> {
+//! use flyball::{Job, Script, Status, Supervisor};
+//!
+//! let job = Job::new("Say hello.").custom_model(Script::new().say("Hello."));
+//! let outcome = Supervisor::temporary().await?.run(job).await?;
+//! assert_eq!((outcome.status, outcome.output.as_str()), (Status::Completed, "Hello."));
+//! # Ok(()) }
+//! ```
+//!
+//! This crate prints nothing and reads no terminal.
+#![warn(missing_docs)]
 
 mod door;
+mod driver;
+mod error;
+mod job;
 mod models;
+mod settings;
+mod supervisor;
+mod tools;
 
-#[doc(hidden)]
-pub mod tools;
-
+pub use async_trait::async_trait;
 pub use door::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
-pub use models::{
-    ConnectError, Connected, Effort, Http, KeySource, Locality, ModelSettings, Price, Provider,
-    Script, connect,
+pub use error::Error;
+pub use flyball_actors::call::{CallId, CallResult, CallStatus};
+pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult, Usage};
+pub use flyball_actors::ending::Status;
+pub use flyball_actors::event::{Event, EventKind, Events};
+pub use flyball_actors::journal::Decided;
+pub use flyball_actors::question::{
+    Answer, ApprovalOutcome, ApprovalRequest, ApprovalSettings, Approver, OnTimeout, Remembered,
 };
+pub use flyball_actors::store::StoreError;
+pub use flyball_actors::store::rows::JobSummary;
+pub use flyball_actors::tool::Context;
+pub use flyball_policies::boundary::Links;
+pub use flyball_policies::budget::{Budget, Spent};
+pub use flyball_policies::document::Fault;
+pub use flyball_policies::isolation::Level as SandboxLevel;
+pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};
+pub use flyball_policies::policy::{Grant, Policy};
+pub use flyball_policies::rate::{Rate, RateLimits, Standing};
+pub use flyball_policies::tier::Tier;
+pub use flyball_policies::verdict::{Decision, Verdict};
+pub use job::Job;
+pub use models::{Effort, KeySource, Locality, ModelSettings, Price, Provider, Script};
+pub use settings::{SandboxSettings, Settings};
+pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
+pub use tools::{Tool, ToolError, worker_main};

@@ -20,7 +20,7 @@ use crate::door::Model;
 
 /// A model for one job, and the secrets that reaching it takes.
 #[non_exhaustive]
-pub struct Connected {
+pub(crate) struct Connected {
     /// The model. It keeps the encoded history, so jobs should not share it.
     pub model: Arc<dyn Model>,
     /// The key and the secret header values, which must appear in no text.
@@ -34,7 +34,7 @@ impl fmt::Debug for Connected {
 }
 
 /// Checks `settings` and fetches their keys. Nothing is sent.
-pub fn connect(settings: &ModelSettings, http: &Http) -> Result<Connected, ConnectError> {
+pub(crate) fn connect(settings: &ModelSettings, http: &Http) -> Result<Connected, ConnectError> {
     settings.validate()?;
     if let (Provider::Script, Some(path)) = (settings.provider, &settings.script) {
         return Ok(Connected { model: Arc::new(Script::load(path)?), secrets: Vec::new() });

@@ -11,7 +11,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Connections to model servers. Making one costs nothing, and clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Http {
+pub(crate) struct Http {
     /// By whether the server is on loopback, then by whether it speaks TLS.
     clients: Arc<[[OnceLock<Client>; 2]; 2]>,
 }

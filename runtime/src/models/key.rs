@@ -44,6 +44,13 @@ impl KeySource {
         if let Source::Raw(key) = &self.0 { Some(key.expose_secret()) } else { None }
     }
 
+    /// Takes back the raw key that serialising `earlier` left out.
+    pub(super) fn keep_raw(&mut self, earlier: Option<&Self>) {
+        if let (Source::NotStored, Some(earlier)) = (&self.0, earlier) {
+            self.clone_from(earlier);
+        }
+    }
+
     pub(super) fn anchor(&mut self, folder: &Path) {
         if let Source::File(path) = &mut self.0 {
             *path = anchored(path, folder);

@@ -20,11 +20,10 @@ mod stub;
 mod tests;
 mod wire;
 
-pub use connect::{Connected, connect};
-pub use http::Http;
-pub(crate) use http::client_builder;
+pub(crate) use connect::connect;
+pub(crate) use http::{Http, client_builder};
 pub use key::KeySource;
 pub use price::Price;
 pub use provider::Provider;
 pub use script::Script;
-pub use settings::{ConnectError, Effort, Locality, ModelSettings};
+pub use settings::{Effort, Locality, ModelSettings};

@@ -123,11 +123,11 @@ pub struct ModelSettings {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("model.{key}: {message}")]
 #[non_exhaustive]
-pub struct ConnectError {
+pub(crate) struct ConnectError {
     /// The key of the `[model]` table that is at fault.
-    pub key: &'static str,
+    pub(crate) key: &'static str,
     /// What is wrong, and what to do.
-    pub message: String,
+    pub(crate) message: String,
 }
 
 impl ConnectError {
@@ -170,7 +170,7 @@ impl ModelSettings {
     }
 
     /// The address that requests go to: `base_url`, or else the provider's own.
-    pub fn endpoint(&self) -> &str {
+    pub(crate) fn endpoint(&self) -> &str {
         self.base_url.as_deref().map_or(self.provider.preset().0, str::trim)
     }
 
@@ -184,7 +184,7 @@ impl ModelSettings {
     }
 
     /// Where the key comes from, if one is sent.
-    pub fn key_source(&self) -> Option<KeySource> {
+    pub(crate) fn key_source(&self) -> Option<KeySource> {
         match (&self.api_key, &self.base_url) {
             (Some(key), _) => Some(key.clone()).filter(|key| key.raw() != Some("")),
             // A provider's key goes to another address only where the job says so.
@@ -194,18 +194,38 @@ impl ModelSettings {
     }
 
     /// Makes the relative paths of the script and of key files start at `folder`.
-    pub fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn anchor(&mut self, folder: &Path) {
         self.script = self.script.as_deref().map(|path| key::anchored(path, folder));
         self.api_key.iter_mut().chain(self.headers.values_mut()).for_each(|key| key.anchor(folder));
     }
 
-    /// What works, but should be told to the job's author.
-    pub fn warnings(&self) -> Vec<String> {
+    /// The files that keys are read from.
+    pub(crate) fn key_files(&self) -> impl Iterator<Item = &Path> {
+        self.api_key.iter().chain(self.headers.values()).filter_map(KeySource::file)
+    }
+
+    /// Takes back the raw keys that serialising `earlier` left out.
+    pub(crate) fn keep_raw_keys(&mut self, earlier: &Self) {
+        self.api_key.iter_mut().for_each(|key| key.keep_raw(earlier.api_key.as_ref()));
+        self.headers.iter_mut().for_each(|(name, key)| key.keep_raw(earlier.headers.get(name)));
+    }
+
+    pub(crate) fn has_raw_key(&self) -> bool {
+        self.raw_keys().next().is_some()
+    }
+
+    /// The places that hold a key itself.
+    fn raw_keys(&self) -> impl Iterator<Item = String> {
         let is_raw = |key: &KeySource| key.raw().is_some_and(|raw| !raw.is_empty());
-        let key = self.api_key.iter().filter(|key| is_raw(key)).map(|_| "api_key".to_owned());
+        let key = self.api_key.iter().filter(move |key| is_raw(key)).map(|_| "api_key".to_owned());
         let headers = self.headers.iter();
-        let headers = headers.filter(|(name, value)| key::is_secret_header(name) && is_raw(value));
-        let raw = key.chain(headers.map(|(name, _)| format!("headers.{name}"))).map(|place| {
+        let headers = headers.filter(move |(name, it)| key::is_secret_header(name) && is_raw(it));
+        key.chain(headers.map(|(name, _)| format!("headers.{name}")))
+    }
+
+    /// What works, but should be told to the job's author.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let raw = self.raw_keys().map(|place| {
             format!(
                 "model.{place} holds a raw key, which is not stored, so a resume needs it again: \
                  use `env:NAME`, `file:PATH` or `keychain:ENTRY`"
@@ -219,7 +239,7 @@ impl ModelSettings {
     }
 
     /// Checks the settings without reading a key or a file.
-    pub fn validate(&self) -> Result<(), ConnectError> {
+    pub(crate) fn validate(&self) -> Result<(), ConnectError> {
         if self.provider == Provider::Script {
             require(self.script.is_some(), "script", "give the file that holds the replies")?;
         } else {

@@ -1,4 +1,14 @@
-//! The built-in tools.
+//! Tools: Flyball's own, a program's, and the entry point through which either runs in a worker.
 
-pub mod files;
-pub mod web;
+pub(crate) mod builtin;
+mod custom;
+mod entry;
+mod file_tool;
+mod files;
+mod shell;
+mod typed;
+mod web;
+mod worker;
+
+pub use custom::{Tool, ToolError};
+pub use entry::worker_main;

@@ -10,18 +10,18 @@ use super::error::{FileError, as_given};
 use super::preview::{label, replacement};
 
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "Delete one file. Given a link, it removes the link and leaves its target. It does not delete folders.";
+pub(crate) const DESCRIPTION: &str = "Delete one file. Given a link, it removes the link and leaves its target. It does not delete folders.";
 
 /// The arguments of `delete_file`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct DeleteFile {
+pub(crate) struct DeleteFile {
     /// The file, relative to the workspace or absolute.
-    pub path: String,
+    pub(crate) path: String,
 }
 
 /// Deletes a file or a link.
-pub fn delete_file(
+pub(crate) fn delete_file(
     workspace: &Workspace,
     path: &Path,
     arguments: DeleteFile,
@@ -31,7 +31,7 @@ pub fn delete_file(
 }
 
 /// What the deletion would remove, for an approver.
-pub fn preview(
+pub(crate) fn preview(
     workspace: &Workspace,
     path: &Path,
     arguments: &DeleteFile,

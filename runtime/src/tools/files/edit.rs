@@ -16,23 +16,23 @@ use super::text::{MAX_FILE_BYTES, Text, line_at};
 const NAMED_MATCHES: usize = 8;
 
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "Replace one piece of text in a file. `old` must occur exactly once, so read the file \
+pub(crate) const DESCRIPTION: &str = "Replace one piece of text in a file. `old` must occur exactly once, so read the file \
     first and include enough of the lines around it. The file keeps its line endings and encoding.";
 
 /// The arguments of `edit_file`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct EditFile {
+pub(crate) struct EditFile {
     /// The file, relative to the workspace or absolute.
-    pub path: String,
+    pub(crate) path: String,
     /// The text to replace, exactly as it stands in the file, with its indentation. Not a regex.
-    pub old: String,
+    pub(crate) old: String,
     /// The text to put in its place. Empty, it deletes `old`.
-    pub new: String,
+    pub(crate) new: String,
 }
 
 /// Replaces the one match of `old`.
-pub fn edit_file(
+pub(crate) fn edit_file(
     workspace: &Workspace,
     path: &Path,
     arguments: EditFile,
@@ -44,7 +44,7 @@ pub fn edit_file(
 }
 
 /// What the edit would change, for an approver.
-pub fn preview(
+pub(crate) fn preview(
     workspace: &Workspace,
     path: &Path,
     arguments: &EditFile,

@@ -5,7 +5,7 @@ use flyball_actors::workspace::PathError;
 /// A file tool's failure. Nothing was changed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum FileError {
+pub(crate) enum FileError {
     /// The path was refused or could not be used.
     #[error(transparent)]
     Path(#[from] PathError),

@@ -15,22 +15,22 @@ pub(super) const MAX_ENTRIES: usize = 100_000;
 const PAGE_ENTRIES: usize = 1000;
 
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "List one folder, sorted by name, up to 1,000 entries at a time. Folders end in `/`, \
+pub(crate) const DESCRIPTION: &str = "List one folder, sorted by name, up to 1,000 entries at a time. Folders end in `/`, \
     and files show their size. To find files at any depth, use `search` with `files_only`.";
 
 /// The arguments of `list_dir`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ListDir {
+pub(crate) struct ListDir {
     /// The folder, relative to the workspace or absolute. The workspace itself is `.`.
-    pub path: String,
+    pub(crate) path: String,
     /// The first entry to show, counted from 1, for reading on in a large folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub offset: Option<usize>,
+    pub(crate) offset: Option<usize>,
 }
 
 /// Lists one page of a folder.
-pub fn list_dir(
+pub(crate) fn list_dir(
     workspace: &Workspace,
     path: &Path,
     arguments: ListDir,

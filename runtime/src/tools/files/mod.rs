@@ -4,18 +4,18 @@
 //! on the former and speaks of the latter.
 
 mod cut;
-pub mod delete;
-pub mod edit;
+pub(super) mod delete;
+pub(super) mod edit;
 mod error;
 mod hits;
 mod ignored;
-pub mod list;
+pub(super) mod list;
 mod preview;
-pub mod read;
-pub mod search;
+pub(super) mod read;
+pub(super) mod search;
 #[cfg(test)]
 mod tests;
 mod text;
-pub mod write;
+pub(super) mod write;
 
-pub use error::FileError;
+pub(super) use error::FileError;

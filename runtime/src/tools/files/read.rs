@@ -12,29 +12,29 @@ use super::error::FileError;
 use super::text::{Text, counted, line_at};
 
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "Read a text file of up to 32 MiB. Gives the text exactly as it is, without line \
+pub(crate) const DESCRIPTION: &str = "Read a text file of up to 32 MiB. Gives the text exactly as it is, without line \
     numbers, up to about 48,000 bytes at a time. When only a part is shown, a last line in square brackets says \
     which and how to read on; that line is not in the file.";
 
 /// The arguments of `read_file`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ReadFile {
+pub(crate) struct ReadFile {
     /// The file, relative to the workspace or absolute.
-    pub path: String,
+    pub(crate) path: String,
     /// The first line to read, counted from 1. Leave it out to start at the top.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub offset: Option<usize>,
+    pub(crate) offset: Option<usize>,
     /// How many lines to read. Leave it out to read as many as fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub limit: Option<usize>,
+    pub(crate) limit: Option<usize>,
     /// Only for reading on in a very long line: the byte of the first line to start at, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub column: Option<usize>,
+    pub(crate) column: Option<usize>,
 }
 
 /// Reads one page of a file.
-pub fn read_file(
+pub(crate) fn read_file(
     workspace: &Workspace,
     path: &Path,
     arguments: ReadFile,

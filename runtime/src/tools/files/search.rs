@@ -20,33 +20,33 @@ use super::text::Text;
 const MAX_PATTERN_BYTES: usize = 10_000;
 
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "Search text files for lines that match a regex. Gives `path:line:text`, up to 500 \
+pub(crate) const DESCRIPTION: &str = "Search text files for lines that match a regex. Gives `path:line:text`, up to 500 \
     matches at a time. It passes over binary files, links, what `.gitignore` and `.ignore` list, and generated \
     folders such as `node_modules` and `target`, unless `path` names them.";
 
 /// The arguments of `search`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Search {
+pub(crate) struct Search {
     /// A regex, matched against each line, with no look-around or backreferences. Start it with `(?i)` to
     /// ignore case, and escape literal punctuation: `main\(`.
-    pub pattern: String,
+    pub(crate) pattern: String,
     /// The folder or file to search. Leave it out to search the workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub path: Option<String>,
+    pub(crate) path: Option<String>,
     /// Search only files that match, such as `*.rs` or `src/**/*.{ts,tsx}`. A leading `!` leaves them out instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub glob: Option<String>,
+    pub(crate) glob: Option<String>,
     /// Give only the paths of the files that match. With an empty `pattern`, this finds files by `glob` alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub files_only: Option<bool>,
+    pub(crate) files_only: Option<bool>,
     /// The first match to show, counted from 1, for reading on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub offset: Option<usize>,
+    pub(crate) offset: Option<usize>,
 }
 
 /// Searches the file or tree at `path`, in the order of names, until a page is full or `cancelled` says so.
-pub fn search(
+pub(crate) fn search(
     workspace: &Workspace,
     path: &Path,
     arguments: Search,

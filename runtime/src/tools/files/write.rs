@@ -11,17 +11,17 @@ use super::preview::replacement;
 use super::text::{MAX_FILE_BYTES, counted};
 
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "Create a file, or replace all of its content. Missing folders are made. To change a \
+pub(crate) const DESCRIPTION: &str = "Create a file, or replace all of its content. Missing folders are made. To change a \
     part of an existing file, use `edit_file`.";
 
 /// The arguments of `write_file`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct WriteFile {
+pub(crate) struct WriteFile {
     /// The file, relative to the workspace or absolute.
-    pub path: String,
+    pub(crate) path: String,
     /// The whole content, written exactly as given, in UTF-8.
-    pub content: String,
+    pub(crate) content: String,
 }
 
 impl WriteFile {
@@ -39,7 +39,7 @@ impl WriteFile {
 }
 
 /// Creates or replaces a file.
-pub fn write_file(
+pub(crate) fn write_file(
     workspace: &Workspace,
     path: &Path,
     arguments: WriteFile,
@@ -56,7 +56,7 @@ pub fn write_file(
 }
 
 /// What the write would change, for an approver.
-pub fn preview(
+pub(crate) fn preview(
     workspace: &Workspace,
     path: &Path,
     arguments: &WriteFile,

@@ -1,0 +1,195 @@
+//! A job before it runs: its settings, and what only a program can add to them.
+
+use std::any::Any;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use flyball_actors::question::Approver;
+use flyball_policies::document::{self, Fault};
+use flyball_policies::policy::Grant;
+use flyball_policies::tier::Tier;
+
+use crate::door::Model;
+use crate::error::Error;
+use crate::models::ModelSettings;
+use crate::settings::Settings;
+use crate::tools::Tool;
+
+/// What a [`Supervisor`](crate::Supervisor) is asked to run. Clones share their tools and model.
+///
+/// ```
+/// use flyball::{Job, ModelSettings, Provider, Tier};
+///
+/// let mut job = Job::new("Summarise the notes.")
+///     .model(ModelSettings::new(Provider::Ollama, "qwen3"))
+///     .workspace("notes")
+///     .tier(Tier::Assistant);
+/// job.settings.budget.max_tokens = 200_000;
+/// ```
+#[derive(Clone)]
+pub struct Job {
+    /// All that a job file can say. These are stored with the job.
+    pub settings: Settings,
+    pub(crate) id: Option<String>,
+    pub(crate) tools: Vec<Tool>,
+    pub(crate) model: Option<Arc<dyn Model>>,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
+    pub(crate) data: Option<Arc<dyn Any + Send + Sync>>,
+    /// The job file and its text, for the line of a fault that is found later.
+    source: Option<Arc<(PathBuf, String)>>,
+}
+
+impl Job {
+    /// A job with the default settings and no tools.
+    pub fn new(task: impl Into<String>) -> Self {
+        Settings { task: task.into(), builtin_tools: false, ..Settings::default() }.into()
+    }
+
+    /// Reads a job file of at most 4 MiB. The job cannot change that file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let invalid = |fault| Error::Invalid { fault: Box::new(fault), file: Some(path.into()) };
+        let unreadable = |error| invalid(Fault::new("", format!("cannot be read: {error}")));
+        let mut text = String::new();
+        File::open(path)
+            .and_then(|file| file.take(document::MAX_BYTES as u64 + 1).read_to_string(&mut text))
+            .map_err(unreadable)?;
+        let mut settings: Settings = document::from_toml(&text).map_err(invalid)?;
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        settings.anchor(absolute.parent().unwrap_or(&absolute));
+        if settings.name.is_empty() {
+            settings.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        }
+        if absolute.is_file() {
+            if settings.model.as_ref().is_some_and(ModelSettings::has_raw_key) {
+                settings.sandbox.hide(&absolute.canonicalize().map_err(unreadable)?);
+            }
+            settings.sandbox.protect.push(absolute);
+        }
+        Ok(Self { source: Some(Arc::new((path.into(), text))), ..settings.into() })
+    }
+
+    /// Reads the text of a job file. A relative workspace starts at the present folder.
+    pub fn from_toml(text: &str) -> Result<Self, Error> {
+        Ok(document::from_toml::<Settings>(text)?.into())
+    }
+
+    /// Reads the keys of a job file from JSON.
+    pub fn from_json(text: &str) -> Result<Self, Error> {
+        Ok(document::from_json::<Settings>(text)?.into())
+    }
+
+    /// Changes settings by `KEY=VALUE`, as `--set` does: `budget.max_turns=50`.
+    pub fn set(mut self, assignments: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let assignments: Vec<_> = assignments.iter().map(AsRef::as_ref).collect();
+        if !assignments.is_empty() {
+            self.settings = self.settings.with(&assignments)?;
+        }
+        Ok(self)
+    }
+
+    /// Names the job. Without an id, a new job gets a random one.
+    #[must_use]
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Sets the system prompt.
+    #[must_use]
+    pub fn system(mut self, prompt: impl Into<String>) -> Self {
+        self.settings.system = prompt.into();
+        self
+    }
+
+    /// Sets the user or tenant.
+    #[must_use]
+    pub fn scope(mut self, scope: impl Into<String>) -> Self {
+        self.settings.scope = Some(scope.into());
+        self
+    }
+
+    /// Gives the job a folder, and the built-in tools to work in it.
+    ///
+    /// Those that write need [`worker_main`](crate::worker_main).
+    #[must_use]
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        (self.settings.workspace, self.settings.builtin_tools) = (folder.into(), true);
+        self
+    }
+
+    /// Sets how much the job may do on its own.
+    #[must_use]
+    pub fn tier(mut self, tier: Tier) -> Self {
+        self.settings.policy.tier = tier;
+        self
+    }
+
+    /// Lets calls run that would otherwise ask.
+    #[must_use]
+    pub fn grant(mut self, grant: Grant) -> Self {
+        self.settings.policy.grants.push(grant);
+        self
+    }
+
+    /// Chooses one of the models that Flyball can reach.
+    #[must_use]
+    pub fn model(mut self, model: ModelSettings) -> Self {
+        (self.settings.model, self.model) = (Some(model), None);
+        self
+    }
+
+    /// Plugs in the program's own model. Of `settings.model`, only the limits and the price then count.
+    #[must_use]
+    pub fn custom_model(self, model: impl Model + 'static) -> Self {
+        Self { model: Some(Arc::new(model)), ..self }
+    }
+
+    /// Adds a tool.
+    #[must_use]
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Has `approver` answer the job's requests. They can still be answered from elsewhere.
+    #[must_use]
+    pub fn approver(self, approver: impl Approver + 'static) -> Self {
+        Self { approver: Some(Arc::new(approver)), ..self }
+    }
+
+    /// Gives the job's tools a value, which they find with [`Context::data`](crate::Context::data).
+    #[must_use]
+    pub fn data(self, data: impl Any + Send + Sync) -> Self {
+        Self { data: Some(Arc::new(data)), ..self }
+    }
+
+    /// The error for a fault in the settings, with its place in the job file.
+    pub(crate) fn invalid(&self, fault: Fault) -> Error {
+        match self.source.as_deref() {
+            Some((path, text)) => {
+                Error::Invalid { fault: Box::new(fault.located_in(text)), file: Some(path.clone()) }
+            }
+            None => fault.into(),
+        }
+    }
+}
+
+impl From<Settings> for Job {
+    fn from(settings: Settings) -> Self {
+        let tools = Vec::new();
+        Self { settings, id: None, tools, model: None, approver: None, data: None, source: None }
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("id", &self.id)
+            .field("settings", &self.settings)
+            .field("tools", &self.tools)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,115 @@
+//! Changes to settings, by dotted key.
+
+use std::collections::BTreeSet;
+
+use flyball_policies::document::{self, Fault};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Settings;
+
+impl Settings {
+    /// The settings after all of the `KEY=VALUE` in `assignments`.
+    ///
+    /// A value is read as TOML where that fits its key, and otherwise as text.
+    pub(crate) fn with(&self, assignments: &[&str]) -> Result<Self, Fault> {
+        let mut document = self.to_value()?;
+        let mut typed = Vec::new();
+        for assignment in assignments {
+            let (key, text) = assignment
+                .split_once('=')
+                .ok_or_else(|| Fault::new("", "a setting is written KEY=VALUE"))?;
+            let parsed = toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize);
+            typed.extend(parsed.is_ok().then_some((key.trim(), text)));
+            put(&mut document, key.trim(), parsed.unwrap_or_else(|_| text.into()))?;
+        }
+        let mut first: Option<Fault> = None;
+        loop {
+            let fault = match document::from_value::<Self>(document.clone()) {
+                Ok(mut changed) => {
+                    let models = changed.model.iter_mut().zip(&self.model);
+                    models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
+                    return Ok(changed);
+                }
+                Err(fault) => first.take().filter(|it| it.key == fault.key).unwrap_or(fault),
+            };
+            let Some(at) = typed.iter().rposition(|(key, _)| *key == fault.key) else {
+                return Err(fault);
+            };
+            let (key, text) = typed.remove(at);
+            put(&mut document, key, text.into())?;
+            first = Some(fault);
+        }
+    }
+
+    /// The keys whose values differ from those in `earlier`.
+    pub(crate) fn changes_from(&self, earlier: &Self) -> Result<Vec<String>, Fault> {
+        Ok(differing(&earlier.to_value()?, &self.to_value()?))
+    }
+}
+
+fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {
+    let mut place = document;
+    for part in key.split('.') {
+        if place.is_null() {
+            *place = Map::new().into();
+        }
+        let table = place.as_object_mut().ok_or_else(|| {
+            Fault::new(key, format!("what stands before `{part}` is not a table; set it whole"))
+        })?;
+        place = table.entry(part).or_insert(Value::Null);
+    }
+    *place = value;
+    Ok(())
+}
+
+fn differing(a: &Value, b: &Value) -> Vec<String> {
+    let tables = a.as_object().into_iter().chain(b.as_object());
+    let keys: BTreeSet<_> = tables.flat_map(Map::keys).collect();
+    let changed = keys.into_iter().filter(|key| a[key] != b[key]);
+    changed
+        .flat_map(|key| match a[key].is_object() && b[key].is_object() {
+            true => differing(&a[key], &b[key]).iter().map(|it| format!("{key}.{it}")).collect(),
+            false => vec![key.clone()],
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_toml_where_that_fits_and_otherwise_text() {
+        let set = ["budget.max_turns=3", "task=42", "system=be brief", "policy.deny_tools=['a']"];
+        let settings = Settings::default().with(&set).unwrap();
+        assert_eq!((settings.budget.max_turns, settings.task.as_str()), (3, "42"));
+        assert_eq!(settings.system, "be brief");
+        assert_eq!(
+            settings.changes_from(&Settings::default()).unwrap(),
+            ["budget.max_turns", "policy.deny_tools", "system", "task"]
+        );
+    }
+
+    #[test]
+    fn keys_that_need_each_other_are_set_together() {
+        let set = ["rate_limit.model.max=2", "rate_limit.model.window=1m"];
+        assert_eq!(Settings::default().with(&set).unwrap().rate_limit.model.unwrap().max.get(), 2);
+    }
+
+    #[test]
+    fn a_fault_is_told_of_the_value_as_it_was_typed() {
+        let fault = Settings::default().with(&["budget.max_turns=-1"]).unwrap_err();
+        assert!(fault.key == "budget.max_turns" && fault.message.contains("integer `-1`"), "{fault}");
+        let fault = Settings::default().with(&["budget.max_trns=1"]).unwrap_err();
+        assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
+    }
+
+    #[test]
+    fn a_raw_key_outlasts_a_change_but_is_not_stored() {
+        let settings = Settings::default().with(&["model.api_key=hunter2"]).unwrap();
+        let settings = settings.with(&["model.name=other"]).unwrap();
+        assert!(settings.model.as_ref().unwrap().has_raw_key());
+        assert!(!settings.to_value().unwrap().to_string().contains("hunter2"));
+    }
+}

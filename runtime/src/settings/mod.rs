@@ -1,0 +1,97 @@
+//! A job's settings: all that a job file can say, and all that a resume reads back.
+
+mod changes;
+mod paths;
+mod sandbox;
+
+use std::path::{Path, PathBuf};
+
+use flyball_actors::question::ApprovalSettings;
+use flyball_policies::budget::Budget;
+use flyball_policies::document::Fault;
+use flyball_policies::policy::Policy;
+use flyball_policies::rate::RateLimits;
+use flyball_policies::tier::Tier;
+pub use sandbox::SandboxSettings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::models::ModelSettings;
+
+/// The keys of a job file. `docs/jobs.md` describes them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// What people call the job. By default, the stem of its file.
+    pub name: String,
+    /// The first message.
+    pub task: String,
+    /// The system prompt.
+    pub system: String,
+    /// The folder that it works in.
+    pub workspace: PathBuf,
+    /// Its user or tenant. Remembered answers never cross from one scope to another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// Whether it has Flyball's own tools.
+    pub builtin_tools: bool,
+    /// Its model, unless the program plugs one in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelSettings>,
+    /// Which tools it may use.
+    pub policy: Policy,
+    /// How it waits for answers.
+    pub approval: ApprovalSettings,
+    /// What it may spend.
+    pub budget: Budget,
+    /// How fast it may go.
+    pub rate_limit: RateLimits,
+    /// What its tools can reach.
+    pub sandbox: SandboxSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            task: String::new(),
+            system: String::new(),
+            workspace: ".".into(),
+            scope: None,
+            builtin_tools: true,
+            model: None,
+            policy: Policy::new(Tier::Operator),
+            approval: ApprovalSettings::default(),
+            budget: Budget::default(),
+            rate_limit: RateLimits::default(),
+            sandbox: SandboxSettings::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Makes a relative workspace start at `folder`.
+    pub(crate) fn anchor(&mut self, folder: &Path) {
+        self.workspace = paths::from(folder, &self.workspace);
+    }
+
+    /// Fixes what depends on the present folder, so that a resume from elsewhere means the same.
+    pub(crate) fn resolve(&mut self) -> Result<(), Fault> {
+        self.workspace = paths::real(Path::new("."), &self.workspace, "workspace")?;
+        if !self.workspace.is_dir() {
+            let message = format!("{} is not a folder", self.workspace.display());
+            return Err(Fault::new("workspace", message));
+        }
+        if self.name.is_empty() {
+            self.name = "job".into();
+        }
+        self.model.iter_mut().for_each(|model| model.anchor(&self.workspace));
+        Ok(())
+    }
+
+    /// The settings as they are stored, which is without raw keys.
+    pub(crate) fn to_value(&self) -> Result<Value, Fault> {
+        serde_json::to_value(self).map_err(|error| Fault::new("", error))
+    }
+}

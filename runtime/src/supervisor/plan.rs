@@ -1,0 +1,139 @@
+//! All that can be found wrong with a job before anything of it runs or is stored.
+
+use std::sync::Arc;
+
+use flyball_actors::gate::Plan;
+use flyball_actors::run::Terms;
+use flyball_actors::sandbox::{self, Program};
+use flyball_policies::document::{Fault, nearest};
+use flyball_policies::manifest::Manifest;
+use flyball_policies::verdict::{Decision, Verdict};
+
+use super::Supervisor;
+use crate::door::Model;
+use crate::error::Error;
+use crate::job::Job;
+use crate::models::{ModelSettings, connect};
+use crate::settings::Settings;
+use crate::tools::builtin;
+
+/// A job that is fit to run.
+pub(super) struct Planned {
+    /// With every path resolved.
+    pub(super) settings: Settings,
+    pub(super) plan: Plan,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Supervisor {
+    /// Checks all that [`start`](Self::start) would, keys and sandbox included, and gives its warnings.
+    pub async fn check(&self, job: &Job) -> Result<Vec<String>, Error> {
+        require_task(job)?;
+        let mut planned = self.plan(job, String::new())?;
+        self.connect(job, &planned)?;
+        self.try_sandbox(&mut planned).await?;
+        Ok(planned.warnings)
+    }
+
+    /// The job's tools, each with its verdict on a call that no narrow grant covers.
+    pub fn tools(&self, job: &Job) -> Result<Vec<(Manifest, Verdict)>, Error> {
+        let planned = self.plan(job, String::new())?;
+        Ok(planned.plan.verdicts().into_iter().map(|(tool, it)| (tool.clone(), it)).collect())
+    }
+
+    /// `key` is unique to the job among all stores.
+    pub(super) fn plan(&self, job: &Job, key: String) -> Result<Planned, Error> {
+        self.try_plan(job, key).map_err(|fault| job.invalid(fault))
+    }
+
+    fn try_plan(&self, job: &Job, key: String) -> Result<Planned, Fault> {
+        let mut settings = job.settings.clone();
+        settings.resolve()?;
+        let mut sandbox = settings.sandbox.clone();
+        settings.model.iter().flat_map(ModelSettings::key_files).for_each(|it| sandbox.hide(it));
+        let model = settings.model.as_ref();
+        let terms = Terms {
+            key,
+            scope: settings.scope.clone(),
+            policy: settings.policy.clone(),
+            approval: settings.approval.clone(),
+            approver: job.approver.clone(),
+            budget: settings.budget.clone(),
+            rates: settings.rate_limit.clone(),
+            model: model.map(|it| format!("{} {}", it.endpoint(), it.name)).unwrap_or_default(),
+            confinement: sandbox.confinement(sandbox.rules(&settings.workspace, self.folder())?)?,
+            allowed_domains: sandbox.domains()?,
+            timeout: sandbox.timeout,
+            program: self.0.program.clone().map_or_else(Program::current, Ok),
+            data: job.data.clone(),
+        };
+        let own = job.tools.iter().map(|tool| tool.registered.clone());
+        let plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
+        let mut warnings = model.map(ModelSettings::warnings).unwrap_or_default();
+        warnings.extend(check_names(&settings, &plan)?);
+        Ok(Planned { settings, plan, warnings })
+    }
+
+    /// The job's model, with its key fetched.
+    pub(super) fn connect(&self, job: &Job, planned: &Planned) -> Result<Arc<dyn Model>, Error> {
+        match (&job.model, &planned.settings.model) {
+            (Some(model), _) => Ok(Arc::clone(model)),
+            (None, Some(settings)) => connect(settings, &self.0.http)
+                .map(|connected| {
+ tracing::debug!(secrets = connected.secrets.len(), "the model has its keys"); connected.model})
+                .map_err(|error| job.invalid(Fault::new(error.key, error.message).within("model"))),
+            (None, None) => Err(job.invalid(Fault::new(
+                "model",
+                "the job has none; give it a `[model]` table with a `provider` and a `name`",
+            ))),
+        }
+    }
+
+    /// Makes sure that a worker can start, if one of the tools on offer needs it.
+    pub(super) async fn try_sandbox(&self, planned: &mut Planned) -> Result<(), Error> {
+        let Terms { program, confinement, .. } = &planned.plan.terms;
+        let needs_worker = |(tool, verdict): &(&Manifest, Verdict)| {
+            !tool.in_process && verdict.decision != Decision::Deny
+        };
+        if planned.plan.verdicts().iter().any(needs_worker)
+            && !self.0.proven.contains(&confinement.level)
+        {
+            let lost = sandbox::check(&program.clone()?, confinement).await?;
+            if lost.is_empty() {
+                self.0.proven.insert(confinement.level);
+            }
+            planned.warnings.extend(lost.iter().map(|it| format!("the sandbox is weaker: {it}")));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn require_task(job: &Job) -> Result<(), Error> {
+    match job.settings.task.trim() {
+        "" => Err(job.invalid(Fault::new("task", "the job has none; say what it is to do"))),
+        _ => Ok(()),
+    }
+}
+
+/// A misspelt name in `deny_tools` would deny nothing, so a near miss is an error. Any other name
+/// that the job has no tool for gives a warning.
+fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String>, Fault> {
+    let verdicts = plan.verdicts();
+    let known = || verdicts.iter().map(|(tool, _)| tool.name.as_str());
+    let in_policy = settings.policy.tool_names().map(|(key, name)| (format!("policy.{key}"), name));
+    let rated = settings.rate_limit.tool.keys();
+    let in_rates = rated.map(|name| (format!("rate_limit.tool.{name}"), name.as_str()));
+    let mut warnings = Vec::new();
+    for (key, name) in in_policy.chain(in_rates) {
+        if name.ends_with('*') || known().chain(builtin::names()).any(|it| it == name) {
+            continue;
+        }
+        let mut fault = Fault::new(key, format!("the job has no tool named `{name}`"));
+        fault.suggestion = nearest(name, known()).map(str::to_owned);
+        if fault.suggestion.is_some() {
+            return Err(fault);
+        }
+        warnings.push(fault.to_string());
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,127 @@
+//! The handles on one run of a job.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use flyball_actors::ending::{Ending, Halt, Status};
+use flyball_actors::event::{Event, Events};
+use flyball_actors::gate::Gate;
+use flyball_policies::budget::Spent;
+use flyball_policies::policy::Policy;
+use flyball_policies::rate::Standing;
+use serde::Serialize;
+use tokio::sync::oneshot;
+
+use crate::error::Error;
+
+/// How a run of a job ended. It is on disk by the time that anyone sees it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The job's id.
+    pub job: String,
+    /// Where the job stands now.
+    pub status: Status,
+    /// Why, unless it has completed.
+    pub reason: String,
+    /// The model's last words: of a completed job, its answer.
+    pub output: String,
+    /// What the job has spent, in this run and those before.
+    pub spent: Spent,
+}
+
+impl Outcome {
+    pub(super) fn new(job: &str, Ending { halt, output, spent }: Ending) -> Self {
+        Self { job: job.into(), status: halt.status, reason: halt.reason, output, spent }
+    }
+}
+
+/// A job that has been started. It goes on if this is dropped.
+#[derive(Debug)]
+pub struct Running {
+    pub(super) job: Arc<str>,
+    pub(super) events: Events,
+    pub(super) control: Option<Control>,
+    pub(super) ending: oneshot::Receiver<Ending>,
+}
+
+impl Running {
+    /// The job's id.
+    pub fn id(&self) -> &str {
+        &self.job
+    }
+
+    /// The run's next event, from its first. The last is always `JobEnded`.
+    pub async fn next_event(&mut self) -> Option<Event> {
+        self.events.next().await
+    }
+
+    /// The job's controls; `None` if it had completed before, and only repeats its ending.
+    pub fn control(&self) -> Option<&Control> {
+        self.control.as_ref()
+    }
+
+    /// Waits for the run's end.
+    pub async fn wait(self) -> Outcome {
+        drop((self.events, self.control));
+        let ending = self.ending.await.unwrap_or_else(|_| Ending {
+            halt: Halt::interrupted(),
+            output: String::new(),
+            spent: Spent::default(),
+        });
+        Outcome::new(&self.job, ending)
+    }
+}
+
+/// Reads and steers a job while it runs. Cheap to clone.
+#[derive(Clone)]
+pub struct Control(pub(super) Arc<Gate>);
+
+impl Control {
+    /// Ends the job as `stopped`. What is in flight is cut, and every open call gets a result.
+    pub fn cancel(&self) {
+        self.0.run().halt(Halt::cancelled());
+    }
+
+    /// Ends the run as `interrupted`, as Ctrl-C does. An open approval request stays open.
+    pub fn interrupt(&self) {
+        self.0.run().halt(Halt::interrupted());
+    }
+
+    /// What the job has spent so far.
+    pub async fn spent(&self) -> Result<Spent, Error> {
+        Ok(self.0.spent().await?)
+    }
+
+    /// Sets what the job has spent to zero. This is audited.
+    pub async fn reset_budget(&self) -> Result<(), Error> {
+        Ok(self.0.reset_budget().await?)
+    }
+
+    /// The policy in force.
+    pub async fn policy(&self) -> Result<Policy, Error> {
+        Ok(self.0.rules().await?.policy().clone())
+    }
+
+    /// Replaces the policy. It binds every call that has not started, also after a resume.
+    pub async fn set_policy(&self, policy: Policy) -> Result<(), Error> {
+        Ok(self.0.set_policy(policy).await??)
+    }
+
+    /// How each of the job's rate windows stands, by its key under `[rate_limit]`.
+    pub async fn rate_limits(&self) -> Result<BTreeMap<String, Standing>, Error> {
+        Ok(self.0.standings().await?)
+    }
+
+    /// Empties the window under `key`, and tells whether the job has one. This is audited.
+    pub async fn reset_rate_limit(&self, key: &str) -> Result<bool, Error> {
+        Ok(self.0.reset_window(key).await?)
+    }
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Control").field(self.0.run().log.job()).finish()
+    }
+}

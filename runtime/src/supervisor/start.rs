@@ -1,0 +1,177 @@
+//! Begins a run: takes the job's lease, records its start, and gives it a task.
+
+use std::sync::Arc;
+
+use flyball_actors::conversation::{Message, Role};
+use flyball_actors::ending::Halt;
+use flyball_actors::event::{EventKind, Events};
+use flyball_actors::gate::Gate;
+use flyball_actors::journal::{Fact, JobLog};
+use flyball_actors::record::Record;
+use flyball_actors::store::StoreError;
+use flyball_policies::document::Fault;
+use jiff::Timestamp;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::Supervisor;
+use super::plan::{Planned, require_task};
+use super::running::{Control, Outcome, Running};
+use crate::door::Model;
+use crate::driver::{Driver, JobState};
+use crate::error::Error;
+use crate::job::Job;
+
+const MAX_ID_BYTES: usize = 128;
+
+/// The right to run a job, and what its journal says.
+pub(super) struct Seat {
+    pub(super) log: JobLog,
+    pub(super) past: Vec<Fact>,
+    pub(super) events: Events,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Seat {
+    pub(super) fn append(&mut self, record: Record) {
+        self.log.append(record.clone());
+        self.past.push(Fact { time: Timestamp::now(), record });
+    }
+}
+
+impl Supervisor {
+    /// Runs a new job to its end.
+    pub async fn run(&self, job: Job) -> Result<Outcome, Error> {
+        Ok(self.start(job).await?.wait().await)
+    }
+
+    /// Starts a new job. It is on disk when this returns; after an error, nothing of it is.
+    pub async fn start(&self, job: Job) -> Result<Running, Error> {
+        require_task(&job)?;
+        self.begin(self.new_seat(&job).await?, &job, None).await
+    }
+
+    /// Records a new job, with `message` after its task, and drives it.
+    pub(super) async fn begin(
+        &self,
+        mut seat: Seat,
+        job: &Job,
+        message: Option<Message>,
+    ) -> Result<Running, Error> {
+        let mut planned = self.plan(job, random_hex(16)?)?;
+        let model = self.connect(job, &planned)?;
+        self.try_sandbox(&mut planned).await?;
+        seat.append(started(&planned)?);
+        self.drive(seat, planned, model, message).await
+    }
+
+    pub(super) async fn drive(
+        &self,
+        mut seat: Seat,
+        planned: Planned,
+        model: Arc<dyn Model>,
+        message: Option<Message>,
+    ) -> Result<Running, Error> {
+        if let Some(message) = message {
+            seat.append(Record::MessageReceived { message: Arc::new(message) });
+        }
+        let state = JobState::of(seat.past.iter().map(|fact| &fact.record));
+        let settings = planned.settings.clone();
+        self.launch(seat, planned, |gate| Driver::new(gate, model, &settings, state).drive()).await
+    }
+
+    /// Opens the gate, and closes it when `work` ends. A halt of the run must make `work` end.
+    pub(super) async fn launch<F>(
+        &self,
+        Seat { log, past, events, permit }: Seat,
+        Planned { plan, warnings, .. }: Planned,
+        work: impl FnOnce(Arc<Gate>) -> F,
+    ) -> Result<Running, Error>
+    where
+        F: Future<Output = (Halt, String)> + Send + 'static,
+    {
+        self.journal().sync().await?;
+        warnings.into_iter().for_each(|text| log.publish(EventKind::warning(text)));
+        let job = Arc::clone(log.job());
+        let gate = Gate::open(&self.0.bus, log, plan, &past);
+        let (control, work) = (Control(Arc::clone(&gate)), Box::pin(work(Arc::clone(&gate))));
+        let (shared, (ended, ending)) = (Arc::clone(&self.0), oneshot::channel());
+        shared.running.insert(Arc::clone(&job), control.clone());
+        self.0.runs.spawn(async move {
+            let mut work = work;
+            let (halt, output) = match shared.closing.run_until_cancelled(&mut work).await {
+                Some(done) => done,
+                None => {
+                    gate.run().halt(Halt::interrupted());
+                    work.await
+                }
+            };
+            shared.running.remove(gate.run().log.job());
+            drop(permit);
+            // Nobody need be waiting: the ending is in the journal.
+            _ = ended.send(gate.close(halt, output).await);
+        });
+        Ok(Running { job, events, control: Some(control), ending })
+    }
+
+    /// The seat of a job that the store does not know.
+    pub(super) async fn new_seat(&self, job: &Job) -> Result<Seat, Error> {
+        let id = job.id.clone().map_or_else(|| random_hex(6), Ok)?;
+        let in_use = || Error::IdInUse(id.clone());
+        if job.id.is_some() && self.journal().job(&id).await?.is_some() {
+            return Err(in_use());
+        }
+        match self.seat(&id).await {
+            Ok(seat) if seat.past.is_empty() => Ok(seat),
+            Ok(_) | Err(Error::Running(_)) => Err(in_use()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn seat(&self, id: &str) -> Result<Seat, Error> {
+        check_id(id)?;
+        let failure = self.0.closing.is_cancelled().then(|| "the Supervisor was shut down".into());
+        if let Some(cause) = failure.or_else(|| self.0.bus.failure()) {
+            return Err(StoreError::Down(cause).into());
+        }
+        let permit = Arc::clone(&self.0.seats).try_acquire_owned();
+        let permit = permit.map_err(|_| Error::TooManyJobs(self.0.max_jobs))?;
+        let log = self.journal().log(id).await?.ok_or_else(|| Error::Running(id.into()))?;
+        Ok(Seat { past: self.journal().past(id).await?, events: log.subscribe(), log, permit })
+    }
+}
+
+pub(super) fn started(Planned { settings, plan, .. }: &Planned) -> Result<Record, Fault> {
+    Ok(Record::JobStarted {
+        name: settings.name.clone(),
+        scope: settings.scope.clone(),
+        workspace: settings.workspace.clone(),
+        key: plan.terms.key.clone(),
+        settings: settings.to_value()?,
+    })
+}
+
+pub(super) fn check_message(message: &Message) -> Result<(), Fault> {
+    if message.role != Role::User || message.calls().count() + message.results().count() > 0 {
+        return Err(Fault::new("message", "must be from the user, with no calls or results"));
+    }
+    match message.text().trim() {
+        "" => Err(Fault::new("message", "is empty")),
+        _ => Ok(()),
+    }
+}
+
+fn check_id(id: &str) -> Result<(), Fault> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:@".contains(c);
+    let starts_well = id.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && id.len() <= MAX_ID_BYTES && id.chars().all(is_plain) {
+        return Ok(());
+    }
+    let rule = "must start with a letter or digit, and be at most 128 of those and `-_.:@`";
+    Err(Fault::new("id", rule))
+}
+
+pub(super) fn random_hex(bytes: usize) -> Result<String, StoreError> {
+    let mut random = vec![0; bytes];
+    getrandom::fill(&mut random).map_err(|error| StoreError::Io(error.to_string()))?;
+    Ok(hex::encode(random))
+}

@@ -1,0 +1,169 @@
+//! Goes on with a stored job, or ends it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flyball_actors::conversation::Message;
+use flyball_actors::ending::{Ending, Halt, Status};
+use flyball_actors::gate::settle_open_calls;
+use flyball_actors::journal::{Fact, JobLog};
+use flyball_actors::ledger::Ledger;
+use flyball_actors::record::Record;
+use flyball_actors::store::rows::JobSummary;
+use flyball_policies::document::{self, Fault};
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use super::Supervisor;
+use super::running::Running;
+use super::start::{Seat, check_message};
+use crate::driver::JobState;
+use crate::error::Error;
+use crate::job::Job;
+use crate::settings::Settings;
+
+/// How long a job's driver has to heed a `cancel`, and how often that is looked at.
+const HEED_WITHIN: Duration = Duration::from_secs(30);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// The keys that a job's record and its remembered answers are tied to.
+const FIXED: [&str; 2] = ["workspace", "scope"];
+
+impl Supervisor {
+    /// A stored job, with the settings of its last run. A program adds its tools again.
+    pub async fn load(&self, id: &str) -> Result<Job, Error> {
+        let (_, settings) = key_and_settings(id, &self.journal().past(id).await?)?;
+        Ok(Job::from(settings).id(id))
+    }
+
+    /// Carries on the stored job that has `job`'s id. A completed one repeats its ending.
+    ///
+    /// It runs under `job`'s settings, and any change from the stored ones is audited.
+    pub async fn resume(&self, job: Job) -> Result<Running, Error> {
+        let id = job.id.as_deref().ok_or_else(|| Fault::new("id", "a resume needs one"))?;
+        let seat = self.seat(id).await?;
+        match last_ending(&seat.past) {
+            Some(ending) if ending.halt.status == Status::Completed => Ok(repeat(seat, ending)),
+            _ => self.carry_on(seat, job, None).await,
+        }
+    }
+
+    /// Starts a turn with `message` in the conversation that has `job`'s id.
+    ///
+    /// If there is none yet, `message` opens it in the place of the task. Calls that an earlier run
+    /// left open are not run: the model is told so.
+    pub async fn send(&self, mut job: Job, message: impl Into<Message>) -> Result<Running, Error> {
+        let message = message.into();
+        check_message(&message)?;
+        job.settings.task.clear();
+        let seat = match &job.id {
+            Some(id) => self.seat(id).await?,
+            None => self.new_seat(&job).await?,
+        };
+        match seat.past.is_empty() {
+            true => self.begin(seat, &job, Some(message)).await,
+            false => self.carry_on(seat, job, Some(message)).await,
+        }
+    }
+
+    async fn carry_on(
+        &self,
+        mut seat: Seat,
+        mut job: Job,
+        message: Option<Message>,
+    ) -> Result<Running, Error> {
+        let (key, earlier) = key_and_settings(seat.log.job(), &seat.past)?;
+        if !job.settings.task.is_empty() && job.settings.task != earlier.task {
+            return Err(Fault::new("task", "cannot change once the job has started").into());
+        }
+        job.settings.task.clone_from(&earlier.task);
+        let mut planned = self.plan(&job, key)?;
+        let changes = planned.settings.changes_from(&earlier)?;
+        if let Some(key) = FIXED.into_iter().find(|key| changes.iter().any(|it| it == key)) {
+            return Err(Fault::new(key, "cannot change once the job has started").into());
+        }
+        let model = self.connect(&job, &planned)?;
+        self.try_sandbox(&mut planned).await?;
+        let settings = (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
+        seat.append(Record::JobResumed { changes, settings });
+        if message.is_some() {
+            let settled = settle_open_calls(&seat.log, &seat.past, "a new message came first");
+            let time = Timestamp::now();
+            seat.past.extend(settled.into_iter().map(|record| Fact { time, record }));
+        }
+        self.drive(seat, planned, model, message).await
+    }
+
+    /// Ends a job as `stopped`, wherever it runs or if it does not, and gives it as it then stands.
+    ///
+    /// A job that has finished is left as it is.
+    pub async fn cancel(&self, id: &str) -> Result<JobSummary, Error> {
+        let job = self.job(id).await?;
+        if job.status.is_finished() {
+            return Ok(job);
+        }
+        self.journal().request_cancel(id).await?;
+        let freed = async {
+            loop {
+                match self.journal().try_log(id)? {
+                    Some(log) => return self.end_cancelled(log).await,
+                    None if self.job(id).await?.status.is_finished() => return Ok(()),
+                    None => tokio::time::sleep(LOOK_EVERY).await,
+                }
+            }
+        };
+        tokio::time::timeout(HEED_WITHIN, freed).await.map_err(|_| Error::Running(id.into()))??;
+        self.job(id).await
+    }
+
+    async fn end_cancelled(&self, log: JobLog) -> Result<(), Error> {
+        let past = self.journal().past(log.job()).await?;
+        if last_ending(&past).is_some_and(|ending| ending.halt.status.is_finished()) {
+            return Ok(());
+        }
+        let halt = Halt::cancelled();
+        settle_open_calls(&log, &past, &halt.to_string());
+        let output = JobState::of(past.iter().map(|fact| &fact.record)).output;
+        match log.end(Ending { halt, output, spent: Ledger::of(&past).spent }).await.halt {
+            failure if failure.status == Status::Failed => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn key_and_settings(id: &str, past: &[Fact]) -> Result<(String, Settings), Error> {
+    let (mut key, mut settings, mut policy) = (None, None, None);
+    for fact in past {
+        match &fact.record {
+            Record::JobStarted { key: first, settings: stored, .. } => {
+                (key, settings) = (Some(first), Some(stored));
+            }
+            Record::JobResumed { settings: Some(stored), .. } => {
+                (settings, policy) = (Some(stored), None);
+            }
+            Record::PolicyChanged(changed) => policy = Some(changed),
+            _ => {}
+        }
+    }
+    let (key, settings) = key.zip(settings).ok_or_else(|| Error::NoSuchJob(id.into()))?;
+    let mut settings: Settings = document::from_value(settings.clone())?;
+    policy.into_iter().for_each(|policy| settings.policy = policy.clone());
+    Ok((key.clone(), settings))
+}
+
+/// How the job's last run ended, unless it crashed.
+fn last_ending(past: &[Fact]) -> Option<Ending> {
+    let last = past.iter().rev().find_map(|fact| match &fact.record {
+        Record::JobEnded(ending) => Some(Some(ending.clone())),
+        Record::JobResumed { .. } => Some(None),
+        _ => None,
+    });
+    last.flatten()
+}
+
+fn repeat(seat: Seat, ending: Ending) -> Running {
+    seat.log.release(ending.clone());
+    let (ended, receiver) = oneshot::channel();
+    _ = ended.send(ending);
+    Running { job: Arc::clone(seat.log.job()), events: seat.events, control: None, ending: receiver }
+}

@@ -1,0 +1,119 @@
+//! The table of Flyball's own tools.
+
+use std::sync::{Arc, LazyLock};
+
+use flyball_actors::tool::{Executor, Registered};
+use flyball_actors::workspace::Follow;
+use flyball_policies::boundary::Access;
+use flyball_policies::document::Fault;
+use flyball_policies::isolation::Level;
+use flyball_policies::manifest::{Contract, Manifest, SideEffect};
+use serde_json::Value;
+
+use super::file_tool::{FileExecutor, FileTool, typed};
+use super::files::{delete, edit, list, read, search, write};
+use super::shell::{self, Shell};
+use super::typed::schema_of;
+use crate::settings::Settings;
+
+static FILE_TOOLS: [FileTool; 6] = [
+    FileTool {
+        name: "read_file",
+        description: read::DESCRIPTION,
+        side_effect: SideEffect::Read,
+        path_use: (Follow::All, Access::Read),
+        schema: schema_of::<read::ReadFile>,
+        run: |files, path, it, _| read::read_file(files, path, typed(it)?),
+        preview: None,
+    },
+    FileTool {
+        name: "list_dir",
+        description: list::DESCRIPTION,
+        side_effect: SideEffect::Read,
+        path_use: (Follow::All, Access::List),
+        schema: schema_of::<list::ListDir>,
+        run: |files, path, it, _| list::list_dir(files, path, typed(it)?),
+        preview: None,
+    },
+    FileTool {
+        name: "search",
+        description: search::DESCRIPTION,
+        side_effect: SideEffect::Read,
+        path_use: (Follow::All, Access::List),
+        schema: schema_of::<search::Search>,
+        run: |files, path, it, cancelled| search::search(files, path, typed(it)?, cancelled),
+        preview: None,
+    },
+    FileTool {
+        name: "write_file",
+        description: write::DESCRIPTION,
+        side_effect: SideEffect::Write,
+        path_use: (Follow::All, Access::Write),
+        schema: schema_of::<write::WriteFile>,
+        run: |files, path, it, _| write::write_file(files, path, typed(it)?),
+        preview: Some(|files, path, it| write::preview(files, path, &typed(it)?)),
+    },
+    FileTool {
+        name: "edit_file",
+        description: edit::DESCRIPTION,
+        side_effect: SideEffect::Write,
+        path_use: (Follow::All, Access::Write),
+        schema: schema_of::<edit::EditFile>,
+        run: |files, path, it, _| edit::edit_file(files, path, typed(it)?),
+        preview: Some(|files, path, it| edit::preview(files, path, &typed(it)?)),
+    },
+    FileTool {
+        name: "delete_file",
+        description: delete::DESCRIPTION,
+        side_effect: SideEffect::Destructive,
+        path_use: (Follow::ParentOnly, Access::Write),
+        schema: schema_of::<delete::DeleteFile>,
+        run: |files, path, it, _| delete::delete_file(files, path, typed(it)?),
+        preview: Some(|files, path, it| delete::preview(files, path, &typed(it)?)),
+    },
+];
+
+type Tools = Result<Vec<Registered>, Fault>;
+
+/// The built-in tools of a job with `settings`. Their schemas are compiled once for all jobs.
+pub(crate) fn tools(settings: &Settings) -> Tools {
+    static WITH_WORKERS: LazyLock<Tools> = LazyLock::new(|| register(true));
+    static IN_PROCESS: LazyLock<Tools> = LazyLock::new(|| register(false));
+    match settings.sandbox.level {
+        _ if !settings.builtin_tools => Ok(Vec::new()),
+        Level::Process | Level::Full => WITH_WORKERS.clone(),
+        Level::None | Level::Sandboxed => IN_PROCESS.clone(),
+    }
+}
+
+fn register(writes_in_worker: bool) -> Tools {
+    let files = FILE_TOOLS.iter().map(|tool| {
+        let mut manifest = manifest(tool.name, tool.side_effect, tool.description, (tool.schema)());
+        manifest.in_process = !(writes_in_worker && tool.side_effect.changes());
+        registered(manifest, FileExecutor(tool))
+    });
+    let schema = schema_of::<shell::Command>();
+    let shell = manifest("shell", SideEffect::Destructive, shell::DESCRIPTION, schema);
+    files.chain([registered(shell, Shell)]).collect()
+}
+
+fn manifest(name: &str, side_effect: SideEffect, description: &str, schema: Value) -> Manifest {
+    let mut manifest = Manifest::new(name, side_effect, description);
+    manifest.summary = description.split_inclusive(". ").next().unwrap_or_default().trim().into();
+    manifest.input_schema = schema;
+    manifest
+}
+
+fn registered(manifest: Manifest, executor: impl Executor + 'static) -> Result<Registered, Fault> {
+    Ok(Registered { contract: Arc::new(Contract::new(manifest)?), executor: Arc::new(executor) })
+}
+
+/// Runs one call of a file tool inside a worker.
+pub(super) fn serve(name: &str, order: Value) -> Option<String> {
+    FILE_TOOLS.iter().find(|tool| tool.name == name).map(|tool| tool.serve(order))
+}
+
+/// The names of all built-in tools, whether or not a job has them.
+pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
+    FILE_TOOLS.iter().map(|tool| tool.name).chain(["shell", "fetch_url", "web_search"])
+}

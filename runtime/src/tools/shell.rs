@@ -1,0 +1,54 @@
+//! `shell`.
+
+use async_trait::async_trait;
+use flyball_actors::call::{CallResult, CallStatus};
+use flyball_actors::sandbox::{Exit, Finished, Task};
+use flyball_actors::tool::{Context, Executor};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::typed::parse;
+
+pub(super) const DESCRIPTION: &str = "Run a command with /bin/sh in the workspace, and give its exit status and \
+    output. Its input is empty, so nothing can be typed. Each call starts a new shell: `cd` and variables do not carry \
+    over. Of long output, the start and the end are kept.";
+
+/// Room in a result for the exit status and a hint.
+const FRAME_BYTES: usize = 2000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Command {
+    /// The shell text.
+    command: String,
+}
+
+pub(super) struct Shell;
+
+#[async_trait]
+impl Executor for Shell {
+    async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
+        let Command { command } = parse("shell", arguments)?;
+        if command.contains('\0') {
+            let text = "`shell` did not run: `command` cannot hold a NUL character.";
+            return Err(CallResult::new(CallStatus::Invalid, text));
+        }
+        let mut limits = context.limits();
+        limits.max_output_bytes = limits.max_output_bytes.saturating_sub(FRAME_BYTES);
+        let timeout = humantime::format_duration(limits.timeout);
+        let task = Task::Command { line: command, env: Vec::new() };
+        let Finished { exit, output, hint } = context.in_worker(task, limits).await?;
+        let ending = match exit {
+            Exit::TimedOut => format!("timed out after {timeout} (`sandbox.timeout`), and was killed"),
+            exit => exit.to_string(),
+        };
+        let line_end = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
+        let hint = hint.map(|hint| format!("\n{hint}")).unwrap_or_default();
+        let text = format!("{output}{line_end}[{ending}]{hint}");
+        match exit {
+            Exit::Code(0) => Ok(text.into()),
+            _ => Err(CallResult::new(CallStatus::Failed, text)),
+        }
+    }
+}
