@@ -1,1 +1,95 @@
-fn main() {}
+//! The `flyball` command. Each command is a thin layer over the `flyball` library.
+
+mod commands;
+mod failure;
+mod output;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::commands::{approvals, chat, job_file, jobs, run};
+use crate::failure::Done;
+use crate::output::Output;
+
+/// An agent loop that can be left alone.
+///
+/// State is kept in FLYBALL_STATE_DIR, or else in the platform's state folder.
+#[derive(Parser)]
+#[command(name = "flyball", version, after_help = EXIT_STATUS)]
+struct Cli {
+    /// Print one JSON object a line, and nothing else on standard output
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 completed, 1 failed, 2 nothing ran, 3 stopped, 4 parked, 130 interrupted";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a job. When piped, print only its final answer
+    Run(run::Run),
+    /// Carry a stored job on
+    Resume(run::Resume),
+    /// Talk to a job's model, with its tools and rules
+    Chat(chat::Chat),
+    /// Write a job file to start from
+    Init(job_file::Init),
+    /// Check a job file, its key and its sandbox, and run nothing
+    Check(job_file::Check),
+    /// List a job's tools, each with the verdict that it would get
+    Tools(job_file::Tools),
+    /// List the stored jobs
+    Jobs(jobs::Jobs),
+    /// Show what a job did
+    Show(jobs::Show),
+    /// End a job, running or not
+    Cancel(jobs::Cancel),
+    /// List the approval requests that are open
+    Approvals(approvals::Approvals),
+    /// Let a call run
+    Approve(approvals::Approve),
+    /// Refuse a call
+    Deny(approvals::Deny),
+    /// List or revoke remembered answers
+    Grants(approvals::Grants),
+}
+
+impl Command {
+    async fn run(self, out: Output) -> Done {
+        match self {
+            Self::Run(command) => command.run(out).await,
+            Self::Resume(command) => command.run(out).await,
+            Self::Chat(command) => command.run(out).await,
+            Self::Init(command) => command.run(out),
+            Self::Check(command) => command.run(out).await,
+            Self::Tools(command) => command.run(out).await,
+            Self::Jobs(command) => command.run(out).await,
+            Self::Show(command) => command.run(out).await,
+            Self::Cancel(command) => command.run(out).await,
+            Self::Approvals(command) => command.run(out).await,
+            Self::Approve(command) => command.run(out).await,
+            Self::Deny(command) => command.run(out).await,
+            Self::Grants(command) => command.run(out).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    flyball::worker_main(&[]);
+    let Cli { json, command } = Cli::parse();
+    let filter = EnvFilter::from_default_env();
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let done = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let done = runtime.block_on(command.run(Output { json }));
+        // A tool that was given up may still block its thread.
+        runtime.shutdown_background();
+        done
+    });
+    done.unwrap_or_else(failure::Failure::report)
+}

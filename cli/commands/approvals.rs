@@ -1,0 +1,159 @@
+//! `approvals`, `approve`, `deny` and `grants`.
+
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use flyball::{Answer, Status};
+use serde_json::json;
+
+use super::with_state;
+use crate::failure::{Done, Failure};
+use crate::output::{Output, brief, tell};
+use crate::terminal::words;
+
+#[derive(Args)]
+pub(crate) struct Approvals {
+    /// List the requests that have ended instead, newest first
+    #[arg(long)]
+    decided: bool,
+    /// Only those of this tool
+    #[arg(long)]
+    tool: Option<String>,
+    /// The most ended requests to list
+    #[arg(long, default_value_t = 100, requires = "decided")]
+    limit: usize,
+}
+
+impl Approvals {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            if self.decided {
+                let decided = supervisor.decisions(self.tool.as_deref(), self.limit).await?;
+                let header = ["ID", "ENDED", "OUTCOME", "JOB", "CALL"];
+                out.table(&decided, "No request has ended.", header, |it| {
+                    let call = words::call(&it.request.tool, &it.request.arguments);
+                    let (id, job) = (it.request.id.clone(), it.request.job.clone());
+                    [id, words::time(it.ended), it.outcome.to_string(), job, call]
+                })?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            let mut open = supervisor.approvals().await?;
+            open.retain(|request| self.tool.as_ref().is_none_or(|tool| *tool == request.tool));
+            if open.is_empty() && !out.json {
+                tell("No request is open.");
+            }
+            for request in &open {
+                out.item(request, &format!("{}\n", words::request(request)))?;
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+/// Which request is answered, and how far the answer reaches.
+#[derive(Args)]
+struct Reach {
+    /// The request's id
+    request: String,
+    /// Remember the answer for that tool with those arguments, in that workspace and scope
+    #[arg(long)]
+    always: bool,
+    /// Remember it for every call of that tool there
+    #[arg(long)]
+    whole_tool: bool,
+}
+
+impl Reach {
+    async fn give(self, answer: Answer, outcome: &str, out: Output) -> Done {
+        let answer = match (self.whole_tool, self.always) {
+            (true, _) => answer.always_for_tool(),
+            (_, true) => answer.always(),
+            _ => answer,
+        };
+        with_state(async |supervisor| {
+            let request = supervisor.answer(&self.request, answer).await?;
+            let (id, job, tool) = (&request.id, &request.job, &request.tool);
+            let mut text = format!("{id}: {outcome}");
+            if matches!(supervisor.job(job).await?.status, Status::Parked | Status::Interrupted) {
+                text += &format!(". To go on: flyball resume {job}");
+            }
+            out.item(&json!({ "id": id, "job": job, "tool": tool, "outcome": outcome }), &text)?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Approve {
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Approve {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        self.reach.give(Answer::grant(), "granted", out).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Deny {
+    #[command(flatten)]
+    reach: Reach,
+    /// What the model is told
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    reason: String,
+}
+
+impl Deny {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        self.reach.give(Answer::deny(self.reason), "denied", out).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Grants {
+    #[command(subcommand)]
+    action: Option<GrantsAction>,
+}
+
+#[derive(Subcommand)]
+enum GrantsAction {
+    /// Forget a remembered answer
+    Revoke {
+        /// Its id
+        id: String,
+    },
+}
+
+impl Grants {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            match self.action {
+                Some(GrantsAction::Revoke { id }) if supervisor.revoke(&id).await? => {
+                    out.item(&json!({ "id": id }), &format!("{id}: revoked"))?;
+                }
+                Some(GrantsAction::Revoke { id }) => {
+                    return Err(Failure::usage(format!("there is no remembered answer `{id}`")));
+                }
+                None => {
+                    let header = ["ID", "ANSWER", "WORKSPACE", "SCOPE", "TOOL", "ARGUMENTS"];
+                    let none = "No answer is remembered.";
+                    out.table(&supervisor.remembered().await?, none, header, |it| {
+                        [
+                            it.id.clone(),
+                            it.decision.to_string(),
+                            it.workspace.display().to_string(),
+                            it.scope.clone().unwrap_or("-".into()),
+                            it.tool.clone(),
+                            it.arguments.as_ref().map_or("any".into(), |it| brief(&it.to_string(), 100)),
+                        ]
+                    })?;
+                }
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}

@@ -1,0 +1,77 @@
+//! `chat`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+use flyball::{Error, Job, Settings, Status, Supervisor};
+
+use super::job_file::DEFAULT_FILE;
+use super::{Overrides, with_state};
+use crate::failure::{Done, Failure, exit_code};
+use crate::output::{Output, tell};
+use crate::terminal::Watcher;
+
+#[derive(Args)]
+pub(crate) struct Chat {
+    /// The job file, whose task is not sent. By default job.toml, if it is here
+    #[arg(value_name = "JOB.toml")]
+    file: Option<PathBuf>,
+    /// The conversation to go on with, or the id to give a new one
+    #[arg(long)]
+    id: Option<String>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Chat {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            let job = self.job(supervisor).await?.set(&self.overrides.set)?;
+            let mut job = self.id.iter().fold(job, Job::id);
+            // A fault is told before anything is typed. `send` takes no notice of the task.
+            job.settings.task = "chat".into();
+            supervisor.check(&job).await?;
+            let mut watcher = Watcher::new(out, &job)?;
+            let (mut job, mut last) = (watcher.attend(job), None);
+            while let Some(message) = watcher.next_message().await? {
+                let outcome = watcher.follow(supervisor.send(job.clone(), message).await?).await?;
+                job = job.id(&outcome.job);
+                let goes_on = outcome.status == Status::Completed || watcher.is_attended();
+                if !goes_on || watcher.is_terminated() {
+                    return Ok(exit_code(outcome.status));
+                }
+                last = Some(outcome.job);
+            }
+            if let Some(id) = last.filter(|_| watcher.is_attended()) {
+                tell(&format!("\nTo go on: flyball chat --id {id}"));
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+
+    async fn job(&self, supervisor: &Supervisor) -> Result<Job, Failure> {
+        if let (None, Some(id)) = (&self.file, &self.id) {
+            match supervisor.load(id).await {
+                Err(Error::NoSuchJob(_)) => {}
+                stored => return Ok(stored?),
+            }
+        }
+        let here = Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists());
+        if let Some(file) = self.file.as_deref().or(here) {
+            return Ok(Job::from_file(file)?);
+        } else if self.overrides.set.is_empty() {
+            return Err(Failure::usage(
+                "chat needs a model: give a job file (`flyball init` writes one), \
+                 or `--set model.provider=ollama --set model.name=qwen3`",
+            ));
+        }
+        let mut settings = Settings::default();
+        settings.name = "chat".into();
+        // A person starts each turn, and no file has set a limit on them.
+        (settings.budget.max_turns, settings.budget.max_duration) = (0, Duration::ZERO);
+        Ok(settings.into())
+    }
+}

@@ -1,0 +1,102 @@
+//! `init`, `check` and `tools`. None of them touches the state folder.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use flyball::{Job, Manifest, Supervisor, Verdict};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Overrides;
+use crate::failure::{Done, Failure};
+use crate::output::{Output, tell};
+
+pub(super) const DEFAULT_FILE: &str = "job.toml";
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// The file to write. It must not exist
+    #[arg(value_name = "JOB.toml", default_value = DEFAULT_FILE)]
+    file: PathBuf,
+}
+
+impl Init {
+    pub(crate) fn run(self, out: Output) -> Done {
+        let name = self.file.display().to_string();
+        File::create_new(&self.file)
+            .and_then(|mut file| file.write_all(include_bytes!("job.toml")))
+            .map_err(|error| Failure::usage(format!("cannot write {name}: {error}")))?;
+        let next = format!("Wrote {name}. Set its task and model, then: flyball run {name}");
+        out.item(&json!({ "file": name }), &next)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// The job file
+    #[arg(value_name = "JOB.toml")]
+    file: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Check {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
+        let warnings = without_state(async |supervisor| supervisor.check(&job).await).await?;
+        warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+        let checked = json!({ "settings": job.settings, "warnings": warnings });
+        out.item(&checked, &format!("{} is ready to run.", self.file.display()))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Tools {
+    /// The job file
+    #[arg(value_name = "JOB.toml", default_value = DEFAULT_FILE)]
+    file: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(Serialize)]
+struct Judged {
+    #[serde(flatten)]
+    manifest: Manifest,
+    #[serde(flatten)]
+    verdict: Verdict,
+}
+
+impl Tools {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
+        let tools = without_state(async |supervisor| supervisor.tools(&job)).await?;
+        let tools: Vec<_> =
+            tools.into_iter().map(|(manifest, verdict)| Judged { manifest, verdict }).collect();
+        let header = ["TOOL", "SIDE EFFECT", "VERDICT", "RULE", "SUMMARY"];
+        out.table(&tools, "The job has no tools.", header, |Judged { manifest, verdict }| {
+            [
+                manifest.name.clone(),
+                manifest.side_effect.to_string(),
+                verdict.decision.to_string(),
+                verdict.rule.clone(),
+                manifest.summary.clone(),
+            ]
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn without_state<T>(
+    work: impl AsyncFnOnce(&Supervisor) -> Result<T, flyball::Error>,
+) -> Result<T, Failure> {
+    let supervisor = Supervisor::temporary().await?;
+    let done = work(&supervisor).await;
+    supervisor.shutdown().await?;
+    Ok(done?)
+}

@@ -1,0 +1,90 @@
+//! `jobs`, `show` and `cancel`.
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Args;
+use flyball::{Event, EventKind, JobSummary};
+use serde::Serialize;
+
+use super::with_state;
+use crate::failure::Done;
+use crate::output::{Output, json_line};
+use crate::terminal::{View, words};
+
+#[derive(Args)]
+pub(crate) struct Jobs {}
+
+impl Jobs {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            let header = ["ID", "NAME", "STARTED", "SPENT", "STATUS"];
+            out.table(&supervisor.jobs().await?, "There are no jobs yet.", header, |job| {
+                [
+                    job.id.clone(),
+                    job.name.clone(),
+                    words::time(job.started),
+                    words::spent(&job.spent, 0),
+                    words::standing(job.status, &crate::output::brief(&job.reason, 80)),
+                ]
+            })?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Show {
+    /// The job's id
+    id: String,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    job: &'a JobSummary,
+    output: &'a str,
+    events: &'a [Event],
+}
+
+impl Show {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            let (job, events) = (&supervisor.job(&self.id).await?, &supervisor.history(&self.id).await?);
+            if out.json {
+                let last_words = events.iter().rev().find_map(|event| match &event.kind {
+                    EventKind::JobEnded { output, .. } => Some(output.as_str()),
+                    _ => None,
+                });
+                json_line(&Shown { job, output: last_words.unwrap_or_default(), events })?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            let (started, workspace) = (words::time(job.started), job.workspace.display());
+            out.item(&(), &format!("{} ({}), started {started} in {workspace}", job.id, job.name))?;
+            let mut view = View::of_record(io::stdout());
+            events.iter().try_for_each(|event| view.show(&event.kind))?;
+            let standing = words::standing(job.status, &job.reason);
+            view.note(&format!("{standing} · {}", words::spent(&job.spent, 0)))?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Cancel {
+    /// The job's id
+    id: String,
+}
+
+impl Cancel {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            let job = supervisor.cancel(&self.id).await?;
+            out.item(&job, &format!("{}: {}", job.id, words::standing(job.status, &job.reason)))?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}

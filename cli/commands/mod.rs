@@ -1,0 +1,32 @@
+//! The commands, each with its flags.
+
+pub(crate) mod approvals;
+pub(crate) mod chat;
+pub(crate) mod job_file;
+pub(crate) mod jobs;
+pub(crate) mod run;
+
+use std::process::ExitCode;
+
+use clap::Args;
+use flyball::Supervisor;
+
+use crate::failure::{Done, Failure};
+
+/// The flag by which a command changes a job's settings.
+#[derive(Args)]
+pub(crate) struct Overrides {
+    /// Change a setting, as in `--set budget.max_turns=50`. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+/// Does `work` with the user's state folder, and closes that in order however `work` ends.
+async fn with_state(work: impl AsyncFnOnce(&Supervisor) -> Done) -> Done {
+    let supervisor = Supervisor::open(Supervisor::default_folder()?).await?;
+    let done = work(&supervisor).await;
+    match supervisor.shutdown().await {
+        Err(error) if matches!(done, Ok(ExitCode::SUCCESS)) => Err(Failure::from(error)),
+        _ => done,
+    }
+}

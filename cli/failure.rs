@@ -1,0 +1,68 @@
+//! How a command ends.
+
+use std::process::ExitCode;
+use std::{fmt, io};
+
+use flyball::{Error, Status};
+
+use crate::output::tell;
+
+pub(crate) type Done = Result<ExitCode, Failure>;
+
+const FAILED: u8 = 1;
+const NOTHING_RAN: u8 = 2;
+/// What a shell reports for a program that SIGPIPE ended.
+const READER_LEFT: u8 = 141;
+pub(crate) const INTERRUPTED: u8 = 130;
+
+/// Why a command did not do what it was asked.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    /// It was asked wrongly, and nothing was changed.
+    pub(crate) fn usage(message: impl fmt::Display) -> Self {
+        Self { code: NOTHING_RAN, message: message.to_string() }
+    }
+
+    pub(crate) fn failed(message: impl fmt::Display) -> Self {
+        Self { code: FAILED, message: message.to_string() }
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        if self.code != READER_LEFT {
+            tell(&format!("error: {}", self.message));
+        }
+        self.code.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Store(_) | Error::NotOpen(_) | Error::Ended { .. } => Self::failed(error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        let code = if error.kind() == io::ErrorKind::BrokenPipe { READER_LEFT } else { FAILED };
+        Self { code, message: error.to_string() }
+    }
+}
+
+/// The exit status that tells how a job ended.
+pub(crate) fn exit_code(status: Status) -> ExitCode {
+    ExitCode::from(match status {
+        Status::Completed => 0,
+        Status::Stopped => 3,
+        Status::Parked => 4,
+        Status::Interrupted => INTERRUPTED,
+        _ => FAILED,
+    })
+}

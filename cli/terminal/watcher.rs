@@ -1,0 +1,164 @@
+//! Follows a run to its end: shows its events, puts its questions, and heeds signals.
+
+use std::io::{self, IsTerminal, Write};
+
+use flyball::{Control, Event, EventKind, Job, Outcome, Running, Status};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+use super::input::Input;
+use super::questions::{self, Question};
+use super::view::View;
+use super::words;
+use crate::output::{Output, json_line, tell};
+
+pub(crate) struct Watcher {
+    mode: Mode,
+    max_turns: u64,
+    input: Input,
+    questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
+    /// Changes at each SIGINT or SIGTERM, and is `true` from the first SIGTERM on.
+    signals: watch::Receiver<bool>,
+}
+
+enum Mode {
+    Json,
+    Terminal(View),
+    /// Only the answer is printed.
+    Piped,
+}
+
+impl Watcher {
+    /// From now on a signal interrupts the run rather than ending the process.
+    pub(crate) fn new(out: Output, job: &Job) -> io::Result<Self> {
+        let mode = match (out.json, io::stdout().is_terminal()) {
+            (true, _) => Mode::Json,
+            (_, true) => Mode::Terminal(View::live(io::stdout())),
+            _ => Mode::Piped,
+        };
+        let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (signalled, signals) = watch::channel(false);
+        tokio::spawn(async move {
+            loop {
+                let terminated = tokio::select! { _ = int.recv() => false, _ = term.recv() => true };
+                signalled.send_modify(|ever| *ever |= terminated);
+            }
+        });
+        let max_turns = job.settings.budget.max_turns;
+        Ok(Self { mode, max_turns, input: Input::default(), questions: mpsc::channel(1), signals })
+    }
+
+    /// Has the job's requests put to the person at the terminal, if there is one.
+    pub(crate) fn attend(&self, job: Job) -> Job {
+        match io::stdin().is_terminal() {
+            true => job.approver(questions::approver(self.questions.0.clone())),
+            false => job,
+        }
+    }
+
+    pub(crate) fn is_attended(&self) -> bool {
+        Input::is_attended()
+    }
+
+    pub(crate) fn is_terminated(&self) -> bool {
+        *self.signals.borrow()
+    }
+
+    /// The next line of input that is not empty; `None` at the input's end, or on a signal.
+    pub(crate) async fn next_message(&mut self) -> io::Result<Option<String>> {
+        loop {
+            if self.is_attended() {
+                write!(io::stderr(), "> ")?;
+            }
+            tokio::select! {
+                _ = self.signals.changed() => return Ok(None),
+                line = self.input.line() => match line? {
+                    Some(line) if line.is_empty() => {}
+                    line => return Ok(line),
+                },
+            }
+        }
+    }
+
+    /// If the output breaks, the job is left to be interrupted by the Supervisor's shutdown.
+    pub(crate) async fn follow(&mut self, mut running: Running) -> io::Result<Outcome> {
+        let control = running.control().cloned();
+        // In a task of its own, since a write to a stalled reader would keep this one from the signal.
+        let heeding = tokio::spawn(heed(self.signals.clone(), control.clone()));
+        loop {
+            tokio::select! {
+                biased;
+                event = running.next_event() => match event {
+                    Some(event) => self.show(&event, control.as_ref()).await?,
+                    None => break,
+                },
+                Some(question) = self.questions.1.recv() => question.ask(&mut self.input).await?,
+            }
+        }
+        heeding.abort();
+        self.signals.mark_unchanged();
+        let outcome = running.wait().await;
+        self.conclude(&outcome, control.is_none())?;
+        Ok(outcome)
+    }
+
+    async fn show(&mut self, event: &Event, control: Option<&Control>) -> io::Result<()> {
+        match &event.kind {
+            EventKind::Warning { text, .. } => tell(&format!("warning: {text}")),
+            EventKind::ApprovalRequested { request, .. } if !self.is_attended() => {
+                let (id, call) = (&request.id, words::call(&request.tool, &request.arguments));
+                tell(&format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}"));
+            }
+            _ => {}
+        }
+        let view = match &mut self.mode {
+            Mode::Json => return json_line(event),
+            Mode::Terminal(view) => view,
+            Mode::Piped => return Ok(()),
+        };
+        view.show(&event.kind)?;
+        if let (EventKind::CallRequested { call, .. }, Some(control)) = (&event.kind, control)
+            && call.position() == Some(0)
+            && let Ok(spent) = control.spent().await
+        {
+            view.note(&words::spent(&spent, self.max_turns))?;
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, outcome: &Outcome, is_repeat: bool) -> io::Result<()> {
+        let Outcome { job, status, reason, output, spent, .. } = outcome;
+        let standing = words::standing(*status, reason);
+        match &mut self.mode {
+            Mode::Terminal(view) => {
+                if is_repeat {
+                    view.show(&EventKind::text_delta(output.clone()))?;
+                }
+                view.note(&format!("{standing} · {} · job {job}", words::spent(spent, self.max_turns)))?;
+            }
+            Mode::Piped if *status == Status::Completed => {
+                writeln!(io::stdout(), "{}", output.strip_suffix('\n').unwrap_or(output))?;
+            }
+            Mode::Json if *status == Status::Completed => {}
+            Mode::Piped | Mode::Json => tell(&format!("job {job} {standing}")),
+        }
+        match (status, reason.as_str()) {
+            (Status::Parked | Status::Interrupted, _) => tell(&format!("To go on: flyball resume {job}")),
+            (Status::Stopped, key) if key.starts_with("max_") || key == "idle_timeout" => {
+                tell(&format!("To go on with more: flyball resume {job} --set budget.{key}=..."));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// The first signal interrupts the job in order. A second ends the process, which is as safe as a crash.
+async fn heed(mut signals: watch::Receiver<bool>, control: Option<Control>) {
+    if signals.changed().await.is_ok() {
+        control.iter().for_each(Control::interrupt);
+        if signals.changed().await.is_ok() {
+            std::process::exit(crate::failure::INTERRUPTED.into());
+        }
+    }
+}
