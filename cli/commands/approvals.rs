@@ -147,7 +147,9 @@ impl Grants {
                             it.workspace.display().to_string(),
                             it.scope.clone().unwrap_or("-".into()),
                             it.tool.clone(),
-                            it.arguments.as_ref().map_or("any".into(), |it| brief(&it.to_string(), 100)),
+                            it.arguments
+                                .as_ref()
+                                .map_or("any".into(), |it| brief(&it.to_string(), 100)),
                         ]
                     })?;
                 }

@@ -51,7 +51,8 @@ struct Shown<'a> {
 impl Show {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
-            let (job, events) = (&supervisor.job(&self.id).await?, &supervisor.history(&self.id).await?);
+            let (job, events) =
+                (&supervisor.job(&self.id).await?, &supervisor.history(&self.id).await?);
             if out.json {
                 let last_words = events.iter().rev().find_map(|event| match &event.kind {
                     EventKind::JobEnded { output, .. } => Some(output.as_str()),

@@ -73,6 +73,9 @@ mod tests {
     fn only_a_plain_yes_grants() {
         assert_eq!(understand("Y"), Some(Answer::grant()));
         assert_eq!(understand("no, use sed"), Some(Answer::deny("use sed")));
-        assert_eq!(["", "yes but not that", "a file", "ok"].map(understand), [None, None, None, None]);
+        assert_eq!(
+            ["", "yes but not that", "a file", "ok"].map(understand),
+            [None, None, None, None]
+        );
     }
 }

@@ -76,9 +76,8 @@ impl View {
                 self.note(&format!("  waiting {}s for rate_limit.{window}", wait_ms.div_ceil(1000)))
             }
             EventKind::WorkerReplaced { cause, .. } => self.note(&format!("  {cause}")),
-            EventKind::Missed { count, .. } => {
-                self.note(&format!("  {count} events came too fast to show; `flyball show` has them"))
-            }
+            EventKind::Missed { count, .. } => self
+                .note(&format!("  {count} events came too fast to show; `flyball show` has them")),
             _ => Ok(()),
         }
     }

@@ -36,11 +36,13 @@ impl Watcher {
             (_, true) => Mode::Terminal(View::live(io::stdout())),
             _ => Mode::Piped,
         };
-        let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut int, mut term) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let (signalled, signals) = watch::channel(false);
         tokio::spawn(async move {
             loop {
-                let terminated = tokio::select! { _ = int.recv() => false, _ = term.recv() => true };
+                let terminated =
+                    tokio::select! { _ = int.recv() => false, _ = term.recv() => true };
                 signalled.send_modify(|ever| *ever |= terminated);
             }
         });
@@ -134,7 +136,10 @@ impl Watcher {
                 if is_repeat {
                     view.show(&EventKind::text_delta(output.clone()))?;
                 }
-                view.note(&format!("{standing} · {} · job {job}", words::spent(spent, self.max_turns)))?;
+                view.note(&format!(
+                    "{standing} · {} · job {job}",
+                    words::spent(spent, self.max_turns)
+                ))?;
             }
             Mode::Piped if *status == Status::Completed => {
                 writeln!(io::stdout(), "{}", output.strip_suffix('\n').unwrap_or(output))?;
@@ -143,7 +148,9 @@ impl Watcher {
             Mode::Piped | Mode::Json => tell(&format!("job {job} {standing}")),
         }
         match (status, reason.as_str()) {
-            (Status::Parked | Status::Interrupted, _) => tell(&format!("To go on: flyball resume {job}")),
+            (Status::Parked | Status::Interrupted, _) => {
+                tell(&format!("To go on: flyball resume {job}"))
+            }
             (Status::Stopped, key) if key.starts_with("max_") || key == "idle_timeout" => {
                 tell(&format!("To go on with more: flyball resume {job} --set budget.{key}=..."));
             }

@@ -32,15 +32,17 @@ pub(crate) fn spent(spent: &Spent, max_turns: u64) -> String {
 
 /// A call on one line: the tool, and what it is aimed at.
 pub(crate) fn call(tool: &str, arguments: &Value) -> String {
-    let aim = ["command", "pattern", "url", "query", "path"].iter().find_map(|it| arguments[it].as_str());
+    let aim =
+        ["command", "pattern", "url", "query", "path"].iter().find_map(|it| arguments[it].as_str());
     format!("{} {}", brief(tool, 64), brief(aim.unwrap_or(&arguments.to_string()), 100))
 }
 
 /// The whole of a request. What the model wrote is indented, so that it cannot pass for Flyball's words.
 pub(crate) fn request(request: &ApprovalRequest) -> String {
     let ApprovalRequest { id, job, tool, side_effect, reason, caller, .. } = request;
-    let mut text =
-        format!("Request {id} of job {job}: {caller} calls {tool} ({side_effect}; asked by {reason})");
+    let mut text = format!(
+        "Request {id} of job {job}: {caller} calls {tool} ({side_effect}; asked by {reason})"
+    );
     let quoted = |text: &str| text.lines().map(|line| format!("\n  | {line}")).collect::<String>();
     for (name, value) in request.arguments.as_object().into_iter().flatten() {
         text += &format!("\n  {}:", one_line(name));

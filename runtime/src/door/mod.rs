@@ -5,10 +5,10 @@ mod model;
 
 use std::sync::Arc;
 
+pub(crate) use calls::bound_depth;
 use flyball_actors::conversation::{Message, Usage};
 use flyball_actors::event::EventKind;
 use flyball_actors::run::Run;
-pub(crate) use calls::bound_depth;
 pub use model::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
 
 use self::calls::CallIds;

@@ -2,6 +2,8 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::connect::Connected;
+use super::settings::ConnectError;
 use super::stub::{KEY, Stub, calls, request, round};
 use super::*;
 use crate::door::{Model, ModelError};

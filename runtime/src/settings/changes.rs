@@ -100,7 +100,10 @@ mod tests {
     #[test]
     fn a_fault_is_told_of_the_value_as_it_was_typed() {
         let fault = Settings::default().with(&["budget.max_turns=-1"]).unwrap_err();
-        assert!(fault.key == "budget.max_turns" && fault.message.contains("integer `-1`"), "{fault}");
+        assert!(
+            fault.key == "budget.max_turns" && fault.message.contains("integer `-1`"),
+            "{fault}"
+        );
         let fault = Settings::default().with(&["budget.max_trns=1"]).unwrap_err();
         assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
     }

@@ -90,7 +90,11 @@ impl Gate {
     }
 
     /// Takes one call through the gate. A refusal is a result; an error means that the job is over.
-    pub async fn call(&self, tool: impl Into<String>, arguments: Value) -> Result<CallResult, Error> {
+    pub async fn call(
+        &self,
+        tool: impl Into<String>,
+        arguments: Value,
+    ) -> Result<CallResult, Error> {
         let results = self.step(vec![ToolCall::new(tool, arguments)]).await?;
         Ok(results.into_iter().next().ok_or_else(Halt::interrupted)?)
     }

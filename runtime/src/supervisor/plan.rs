@@ -80,7 +80,9 @@ impl Supervisor {
             (Some(model), _) => Ok(Arc::clone(model)),
             (None, Some(settings)) => connect(settings, &self.0.http)
                 .map(|connected| {
- tracing::debug!(secrets = connected.secrets.len(), "the model has its keys"); connected.model})
+                    tracing::debug!(secrets = connected.secrets.len(), "the model has its keys");
+                    connected.model
+                })
                 .map_err(|error| job.invalid(Fault::new(error.key, error.message).within("model"))),
             (None, None) => Err(job.invalid(Fault::new(
                 "model",

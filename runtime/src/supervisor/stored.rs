@@ -165,5 +165,10 @@ fn repeat(seat: Seat, ending: Ending) -> Running {
     seat.log.release(ending.clone());
     let (ended, receiver) = oneshot::channel();
     _ = ended.send(ending);
-    Running { job: Arc::clone(seat.log.job()), events: seat.events, control: None, ending: receiver }
+    Running {
+        job: Arc::clone(seat.log.job()),
+        events: seat.events,
+        control: None,
+        ending: receiver,
+    }
 }

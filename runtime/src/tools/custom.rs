@@ -57,7 +57,10 @@ impl Tool {
         Fut: Future<Output = Result<O, ToolError>> + Send,
     {
         let (contract, executor) = (contract::<A>(manifest, true)?, InProcess(run, PhantomData));
-        Ok(Self { registered: Registered { contract, executor: Arc::new(executor) }, in_worker: None })
+        Ok(Self {
+            registered: Registered { contract, executor: Arc::new(executor) },
+            in_worker: None,
+        })
     }
 
     /// A tool that runs in the job's sandboxed worker, with the workspace as its folder.
@@ -95,7 +98,10 @@ impl fmt::Debug for Tool {
     }
 }
 
-fn contract<A: JsonSchema>(mut manifest: Manifest, in_process: bool) -> Result<Arc<Contract>, Error> {
+fn contract<A: JsonSchema>(
+    mut manifest: Manifest,
+    in_process: bool,
+) -> Result<Arc<Contract>, Error> {
     let derived = schema_of::<A>();
     // `serde_json::Value` takes anything, and so has no type to derive.
     if manifest.input_schema == json!({ "type": "object" }) && derived != json!({}) {
@@ -107,7 +113,8 @@ fn contract<A: JsonSchema>(mut manifest: Manifest, in_process: bool) -> Result<A
 
 fn output(tool: &str, returned: Result<impl Serialize, ToolError>) -> Result<Value, CallResult> {
     returned.and_then(|it| Ok(serde_json::to_value(it)?)).map_err(|error| {
-        let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
+        let causes =
+            std::iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
         failed(tool, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
     })
 }

@@ -19,7 +19,9 @@ pub fn worker_main(tools: &[Tool]) {
     flyball_actors::sandbox::worker_main(|name, input| {
         let served = match name.strip_prefix(file_tool::IN_WORKER) {
             Some(name) => builtin::serve(name, input),
-            None => tools.iter().find(|it| it.manifest().name == name).and_then(|it| it.serve(input)),
+            None => {
+                tools.iter().find(|it| it.manifest().name == name).and_then(|it| it.serve(input))
+            }
         };
         served.ok_or_else(|| format!("`{name}` was not given to `flyball::worker_main`"))
     });

@@ -91,7 +91,12 @@ impl Executor for FileExecutor {
         })
     }
 
-    fn preview(&self, workspace: &Workspace, paths: &[PathBuf], arguments: &Value) -> Option<String> {
+    fn preview(
+        &self,
+        workspace: &Workspace,
+        paths: &[PathBuf],
+        arguments: &Value,
+    ) -> Option<String> {
         let preview = self.0.preview?(workspace, paths.first()?, arguments.clone());
         Some(preview.unwrap_or_else(|error| format!("As things stand, it would fail: {error}")))
     }

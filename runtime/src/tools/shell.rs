@@ -40,7 +40,9 @@ impl Executor for Shell {
         let task = Task::Command { line: command, env: Vec::new() };
         let Finished { exit, output, hint } = context.in_worker(task, limits).await?;
         let ending = match exit {
-            Exit::TimedOut => format!("timed out after {timeout} (`sandbox.timeout`), and was killed"),
+            Exit::TimedOut => {
+                format!("timed out after {timeout} (`sandbox.timeout`), and was killed")
+            }
             exit => exit.to_string(),
         };
         let line_end = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
