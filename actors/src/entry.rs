@@ -11,6 +11,9 @@ use crate::record::{Level, Record};
 /// The source of the entries that an embedder adds. Flyball never acts on them.
 const EMBEDDER: &str = "program";
 
+/// serde_json reads 128 levels, and an entry travels inside a few more.
+const MAX_DEPTH: usize = 100;
+
 /// One entry of the audit trail.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,6 +79,12 @@ impl Entry {
         }
     }
 
+    /// The entry with whatever is nested too deeply to be read back turned into text.
+    pub(crate) fn readable(mut self) -> Self {
+        std::iter::once(&mut self.data).chain(&mut self.raw).for_each(|it| flatten(it, MAX_DEPTH));
+        self
+    }
+
     /// The record that it holds, with its raw values if they were read too. An embedder's entry holds none.
     #[doc(hidden)]
     pub fn record(&self) -> Result<Option<Record>, serde_json::Error> {
@@ -93,5 +102,14 @@ impl Entry {
         self.hash = hex::encode(Sha256::digest(serde_json::to_vec(self)?));
         self.raw = raw;
         Ok(())
+    }
+}
+
+fn flatten(value: &mut Value, levels: usize) {
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => *value = value.to_string().into(),
+        Value::Array(items) => items.iter_mut().for_each(|it| flatten(it, levels - 1)),
+        Value::Object(fields) => fields.values_mut().for_each(|it| flatten(it, levels - 1)),
+        _ => {}
     }
 }

@@ -186,6 +186,7 @@ impl Answer {
         };
         Some(Remembered {
             id: id.clone(),
+            request: request.id.clone(),
             decision: if granted { Decision::Allow } else { Decision::Deny },
             tool: request.tool.clone(),
             arguments,
@@ -202,6 +203,8 @@ impl Answer {
 pub struct Remembered {
     /// What it is revoked by.
     pub id: String,
+    /// The id of the request that it answered.
+    pub request: String,
     /// Allow or deny.
     pub decision: Decision,
     /// The tool.

@@ -93,17 +93,14 @@ impl Journal {
         request: &ApprovalRequest,
         answer: &Answer,
     ) -> Result<ApprovalOutcome, StoreError> {
-        // First, so that a job which wakes at the answer finds it remembered too.
-        answer
-            .remembered(request)
-            .into_iter()
-            .for_each(|it| self.append(Record::AnswerRemembered(it)));
         let (id, tool, outcome) =
             (request.id.clone(), request.tool.clone(), answer.outcome.clone());
-        self.push(
-            Entry::of(Some(&request.job), &Record::ApprovalEnded { id, tool, outcome }),
-            None,
-        );
+        let mut ended = Entry::of(Some(&request.job), &Record::ApprovalEnded { id, tool, outcome });
+        ended.correlation = format!("{}/{}", request.job, request.call);
+        // First and in one commit, since only the answer to an open request is remembered.
+        let remembered =
+            answer.remembered(request).map(|it| Entry::of(None, &Record::AnswerRemembered(it)));
+        self.push_together(remembered.into_iter().chain([ended]), None);
         self.sync().await?;
         Ok(self.outcome(&request.id).await?.unwrap_or(ApprovalOutcome::Withdrawn))
     }

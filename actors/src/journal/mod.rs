@@ -5,17 +5,26 @@
 
 mod approvals;
 pub(crate) mod audit;
+mod chain;
+mod export;
 mod jobs;
 mod log;
 mod outbox;
+mod retention;
+#[cfg(test)]
+mod tests;
+mod trail;
 
 use std::sync::Arc;
 
 pub use approvals::{AnswerError, Decided};
+pub use chain::{Broken, Flaw, Verified};
+pub use export::{AuditError, Export};
 pub use log::{Fact, JobLog};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
+pub use trail::{Filter, Trail};
 
 use self::audit::AuditMessage;
 use self::outbox::Outbox;
@@ -62,20 +71,34 @@ impl Journal {
         }
     }
 
-    /// Appends an embedder's own entry, durably.
+    /// Appends an embedder's own entry, durably. Tells false, and appends nothing, if there is no such job.
     pub async fn note(
         &self,
         job: Option<&str>,
         level: Level,
         kind: String,
         data: Value,
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
+        if let Some(job) = job
+            && self.job(job).await?.is_none()
+        {
+            // It may have started just now.
+            self.sync().await?;
+            if self.job(job).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        self.ready().await?;
         self.push(Entry::note(job, level, kind, data), None);
-        self.sync().await
+        self.sync().await.map(|()| true)
     }
 
     fn push(&self, entry: Entry, lease: Option<Arc<Lease>>) {
-        if self.outbox.push(entry, lease) {
+        self.push_together([entry], lease.as_ref());
+    }
+
+    fn push_together(&self, entries: impl IntoIterator<Item = Entry>, lease: Option<&Arc<Lease>>) {
+        if self.outbox.push(entries, lease) {
             self.audit.tell(AuditMessage::Wake);
         }
     }

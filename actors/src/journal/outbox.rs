@@ -15,8 +15,6 @@ const BACKLOG: usize = 2048;
 pub(super) struct Outbox {
     pub(super) store: Store,
     pub(super) signal: watch::Sender<u64>,
-    /// Names this process to the store, which thereby knows an entry that is sent twice.
-    writer: String,
     queue: Mutex<Queue>,
 }
 
@@ -31,19 +29,24 @@ struct Queue {
 
 impl Outbox {
     pub(super) fn new(store: Store) -> Self {
-        let writer = format!("{:032x}", fastrand::u128(..));
-        Self { store, signal: watch::Sender::new(0), writer, queue: Mutex::default() }
+        Self { store, signal: watch::Sender::new(0), queue: Mutex::default() }
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether the entry is the only one that waits, so that no commit is under way to follow it up.
-    pub(super) fn push(&self, entry: Entry, lease: Option<Arc<Lease>>) -> bool {
+    /// Adds entries that will be committed together. Tells whether no commit is under way to follow them up.
+    pub(super) fn push(
+        &self,
+        entries: impl IntoIterator<Item = Entry>,
+        lease: Option<&Arc<Lease>>,
+    ) -> bool {
+        let entries: Vec<_> = entries.into_iter().map(Entry::readable).map(Arc::new).collect();
         let mut queue = self.queue();
-        queue.waiting.push_back((Arc::new(entry), lease));
-        queue.waiting.len() == 1
+        let was_empty = queue.waiting.is_empty();
+        queue.waiting.extend(entries.into_iter().map(|entry| (entry, lease.cloned())));
+        was_empty
     }
 
     pub(super) fn last_unsynced(&self) -> Option<u64> {
@@ -62,16 +65,18 @@ impl Outbox {
 
     /// Commits all that waits, and learns the store's signal. After a failure all of it still waits.
     pub(super) async fn flush(&self) -> Result<(), StoreError> {
-        let (first, entries) = {
+        let (through, commit) = {
             let queue = self.queue();
-            (
-                queue.synced + 1,
-                queue.waiting.iter().map(|(entry, _)| Arc::clone(entry)).collect::<Vec<_>>(),
-            )
+            let leased = queue.waiting.iter().filter(|(_, lease)| lease.is_some());
+            let commit = Request::Commit {
+                writer: self.store.writer(),
+                first: queue.synced + 1,
+                entries: queue.waiting.iter().map(|(entry, _)| Arc::clone(entry)).collect(),
+                driven: leased.filter_map(|(entry, _)| entry.job.clone()).collect(),
+            };
+            (queue.synced + queue.waiting.len() as u64, commit)
         };
-        let through = first - 1 + entries.len() as u64;
-        let answer =
-            self.store.ask(Request::Commit { writer: self.writer.clone(), first, entries }).await;
+        let answer = self.store.ask(commit).await;
         let mut queue = self.queue();
         queue.failing = answer.is_err() && !queue.waiting.is_empty();
         let signal = match answer? {
@@ -87,7 +92,7 @@ impl Outbox {
 
     pub(super) async fn close(&self) -> Result<(), StoreError> {
         let flushed = if self.last_unsynced().is_some() { self.flush().await } else { Ok(()) };
-        let left = self.store.ask(Request::Leave { writer: self.writer.clone() }).await;
+        let left = self.store.ask(Request::Leave { writer: self.store.writer() }).await;
         self.queue().waiting.clear();
         flushed.and(left.map(drop))
     }

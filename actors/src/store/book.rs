@@ -2,8 +2,10 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use jiff::Timestamp;
+
 use super::protocol::{Request, Response, StoreError};
-use super::rows::Head;
+use super::rows::{Head, JobRow};
 use super::storage::Storage;
 use super::txn::Txn;
 use super::{keys, objects, tables, windows};
@@ -25,7 +27,7 @@ pub(super) fn answer(storage: &mut dyn Storage, request: &Request) -> Result<Res
             entries(storage, job.as_deref(), *after, *raw).map(Response::Entries)
         }
         Request::Signal => change(storage, signal),
-        Request::Commit { writer, first, entries } => change(storage, |txn| {
+        Request::Commit { writer, first, entries, .. } => change(storage, |txn| {
             let committed = txn.get::<u64>(&keys::writer(writer))?.unwrap_or(0);
             for (number, entry) in (*first..).zip(entries).filter(|(number, _)| *number > committed)
             {
@@ -50,8 +52,10 @@ pub(super) fn answer(storage: &mut dyn Storage, request: &Request) -> Result<Res
         Request::Keep { rows } => objects::keep(storage, rows),
         Request::Present { keys } => objects::present(storage, keys),
         Request::Seal => change(storage, seal),
-        Request::Prune { job } => change(storage, |txn| prune(txn, job)),
-        Request::Import { entries } => change(storage, |txn| import(txn, entries)),
+        Request::Prune { job, before } => change(storage, |txn| prune(txn, job, *before)),
+        Request::Import { token, entries, rows } => {
+            change(storage, |txn| import(txn, token, entries, rows))
+        }
     }
 }
 
@@ -100,6 +104,12 @@ fn entries(
         }
         let mut entry: Entry =
             serde_json::from_str(&text).map_err(|e| StoreError::Damaged(format!("{key}: {e}")))?;
+        if let Some(job) = job
+            && let expected = after + entries.len() as u64 + 1
+            && entry.seq != expected
+        {
+            return Err(StoreError::Damaged(format!("job `{job}` lacks its entry {expected}")));
+        }
         if raw {
             entry.raw = storage
                 .get(&keys::raw(entry.id))?
@@ -133,7 +143,10 @@ fn append(txn: &mut Txn<'_>, mut entry: Entry) -> Result<(), StoreError> {
     entry.chain_to(&head.hash)?;
     let bind = matches!(record, Some(Record::JobStarted { .. } | Record::JobEnded(_)))
         || entry.seq - head.bound >= BIND_EVERY;
-    put(txn, &mut entry, head.bound, record)?;
+    if let Some(raw) = entry.raw.take() {
+        txn.put(keys::raw(entry.id), &raw)?;
+    }
+    put(txn, &entry, serde_json::to_string(&entry)?, head.bound, record)?;
     match entry.job {
         Some(job) if bind => {
             append(txn, Entry::of(None, &Record::JobHead { job, seq: entry.seq, hash: entry.hash }))
@@ -142,17 +155,15 @@ fn append(txn: &mut Txn<'_>, mut entry: Entry) -> Result<(), StoreError> {
     }
 }
 
-/// Writes an entry that has its id and hash.
+/// Writes an entry that has its id and hash, as the text that was hashed.
 fn put(
     txn: &mut Txn<'_>,
-    entry: &mut Entry,
+    entry: &Entry,
+    text: String,
     bound: u64,
     record: Option<Record>,
 ) -> Result<(), StoreError> {
-    if let Some(raw) = entry.raw.take() {
-        txn.put(keys::raw(entry.id), &raw)?;
-    }
-    txn.put(keys::numbered(keys::ENTRIES, entry.id), entry)?;
+    txn.put_text(keys::numbered(keys::ENTRIES, entry.id), text);
     txn.put(keys::LAST_ID.into(), &entry.id)?;
     txn.put(head_key(entry), &Head { seq: entry.seq, hash: entry.hash.clone(), bound })?;
     if let Some(job) = &entry.job {
@@ -171,21 +182,38 @@ fn seal(txn: &mut Txn<'_>) -> Result<Response, StoreError> {
     Ok(Response::Sealed { last_id: txn.get(keys::LAST_ID)?.unwrap_or(0), head: head.hash })
 }
 
-fn prune(txn: &mut Txn<'_>, job: &str) -> Result<Response, StoreError> {
-    if let Some(Head { seq, hash, .. }) = txn.get(&keys::named(keys::HEADS, job))? {
+fn prune(txn: &mut Txn<'_>, job: &str, before: Timestamp) -> Result<Response, StoreError> {
+    let row = txn.get::<JobRow>(&keys::named(keys::JOBS, job))?;
+    if row.is_some_and(|row| row.summary.status.is_finished())
+        && let Some(Head { seq, hash, .. }) = txn.get(&keys::named(keys::HEADS, job))?
+        && let Some(id) = txn.get(&keys::numbered(&keys::chain(job), seq))?
+        && let Some(last) = txn.get::<Entry>(&keys::numbered(keys::ENTRIES, id))?
+        && last.time < before
+    {
         tables::remove_job(txn, job)?;
         append(txn, Entry::of(None, &Record::JobPruned { job: job.into(), seq, hash }))?;
+        return Ok(Response::Pruned(true));
     }
-    Ok(Response::Done)
+    Ok(Response::Pruned(false))
 }
 
-fn import(txn: &mut Txn<'_>, entries: &[Entry]) -> Result<Response, StoreError> {
-    if txn.get::<u64>(keys::LAST_ID)?.is_some() {
+fn import(
+    txn: &mut Txn<'_>,
+    token: &str,
+    entries: &[String],
+    rows: &[(String, String)],
+) -> Result<Response, StoreError> {
+    if txn.get::<String>(keys::IMPORT)?.is_some_and(|done| done == token) {
+        return Ok(Response::Done);
+    } else if txn.get::<u64>(keys::LAST_ID)?.is_some() {
         return Err(StoreError::NotEmpty);
     }
-    for entry in entries {
-        let bound = txn.get::<Head>(&head_key(entry))?.unwrap_or_default().bound;
-        put(txn, &mut entry.clone(), bound, tables::tabled(entry)?)?;
+    for text in entries {
+        let entry: Entry = serde_json::from_str(text)?;
+        let bound = txn.get::<Head>(&head_key(&entry))?.unwrap_or_default().bound;
+        put(txn, &entry, text.clone(), bound, tables::tabled(&entry)?)?;
     }
+    rows.iter().for_each(|(key, value)| txn.put_text(key.clone(), value.clone()));
+    txn.put(keys::IMPORT.into(), &token)?;
     Ok(Response::Done)
 }

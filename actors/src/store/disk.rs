@@ -4,8 +4,9 @@
 //! is synced after it. Large pages go to blob files that nothing syncs, so values are kept in chunks
 //! small enough that no page becomes a blob.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -36,7 +37,12 @@ impl Disk {
 }
 
 fn open(path: &Path) -> io::Result<(sled::Db, File)> {
-    let is_new = !std::fs::metadata(path.join("db")).is_ok_and(|db| db.len() > 0);
+    // A kill or a full disk leaves half a snapshot, which sled would take for the newest and give up on.
+    for snapshot in snapshots(path)? {
+        if snapshot.extension().is_some_and(|it| it == "generating") {
+            fs::remove_file(snapshot)?;
+        }
+    }
     let deadline = Instant::now() + LOCK_WAIT;
     let db = loop {
         match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
@@ -47,15 +53,37 @@ fn open(path: &Path) -> io::Result<(sled::Db, File)> {
             {
                 std::thread::sleep(Duration::from_millis(5));
             }
-            opened => break opened?,
+            opened => break opened.map_err(plain)?,
         }
     };
-    if is_new {
-        for folder in path.ancestors().take(2) {
-            File::open(folder)?.sync_all()?;
+    for snapshot in snapshots(path)? {
+        fs::set_permissions(snapshot, Permissions::from_mode(0o600))?;
+    }
+    // The last holder may have died between a write and its sync, and that write now counts as made.
+    let file = File::open(path.join("db"))?;
+    file.sync_data()?;
+    File::open(path)?.sync_all()?;
+    Ok((db, file))
+}
+
+fn snapshots(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for file in fs::read_dir(path)? {
+        let file = file?;
+        if file.file_name().as_encoded_bytes().starts_with(b"snap.") {
+            found.push(file.path());
         }
     }
-    Ok((db, File::open(path.join("db"))?))
+    Ok(found)
+}
+
+fn plain(error: sled::Error) -> io::Error {
+    match error {
+        sled::Error::Corruption { .. } => {
+            io::Error::other("its files are damaged; import an export into a new state folder")
+        }
+        other => other.into(),
+    }
 }
 
 /// A value's chunks are full but for the last, which may be empty.
@@ -155,7 +183,7 @@ mod tests {
     #[test]
     fn values_of_any_size_behave_as_in_a_map_and_make_no_blob() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut disk, mut memory) = (Disk::new(folder.path().join("sled")), Memory::default());
+        let (mut disk, mut memory) = (Disk::new(folder.path().into()), Memory::default());
         let mut dice = fastrand::Rng::with_seed(1);
         let sizes = [0, 1, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES, 300_000];
         for round in 0..60 {
@@ -168,11 +196,16 @@ mod tests {
             assert_eq!(disk.get(&changed).unwrap(), value);
             assert_eq!(all(&mut disk, "a/", &after), all(&mut memory, "a/", &after));
         }
-        assert_eq!(std::fs::read_dir(folder.path().join("sled/blobs")).unwrap().count(), 0);
+        assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
         drop(disk);
-        assert_eq!(
-            all(&mut Disk::new(folder.path().join("sled")), "", ""),
-            all(&mut memory, "", "")
-        );
+        assert_eq!(all(&mut Disk::new(folder.path().into()), "", ""), all(&mut memory, "", ""));
+    }
+
+    #[test]
+    fn half_a_snapshot_does_not_lose_the_store() {
+        let folder = tempfile::tempdir().unwrap();
+        Disk::new(folder.path().into()).apply([("k".into(), Some("v".into()))].into()).unwrap();
+        fs::write(folder.path().join("snap.00000000000FFFFF.generating"), "").unwrap();
+        assert_eq!(Disk::new(folder.path().into()).get("k").unwrap().as_deref(), Some("v"));
     }
 }

@@ -1,11 +1,12 @@
 //! The state folder: its format, its locks and its socket.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::{NamedTempFile, TempDir};
 
@@ -14,13 +15,15 @@ use super::protocol::StoreError;
 /// The version of the store's format, and of an export's.
 pub const FORMAT: u32 = 1;
 
-/// How long a capture waits for a sweep, or a sweep for the captures.
-const OBJECTS_WAIT: Duration = Duration::from_secs(120);
+/// How long those that share a lock and one that needs it alone wait for each other.
+const SHARED_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub(super) struct Folder {
     path: PathBuf,
     handle: File,
+    /// Names this opening of the folder, among all that there ever were.
+    writer: String,
     _temporary: Option<TempDir>,
 }
 
@@ -43,6 +46,7 @@ impl Folder {
         Ok(Self {
             path: path.canonicalize().map_err(named)?,
             handle: File::open(path).map_err(named)?,
+            writer: unique_name(),
             _temporary: None,
         })
     }
@@ -57,6 +61,10 @@ impl Folder {
         &self.path
     }
 
+    pub(super) fn writer(&self) -> &str {
+        &self.writer
+    }
+
     /// sled's folder. sled makes its files as the umask says, so they are closed to others here.
     pub(super) fn data(&self) -> io::Result<PathBuf> {
         let data = self.path.join("data");
@@ -64,6 +72,7 @@ impl Folder {
         for name in ["conf", "db"] {
             private_file(&data.join(name))?;
         }
+        self.handle.sync_all()?;
         Ok(data)
     }
 
@@ -79,8 +88,17 @@ impl Folder {
 
     /// The lock on captured content, which captures share and a sweep takes alone.
     pub(super) fn lock_objects(&self, alone: bool) -> io::Result<Lock> {
-        let file = private_file(&self.path.join("objects"))?;
-        let deadline = Instant::now() + OBJECTS_WAIT;
+        self.share("objects", "the captured content", alone)
+    }
+
+    /// The lock on past entries, which those that read them all share and retention takes alone.
+    pub(super) fn lock_history(&self, alone: bool) -> io::Result<Lock> {
+        self.share("history", "the audit trail", alone)
+    }
+
+    fn share(&self, name: &str, what: &str, alone: bool) -> io::Result<Lock> {
+        let file = private_file(&self.path.join(name))?;
+        let deadline = Instant::now() + SHARED_WAIT;
         loop {
             match if alone { file.try_lock() } else { file.try_lock_shared() } {
                 Ok(()) => return Ok(Lock(file)),
@@ -88,9 +106,7 @@ impl Folder {
                     std::thread::sleep(Duration::from_millis(5));
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(io::Error::other(
-                        "another process keeps the captured content locked",
-                    ));
+                    return Err(io::Error::other(format!("another process keeps {what} locked")));
                 }
                 Err(TryLockError::Error(error)) => return Err(error),
             }
@@ -101,7 +117,20 @@ impl Folder {
         let path = self.lease_path(job);
         let Some(lock) = Lock::try_take(&path)? else { return Ok(None) };
         // The last owner removes the file while it has the lock; a lock on a removed file is worth nothing.
-        Ok((lock.0.metadata()?.nlink() > 0).then(|| Lease { path, _lock: lock }))
+        if lock.0.metadata()?.nlink() == 0 {
+            return Ok(None);
+        }
+        let lease = Lease { path, lock };
+        lease.lock.0.write_all_at(self.writer.as_bytes(), 0)?;
+        Ok(Some(lease))
+    }
+
+    /// Whether `writer` was the last to take the lease of `job`, and has not given it back.
+    pub(super) fn was_last_leased_by(&self, job: &str, writer: &str) -> io::Result<bool> {
+        match fs::read(self.lease_path(job)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            name => Ok(name? == writer.as_bytes()),
+        }
     }
 
     pub(super) fn is_leased(&self, job: &str) -> Result<bool, StoreError> {
@@ -120,11 +149,27 @@ impl Folder {
 
 fn create(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    // In this order, since another flyball that creates the store closes the folder before it fills it.
+    if fs::read_dir(path)?.next().is_some() && fs::metadata(path)?.mode() & 0o077 != 0 {
+        return Err(io::Error::other(
+            "it holds other files and is open to other users; name a new or an empty folder",
+        ));
+    }
+    fs::set_permissions(path, Permissions::from_mode(0o700))?;
     let format = NamedTempFile::new_in(path)?;
     fs::write(&format, format!("{FORMAT}\n"))?;
     format.as_file().sync_all()?;
     format.persist(path.join("format"))?;
-    Ok(())
+    match File::open(path.join("..")) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        parent => parent?.sync_all(),
+    }
+}
+
+/// 32 hex digits. The keys of a `RandomState` come from the kernel, and no program can seed them.
+pub(crate) fn unique_name() -> String {
+    let half = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    format!("{:016x}{:016x}", half(), half())
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
@@ -133,7 +178,7 @@ fn private_file(path: &Path) -> io::Result<File> {
 
 /// A lock that the kernel frees when its process dies.
 #[derive(Debug)]
-pub(super) struct Lock(File);
+pub(crate) struct Lock(File);
 
 impl Lock {
     fn try_take(path: &Path) -> io::Result<Option<Self>> {
@@ -159,7 +204,7 @@ impl Drop for Lock {
 #[derive(Debug)]
 pub struct Lease {
     path: PathBuf,
-    _lock: Lock,
+    lock: Lock,
 }
 
 impl Drop for Lease {

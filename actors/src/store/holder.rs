@@ -32,7 +32,7 @@ pub(super) struct Holder {
 impl Holder {
     /// Guests are served on threads, so that they do not depend on what this process does meanwhile.
     pub(super) fn start(
-        folder: &Folder,
+        folder: &Arc<Folder>,
         lock: Lock,
         storage: Box<dyn Storage>,
     ) -> io::Result<Self> {
@@ -43,15 +43,17 @@ impl Holder {
         let listener = Arc::new(UnixListener::bind(&path)?);
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let storage = Arc::new(Mutex::new(Some(storage)));
-        let (door, shared) = (Arc::clone(&listener), Arc::clone(&storage));
+        let (door, shared, folder) =
+            (Arc::clone(&listener), Arc::clone(&storage), Arc::downgrade(folder));
         let porter = thread::Builder::new()
             .name("flyball-porter".into())
-            .spawn(move || admit(&door, &shared))?;
+            .spawn(move || admit(&door, &shared, &folder))?;
         Ok(Self { storage, listener, porter: Some(porter), _lock: lock })
     }
 
     pub(super) fn answer(&self, request: &Request) -> Result<Response, StoreError> {
-        answer(&self.storage, request).unwrap_or(Err(StoreError::Closed))
+        let mut storage = self.storage.lock().unwrap_or_else(PoisonError::into_inner);
+        book::answer(storage.as_deref_mut().ok_or(StoreError::Closed)?, request)
     }
 }
 
@@ -66,24 +68,43 @@ impl Drop for Holder {
     }
 }
 
-fn answer(storage: &Shared, request: &Request) -> Option<Result<Response, StoreError>> {
+/// `None` once the holder has let go.
+fn answer_guest(
+    storage: &Shared,
+    folder: &Weak<Folder>,
+    request: &Request,
+) -> Option<Result<Response, StoreError>> {
     let mut storage = storage.lock().unwrap_or_else(PoisonError::into_inner);
-    Some(book::answer(storage.as_deref_mut()?, request))
+    let (storage, folder) = (storage.as_deref_mut()?, folder.upgrade()?);
+    Some(check_leases(&folder, request).and_then(|()| book::answer(storage, request)))
 }
 
-fn admit(listener: &UnixListener, storage: &Shared) {
+/// A guest's last commit can wait in the socket after its death, until the job's next driver has
+/// read the journal. It must not be written then.
+fn check_leases(folder: &Folder, request: &Request) -> Result<(), StoreError> {
+    if let Request::Commit { writer, driven, .. } = request {
+        for job in driven {
+            if !folder.was_last_leased_by(job, writer)? {
+                return Err(StoreError::Io(format!("this process has lost its lease on `{job}`")));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn admit(listener: &UnixListener, storage: &Shared, folder: &Weak<Folder>) {
     let mut guests: Vec<Weak<UnixStream>> = Vec::new();
-    while storage.lock().is_ok_and(|storage| storage.is_some()) {
+    while storage.lock().unwrap_or_else(PoisonError::into_inner).is_some() {
         let served = listener.accept().and_then(|(stream, _)| {
             guests.retain(|guest| guest.strong_count() > 0);
             if guests.len() >= MAX_GUESTS {
                 return Err(io::Error::other("too many processes use this state folder"));
             }
-            let (stream, storage) = (Arc::new(stream), Arc::clone(storage));
+            let (stream, storage, folder) = (Arc::new(stream), Arc::clone(storage), folder.clone());
             guests.push(Arc::downgrade(&stream));
             thread::Builder::new()
                 .name("flyball-guest".into())
-                .spawn(move || serve(&stream, &storage))
+                .spawn(move || serve(&stream, &storage, &folder))
         });
         match served {
             // The listener was shut down.
@@ -103,9 +124,9 @@ fn admit(listener: &UnixListener, storage: &Shared) {
 }
 
 /// Ends with the connection. Whatever went wrong, the guest connects anew and asks again.
-fn serve(mut guest: &UnixStream, storage: &Shared) {
+fn serve(mut guest: &UnixStream, storage: &Shared, folder: &Weak<Folder>) {
     while let Ok(request) = protocol::receive(&mut guest)
-        && let Some(response) = answer(storage, &request)
+        && let Some(response) = answer_guest(storage, folder, &request)
         && protocol::send(&mut guest, &response).is_ok()
     {}
 }

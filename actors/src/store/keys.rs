@@ -18,6 +18,14 @@ pub(crate) const REMEMBERED: &str = "g/";
 pub(crate) const OBJECTS: &str = "xo/";
 /// The captures that each job needs.
 pub(crate) const PINS: &str = "xp/";
+/// What the keys of all raw data start with. No hash covers it, and it is exported only on request.
+pub(crate) const RAW: &str = "x";
+/// The raw data of entries, by id.
+pub(crate) const RAW_ENTRIES: &str = "x/";
+/// The uses of the rate windows.
+pub(crate) const WINDOWS: &str = "r/";
+/// The token of the import that filled the store.
+pub(crate) const IMPORT: &str = "m/import";
 pub(crate) const LAST_ID: &str = "m/last";
 pub(crate) const SIGNAL: &str = "m/signal";
 
@@ -31,7 +39,7 @@ pub(crate) fn numbered(table: &str, number: u64) -> String {
 
 /// The raw data of the entry `id`, kept apart from it.
 pub(crate) fn raw(id: u64) -> String {
-    numbered("x/", id)
+    numbered(RAW_ENTRIES, id)
 }
 
 /// The table of a job's entry ids, by `seq`.
@@ -50,7 +58,7 @@ pub(crate) fn writer(writer: &str) -> String {
 
 /// The table of a window's uses, newest first.
 pub(crate) fn window(window: &str) -> String {
-    format!("r/{}/", hex::encode(window))
+    format!("{WINDOWS}{}/", hex::encode(window))
 }
 
 pub(crate) fn object(hash: Hash) -> String {

@@ -23,6 +23,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use folder::{FORMAT, Lease};
+pub(crate) use folder::{Lock, unique_name};
 pub use protocol::StoreError;
 pub use storage::{Changes, Memory, Storage};
 use tokio::sync::{mpsc, oneshot};
@@ -68,6 +69,18 @@ impl Store {
 
     pub fn path(&self) -> &std::path::Path {
         self.folder.path()
+    }
+
+    /// Names this handle and its clones to the holder, which thereby knows an entry that is sent twice.
+    pub(crate) fn writer(&self) -> String {
+        self.folder.writer().to_owned()
+    }
+
+    /// Keeps retention away while all entries are read; `alone` is retention's side of that.
+    pub(crate) async fn lock_history(&self, alone: bool) -> Result<Lock, StoreError> {
+        let folder = Arc::clone(&self.folder);
+        let locked = tokio::task::spawn_blocking(move || folder.lock_history(alone)).await;
+        Ok(locked.map_err(|_| StoreError::Closed)??)
     }
 
     pub(crate) async fn ask(&self, request: Request) -> Result<Response, StoreError> {

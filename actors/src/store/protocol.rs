@@ -70,6 +70,8 @@ pub(crate) enum Request {
         writer: String,
         first: u64,
         entries: Vec<std::sync::Arc<Entry>>,
+        /// The jobs that it writes as their driver.
+        driven: std::collections::BTreeSet<String>,
     },
     /// The writer's last request.
     Leave {
@@ -100,11 +102,16 @@ pub(crate) enum Request {
     },
     /// Binds every job's head into the store's chain.
     Seal,
+    /// Removes a job if it has finished, and has no entry from `before` on.
     Prune {
         job: String,
+        before: jiff::Timestamp,
     },
+    /// Fills an empty store with entries, as their text, and rows. `token` tells a second sending.
     Import {
-        entries: Vec<Entry>,
+        token: String,
+        entries: Vec<String>,
+        rows: Vec<(String, String)>,
     },
     /// Writes or removes rows of captured content.
     Keep {
@@ -119,6 +126,7 @@ pub(crate) enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Response {
     Done,
+    Pruned(bool),
     Signal(u64),
     Rows(Vec<(String, String)>),
     Entries(Vec<Entry>),

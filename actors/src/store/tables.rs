@@ -23,6 +23,9 @@ pub(super) fn is_moot(txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreE
     Ok(match record {
         Record::ApprovalRequested(request) => row(&request.id)?.is_some(),
         Record::ApprovalEnded { id, .. } => row(id)?.is_none_or(|row| row.ended.is_some()),
+        Record::AnswerRemembered(answer) => {
+            row(&answer.request)?.is_none_or(|row| row.ended.is_some())
+        }
         _ => false,
     })
 }

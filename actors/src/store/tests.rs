@@ -11,7 +11,12 @@ async fn commit(store: &Store, first: u64, kinds: &[&str]) {
         .iter()
         .map(|kind| Arc::new(Entry::note(Some("j"), Level::Info, (*kind).into(), json!({}))));
     store
-        .ask(Request::Commit { writer: "w".into(), first, entries: entries.collect() })
+        .ask(Request::Commit {
+            writer: "w".into(),
+            first,
+            entries: entries.collect(),
+            driven: [].into(),
+        })
         .await
         .unwrap();
 }
@@ -72,4 +77,43 @@ async fn the_folder_and_all_in_it_are_for_the_owner_alone() {
             found.path().display()
         );
     }
+}
+
+#[tokio::test]
+async fn a_folder_that_others_use_is_not_taken_over() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
+    std::fs::write(folder.path().join("theirs"), "").unwrap();
+    let refusal = Store::open(Place::Folder(folder.path().into())).await.unwrap_err();
+    assert!(refusal.to_string().contains("holds other files"), "{refusal}");
+    assert_eq!(folder.path().metadata().unwrap().permissions().mode() & 0o777, 0o777);
+}
+
+#[tokio::test]
+async fn the_late_commit_of_a_driver_that_was_replaced_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let holder = Store::open(Place::Folder(folder.path().into())).await.unwrap();
+    let guest = Store::open(Place::Folder(folder.path().into())).await.unwrap();
+    let drive = |first, kind: &str| Request::Commit {
+        writer: guest.writer(),
+        first,
+        entries: vec![Arc::new(Entry::note(Some("j"), Level::Info, kind.into(), json!({})))],
+        driven: ["j".into()].into(),
+    };
+    let lease = guest.try_lease("j").unwrap().unwrap();
+    guest.ask(drive(1, "a")).await.unwrap();
+    drop(lease);
+    let _successor = holder.try_lease("j").unwrap().unwrap();
+    guest.ask(drive(2, "b")).await.unwrap_err();
+    assert_eq!(kinds(&holder).await, "a");
+}
+
+#[tokio::test]
+async fn a_program_that_seeds_its_dice_is_not_taken_for_an_earlier_writer() {
+    let mut names = Vec::new();
+    for _ in 0..2 {
+        fastrand::seed(1);
+        names.push(Store::open(Place::Temporary).await.unwrap().writer());
+    }
+    assert_ne!(names[0], names[1]);
 }

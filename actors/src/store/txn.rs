@@ -43,8 +43,12 @@ impl<'a> Txn<'a> {
     }
 
     pub(super) fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), StoreError> {
-        self.changes.insert(key, Some(serde_json::to_string(value)?));
+        self.put_text(key, serde_json::to_string(value)?);
         Ok(())
+    }
+
+    pub(super) fn put_text(&mut self, key: String, text: String) {
+        self.changes.insert(key, Some(text));
     }
 
     pub(super) fn remove(&mut self, key: String) {

@@ -1,0 +1,239 @@
+//! Checks the hash chains, given the text of each entry in turn. It does no I/O.
+//!
+//! The text is what is hashed, so the check does not depend on how a build of serde_json orders keys.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use crate::entry::Entry;
+use crate::record::Record;
+
+/// An audit trail whose chains hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verified {
+    /// How many entries it has.
+    pub entries: u64,
+    /// How many jobs they tell of.
+    pub jobs: u64,
+    /// How many further jobs retention has removed.
+    pub pruned_jobs: u64,
+    /// The id of the last entry.
+    pub last_id: u64,
+    /// Its hash, which vouches for all before it. Empty if there are no entries.
+    pub head: String,
+    /// The id of the entry that has the head which was given to check against.
+    pub known_id: Option<u64>,
+}
+
+/// Where and how an audit trail fails its check.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("the audit trail is broken: {detail}")]
+#[non_exhaustive]
+pub struct Broken {
+    /// What is wrong.
+    pub flaw: Flaw,
+    /// The id of the entry at fault or, for one that is gone, of the entry at which that shows.
+    pub entry: Option<u64>,
+    /// The same in words.
+    pub detail: String,
+}
+
+/// The ways in which an audit trail is [`Broken`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Flaw {
+    /// An entry is not what was hashed, or is no entry at all.
+    Changed,
+    /// An entry is gone, and retention did not take it.
+    Removed,
+    /// An entry is out of its place, or there twice.
+    Reordered,
+    /// The chains hold, but do not lead to the head that was given.
+    OtherHead,
+}
+
+impl Broken {
+    pub(super) fn new(flaw: Flaw, entry: Option<u64>, detail: impl fmt::Display) -> Self {
+        Self { flaw, entry, detail: detail.to_string() }
+    }
+}
+
+#[derive(Default)]
+struct Chain {
+    seq: u64,
+    hash: String,
+    /// The id of its last entry, and whether the store's chain vouches for that.
+    last_id: u64,
+    bound: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    known: Option<String>,
+    known_id: Option<u64>,
+    own: Chain,
+    jobs: BTreeMap<String, Chain>,
+    /// Jobs that the store's chain names and that have no entries, with where it first does.
+    absent: BTreeMap<String, u64>,
+    last_id: u64,
+    entries: u64,
+    pruned_jobs: u64,
+    pruned_entries: u64,
+    /// An entry that was missed. Whether it was removed or moved shows only further on.
+    missed: Option<Broken>,
+}
+
+fn name(entry: &Entry) -> String {
+    let Entry { id, kind, .. } = entry;
+    match &entry.job {
+        Some(job) => format!("entry {id} ({kind:?} of job {job:?})"),
+        None => format!("entry {id} ({kind:?})"),
+    }
+}
+
+fn hash_holds(text: &str, hash: &str, previous: &str) -> bool {
+    let Some(start) = text.strip_suffix("\"}").and_then(|it| it.strip_suffix(hash)) else {
+        return false;
+    };
+    let digest = Sha256::new().chain_update(start).chain_update(previous).chain_update("\"}");
+    start.ends_with(",\"hash\":\"") && hex::encode(digest.finalize()) == hash
+}
+
+impl Checker {
+    /// `known` is a head from an earlier check, which the chain must pass through.
+    pub(super) fn new(known: Option<&str>) -> Self {
+        Self { known: known.map(|it| it.trim().to_ascii_lowercase()), ..Self::default() }
+    }
+
+    pub(super) fn check(&mut self, text: &str) -> Result<(), Broken> {
+        let entry: Entry = serde_json::from_str(text).map_err(|error| {
+            let (id, before) = (self.last_id + 1, self.last_id);
+            let detail = format!("what follows entry {before} is not an entry: {error}");
+            Broken::new(Flaw::Changed, Some(id), detail)
+        })?;
+        let at_fault =
+            |flaw, how: &str| Broken::new(flaw, Some(entry.id), format!("{} {how}", name(&entry)));
+        let before = std::mem::replace(&mut self.last_id, entry.id);
+        if entry.id <= before {
+            return Err(at_fault(
+                Flaw::Reordered,
+                &format!("is out of order, after entry {before}"),
+            ));
+        } else if self.missed.is_some() {
+            return Ok(());
+        }
+        let chain = match &entry.job {
+            Some(job) if job.is_empty() || job.contains(['/', '\0']) => {
+                return Err(at_fault(Flaw::Changed, "names a job that cannot exist"));
+            }
+            Some(job) => self.jobs.entry(job.clone()).or_default(),
+            None => &mut self.own,
+        };
+        let holds = entry.raw.is_none() && hash_holds(text, &entry.hash, &chain.hash);
+        if !holds && entry.seq > chain.seq + 1 {
+            let what = format!("number {} of its chain is missing before", chain.seq + 1);
+            self.miss(&entry, before, &what);
+            return Ok(());
+        } else if !holds || entry.seq != chain.seq + 1 {
+            return Err(at_fault(Flaw::Changed, "does not match its hash"));
+        }
+        *chain =
+            Chain { seq: entry.seq, hash: entry.hash.clone(), last_id: entry.id, bound: false };
+        self.entries += 1;
+        if entry.job.is_none() {
+            let record = entry.record().map_err(|e| at_fault(Flaw::Changed, &e.to_string()))?;
+            record.map_or(Ok(()), |record| self.bind(&entry, before, record))?;
+            if self.known.as_ref() == Some(&entry.hash) && self.unbound().is_none() {
+                self.known_id = Some(entry.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// `before` is the id of the entry that came before `entry`.
+    fn miss(&mut self, entry: &Entry, before: u64, what: &str) {
+        let gone = match entry.id - before {
+            2 => format!("entry {}", before + 1),
+            _ => "an entry".into(),
+        };
+        let detail = format!("{gone} was removed: {what} {}", name(entry));
+        self.missed = Some(Broken::new(Flaw::Removed, Some(entry.id), detail));
+    }
+
+    /// Compares what the store's chain says of a job with that job's own.
+    fn bind(&mut self, entry: &Entry, before: u64, record: Record) -> Result<(), Broken> {
+        let is_pruned = matches!(record, Record::JobPruned { .. });
+        let (Record::JobHead { job, seq, hash } | Record::JobPruned { job, seq, hash }) = record
+        else {
+            return Ok(());
+        };
+        match self.jobs.get_mut(&job) {
+            None if is_pruned => {
+                self.absent.remove(&job);
+                self.pruned_jobs += 1;
+                self.pruned_entries = self.pruned_entries.saturating_add(seq);
+            }
+            None => _ = self.absent.entry(job).or_insert(entry.id),
+            Some(chain) if chain.seq < seq => {
+                let what = format!("number {} of job {job:?} is missing before", chain.seq + 1);
+                self.miss(entry, before, &what);
+            }
+            Some(chain) if chain.hash == hash && !is_pruned => chain.bound = true,
+            Some(Chain { last_id, .. }) => {
+                let detail = format!(
+                    "job {job:?}, up to entry {last_id}, is not what {} recorded",
+                    name(entry)
+                );
+                return Err(Broken::new(Flaw::Changed, Some(*last_id), detail));
+            }
+        }
+        Ok(())
+    }
+
+    fn unbound(&self) -> Option<u64> {
+        self.jobs.values().find(|chain| !chain.bound).map(|chain| chain.last_id)
+    }
+
+    /// The verdict, once every entry was checked. The trail claims to end at `last_id` with `head`.
+    pub(super) fn finish(self, last_id: u64, head: &str) -> Result<Verified, Broken> {
+        let removed = |entry, detail| Err(Broken::new(Flaw::Removed, entry, detail));
+        if let Some(missed) = self.missed {
+            return Err(missed);
+        } else if let Some((job, id)) = self.absent.first_key_value() {
+            return removed(Some(*id), format!("job {job:?}, which entry {id} names, was removed"));
+        } else if self.last_id < last_id {
+            let first = self.last_id + 1;
+            return removed(Some(first), format!("entries {first} to {last_id} were removed"));
+        } else if let Some(id) = self.unbound() {
+            let detail = format!("no head vouches for entry {id}");
+            return Err(Broken::new(Flaw::Changed, Some(id), detail));
+        } else if self.last_id != last_id || self.own.hash != head {
+            let detail = format!("entry {} is not the recorded head", self.last_id);
+            return Err(Broken::new(Flaw::Changed, Some(self.last_id), detail));
+        } else if self.entries.saturating_add(self.pruned_entries) != last_id {
+            let Self { entries, pruned_entries, .. } = self;
+            let detail = format!(
+                "of {last_id} entries, {entries} are there and {pruned_entries} were pruned"
+            );
+            return removed(None, detail);
+        } else if let (Some(known), None) = (&self.known, self.known_id) {
+            let detail = format!(
+                "it does not pass through the head {known:?}: it was rewritten or cut short, or that is another store's"
+            );
+            return Err(Broken::new(Flaw::OtherHead, None, detail));
+        }
+        Ok(Verified {
+            entries: self.entries,
+            jobs: self.jobs.len() as u64,
+            pruned_jobs: self.pruned_jobs,
+            last_id,
+            head: self.own.hash,
+            known_id: self.known_id,
+        })
+    }
+}

@@ -1,0 +1,236 @@
+//! The whole trail at once: verified in the store, written out as JSON Lines, and read in again.
+//!
+//! An export is a header, the entries as they are stored, the rows that do not follow from
+//! entries, and a last line with a digest of those rows.
+
+use std::io::{self, BufRead, Read};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+
+use super::Journal;
+use super::chain::{Broken, Checker, Flaw, Verified};
+use crate::store::protocol::{MAX_FRAME_BYTES, Request, Response};
+use crate::store::{FORMAT, Lock, StoreError, keys, unique_name};
+
+/// Why a trail could not be verified, exported or imported.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AuditError {
+    /// It was read, and fails its check.
+    #[error(transparent)]
+    Broken(#[from] Broken),
+    /// The input does not start as an export does.
+    #[error("this is not the output of `flyball export`: its first line is no header")]
+    NotAnExport,
+    /// The export could not be read or written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The store failed or refused, or the export's format is a newer one.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    flyball_export: u32,
+    last_id: u64,
+    head: String,
+}
+
+/// A line that follows the entries.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Row(String, String),
+    End(String),
+}
+
+/// Whether a row may be in an export whose last entry is `last_id`.
+fn is_exported(key: &str, last_id: u64) -> bool {
+    let is_later = key.starts_with(keys::RAW_ENTRIES) && key > keys::raw(last_id).as_str();
+    (key.starts_with(keys::RAW) || key.starts_with(keys::WINDOWS))
+        && !is_later
+        && !key.contains('\0')
+}
+
+/// A table, read a row at a time.
+struct Rows<'a> {
+    journal: &'a Journal,
+    prefix: &'static str,
+    after: String,
+    page: std::vec::IntoIter<(String, String)>,
+}
+
+impl Rows<'_> {
+    async fn next(&mut self) -> Result<Option<(String, String)>, StoreError> {
+        if self.page.len() == 0 {
+            let scan = Request::Scan { prefix: self.prefix.into(), after: self.after.clone() };
+            let page = self.journal.rows(scan).await?;
+            page.last().into_iter().for_each(|(last, _)| self.after.clone_from(last));
+            self.page = page.into_iter();
+        }
+        Ok(self.page.next())
+    }
+
+    /// The text of the next entry, up to the one with `last_id`.
+    async fn entry(&mut self, last_id: u64) -> Result<Option<String>, StoreError> {
+        let row = self.next().await?;
+        Ok(row.filter(|(key, _)| *key <= keys::numbered(keys::ENTRIES, last_id)).map(|row| row.1))
+    }
+}
+
+async fn write_line(to: &mut (impl AsyncWrite + Unpin), line: &str) -> io::Result<()> {
+    to.write_all(line.as_bytes()).await?;
+    to.write_all(b"\n").await
+}
+
+fn json(line: &impl Serialize) -> io::Result<String> {
+    Ok(serde_json::to_string(line)?)
+}
+
+impl Journal {
+    /// Checks every chain. With `known`, a head from an earlier check, also that they pass through it.
+    pub async fn verify(&self, known: Option<&str>) -> Result<Verified, AuditError> {
+        let (Header { last_id, head, .. }, _kept) = self.seal().await?;
+        let (mut checker, mut entries) = (Checker::new(known), self.rows_of(keys::ENTRIES));
+        while let Some(text) = entries.entry(last_id).await? {
+            checker.check(&text)?;
+        }
+        Ok(checker.finish(last_id, &head)?)
+    }
+
+    /// Writes the state as it stands now, with its raw values only if `raw`.
+    ///
+    /// It checks nothing, so that a broken trail can be taken away and looked at.
+    pub async fn export(&self, to: impl AsyncWrite + Unpin, raw: bool) -> Result<(), AuditError> {
+        let (header, _kept) = self.seal().await?;
+        let mut to = BufWriter::with_capacity(1 << 16, to);
+        write_line(&mut to, &json(&header)?).await?;
+        let mut entries = self.rows_of(keys::ENTRIES);
+        while let Some(text) = entries.entry(header.last_id).await? {
+            write_line(&mut to, &text).await?;
+        }
+        // Captured content is stored before its pin, so it is whole if it is read after the pins.
+        let tables = [keys::WINDOWS, keys::PINS, keys::RAW];
+        let mut digest = Sha256::new();
+        for table in tables.into_iter().filter(|table| raw || !table.starts_with(keys::RAW)) {
+            let mut rows = self.rows_of(table);
+            while let Some((key, value)) = rows.next().await? {
+                let is_written = table == keys::RAW && key.starts_with(keys::PINS);
+                if is_exported(&key, header.last_id) && !is_written {
+                    let line = json(&Line::Row(key, value))?;
+                    digest.update(&line);
+                    write_line(&mut to, &line).await?;
+                }
+            }
+        }
+        write_line(&mut to, &json(&Line::End(hex::encode(digest.finalize())))?).await?;
+        Ok(to.flush().await?)
+    }
+
+    /// Fills this store, which must have no entries, with all of `export` or none of it.
+    pub async fn import(&self, export: Export) -> Result<Verified, StoreError> {
+        let Export { entries, rows, verified } = export;
+        self.sync().await?;
+        // Not through the actor, which would copy the request in order to send it again.
+        self.store().ask(Request::Import { token: unique_name(), entries, rows }).await?;
+        Ok(verified)
+    }
+
+    /// Binds every job's last entry into the store's chain, and keeps retention away from them.
+    async fn seal(&self) -> Result<(Header, Lock), StoreError> {
+        let kept = self.store().lock_history(false).await?;
+        self.sync().await?;
+        match self.ask(Request::Seal).await? {
+            Response::Sealed { last_id, head } => {
+                Ok((Header { flyball_export: FORMAT, last_id, head }, kept))
+            }
+            other => Err(other.unexpected()),
+        }
+    }
+
+    fn rows_of(&self, prefix: &'static str) -> Rows<'_> {
+        Rows { journal: self, prefix, after: String::new(), page: Vec::new().into_iter() }
+    }
+}
+
+/// An export that was read into memory and verified, ready to be imported.
+pub struct Export {
+    entries: Vec<String>,
+    rows: Vec<(String, String)>,
+    verified: Verified,
+}
+
+impl Export {
+    /// Reads and verifies an export. With `known`, its chain must pass through that head.
+    pub fn read(from: impl BufRead, known: Option<&str>) -> Result<Self, AuditError> {
+        let (mut entries, mut rows) = (Vec::new(), Vec::new());
+        let verified = read(from, known, |text| entries.push(text), |row| rows.push(row))?;
+        Ok(Self { entries, rows, verified })
+    }
+
+    /// Verifies an export, as [`read`](Self::read) does, without keeping it.
+    pub fn verify(from: impl BufRead, known: Option<&str>) -> Result<Verified, AuditError> {
+        read(from, known, drop, drop)
+    }
+}
+
+impl std::fmt::Debug for Export {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Export").field("verified", &self.verified).finish_non_exhaustive()
+    }
+}
+
+/// Bytes that are not UTF-8 are replaced, and then fail the check of their line.
+fn read_line(from: &mut impl BufRead, most: usize) -> io::Result<Option<String>> {
+    let mut line = Vec::new();
+    let length = from.take(most as u64).read_until(b'\n', &mut line)?;
+    Ok((length > 0).then(|| String::from_utf8_lossy(line.trim_ascii_end()).into_owned()))
+}
+
+fn read_header(from: &mut impl BufRead) -> Result<Header, AuditError> {
+    let line = read_line(from, 1 << 16)?.unwrap_or_default();
+    let header: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+    match header["flyball_export"].as_u64() {
+        Some(found) if found != u64::from(FORMAT) => {
+            let (what, found) = ("the export".into(), found.to_string());
+            Err(StoreError::Format { what, found, known: FORMAT }.into())
+        }
+        _ => serde_json::from_value(header).map_err(|_| AuditError::NotAnExport),
+    }
+}
+
+fn read(
+    mut from: impl BufRead,
+    known: Option<&str>,
+    mut entry: impl FnMut(String),
+    mut row: impl FnMut((String, String)),
+) -> Result<Verified, AuditError> {
+    let Header { last_id, head, .. } = read_header(&mut from)?;
+    let (mut checker, mut digest, mut end) = (Checker::new(known), Sha256::new(), None);
+    let changed = |detail: String| Err(Broken::new(Flaw::Changed, None, detail).into());
+    while let Some(text) = read_line(&mut from, MAX_FRAME_BYTES)? {
+        match serde_json::from_str(&text) {
+            _ if text.is_empty() => {}
+            _ if end.is_some() => return changed("the export goes on after its last line".into()),
+            Ok(Line::End(claimed)) => end = Some(claimed),
+            Ok(Line::Row(key, value)) if is_exported(&key, last_id) => {
+                digest.update(&text);
+                row((key, value));
+            }
+            Ok(Line::Row(key, _)) => return changed(format!("no export has the row {key:?}")),
+            Err(_) => {
+                checker.check(&text)?;
+                entry(text);
+            }
+        }
+    }
+    let verified = checker.finish(last_id, &head)?;
+    match end {
+        Some(claimed) if claimed == hex::encode(digest.finalize()) => Ok(verified),
+        Some(_) => changed("the rows that follow the entries do not match their digest".into()),
+        None => Err(Broken::new(Flaw::Removed, None, "the export is cut short").into()),
+    }
+}

@@ -1,0 +1,35 @@
+//! Retention: old jobs that have finished go, and each leaves its head in the store's chain.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Journal;
+use crate::store::StoreError;
+use crate::store::protocol::{Request, Response};
+
+impl Journal {
+    /// Removes the finished jobs whose last entry is older than `age`, and gives their ids.
+    pub async fn prune(&self, age: Duration) -> Result<Vec<String>, StoreError> {
+        let before = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
+        let mut old = self.jobs().await?;
+        old.retain(|job| job.status.is_finished() && job.updated < before);
+        if old.is_empty() {
+            return Ok(Vec::new());
+        }
+        let _no_reader = self.store().lock_history(true).await?;
+        let mut pruned = Vec::new();
+        for job in old {
+            // Whoever has the lease is resuming or undoing it.
+            let Some(_lease) = self.store().try_lease(&job.id)? else { continue };
+            match self.ask(Request::Prune { job: job.id.clone(), before }).await? {
+                Response::Pruned(gone) => pruned.extend(gone.then_some(job.id)),
+                other => return Err(other.unexpected()),
+            }
+        }
+        let store = self.store().clone();
+        let swept = tokio::task::spawn_blocking(move || store.sweep()).await;
+        swept.map_err(|_| StoreError::Closed)??;
+        Ok(pruned)
+    }
+}

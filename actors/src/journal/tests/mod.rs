@@ -1,0 +1,114 @@
+mod keeping;
+mod verifying;
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::*;
+use crate::bus::Bus;
+use crate::call::{CallId, Subject};
+use crate::ending::{Ending, Halt};
+use crate::store::{Memory, Place};
+
+async fn open() -> (Arc<Bus>, Memory) {
+    let memory = Memory::default();
+    (Bus::start(Place::Storage(Box::new(memory.clone()))).await.unwrap(), memory)
+}
+
+fn start(journal: &Journal, id: &str) -> JobLog {
+    let log = journal.try_log(id).unwrap().unwrap();
+    let started = json!({"job_started": {
+        "name": id, "scope": null, "workspace": "/work", "key": id, "settings": {"z": 0.1, "a": "ü"},
+    }});
+    log.append(serde_json::from_value(started).unwrap());
+    log
+}
+
+fn call(log: &JobLog, step: u64, tool: &str, labels: &[&str]) {
+    let labels = labels.iter().map(|label| (*label).to_owned()).collect();
+    let subject = Subject { call: CallId::new(step, 0), tool: tool.into(), labels };
+    log.append(Record::CallStarted { subject, in_process: true });
+}
+
+async fn end(log: JobLog, halt: Halt) {
+    log.end(Ending { halt, output: String::new(), spent: Default::default() }).await;
+}
+
+/// The job `a`, which has completed, and `b`, which has crashed. Their entries alternate.
+async fn two_jobs(journal: &Journal) {
+    let (a, b) = (start(journal, "a"), start(journal, "b"));
+    for step in 1..=3 {
+        call(&a, step, "shell", &[]);
+        call(&b, step, "pay", &["money", "billing"]);
+    }
+    end(a, Halt::completed()).await;
+}
+
+async fn export(journal: &Journal, raw: bool) -> String {
+    let mut bytes = Vec::new();
+    journal.export(&mut bytes, raw).await.unwrap();
+    String::from_utf8(bytes).unwrap()
+}
+
+#[tokio::test]
+async fn each_part_of_a_filter_narrows_the_trail() {
+    let (bus, _) = open().await;
+    let journal = &bus.journal;
+    two_jobs(journal).await;
+    journal.note(Some("b"), Level::Error, "alarm".into(), json!("text")).await.unwrap();
+    let count = async |set: &dyn Fn(&mut Filter)| {
+        let mut filter = Filter::default();
+        set(&mut filter);
+        journal.trail(filter).all().await.unwrap().len()
+    };
+    let all = journal.trail(Filter::default()).all().await.unwrap();
+    assert_eq!(all.len(), 13);
+    assert_eq!(count(&|it| it.job = Some("a".into())).await, 5);
+    assert_eq!(count(&|it| it.level = Some(Level::Info)).await, 10);
+    assert_eq!(count(&|it| it.level = Some(Level::Warning)).await, 1);
+    assert_eq!(count(&|it| it.kinds = vec!["job_started".into(), "alarm".into()]).await, 3);
+    assert_eq!(count(&|it| it.tool = Some("shell".into())).await, 3);
+    assert_eq!(count(&|it| it.label = Some("billing".into())).await, 3);
+    assert_eq!(count(&|it| (it.job, it.label) = (Some("a".into()), Some("money".into()))).await, 0);
+    assert_eq!(count(&|it| it.since = Some(all[12].time)).await, 1);
+    assert_eq!(count(&|it| it.until = Some(all[12].time)).await, 12);
+}
+
+#[tokio::test]
+async fn a_trail_follows_another_process_over_many_pages() {
+    let folder = tempfile::tempdir().unwrap();
+    let writer = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
+    let reader = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
+    let mut trail = reader.journal.trail(Filter { tool: Some("rare".into()), ..Filter::default() });
+    assert_eq!(trail.next().await.unwrap(), None);
+    let log = start(&writer.journal, "j");
+    let (found, ()) = tokio::join!(trail.follow(), async {
+        (1..1500).for_each(|step| call(&log, step, "common", &[]));
+        call(&log, 1500, "rare", &[]);
+        writer.shutdown().await.unwrap();
+    });
+    assert_eq!(found.unwrap().correlation, "j/1500.0");
+    reader.journal.verify(None).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_programs_entry_needs_a_real_job_and_is_never_acted_on() {
+    let (bus, _) = open().await;
+    let journal = &bus.journal;
+    let _log = start(journal, "j");
+    let note = |job| journal.note(Some(job), Level::Info, "cancel_requested".into(), json!({}));
+    assert_eq!((note("j").await, note("j/..").await), (Ok(true), Ok(false)));
+    assert!(!journal.is_cancel_requested("j").await.unwrap());
+}
+
+#[tokio::test]
+async fn data_nested_deeper_than_json_is_read_does_not_spoil_the_store() {
+    let folder = tempfile::tempdir().unwrap();
+    let _holder = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
+    let guest = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
+    let deep = (0..200).fold(json!("kernel"), |inner, _| json!([inner]));
+    guest.journal.note(None, Level::Info, "deep".into(), deep).await.unwrap();
+    let entries = guest.journal.trail(Filter::default()).all().await.unwrap();
+    assert!(entries[0].data.to_string().contains("kernel"));
+}
