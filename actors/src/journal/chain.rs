@@ -36,7 +36,7 @@ pub struct Verified {
 pub struct Broken {
     /// What is wrong.
     pub flaw: Flaw,
-    /// The id of the entry at fault or, for one that is gone, of the entry at which that shows.
+    /// The id of the entry at fault. If several are gone, that of the one at which it shows.
     pub entry: Option<u64>,
     /// The same in words.
     pub detail: String,
@@ -70,6 +70,23 @@ struct Chain {
     /// The id of its last entry, and whether the store's chain vouches for that.
     last_id: u64,
     bound: bool,
+    /// How many ids had been skipped by then.
+    skipped: u64,
+}
+
+impl Chain {
+    /// Names the missing entry, unless several ids were skipped since this chain's last.
+    fn lacks_one_before(&self, entry: &Entry, (skipped, last_skipped): (u64, u64)) -> Broken {
+        let (id, gone) = match skipped - self.skipped {
+            1 => (last_skipped, format!("entry {last_skipped}")),
+            _ => (entry.id, format!("an entry between {} and {}", self.last_id, entry.id)),
+        };
+        Broken::new(
+            Flaw::Removed,
+            Some(id),
+            format!("{gone} was removed, as {} shows", name(entry)),
+        )
+    }
 }
 
 #[derive(Default)]
@@ -81,6 +98,8 @@ pub(super) struct Checker {
     /// Jobs that the store's chain names and that have no entries, with where it first does.
     absent: BTreeMap<String, u64>,
     last_id: u64,
+    /// How many ids were skipped, and the last of them.
+    skipped: (u64, u64),
     entries: u64,
     pruned_jobs: u64,
     pruned_entries: u64,
@@ -112,7 +131,7 @@ impl Checker {
 
     pub(super) fn check(&mut self, text: &str) -> Result<(), Broken> {
         let entry: Entry = serde_json::from_str(text).map_err(|error| {
-            let (id, before) = (self.last_id + 1, self.last_id);
+            let (id, before) = (self.last_id.saturating_add(1), self.last_id);
             let detail = format!("what follows entry {before} is not an entry: {error}");
             Broken::new(Flaw::Changed, Some(id), detail)
         })?;
@@ -126,6 +145,8 @@ impl Checker {
             ));
         } else if self.missed.is_some() {
             return Ok(());
+        } else if entry.id > before + 1 {
+            self.skipped = (self.skipped.0 + (entry.id - before - 1), entry.id - 1);
         }
         let chain = match &entry.job {
             Some(job) if job.is_empty() || job.contains(['/', '\0']) => {
@@ -136,18 +157,17 @@ impl Checker {
         };
         let holds = entry.raw.is_none() && hash_holds(text, &entry.hash, &chain.hash);
         if !holds && entry.seq > chain.seq + 1 {
-            let what = format!("number {} of its chain is missing before", chain.seq + 1);
-            self.miss(&entry, before, &what);
+            self.missed = Some(chain.lacks_one_before(&entry, self.skipped));
             return Ok(());
         } else if !holds || entry.seq != chain.seq + 1 {
             return Err(at_fault(Flaw::Changed, "does not match its hash"));
         }
-        *chain =
-            Chain { seq: entry.seq, hash: entry.hash.clone(), last_id: entry.id, bound: false };
+        let (seq, hash, skipped) = (entry.seq, entry.hash.clone(), self.skipped.0);
+        *chain = Chain { seq, hash, last_id: entry.id, bound: false, skipped };
         self.entries += 1;
         if entry.job.is_none() {
             let record = entry.record().map_err(|e| at_fault(Flaw::Changed, &e.to_string()))?;
-            record.map_or(Ok(()), |record| self.bind(&entry, before, record))?;
+            record.map_or(Ok(()), |record| self.bind(&entry, record))?;
             if self.known.as_ref() == Some(&entry.hash) && self.unbound().is_none() {
                 self.known_id = Some(entry.id);
             }
@@ -155,18 +175,8 @@ impl Checker {
         Ok(())
     }
 
-    /// `before` is the id of the entry that came before `entry`.
-    fn miss(&mut self, entry: &Entry, before: u64, what: &str) {
-        let gone = match entry.id - before {
-            2 => format!("entry {}", before + 1),
-            _ => "an entry".into(),
-        };
-        let detail = format!("{gone} was removed: {what} {}", name(entry));
-        self.missed = Some(Broken::new(Flaw::Removed, Some(entry.id), detail));
-    }
-
     /// Compares what the store's chain says of a job with that job's own.
-    fn bind(&mut self, entry: &Entry, before: u64, record: Record) -> Result<(), Broken> {
+    fn bind(&mut self, entry: &Entry, record: Record) -> Result<(), Broken> {
         let is_pruned = matches!(record, Record::JobPruned { .. });
         let (Record::JobHead { job, seq, hash } | Record::JobPruned { job, seq, hash }) = record
         else {
@@ -180,8 +190,7 @@ impl Checker {
             }
             None => _ = self.absent.entry(job).or_insert(entry.id),
             Some(chain) if chain.seq < seq => {
-                let what = format!("number {} of job {job:?} is missing before", chain.seq + 1);
-                self.miss(entry, before, &what);
+                self.missed = Some(chain.lacks_one_before(entry, self.skipped));
             }
             Some(chain) if chain.hash == hash && !is_pruned => chain.bound = true,
             Some(Chain { last_id, .. }) => {
