@@ -16,7 +16,7 @@ use crate::door::Model;
 use crate::error::Error;
 use crate::models::ModelSettings;
 use crate::settings::Settings;
-use crate::tools::Tool;
+use crate::tools::{SearchEngine, Tool};
 
 /// What a [`Supervisor`](crate::Supervisor) is asked to run. Clones share their tools and model.
 ///
@@ -36,6 +36,7 @@ pub struct Job {
     pub(crate) id: Option<String>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) model: Option<Arc<dyn Model>>,
+    pub(crate) search_engine: Option<Arc<dyn SearchEngine>>,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) data: Option<Arc<dyn Any + Send + Sync>>,
     /// The job file and its text, for the line of a fault that is found later.
@@ -154,6 +155,12 @@ impl Job {
         self
     }
 
+    /// Gives the job `web_search`, answered by `engine` rather than by `web_search.endpoint`.
+    #[must_use]
+    pub fn search_engine(self, engine: impl SearchEngine + 'static) -> Self {
+        Self { search_engine: Some(Arc::new(engine)), ..self }
+    }
+
     /// Has `approver` answer the job's requests. They can still be answered from elsewhere.
     #[must_use]
     pub fn approver(self, approver: impl Approver + 'static) -> Self {
@@ -180,7 +187,16 @@ impl Job {
 impl From<Settings> for Job {
     fn from(settings: Settings) -> Self {
         let tools = Vec::new();
-        Self { settings, id: None, tools, model: None, approver: None, data: None, source: None }
+        Self {
+            settings,
+            id: None,
+            tools,
+            model: None,
+            search_engine: None,
+            approver: None,
+            data: None,
+            source: None,
+        }
     }
 }
 

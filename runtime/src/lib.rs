@@ -50,6 +50,6 @@ pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelSettings, Price, Provider, Script};
-pub use settings::{SandboxSettings, Settings};
+pub use settings::{SandboxSettings, Settings, UndoSettings, WebSearchSettings};
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
-pub use tools::{Tool, ToolError, worker_main};
+pub use tools::{SearchEngine, SearchHit, Tool, ToolError, worker_main};

@@ -61,7 +61,7 @@ pub enum Omission {
     #[error("it is larger than `undo.max_file_size`")]
     TooLarge,
     /// The workspace holds more than a capture takes.
-    #[error("the workspace is too large or too deep to be captured whole")]
+    #[error("it is past `undo.max_new_size` or `undo.max_files`, or lies too deep")]
     OverLimit,
     /// The system would not let it be read.
     #[error("it could not be read")]

@@ -3,6 +3,8 @@
 mod changes;
 mod paths;
 mod sandbox;
+mod undo;
+mod web_search;
 
 use std::path::{Path, PathBuf};
 
@@ -15,6 +17,8 @@ use flyball_policies::tier::Tier;
 pub use sandbox::SandboxSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use undo::UndoSettings;
+pub use web_search::WebSearchSettings;
 
 use crate::models::ModelSettings;
 
@@ -49,6 +53,10 @@ pub struct Settings {
     pub rate_limit: RateLimits,
     /// What its tools can reach.
     pub sandbox: SandboxSettings,
+    /// Where it searches the web.
+    pub web_search: WebSearchSettings,
+    /// What is kept of its changes.
+    pub undo: UndoSettings,
 }
 
 impl Default for Settings {
@@ -66,6 +74,8 @@ impl Default for Settings {
             budget: Budget::default(),
             rate_limit: RateLimits::default(),
             sandbox: SandboxSettings::default(),
+            web_search: WebSearchSettings::default(),
+            undo: UndoSettings::default(),
         }
     }
 }

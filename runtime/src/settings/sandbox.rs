@@ -53,7 +53,7 @@ pub struct SandboxSettings {
 }
 
 /// Reads `"4GiB"` or a number. Sizes are written as numbers, since the text form rounds.
-fn bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+pub(super) fn bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
     ByteSize::deserialize(from).map(|size| size.as_u64())
 }
 

@@ -68,7 +68,9 @@ impl Supervisor {
             data: job.data.clone(),
         };
         let own = job.tools.iter().map(|tool| tool.registered.clone());
-        let plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
+        let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
+        let mut plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
+        plan.capture = settings.capture();
         let mut warnings = model.map(ModelSettings::warnings).unwrap_or_default();
         warnings.extend(check_names(&settings, &plan)?);
         Ok(Planned { settings, plan, warnings })

@@ -14,6 +14,8 @@ use super::file_tool::{FileExecutor, FileTool, typed};
 use super::files::{delete, edit, list, read, search, write};
 use super::shell::{self, Shell};
 use super::typed::schema_of;
+use super::web::search::{SearchEngine, Searxng};
+use super::web::{self, Fetcher, Searcher};
 use crate::settings::Settings;
 
 static FILE_TOOLS: [FileTool; 6] = [
@@ -86,6 +88,26 @@ pub(crate) fn tools(settings: &Settings) -> Tools {
     }
 }
 
+/// The web tools of a job: each only if it has somewhere to go.
+pub(crate) fn web_tools(settings: &Settings, engine: Option<Arc<dyn SearchEngine>>) -> Tools {
+    let reading = |name, description, schema| {
+        let mut manifest = manifest(name, SideEffect::Read, description, schema);
+        manifest.in_process = true;
+        manifest
+    };
+    let fetch =
+        (settings.builtin_tools && !settings.sandbox.allowed_domains.is_empty()).then(|| {
+            let schema = schema_of::<web::fetch::FetchUrl>();
+            registered(reading(web::fetch::NAME, web::fetch::DESCRIPTION, schema), Fetcher)
+        });
+    let named = settings.web_search.url()?.map(|url| Arc::new(Searxng::new(&url)) as _);
+    let search = engine.or(named).map(|engine| {
+        let schema = schema_of::<web::search::WebSearch>();
+        registered(reading(web::search::NAME, web::search::DESCRIPTION, schema), Searcher(engine))
+    });
+    fetch.into_iter().chain(search).collect()
+}
+
 fn register(writes_in_worker: bool) -> Tools {
     let files = FILE_TOOLS.iter().map(|tool| {
         let mut manifest = manifest(tool.name, tool.side_effect, tool.description, (tool.schema)());
@@ -115,5 +137,5 @@ pub(super) fn serve(name: &str, order: Value) -> Option<String> {
 
 /// The names of all built-in tools, whether or not a job has them.
 pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
-    FILE_TOOLS.iter().map(|tool| tool.name).chain(["shell", "fetch_url", "web_search"])
+    FILE_TOOLS.iter().map(|tool| tool.name).chain(["shell", web::fetch::NAME, web::search::NAME])
 }

@@ -12,3 +12,4 @@ mod worker;
 
 pub use custom::{Tool, ToolError};
 pub use entry::worker_main;
+pub use web::search::{SearchEngine, SearchHit};

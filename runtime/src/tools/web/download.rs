@@ -23,9 +23,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Where a call may go, and who is told of each host that it asks for.
 #[derive(Clone, Copy)]
-pub struct Reach<'a> {
-    pub domains: &'a Domains,
-    pub audit: &'a (dyn Fn(Notice) + Sync),
+pub(crate) struct Reach<'a> {
+    pub(super) domains: &'a Domains,
+    pub(super) audit: &'a (dyn Fn(Notice) + Sync),
 }
 
 /// A server's last answer.

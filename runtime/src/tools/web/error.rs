@@ -7,7 +7,7 @@ use url::Url;
 
 /// A web tool's failure. Its text can hold words that a server chose.
 #[derive(Debug, thiserror::Error)]
-pub enum WebError {
+pub(crate) enum WebError {
     #[error("{0}")]
     Argument(String),
     #[error(transparent)]

@@ -11,8 +11,10 @@ use super::decode;
 use super::download::{Reach, download, web_url};
 use super::error::{WebError, shown};
 
+pub(crate) const NAME: &str = "fetch_url";
+
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str = "Fetch a web page, PDF or text file with GET, from the hosts that the job allows. A page \
+pub(crate) const DESCRIPTION: &str = "Fetch a web page, PDF or text file with GET, from the hosts that the job allows. A page \
     is given as text with its links, and its scripts are not run. A long text comes in parts; a last line in square \
     brackets says how to read on.";
 
@@ -24,16 +26,16 @@ const DETAIL_BYTES: usize = 1000;
 /// The arguments of `fetch_url`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct FetchUrl {
+pub(crate) struct FetchUrl {
     /// The whole URL, starting with `https://` or `http://`.
-    pub url: String,
+    pub(super) url: String,
     /// Which part of a long text to give, counted from 1. Leave it out for the first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub part: Option<usize>,
+    pub(super) part: Option<usize>,
 }
 
 /// Fetches a URL and gives one part of its text, cut where `scanner` would lose no finding.
-pub async fn fetch_url(
+pub(crate) async fn fetch_url(
     reach: Reach<'_>,
     scanner: Scanner,
     arguments: FetchUrl,

@@ -1,15 +1,15 @@
-//! The built-in web tools. They run in process, and reach a host only through [`download`].
+//! The built-in web tools. They run in process, and reach a host only through `download`.
 
 mod decode;
 mod download;
 mod error;
-pub mod fetch;
+mod executors;
+pub(crate) mod fetch;
 mod html;
 mod pdf;
-pub mod search;
+pub(crate) mod search;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub use download::Reach;
-pub use error::WebError;
+pub(crate) use executors::{Fetcher, Searcher};

@@ -12,8 +12,10 @@ use super::error::{WebError, shown};
 use super::fetch::part_end;
 use crate::models::client_builder;
 
+pub(crate) const NAME: &str = "web_search";
+
 /// What the model is told about the tool.
-pub const DESCRIPTION: &str =
+pub(crate) const DESCRIPTION: &str =
     "Search the web. Gives up to 10 results, each with its title, its URL and an excerpt.";
 
 const MAX_HITS: usize = 10;
@@ -24,9 +26,9 @@ const EXCERPT_BYTES: usize = 800;
 /// The arguments of `web_search`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct WebSearch {
+pub(crate) struct WebSearch {
     /// What to look for, as you would type it into a search engine.
-    pub query: String,
+    pub(super) query: String,
 }
 
 /// What answers `web_search`, in place of the SearXNG server that a job can name.
@@ -65,7 +67,7 @@ impl SearchHit {
 }
 
 /// Asks `engine`, and lists its results.
-pub async fn web_search(
+pub(crate) async fn web_search(
     engine: &dyn SearchEngine,
     scanner: &Scanner,
     arguments: WebSearch,
@@ -91,7 +93,7 @@ pub async fn web_search(
 
 /// A SearXNG server. The job's author named it, so it may be at a private address.
 #[derive(Clone, Debug)]
-pub struct Searxng {
+pub(crate) struct Searxng {
     url: Url,
 }
 
@@ -112,7 +114,7 @@ struct Found {
 
 impl Searxng {
     /// `endpoint` is the server's address, with or without `/search`. Its query is kept.
-    pub fn new(endpoint: &Url) -> Self {
+    pub(crate) fn new(endpoint: &Url) -> Self {
         let mut url = endpoint.clone();
         let base = endpoint.path().trim_end_matches('/');
         url.set_path(&format!("{}/search", base.strip_suffix("/search").unwrap_or(base)));

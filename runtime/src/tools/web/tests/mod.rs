@@ -13,7 +13,7 @@ use flyball_policies::network::Domains;
 use flyball_policies::scan::Scanner;
 use tokio::net::TcpListener;
 
-use super::Reach;
+use super::download::Reach;
 use super::fetch::{FetchUrl, fetch_url};
 
 /// A server on loopback, and what it was asked for.

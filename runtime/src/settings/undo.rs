@@ -1,0 +1,54 @@
+//! The `[undo]` table.
+
+use flyball_actors::undo::Limits;
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use super::sandbox::bytes;
+
+/// How much of the workspace is kept, so that a job's changes can be shown and taken back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct UndoSettings {
+    /// Whether to capture at all. By default a job does if it has the built-in tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capture: Option<bool>,
+    /// Bytes in the largest file that is captured. For this and the next two, 0 is no limit.
+    #[serde(deserialize_with = "bytes")]
+    pub max_file_size: u64,
+    /// Bytes that one capture reads of files that it has not seen before.
+    #[serde(deserialize_with = "bytes")]
+    pub max_new_size: u64,
+    /// Files and folders in one capture.
+    pub max_files: u64,
+}
+
+impl Default for UndoSettings {
+    fn default() -> Self {
+        let Limits { file_bytes, read_bytes, items } = Limits::default();
+        Self {
+            capture: None,
+            max_file_size: file_bytes,
+            max_new_size: read_bytes,
+            max_files: items as u64,
+        }
+    }
+}
+
+impl UndoSettings {
+    pub(crate) fn limits(&self) -> Limits {
+        let most = |limit| if limit == 0 { u64::MAX } else { limit };
+        Limits {
+            file_bytes: most(self.max_file_size),
+            read_bytes: most(self.max_new_size),
+            items: most(self.max_files).try_into().unwrap_or(usize::MAX),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn capture(&self) -> Option<Limits> {
+        self.undo.capture.unwrap_or(self.builtin_tools).then(|| self.undo.limits())
+    }
+}
