@@ -1,0 +1,15 @@
+//! Flyball from outside: the built command, and the library's public API.
+//!
+//! `site` and `mock` are the means; every other module holds tests.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod mock;
+mod site;
+
+mod budgets;
+mod command;
+mod conversation;
+mod gate;
+mod job_file;
+mod terminal;
+mod tools;
