@@ -22,8 +22,6 @@ pub struct Fault {
     pub suggestion: Option<String>,
     /// The line, from 1.
     pub line: Option<usize>,
-    /// The bytes at fault.
-    pub span: Option<Range<usize>>,
 }
 
 impl Fault {
@@ -54,7 +52,7 @@ impl Fault {
     fn at(self, text: &str, span: Option<Range<usize>>) -> Self {
         let line =
             |span: &Range<usize>| text.bytes().take(span.start).filter(|&b| b == b'\n').count() + 1;
-        Self { line: span.as_ref().map(line), span, ..self }
+        Self { line: span.as_ref().map(line), ..self }
     }
 
     fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Self {
@@ -101,6 +99,8 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 
 pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     check_size(text)?;
+    // The parser keeps a file's own line ends in a multi-line string, where they would reach a shell.
+    let text = &text.replace("\r\n", "\n");
     let parsed = toml::Deserializer::parse(text)
         .map_err(|e| Fault::new("", e.message()).at(text, e.span()))?;
     serde_path_to_error::deserialize(parsed)

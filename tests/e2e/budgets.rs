@@ -20,9 +20,11 @@ async fn a_limit_on_calls_is_exact_however_they_arrive() {
     for key in ["max_total_tool_calls", "max_tool_calls_per_turn"] {
         for at_once in [1, 3, 40] {
             let step = |n| (0..at_once).map(move |m| part("probe", json!({ "n": [n, m] })));
-            let (script, (tool, runs)) = ((0..9).map(step).fold(Script::new(), Script::then), probe());
+            let (script, (tool, runs)) =
+                ((0..9).map(step).fold(Script::new(), Script::then), probe());
             let job = Job::new("t").tool(tool).custom_model(script);
-            let outcome = supervisor.run(job.set(&[format!("budget.{key}=7")]).unwrap()).await.unwrap();
+            let outcome =
+                supervisor.run(job.set(&[format!("budget.{key}=7")]).unwrap()).await.unwrap();
             assert_eq!((outcome.status, outcome.reason.as_str()), (Status::Stopped, key));
             assert_eq!((runs(), outcome.spent.tool_calls), (7, 7), "{at_once} at once");
         }
@@ -76,11 +78,15 @@ impl Model for Silent {
 #[tokio::test]
 async fn duration_and_idleness_cut_a_request_or_a_tool_in_flight() {
     let supervisor = Supervisor::temporary().await.unwrap();
-    let hang = Tool::new(Manifest::new("hang", SideEffect::Read, "Hangs."), async |it: Context, _: Value| {
-        it.cancelled().await;
-        Err::<(), _>("cancelled".into())
-    });
-    let calling = Job::new("t").tool(hang.unwrap()).custom_model(Script::new().call("hang", json!({})));
+    let hang = Tool::new(
+        Manifest::new("hang", SideEffect::Read, "Hangs."),
+        async |it: Context, _: Value| {
+            it.cancelled().await;
+            Err::<(), _>("cancelled".into())
+        },
+    );
+    let calling =
+        Job::new("t").tool(hang.unwrap()).custom_model(Script::new().call("hang", json!({})));
     for key in ["max_duration", "idle_timeout"] {
         for job in [Job::new("t").custom_model(Silent), calling.clone()] {
             let job = job.set(&[format!("budget.{key}=200ms")]).unwrap();
@@ -93,7 +99,8 @@ async fn duration_and_idleness_cut_a_request_or_a_tool_in_flight() {
 async fn a_job_waits_for_its_slot_in_each_kind_of_window() {
     let supervisor = Supervisor::temporary().await.unwrap();
     for key in ["model", "tools", "tool.probe"] {
-        let script = Script::new().call("probe", json!({ "n": 1 })).call("probe", json!({ "n": 2 }));
+        let script =
+            Script::new().call("probe", json!({ "n": 1 })).call("probe", json!({ "n": 2 }));
         let (model, (tool, runs)) = (Watched::new(script.say("")), probe());
         let job = Job::new("t").tool(tool).custom_model(model.clone());
         let max = if key == "model" { 2 } else { 1 };

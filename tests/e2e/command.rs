@@ -40,7 +40,8 @@ fn json_tells_of_every_decision_and_ends_with_the_ending() {
     site.job_file(&model.model(), "");
     let events = site.flyball(&["run", "job.toml", "--json", "--id", "one"]).exits(0).lines();
     let decided = events.iter().filter(|event| event["type"] == "call_decided");
-    let decided: Vec<_> = decided.map(|it| json!([it["tool"], it["decision"], it["rule"]])).collect();
+    let decided: Vec<_> =
+        decided.map(|it| json!([it["tool"], it["decision"], it["rule"]])).collect();
     assert_eq!(
         decided,
         [json!(["list_dir", "allow", "tier:operator"]), json!(["shell", "deny", "tier:operator"])]
@@ -61,7 +62,9 @@ fn an_id_in_use_starts_nothing_and_a_completed_job_repeats_its_ending() {
     let (site, model) = (Site::new(), Server::playing([]));
     site.job_file(&model.model(), "");
     site.flyball(&["run", "job.toml", "--id", "a"]).exits(0);
-    assert!(site.flyball(&["run", "job.toml", "--id", "a"]).exits(2).err.contains("already exists"));
+    assert!(
+        site.flyball(&["run", "job.toml", "--id", "a"]).exits(2).err.contains("already exists")
+    );
     assert_eq!(site.flyball(&["resume", "a"]).exits(0).out, "Done.\n");
     assert_eq!(model.requests().len(), 1);
 }
@@ -116,9 +119,13 @@ fn chat_takes_each_line_as_a_turn_of_one_conversation() {
 #[test]
 fn tools_gives_the_verdict_that_each_would_get() {
     let site = Site::new();
-    site.job_file("name = 'm'", "[policy]\ndeny_tools = ['search']\ngrants = [{ tool = 'edit_file' }]");
+    site.job_file(
+        "name = 'm'",
+        "[policy]\ndeny_tools = ['search']\ngrants = [{ tool = 'edit_file' }]",
+    );
     let tools = site.flyball(&["tools", "job.toml", "--json"]).exits(0).lines();
-    let verdict = |name: &str| tools.iter().find(|it| it["name"] == name).unwrap()["decision"].clone();
+    let verdict =
+        |name: &str| tools.iter().find(|it| it["name"] == name).unwrap()["decision"].clone();
     assert_eq!(
         ["read_file", "search", "write_file", "edit_file", "shell"].map(verdict),
         ["allow", "deny", "ask", "allow", "deny"]

@@ -39,7 +39,8 @@ fn hanging_job(model: Watched) -> Job {
 #[tokio::test]
 async fn a_cancel_gives_each_open_call_a_result_and_the_talk_can_go_on() {
     let supervisor = Supervisor::temporary().await.unwrap();
-    let model = Watched::new(Script::new().then([0, 1].map(|_| part("hang", json!({})))).say("Fine."));
+    let model =
+        Watched::new(Script::new().then([0, 1].map(|_| part("hang", json!({})))).say("Fine."));
     let mut running = supervisor.start(hanging_job(model.clone())).await.unwrap();
     until(&mut running, |it| matches!(it, EventKind::CallStarted { .. }).then_some(())).await;
     let twice = supervisor.resume(hanging_job(model.clone())).await;

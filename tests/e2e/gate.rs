@@ -56,7 +56,8 @@ impl Case {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn whether_a_call_asks_and_runs_agrees_with_a_naive_table() {
-    let (supervisor, mut random) = (Supervisor::temporary().await.unwrap(), fastrand::Rng::with_seed(1));
+    let (supervisor, mut random) =
+        (Supervisor::temporary().await.unwrap(), fastrand::Rng::with_seed(1));
     let mut seen = std::collections::BTreeSet::new();
     for number in 0..400 {
         let case = Case {
@@ -73,11 +74,15 @@ async fn whether_a_call_asks_and_runs_agrees_with_a_naive_table() {
         manifest.confirmation = case.confirmation;
         manifest.input_schema = json!({ "type": "object", "required": ["n"] });
         let ((tool, runs), asked) = (counter(manifest), Arc::new(AtomicUsize::new(0)));
-        let (asks, answer) = (Arc::clone(&asked), [Answer::deny(""), Answer::grant()][usize::from(case.approves)].clone());
-        let mut job = Job::new("").scope(number.to_string()).tier(case.tier).tool(tool).approver(move |_| {
-            asks.fetch_add(1, Ordering::SeqCst);
-            std::future::ready(answer.clone())
-        });
+        let (asks, answer) = (
+            Arc::clone(&asked),
+            [Answer::deny(""), Answer::grant()][usize::from(case.approves)].clone(),
+        );
+        let mut job =
+            Job::new("").scope(number.to_string()).tier(case.tier).tool(tool).approver(move |_| {
+                asks.fetch_add(1, Ordering::SeqCst);
+                std::future::ready(answer.clone())
+            });
         let policy = &mut job.settings.policy;
         policy.deny_tools.extend(case.denied.then(|| "pro*".into()));
         policy.allow_tools.extend(case.left_out.then(|| "shell".into()));
@@ -87,7 +92,11 @@ async fn whether_a_call_asks_and_runs_agrees_with_a_naive_table() {
         let arguments = if case.fits { json!({ "n": 1 }) } else { json!({}) };
         let result = gate.call("probe", arguments).await.unwrap();
         assert_eq!((asked.load(Ordering::SeqCst) == 1, runs() == 1), case.naive(), "{case:?}");
-        assert_eq!((result.is_ok(), gate.close().await.spent.tool_calls), (runs() == 1, 1), "{case:?}");
+        assert_eq!(
+            (result.is_ok(), gate.close().await.spent.tool_calls),
+            (runs() == 1, 1),
+            "{case:?}"
+        );
         seen.insert(case.naive());
     }
     assert_eq!(seen.len(), 4);
@@ -107,25 +116,30 @@ async fn a_policy_that_is_changed_binds_the_next_call_and_the_stored_job() {
 
 #[tokio::test]
 async fn calls_that_read_run_together_and_the_rest_in_order() {
-    let (meeting, log) = (Arc::new(tokio::sync::Barrier::new(2)), Arc::<Mutex<Vec<Value>>>::default());
+    let (meeting, log) =
+        (Arc::new(tokio::sync::Barrier::new(2)), Arc::<Mutex<Vec<Value>>>::default());
     let (reads, writes) = (Arc::clone(&log), Arc::clone(&log));
-    let meet = Tool::new(Manifest::new("meet", SideEffect::Read, "Waits for another."), move |_, _: Value| {
-        let (meeting, log) = (Arc::clone(&meeting), Arc::clone(&reads));
-        async move {
-            meeting.wait().await;
-            log.lock().unwrap().push("met".into());
-            Ok("")
-        }
-    });
-    let note = Tool::new(Manifest::new("note", SideEffect::Write, "Notes."), move |_, it: Value| {
-        let log = Arc::clone(&writes);
-        async move {
-            log.lock().unwrap().push(it["n"].clone());
-            tokio::task::yield_now().await;
-            log.lock().unwrap().push(it["n"].clone());
-            Ok("")
-        }
-    });
+    let meet = Tool::new(
+        Manifest::new("meet", SideEffect::Read, "Waits for another."),
+        move |_, _: Value| {
+            let (meeting, log) = (Arc::clone(&meeting), Arc::clone(&reads));
+            async move {
+                meeting.wait().await;
+                log.lock().unwrap().push("met".into());
+                Ok("")
+            }
+        },
+    );
+    let note =
+        Tool::new(Manifest::new("note", SideEffect::Write, "Notes."), move |_, it: Value| {
+            let log = Arc::clone(&writes);
+            async move {
+                log.lock().unwrap().push(it["n"].clone());
+                tokio::task::yield_now().await;
+                log.lock().unwrap().push(it["n"].clone());
+                Ok("")
+            }
+        });
     let site = Site::new();
     let job = site.job().tool(meet.unwrap()).tool(note.unwrap());
     let gate = site.supervisor().await.gate(job).await.unwrap();

@@ -12,7 +12,10 @@ fn a_faulty_file_gets_its_line_key_and_a_suggestion_and_nothing_runs() {
         ("[budget]\nmax_trns = 3", "job.toml: line 4: budget.max_trns: unknown key"),
         ("[budget]\nmax_trns = 3", "did you mean `max_turns`?"),
         ("[policy]\ntier = 'operater'", "did you mean `operator`?"),
-        ("[policy]\ndeny_tools = ['shel']", "line 4: policy.deny_tools[0]: the job has no tool named `shel`"),
+        (
+            "[policy]\ndeny_tools = ['shel']",
+            "line 4: policy.deny_tools[0]: the job has no tool named `shel`",
+        ),
         ("[budget]\nmax_duration = 5", "budget.max_duration"),
         ("[sandbox]\nenv = ['A=1']", "line 4: sandbox.env"),
         ("[sandbox]\nmemory = 'lots'", "line 4: sandbox.memory"),
@@ -75,7 +78,8 @@ fn a_job_can_neither_change_its_file_nor_read_its_key() {
     ]);
     let site = Site::new();
     let policy = "[policy]\ntier = 'automation'\ngrants = [{ tool = 'shell' }]";
-    let text = format!("task = 't'\n[model]\n{}\napi_key = 'file:pass.txt'\n{policy}", model.model());
+    let text =
+        format!("task = 't'\n[model]\n{}\napi_key = 'file:pass.txt'\n{policy}", model.model());
     site.put("job.toml", &text);
     site.put("pass.txt", "walnut\n");
     site.flyball(&["run", "work/job.toml"]).exits(0);

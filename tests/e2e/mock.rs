@@ -40,7 +40,8 @@ impl Server {
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let runtime = Runtime::new().unwrap();
-        runtime.spawn(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, app).await });
+        runtime
+            .spawn(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, app).await });
         Self { url, requests, runtime: Some(runtime) }
     }
 
@@ -89,7 +90,8 @@ pub(crate) fn calls(calls: &[(&str, Value)]) -> Value {
 /// `message` as the answer to `request`, streamed if that asks for it. It reports 100 and 10 tokens.
 pub(crate) fn completion(request: &Value, message: Value) -> Response {
     let streamed = request["stream"] == true;
-    let choice = json!({ if streamed { "delta" } else { "message" }: message, "finish_reason": "stop" });
+    let choice =
+        json!({ if streamed { "delta" } else { "message" }: message, "finish_reason": "stop" });
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": 10 });
     let body = json!({ "choices": [choice], "usage": usage });
     match streamed {
@@ -126,7 +128,11 @@ impl Watched {
 
 #[flyball::async_trait]
 impl Model for Watched {
-    async fn reply(&self, request: &Request, text: &mut dyn TextStream) -> Result<Reply, ModelError> {
+    async fn reply(
+        &self,
+        request: &Request,
+        text: &mut dyn TextStream,
+    ) -> Result<Reply, ModelError> {
         self.requests.lock().unwrap().push(request.clone());
         self.script.reply(request, text).await
     }

@@ -43,14 +43,19 @@ impl Site {
 
     /// Writes `job.toml`, with the keys of `model` and then `rest`, which may begin with top-level keys.
     pub(crate) fn job_file(&self, model: &str, rest: &str) {
-        self.put("../job.toml", format!("task = 'Work.'\nworkspace = 'work'\n{rest}\n[model]\n{model}\n"));
+        self.put(
+            "../job.toml",
+            format!("task = 'Work.'\nworkspace = 'work'\n{rest}\n[model]\n{model}\n"),
+        );
     }
 
     /// The command with its arguments, in an environment that has nothing else of this machine's.
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(FLYBALL);
         command.args(arguments).current_dir(self.root()).stdin(Stdio::null()).env_clear();
-        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.root().join("home"));
+        command
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("HOME", self.root().join("home"));
         command.env("FLYBALL_STATE_DIR", self.root().join("state"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command

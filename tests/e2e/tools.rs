@@ -45,9 +45,10 @@ async fn every_way_of_going_wrong_is_a_result_that_names_the_fault() {
         2 => panic!("the till fell over"),
         _ => std::future::pending().await,
     });
-    let script = [json!({}), json!({ "number": 1 }), json!({ "number": 2 }), json!({ "number": 3 })]
-        .into_iter()
-        .fold(Script::new().call("ordr", json!({})), |script, it| script.call("order", it));
+    let script =
+        [json!({}), json!({ "number": 1 }), json!({ "number": 2 }), json!({ "number": 3 })]
+            .into_iter()
+            .fold(Script::new().call("ordr", json!({})), |script, it| script.call("order", it));
     let model = Watched::new(script.say("Over."));
     let job = Job::new("t").tool(order.unwrap()).custom_model(model.clone());
     let outcome = Supervisor::temporary().await.unwrap().run(job).await.unwrap();
@@ -66,7 +67,8 @@ async fn a_tool_calls_through_the_gate_and_only_what_it_declared() {
         Ok(context.call(it["to"].as_str().unwrap(), json!({})).await.status)
     });
     let tools = ["open", "shut", "undeclared"].map(|name| counter(reading(name)));
-    let job = tools.iter().fold(Job::new("").tool(relay.unwrap()), |job, it| job.tool(it.0.clone()));
+    let job =
+        tools.iter().fold(Job::new("").tool(relay.unwrap()), |job, it| job.tool(it.0.clone()));
     let job = job.set(&["policy.deny_tools=['shut']"]).unwrap();
     let gate = Supervisor::temporary().await.unwrap().gate(job).await.unwrap();
     for (to, status) in [("open", "ok"), ("shut", "denied"), ("undeclared", "denied")] {
@@ -114,5 +116,5 @@ async fn output_is_cut_to_the_manifests_limit_between_characters() {
     let flood = Tool::new(manifest, async |_, _: Value| Ok("€".repeat(10_000))).unwrap();
     let gate = Supervisor::temporary().await.unwrap().gate(Job::new("").tool(flood)).await.unwrap();
     let text = gate.call("flood", json!({})).await.unwrap().text;
-    assert!(text.len() <= 301 && text.starts_with('€') && text.contains("cut"), "{text}");
+    assert!(text.len() <= 301 && text.starts_with('€') && text.contains("of 30000 bytes"), "{text}");
 }
