@@ -55,9 +55,9 @@ impl Mechanism {
     pub fn protects(self) -> &'static str {
         match self {
             Self::Namespaces => {
-                "hiding and protecting files inside the job's folders, file modes and times outside \
-                 them, a private /tmp, process list and loopback, and closing the proxy's port \
-                 number on other hosts"
+                "hiding and protecting files inside the job's folders, a manifest's paths for \
+                 commands, file modes and times elsewhere, a private /tmp, process list and \
+                 loopback, and closing the proxy's port number on other hosts"
             }
             Self::Landlock => {
                 "a second barrier around the job's folders, and keeping one call from looking into \

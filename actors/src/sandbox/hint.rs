@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use flyball_policies::boundary::{Access, Boundary, Rule, Violation};
+use flyball_policies::boundary::{Access, Boundary, Rule, Scope, Violation};
 
 use super::os::{Layout, Showing};
 use super::{Exit, Limit};
@@ -43,9 +43,10 @@ const SIGNS: &[(&[&str], &str)] = &[
     (&["can only add regular files", "unsupported file type"],
      "git cannot read a hidden file that it tracks; `git update-index --assume-unchanged FILE` has it keep the committed one"),
     (&["Device or resource busy", "EBUSY"], "a hidden or protected file, and a folder that holds one, cannot be moved or removed"),
-    (&["unshare failed", "create new namespace", "Failed to move to new namespace"],
-     "a command cannot make a sandbox of its own unless `sandbox.level` is `process`"),
 ];
+
+/// How programs that make sandboxes of their own report that they cannot.
+const NESTING: &[&str] = &["unshare failed", "create new namespace", "move to new namespace"];
 
 /// What a call's outcome shows.
 #[derive(Default)]
@@ -65,16 +66,24 @@ pub(super) fn read(asked: &str, exit: Exit, output: &str, boundary: &Boundary) -
     for (symptom, line) in lines.filter_map(|it| symptom_of(it).zip(Some(it))).take(MAX_LINES) {
         let mut named = words(line).filter(|word| failed || asked.contains(word));
         let found = named.find_map(|word| violation(word, symptom, line, boundary, &layout));
+        // A shell gives these for a program that it cannot start, and begins its message with its name.
+        let ran = matches!(exit, Exit::Code(126 | 127)) && line.contains("sh: ");
+        let found =
+            found.map(|it| if ran { Violation { scope: Scope::Execute, ..it } } else { it });
         if signs.violations.len() < MAX_VIOLATIONS {
             signs.violations.extend(found.filter(|it| !signs.violations.contains(it)));
         }
     }
     match exit {
         Exit::OverLimit(limit) => signs.remarks.push(over(limit, "it")),
-        Exit::Signal(libc::SIGSYS) => signs.remarks.push(
-            "a program for another processor type cannot run unless `sandbox.level` is `process`"
-                .to_owned(),
-        ),
+        _ if exit == Exit::Signal(libc::SIGSYS) || failed && mentions(output, NESTING) => {
+            let path = "a program in this call".to_owned();
+            signs.violations.push(Violation {
+                scope: Scope::Execute,
+                rule: Rule::SystemCall,
+                path,
+            });
+        }
         _ if failed => {
             let shown = SIGNS.iter().filter(|(phrases, _)| mentions(output, phrases));
             signs.remarks.extend(shown.map(|(_, remark)| (*remark).to_owned()));
@@ -86,6 +95,10 @@ pub(super) fn read(asked: &str, exit: Exit, output: &str, boundary: &Boundary) -
 
 pub(super) fn over(limit: Limit, who: &str) -> String {
     format!("{who} was killed for going over `sandbox.{limit}`, which the job can raise")
+}
+
+pub(super) fn broken(limit: Limit) -> Violation {
+    Violation { scope: Scope::Execute, rule: Rule::Limit, path: format!("sandbox.{limit}") }
 }
 
 fn mentions(text: &str, phrases: &[&str]) -> bool {

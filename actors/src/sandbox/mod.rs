@@ -8,11 +8,13 @@
 
 mod call;
 mod confinement;
+mod diagnosis;
 mod environment;
 mod hint;
 mod linux;
 mod notice;
 mod output;
+mod probe;
 mod program;
 mod proxy;
 mod resident;
@@ -20,6 +22,7 @@ mod worker;
 
 pub use call::{Exit, Finished, Limit, Limits, Task, WorkerLost};
 pub use confinement::{Confinement, Mechanism, Protection, StartError};
+pub use diagnosis::{Diagnosis, Trial, diagnose};
 pub use flyball_policies::isolation::Level;
 use linux as os;
 pub use notice::{Notice, Notices};

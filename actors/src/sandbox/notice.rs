@@ -25,6 +25,6 @@ pub enum Notice {
     },
     /// A command made a file that would run outside the sandbox, and the file was disarmed.
     Planted(Violation),
-    /// A failed command's output shows that it ran into the boundary.
+    /// A call ran into a rule: the proxy or a limit stopped it, or its output shows that the kernel did.
     Refused(Violation),
 }

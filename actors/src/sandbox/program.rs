@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{StartError, os};
+use super::{StartError, os, probe};
 
 static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
 
@@ -22,11 +22,16 @@ impl Program {
     }
 }
 
-/// Lets this program act as a worker. Call it at the start of `main`.
+/// Lets this program act as a worker. Call it at the start of `main`, which may be
+/// `#[tokio::main]`.
 ///
 /// It returns at once, unless this process was started as a worker: then it serves its job and
-/// exits. Each [`Task::Tool`](super::Task::Tool) calls `run_tool` in a fresh, confined process.
-pub fn worker_main(run_tool: impl Fn(&str, serde_json::Value) -> Result<String, String>) {
+/// exits. Each [`Task::Tool`](super::Task::Tool) calls `run_tool` in a fresh, confined process,
+/// on a thread that belongs to no async runtime.
+pub fn worker_main(run_tool: impl Fn(&str, serde_json::Value) -> Result<String, String> + Sync) {
     HAS_ENTRY_POINT.store(true, Ordering::Relaxed);
-    os::serve_if_worker(&run_tool);
+    os::serve_if_worker(&|name, input| match name {
+        probe::NAME => probe::run(input).map(|()| String::new()).map_err(|error| error.to_string()),
+        _ => run_tool(name, input),
+    });
 }

@@ -218,7 +218,9 @@ impl Worker {
         said.extend(news.killed.iter().map(|limit| hint::over(*limit, "a background process")));
         said.dedup();
 
-        let refused = signs.violations.into_iter().map(Notice::Refused);
+        let own = if let Exit::OverLimit(limit) = finished.exit { Some(limit) } else { None };
+        let limits = news.killed.into_iter().chain(own).map(hint::broken);
+        let refused = signs.violations.into_iter().chain(limits).map(Notice::Refused);
         refused.chain(news.planted.into_iter().map(Notice::Planted)).for_each(&*self.notices);
         (!said.is_empty())
             .then(|| format!("The sandbox is the likely cause: {}.", said.join(". Also, ")))

@@ -6,6 +6,7 @@
 
 mod error;
 mod folder;
+mod git;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,8 @@ use serde::{Deserialize, Serialize};
 pub use error::{PathError, Problem};
 use folder::Missing;
 pub use folder::{Entry, Folder, Kind};
+pub use git::git_controls;
+pub(crate) use git::is_bare_repository;
 pub use resolve::{Follow, real_path};
 
 /// The longest path that Linux takes.
@@ -97,6 +100,8 @@ impl Workspace {
     ///
     /// A file that was there passes on its mode, and its owner where the system allows that.
     pub fn write(&self, path: &Path, content: &[u8]) -> Result<(), PathError> {
+        self.boundary.check(path, Access::Write)?;
+        git::check_write(&self.boundary, path)?;
         let (parent, name) = self.parent(path, Access::Write, Missing::Create)?;
         parent.replace(name, content).map_err(|problem| problem.at(path))
     }

@@ -145,6 +145,7 @@ async fn a_tool_gives_its_result_error_or_panic(level: Level) {
     let table = [
         ("count", "x".repeat(3 << 20), 0, "3145728"),
         ("read", "absent".to_owned(), 1, "No such file"),
+        ("async", "plum".to_owned(), 0, "plum"),
         ("other", String::new(), 101, "panicked: no tool is called other"),
     ];
     for (name, input, code, text) in table {

@@ -1,8 +1,13 @@
 //! Real workers, running real programs. This executable is also the worker.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
-/// Lists async test functions as trials, each named after its function.
+/// Lists async test functions as trials, each named after its function. Those that need a program
+/// which this machine lacks are reported as skipped.
 macro_rules! trials {
+    (needs $program:literal: $($rest:tt)*) => {{
+        let missing = !crate::site::has($program);
+        trials![$($rest)*].into_iter().map(|it| it.with_ignored_flag(missing)).collect::<Vec<_>>()
+    }};
     ($($test:ident $(($level:expr))?),* $(,)?) => {
         vec![$(libtest_mimic::Trial::test(
             [module_path!().trim_start_matches("sandbox::"), stringify!($test) $(, $level.as_str())?].join("::"),
@@ -12,27 +17,39 @@ macro_rules! trials {
 }
 
 mod calls;
+mod files;
+mod git;
+mod limits;
+mod network;
+mod programs;
+mod residents;
 mod site;
+mod tools;
+mod weaker;
 
 use flyball_actors::sandbox::Level;
-use serde_json::Value;
 
-fn run_tool(name: &str, input: Value) -> Result<String, String> {
-    let text = input.as_str().unwrap_or_default();
-    match name {
-        "count" => Ok(text.len().to_string()),
-        "read" => std::fs::read_to_string(text).map_err(|error| error.to_string()),
-        _ => panic!("no tool is called {name}"),
-    }
+/// The harder way to become a worker: with a runtime's threads already started.
+#[tokio::main]
+async fn serve_if_worker() {
+    flyball_actors::sandbox::worker_main(tools::run);
 }
 
 fn main() {
-    flyball_actors::sandbox::worker_main(run_tool);
+    serve_if_worker();
+    weaker::lose_a_system_call_if_asked();
     site::act_as_runtime_if_asked();
-    let trials = [calls::trials(Level::Process), calls::trials(Level::Full)];
-    libtest_mimic::run(
-        &libtest_mimic::Arguments::from_args(),
-        trials.into_iter().flatten().collect(),
-    )
-    .exit();
+    let trials = [
+        calls::trials(Level::Process),
+        calls::trials(Level::Full),
+        files::trials(),
+        git::trials(),
+        limits::trials(),
+        network::trials(),
+        programs::trials(),
+        residents::trials(),
+        weaker::trials(),
+    ];
+    let trials = trials.into_iter().flatten().collect();
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }

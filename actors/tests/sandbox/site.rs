@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use flyball_actors::sandbox::{
-    Confinement, Finished, Level, Limits, Notice, Program, Task, Worker,
+    Confinement, Exit, Finished, Level, Limits, Notice, Program, Task, Worker,
 };
-use flyball_policies::boundary::{Boundary, Rules};
+use flyball_policies::boundary::{Boundary, Rule, Rules, Scope};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Site {
@@ -39,6 +39,16 @@ impl Site {
         fs::read_to_string(self.rules.workspace.join(path)).ok()
     }
 
+    /// The violations that were noticed since this was last asked.
+    pub(crate) fn violations(&self) -> Vec<(Scope, Rule)> {
+        let notices = std::mem::take(&mut *self.notices.lock().unwrap());
+        let broken = |notice| match notice {
+            Notice::Planted(it) | Notice::Refused(it) => Some((it.scope, it.rule)),
+            Notice::Connection { .. } => None,
+        };
+        notices.into_iter().filter_map(broken).collect()
+    }
+
     pub(crate) fn confinement(&self, level: Level) -> Confinement {
         Confinement { level, ..Confinement::new(Boundary::new(self.rules.clone()).unwrap()) }
     }
@@ -65,6 +75,30 @@ pub(crate) async fn run(worker: &Worker, task: Task, limits: Limits) -> Finished
 
 pub(crate) async fn sh(worker: &Worker, line: &str) -> Finished {
     run(worker, command(line), Limits::default()).await
+}
+
+pub(crate) async fn succeeds(worker: &Worker, line: &str) -> String {
+    let done = sh(worker, line).await;
+    assert_eq!(done.exit, Exit::Code(0), "{line}: {done:?}");
+    done.output
+}
+
+pub(crate) async fn fails(worker: &Worker, line: &str) {
+    let done = sh(worker, line).await;
+    assert!(matches!(done.exit, Exit::Code(1..)), "{line}: {done:?}");
+}
+
+pub(crate) async fn tool(worker: &Worker, name: &str, input: &str) -> Finished {
+    run(worker, Task::Tool { name: name.to_owned(), input: input.into() }, Limits::default()).await
+}
+
+pub(crate) fn printed(command: &mut Command) -> String {
+    String::from_utf8_lossy(&command.output().unwrap().stdout).into_owned()
+}
+
+pub(crate) fn has(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
 
 /// This program as a runtime of its own, which runs one line and prints its outcome.

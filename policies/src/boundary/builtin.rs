@@ -5,6 +5,8 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use super::git::CONTROLS as GIT_CONTROLS;
+
 #[rustfmt::skip]
 const SECRET_NAMES: &[&str] = &[
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".oci", ".password-store",
@@ -44,9 +46,6 @@ const KEY_ENDINGS: &[&str] =
 const PUBLIC_BUNDLES: &[&str] = &["cacert.pem", "ca-bundle.pem", "tls-ca-bundle.pem", "roots.pem"];
 
 const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "tmpl", "tpl", "dist"];
-
-/// In a repository's own folder: what git runs, and what tells git where to find that.
-const GIT_CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir"];
 
 /// Whether the last part of this path is a place where credentials are kept.
 pub(super) fn is_sensitive(path: &Path, home: Option<&Path>) -> bool {

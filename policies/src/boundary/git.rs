@@ -2,6 +2,9 @@
 
 use std::path::{Component, Path};
 
+/// In a repository's own folder: what git runs, and what tells git where to find that.
+pub const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir"];
+
 /// What `git init`, `git clone` and everyday work write, none of which names a program.
 #[rustfmt::skip]
 const HARMLESS: &[(&str, &[&str])] = &[

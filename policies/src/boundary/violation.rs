@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Access;
+use crate::network::Refusal;
 
 crate::named_enum! {
     /// The kind of access that was refused.
@@ -17,7 +18,7 @@ crate::named_enum! {
 }
 
 crate::named_enum! {
-    /// The rule that refused a path.
+    /// The rule that refused an access.
     pub enum Rule {
         Unresolved = "unresolved_path",
         State = "state_folder",
@@ -32,18 +33,22 @@ crate::named_enum! {
         Git = "git_control_file",
         Link = "link",
         Depth = "max_depth",
+        Domain = "domain_not_listed",
+        Address = "address_not_public",
+        SystemCall = "system_call",
+        Limit = "resource_limit",
     }
 }
 
 /// An access that the boundary refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("cannot {scope} `{path}`: {}", self.reason())]
+#[error("cannot {} `{path}`: {}", self.verb(), self.reason())]
 pub struct Violation {
     /// What was tried.
     pub scope: Scope,
     /// Why it was refused.
     pub rule: Rule,
-    /// On what. This is text, so that a name that is not UTF-8 can still be audited.
+    /// On what: a path, a host or a program. This is text, so that a name that is not UTF-8 can still be audited.
     pub path: String,
 }
 
@@ -57,6 +62,15 @@ impl Violation {
     #[must_use]
     pub fn named(self, path: &str) -> Self {
         Self { path: path.to_owned(), ..self }
+    }
+
+    /// A write to a file from which git would take commands.
+    pub fn steering_git(path: &Path) -> Self {
+        Self::new(Access::Write, Rule::Git, path)
+    }
+
+    fn verb(&self) -> &'static str {
+        if self.scope == Scope::Network { "reach" } else { self.scope.as_str() }
     }
 
     fn reason(&self) -> String {
@@ -91,7 +105,27 @@ impl Violation {
                 "it passes through a link, which `sandbox.links` refuses; use the real path"
             }
             Rule::Depth => "it lies deeper than `sandbox.max_depth` allows",
+            Rule::Domain => {
+                "it is not among the allowed domains; the job can add it to `sandbox.allowed_domains`"
+            }
+            Rule::Address => {
+                "it is a loopback, private or link-local address; the job can add that exact address to `sandbox.allowed_domains`"
+            }
+            Rule::SystemCall => {
+                "it needs a system call that is refused unless `sandbox.level` is `process`"
+            }
+            Rule::Limit => "it went over one of the job's limits",
         };
         fixed.to_owned()
+    }
+}
+
+impl From<Refusal> for Violation {
+    fn from(refusal: Refusal) -> Self {
+        let (rule, path) = match refusal {
+            Refusal::NotListed(host) => (Rule::Domain, host),
+            Refusal::NotPublic(address) => (Rule::Address, address.to_string()),
+        };
+        Self { scope: Scope::Network, rule, path }
     }
 }

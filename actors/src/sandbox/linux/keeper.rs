@@ -1,7 +1,7 @@
 //! A worker's first process, which sees to it that nothing outlives the runtime.
 
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -20,6 +20,9 @@ const KILL_GRACE: Duration = Duration::from_millis(300);
 
 /// How long the server then has to tidy up.
 const EXIT_GRACE: Duration = Duration::from_secs(10);
+
+/// A thread that is still busy after this many looks has work of its own, and is past its start.
+const SETTLE_TRIES: u32 = 5000;
 
 /// Serves a job and exits, if this process was started to.
 pub(in crate::sandbox) fn serve_if_worker(run_tool: RunTool) {
@@ -40,6 +43,7 @@ fn keep(run_tool: RunTool) -> io::Result<()> {
     let Some((confinement, mut shared)) = control.receive::<Confinement>()? else { return Ok(()) };
     let farewell = shared.pop().ok_or(io::ErrorKind::InvalidData)?;
 
+    let_other_threads_settle()?;
     let mut lost = Vec::new();
     let (lifeline, child) = loop {
         let (lifeline, theirs) = wire::pair()?;
@@ -72,6 +76,28 @@ fn keep(run_tool: RunTool) -> io::Result<()> {
         closed(&[&lifeline], Some(EXIT_GRACE))?;
     }
     tree::kill_all_below(Pid::this())
+}
+
+/// Under `#[tokio::main]` the runtime's threads have only just been started. A fork would keep for
+/// ever a lock that one of them holds, so this waits until all of them sleep.
+fn let_other_threads_settle() -> io::Result<()> {
+    let (this, mut before) = (Pid::this().to_string(), Vec::new());
+    for _ in 0..SETTLE_TRIES {
+        let others =
+            fs::read_dir("/proc/self/task")?.flatten().filter(|it| it.file_name() != *this);
+        let read = |task: fs::DirEntry| fs::read_to_string(task.path().join("status")).ok();
+        let text: String = others.filter_map(read).collect();
+        let tells = |line: &&str| line.starts_with("State:") || line.contains("ctxt_switches:");
+        let now: Vec<_> = text.lines().filter(tells).map(str::to_owned).collect();
+        if now == before
+            && now.iter().all(|it| !it.starts_with("State:") || it.contains("sleeping"))
+        {
+            break;
+        }
+        before = now;
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
 }
 
 /// Waits for the far end of any of these to close, and says whether one did in time.

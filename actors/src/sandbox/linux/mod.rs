@@ -27,6 +27,7 @@ mod tree;
 mod warden;
 mod wire;
 
+pub(super) use cage::namespaces::try_new_namespace;
 pub(super) use files::{Layout, Showing};
 pub(super) use keeper::serve_if_worker;
 pub(super) use process::{Call, Process, Streams, input_file};

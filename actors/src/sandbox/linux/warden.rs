@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus, Stdio};
+use std::thread;
 
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
@@ -18,10 +18,13 @@ use super::{sys, tree};
 use crate::sandbox::{Exit, Limit};
 
 /// The program's own tools.
-pub(super) type RunTool<'a> = &'a dyn Fn(&str, Value) -> Result<String, String>;
+pub(super) type RunTool<'a> = &'a (dyn Fn(&str, Value) -> Result<String, String> + Sync);
 
 /// What a shell gives for a command that it could not start.
 const NOT_STARTED: i32 = 126;
+
+/// As much as a main thread has.
+const TOOL_STACK: usize = 8 << 20;
 
 /// One call, as its warden gets it.
 pub(super) struct Assignment {
@@ -107,8 +110,16 @@ fn start_program(
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
 
-fn call_tool(tool: impl FnOnce() -> Result<String, String>, output: &mut File) -> i32 {
-    let (code, text) = match catch_unwind(AssertUnwindSafe(tool)) {
+/// This thread may think that it is inside a runtime, whose other threads the fork has left behind.
+fn call_tool(tool: impl FnOnce() -> Result<String, String> + Send, output: &mut File) -> i32 {
+    let ended = thread::scope(|scope| {
+        let started = thread::Builder::new().stack_size(TOOL_STACK).spawn_scoped(scope, tool);
+        started.map_or_else(
+            |error| Ok(Err(format!("the tool could not be started: {error}"))),
+            |it| it.join(),
+        )
+    });
+    let (code, text) = match ended {
         Ok(Ok(text)) => (0, text),
         Ok(Err(text)) => (1, text),
         Err(panic) => {

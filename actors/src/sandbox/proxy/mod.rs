@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
@@ -25,6 +25,9 @@ use crate::net::{self, NotAdmitted};
 
 /// More wait to be accepted. Each costs the runtime two descriptors.
 const MAX_CONNECTIONS: usize = 128;
+/// Each connection is audited, so after a burst they are spaced, lest a loop flood the journal.
+const BURST: u32 = 2000;
+const SPACING: Duration = Duration::from_millis(20);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEAD_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -138,10 +141,17 @@ impl Lists {
 
 async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
+    let mut due = Instant::now();
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((client, _)) => _ = connections.spawn(relay(client, shared.clone())),
+                Ok((client, _)) => {
+                    connections.spawn(relay(client, shared.clone()));
+                    due = due.max(Instant::now()) + SPACING;
+                    if due > Instant::now() + SPACING * BURST {
+                        sleep(SPACING).await;
+                    }
+                }
                 Err(error) => {
                     tracing::warn!(%error, "the proxy cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;
@@ -179,6 +189,7 @@ async fn relay(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
             }
         },
         Err(NotAdmitted::Refused(refusal)) => {
+            (shared.notices)(Notice::Refused(refusal.clone().into()));
             // With no call in flight, there is no result to put it in.
             _ = shared.refusals.send(refusal.clone());
             return answer(client, "403 Forbidden", &refusal.to_string()).await;

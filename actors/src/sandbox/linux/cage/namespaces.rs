@@ -6,6 +6,7 @@ use std::{fs, io};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{Pid, getegid, geteuid};
 
+use crate::sandbox::linux::sys;
 use crate::sandbox::{Mechanism, StartError};
 
 const OWN: CloneFlags = CloneFlags::CLONE_NEWNS
@@ -39,6 +40,14 @@ pub(in crate::sandbox::linux) fn map_ids(child: Pid) -> io::Result<()> {
         fs::write(&map, all).or_else(|_| fs::write(&map, format!("{id} {id} 1")))?;
     }
     Ok(())
+}
+
+/// Whether this process can make a user namespace. Only one with a single thread may ask.
+pub(in crate::sandbox) fn try_new_namespace() -> io::Result<()> {
+    if sys::fork()?.is_none() {
+        sys::exit(i32::from(unshare(CloneFlags::CLONE_NEWUSER).is_err()));
+    }
+    sys::wait_any(0)?.1.success().then_some(()).ok_or(io::ErrorKind::PermissionDenied.into())
 }
 
 pub(in crate::sandbox::linux) fn unavailable(error: &io::Error) -> StartError {

@@ -73,19 +73,29 @@ impl Guard {
     /// Deals with all that has changed, and gives what was disarmed. If the job has had no process
     /// since the last sweep, the changes are a person's.
     pub(in crate::sandbox::linux) fn sweep(&mut self, job_ran: bool) -> io::Result<Vec<Violation>> {
+        let (findings, mut outcome) = self.survey.walk();
+        // A job that brings about one failure must not thereby keep what it has planted.
+        let mut note = |done, path: &Path| {
+            if let (Ok(()), Err(error)) = (&outcome, unless_gone(done)) {
+                outcome = Err(at(path)(error));
+            }
+        };
         if let Some(covers) = &self.covers {
             // A cover falls off when its file is replaced from outside.
-            for path in &self.system_secrets {
-                unless_gone(covers.hide(path)).map_err(at(path))?;
-            }
+            self.system_secrets.iter().for_each(|path| note(covers.hide(path), path));
         }
-        for (path, need) in self.survey.walk()? {
+        for (path, need) in findings {
             let done = match need {
                 Need::Hide => self.hide(&path),
-                Need::Keep => self.keep_or_suspect(&path, job_ran),
+                Need::Keep => {
+                    self.keep_or_suspect(&path, self.boundary.check(&path, Access::Write), job_ran)
+                }
+                Need::Steers => {
+                    self.keep_or_suspect(&path, Err(Violation::steering_git(&path)), job_ran)
+                }
                 Need::Socket => self.hide_unless_own(&path, job_ran),
             };
-            unless_gone(done).map_err(at(&path))?;
+            note(done, &path);
         }
 
         let mut disarmed = Vec::new();
@@ -100,9 +110,9 @@ impl Guard {
                     self.suspects.insert(path.clone(), violation);
                 }),
             };
-            unless_gone(done).map_err(at(&path))?;
+            note(done, &path);
         }
-        Ok(disarmed)
+        outcome.map(|()| disarmed)
     }
 
     fn hide(&mut self, path: &Path) -> io::Result<()> {
@@ -115,9 +125,14 @@ impl Guard {
         if self.boundary.hides_by_name(path) { Ok(()) } else { self.pin_above(path) }
     }
 
-    fn keep_or_suspect(&mut self, path: &Path, job_ran: bool) -> io::Result<()> {
+    fn keep_or_suspect(
+        &mut self,
+        path: &Path,
+        writing: Result<(), Violation>,
+        job_ran: bool,
+    ) -> io::Result<()> {
         let unknown = job_ran && !self.trusted.contains(path) && !is_read_only(&locate(path)?)?;
-        match self.boundary.check(path, Access::Write) {
+        match writing {
             _ if self.suspects.contains_key(path) => Ok(()),
             Err(violation) if unknown && matches!(violation.rule, Rule::Git | Rule::Protected) => {
                 self.suspects.insert(path.to_owned(), violation);

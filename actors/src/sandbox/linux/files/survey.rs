@@ -11,10 +11,11 @@ use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use flyball_policies::boundary::{Access, Boundary, Exposure};
+use flyball_policies::boundary::{Access, Boundary, Exposure, git};
 
 use super::layout::{Layout, Showing};
 use super::mounts::{at, unless_gone};
+use crate::workspace::is_bare_repository;
 
 /// A folder with a longer path is hidden whole, since its entries could not be named.
 const MAX_FOLDER_BYTES: usize = 4096 - 257;
@@ -27,6 +28,8 @@ const SETTLE_SECONDS: u64 = 2;
 pub(super) enum Need {
     Hide,
     Keep,
+    /// It holds the hooks or settings of a repository that is not called `.git`.
+    Steers,
     /// It is to be hidden unless the job made it.
     Socket,
 }
@@ -47,6 +50,7 @@ struct Walker {
     user: u32,
     now: u64,
     findings: Vec<(PathBuf, Need)>,
+    fault: Option<io::Error>,
 }
 
 #[derive(Default)]
@@ -54,6 +58,8 @@ struct Folder {
     stamp: Option<(u64, i64, i64)>,
     /// Whether what it holds is exposed as its root is, unless a rule singles that out.
     plain: bool,
+    /// Whether it is, or lies in, the hooks of such a repository.
+    steers: bool,
     inside: HashMap<OsString, Folder>,
 }
 
@@ -71,12 +77,14 @@ impl Survey {
             user: nix::unistd::geteuid().as_raw(),
             now: 0,
             findings: Vec::new(),
+            fault: None,
         };
         Self { walker, tops: tops.collect() }
     }
 
     /// The entries that need something, in the folders that have changed. Parents come first.
-    pub(super) fn walk(&mut self) -> io::Result<Vec<(PathBuf, Need)>> {
+    /// A folder that cannot be read does not stop the walk, and its error is given as well.
+    pub(super) fn walk(&mut self) -> (Vec<(PathBuf, Need)>, io::Result<()>) {
         let walker = &mut self.walker;
         walker.now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs());
         for again in [false, true] {
@@ -84,18 +92,18 @@ impl Survey {
                 break;
             }
             for (top, writable, folder) in &mut self.tops {
-                let Some(found) = unless_gone(top.symlink_metadata())? else { continue };
+                let is_dir = top.is_dir();
                 if again {
                     // The other name of a covered file may be in a folder that was already read.
                     *folder = Folder::default();
                 }
-                if let Some(plain) = walker.judge(top, found.is_dir(), *writable).1 {
+                if let Some(plain) = walker.judge(top, is_dir, *writable).1 {
                     folder.plain = plain;
-                    walker.visit(&mut top.clone(), folder, *writable)?;
+                    walker.visit(&mut top.clone(), folder, *writable);
                 }
             }
         }
-        Ok(std::mem::take(&mut walker.findings))
+        (std::mem::take(&mut walker.findings), walker.fault.take().map_or(Ok(()), Err))
     }
 
     /// Whether a writable folder belongs to another user.
@@ -105,7 +113,7 @@ impl Survey {
 }
 
 impl Walker {
-    fn visit(&mut self, path: &mut PathBuf, folder: &mut Folder, writable: bool) -> io::Result<()> {
+    fn visit(&mut self, path: &mut PathBuf, folder: &mut Folder, writable: bool) {
         let changed = path.symlink_metadata().and_then(|found| {
             let stamp = (found.ino(), found.ctime(), found.ctime_nsec());
             if folder.stamp != Some(stamp) && found.is_dir() {
@@ -118,20 +126,19 @@ impl Walker {
         });
         match unless_gone(changed) {
             Ok(Some(true)) => {}
-            Ok(_) => return Ok(()),
+            Ok(_) => return,
             // A folder that cannot be listed may still give a file to one who knows its name.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 self.findings.push((path.clone(), Need::Hide));
-                return Ok(());
+                return;
             }
-            Err(error) => return Err(at(path)(error)),
+            Err(error) => self.fault = Some(at(path)(error)),
         }
         for (name, inner) in &mut folder.inside {
             path.push(name);
-            self.visit(path, inner, writable)?;
+            self.visit(path, inner, writable);
             path.pop();
         }
-        Ok(())
     }
 
     fn read(
@@ -142,12 +149,18 @@ impl Walker {
         writable: bool,
     ) -> io::Result<()> {
         let mut before = std::mem::take(&mut folder.inside);
+        let is_bare = writable && is_bare_repository(path);
         for entry in fs::read_dir(path)? {
             let entry = entry?;
             let Some(kind) = unless_gone(entry.file_type())? else { continue };
             let path = entry.path();
             if self.stops.iter().any(|stop| stop.as_os_str() == path.as_os_str()) {
                 continue;
+            }
+            let steers =
+                folder.steers || is_bare && git::CONTROLS.iter().any(|it| entry.file_name() == *it);
+            if steers {
+                self.findings.push((path.clone(), Need::Steers));
             }
             let (need, enter) = if kind.is_dir() && path.as_os_str().len() > MAX_FOLDER_BYTES {
                 self.findings.push((path, Need::Hide));
@@ -162,8 +175,11 @@ impl Walker {
                 self.judge(&path, kind.is_dir(), writable)
             };
             if let Some(plain) = enter {
-                let inner = before.remove(&entry.file_name()).unwrap_or_default();
-                folder.inside.insert(entry.file_name(), Folder { plain, ..inner });
+                let inner = before.remove(&entry.file_name()).filter(|it| it.steers == steers);
+                folder.inside.insert(
+                    entry.file_name(),
+                    Folder { plain, steers, ..inner.unwrap_or_default() },
+                );
             } else if kind.is_file() {
                 self.follow_links(&entry, itself.dev(), need);
             } else if kind.is_socket() && !self.boundary.roots(Access::Read).any(|it| it == path) {

@@ -1,0 +1,150 @@
+//! Tries each protection for real, on files and servers that are made for the purpose.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flyball_policies::boundary::{Boundary, Rules};
+use flyball_policies::network::Domains;
+use serde::Serialize;
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::probe::{self, Probe};
+use super::{
+    Confinement, Exit, Launch, Level, Limit, Limits, Mechanism, Program, Protection, StartError,
+    Task, Worker, WorkerLost,
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MEMORY: u64 = 48 << 20;
+const PROCESSES: u64 = 32;
+const FILE_SIZE: u64 = 1 << 20;
+
+/// What the sandbox can do on this machine.
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnosis {
+    /// The kernel's mechanisms.
+    pub mechanisms: Vec<Protection>,
+    /// What was tried with those that work.
+    pub trials: Vec<Trial>,
+}
+
+/// One promise, and whether it was kept.
+#[derive(Clone, Debug, Serialize)]
+pub struct Trial {
+    /// A stable name.
+    pub name: &'static str,
+    /// What should be so.
+    pub promise: &'static str,
+    /// What happened instead.
+    pub fault: Option<String>,
+}
+
+impl Diagnosis {
+    /// Whether everything works.
+    pub fn is_sound(&self) -> bool {
+        self.mechanisms.iter().all(|it| it.fault.is_none())
+            && self.trials.iter().all(|it| it.fault.is_none())
+    }
+}
+
+/// Starts a worker at this level, with whatever the kernel gives, and has it try to break each rule.
+pub async fn diagnose(program: &Program, level: Level) -> Result<Diagnosis, StartError> {
+    let folder = tempfile::tempdir()?;
+    let root = folder.path().canonicalize()?;
+    for path in ["work/open", "work/.env", "work/job.toml", "shown/file", "other/file"] {
+        let path = root.join(path);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        fs::write(path, "text")?;
+    }
+    fs::create_dir(root.join("work/state"))?;
+    let _socket = UnixListener::bind(root.join("work/state/s"))?;
+    let rules = Rules {
+        read: vec![root.join("shown")],
+        protected: vec![root.join("work/job.toml")],
+        state: Some(root.join("work/state")),
+        ..Rules::new(root.join("work"))
+    };
+    let boundary = Boundary::new(rules).map_err(|error| StartError::Failed(error.to_string()))?;
+    let confinement = Confinement {
+        level,
+        memory: MEMORY,
+        max_processes: PROCESSES,
+        max_file_size: FILE_SIZE,
+        allow_weaker: true,
+        ..Confinement::new(boundary)
+    };
+    let worker = Worker::start(program, &confinement, Arc::new(drop)).await?;
+    let mut trials = attempts(&worker, &root).await?;
+    let (name, promise) = ("detached_processes", "a detached process ends with its job");
+    trials.push(Trial { name, promise, fault: outliving(&worker).await? });
+
+    let state_of = |mechanism| {
+        let lost = worker.lost().iter().find(|it| it.mechanism == mechanism);
+        lost.cloned().unwrap_or(Protection { mechanism, fault: None })
+    };
+    let mechanisms = [Mechanism::Namespaces, Mechanism::Landlock, Mechanism::Seccomp];
+    Ok(Diagnosis { mechanisms: mechanisms.map(state_of).into(), trials })
+}
+
+async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError> {
+    use Probe::{Connect, Dial, Fill, Hold, Namespace, Read, Threads, Tunnel, Write};
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let servers = (bind()?, bind()?);
+    let (listed, other) = (servers.0.local_addr()?, servers.1.local_addr()?);
+    let allowed_domains = Domains::parse([listed.to_string()]).unwrap_or_default();
+    let limits = Limits { timeout: PATIENCE, allowed_domains, ..Limits::default() };
+    let (at, refused) = (|path| root.join(path), Exit::Code(1));
+    let (read, write) = (Read(at("work/open")), Write(at("work/open")));
+
+    // Each has a like attempt that must go through, so that a broken worker does not pass for a tight one.
+    #[rustfmt::skip]
+    let table = [
+        ("reading", "files outside the job's folders cannot be read", &read, Read(at("other/file")), refused),
+        ("writing", "only the job's writable folders can be changed", &write, Write(at("shown/file")), refused),
+        ("secrets", "a .env file in the workspace is hidden", &read, Read(at("work/.env")), refused),
+        ("job_file", "the job file cannot be changed", &write, Write(at("work/job.toml")), refused),
+        ("state", "the state folder's socket cannot be reached", &read, Dial(at("work/state/s")), refused),
+        ("network", "there is no direct way to the network", &read, Connect(other), refused),
+        ("proxy", "the proxy reaches listed hosts and no others", &Tunnel(listed), Tunnel(other), refused),
+        ("system_calls", "a command cannot make namespaces of its own", &read, Namespace, refused),
+        ("memory", "a call over the memory limit is killed", &read, Hold(MEMORY * 2), Exit::OverLimit(Limit::Memory)),
+        ("processes", "a call with too many threads is killed", &read, Threads(PROCESSES * 2), Exit::OverLimit(Limit::Processes)),
+        ("file_size", "a file cannot grow past the limit", &Fill(FILE_SIZE / 2), Fill(FILE_SIZE * 2), Exit::OverLimit(Limit::FileSize)),
+    ];
+    let cancel = CancellationToken::new();
+    let attempt = async |probe: &Probe| {
+        let task = Task::Tool { name: probe::NAME.to_owned(), input: serde_json::json!(probe) };
+        let outcome = worker.run(task, limits.clone(), &cancel, &|| ()).await;
+        outcome.map_err(|lost: WorkerLost| StartError::Failed(lost.to_string()))
+    };
+    let mut trials = Vec::new();
+    for (name, promise, allowed, forbidden, expected) in table {
+        let (allowed, forbidden) = (attempt(allowed).await?, attempt(&forbidden).await?);
+        let fault = match (allowed.exit, forbidden.exit) {
+            (Exit::Code(0), exit) if exit == expected => None,
+            (Exit::Code(0), Exit::Code(0)) => Some("the attempt went through".to_owned()),
+            (Exit::Code(0), exit) => Some(format!("the attempt ended oddly: {exit}")),
+            (exit, _) => Some(format!("an allowed attempt failed ({exit}): {}", allowed.output)),
+        };
+        trials.push(Trial { name, promise, fault });
+    }
+    Ok(trials)
+}
+
+/// Stops the worker under a detached process, whose output ends only when it does.
+async fn outliving(worker: &Worker) -> Result<Option<String>, StartError> {
+    let line = "$(command -v setsid) sh -c 'echo; exec sleep 20' & wait; sleep 20";
+    let command = ["/bin/sh", "-c", line].map(str::to_owned).into();
+    let (_resident, mut pipes) = worker.spawn(Launch { command, ..Launch::default() }).await?;
+    let started = matches!(timeout(PATIENCE, pipes.output.read_u8()).await, Ok(Ok(_)));
+    worker.stop().await;
+    let ended = timeout(PATIENCE, pipes.output.read_u8()).await.is_ok();
+    let fault = if started { "it lived on" } else { "it did not start" };
+    Ok((!started || !ended).then(|| fault.to_owned()))
+}

@@ -1,0 +1,72 @@
+//! What a diagnosis tries from inside a worker. It needs no other program.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::os;
+
+/// No manifest can have this name.
+pub(super) const NAME: &str = "flyball:probe";
+
+/// Long enough for the meter to take several readings.
+const LINGER: Duration = Duration::from_secs(3);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Probe {
+    Read(PathBuf),
+    Write(PathBuf),
+    Dial(PathBuf),
+    Connect(SocketAddr),
+    /// Connects through the proxy.
+    Tunnel(SocketAddr),
+    Namespace,
+    /// Holds this many bytes.
+    Hold(u64),
+    Threads(u64),
+    /// Writes a file of this many bytes.
+    Fill(u64),
+}
+
+pub(super) fn run(input: serde_json::Value) -> io::Result<()> {
+    match serde_json::from_value(input)? {
+        Probe::Read(path) => fs::read(path).map(drop),
+        Probe::Write(path) => fs::write(path, "changed"),
+        Probe::Dial(path) => UnixStream::connect(path).map(drop),
+        Probe::Connect(address) => TcpStream::connect(address).map(drop),
+        Probe::Tunnel(address) => tunnel(address),
+        Probe::Namespace => os::try_new_namespace(),
+        Probe::Hold(bytes) => {
+            let _held = std::hint::black_box(vec![1_u8; bytes as usize]);
+            thread::sleep(LINGER);
+            Ok(())
+        }
+        Probe::Threads(count) => {
+            (0..count).try_for_each(|_| {
+                thread::Builder::new().spawn(|| thread::sleep(LINGER)).map(drop)
+            })?;
+            thread::sleep(LINGER);
+            Ok(())
+        }
+        Probe::Fill(bytes) => fs::write("filled", vec![0; bytes as usize]),
+    }
+}
+
+fn tunnel(address: SocketAddr) -> io::Result<()> {
+    let proxy = env::var("http_proxy").ok().and_then(|it| Url::parse(&it).ok());
+    let proxy = proxy.ok_or_else(|| io::Error::other("there is no proxy"))?;
+    let login = STANDARD.encode(format!("{}:{}", proxy.username(), proxy.password().unwrap_or("")));
+    let mut stream = TcpStream::connect(&*proxy.socket_addrs(|| None)?)?;
+    write!(stream, "CONNECT {address} HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n\r\n")?;
+    let mut status = [0; 12];
+    stream.read_exact(&mut status)?;
+    if status.ends_with(b"200") { Ok(()) } else { Err(io::Error::other("the proxy refused")) }
+}
