@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, chat, job_file, jobs, run};
+use crate::commands::{approvals, audit, chat, job_file, jobs, run};
 use crate::failure::Done;
 use crate::output::Output;
 
@@ -58,6 +58,12 @@ enum Command {
     Deny(approvals::Deny),
     /// List or revoke remembered answers
     Grants(approvals::Grants),
+    /// List, follow, verify or prune the audit trail
+    Audit(audit::Audit),
+    /// Print the whole state as JSON Lines
+    Export(audit::Export),
+    /// Fill an empty state folder from an export
+    Import(audit::Import),
 }
 
 impl Command {
@@ -76,6 +82,9 @@ impl Command {
             Self::Approve(command) => command.run(out).await,
             Self::Deny(command) => command.run(out).await,
             Self::Grants(command) => command.run(out).await,
+            Self::Audit(command) => command.run(out).await,
+            Self::Export(command) => command.run().await,
+            Self::Import(command) => command.run(out).await,
         }
     }
 }

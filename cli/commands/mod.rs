@@ -1,6 +1,7 @@
 //! The commands, each with its flags.
 
 pub(crate) mod approvals;
+pub(crate) mod audit;
 pub(crate) mod chat;
 pub(crate) mod job_file;
 pub(crate) mod jobs;

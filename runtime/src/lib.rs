@@ -31,11 +31,15 @@ pub use error::Error;
 pub use flyball_actors::call::{CallId, CallResult, CallStatus};
 pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult, Usage};
 pub use flyball_actors::ending::Status;
+pub use flyball_actors::entry::Entry as AuditEntry;
 pub use flyball_actors::event::{Event, EventKind, Events};
-pub use flyball_actors::journal::Decided;
+pub use flyball_actors::journal::{
+    AuditError, Broken, Decided, Export, Filter as AuditFilter, Flaw, Trail, Verified,
+};
 pub use flyball_actors::question::{
     Answer, ApprovalOutcome, ApprovalRequest, ApprovalSettings, Approver, OnTimeout, Remembered,
 };
+pub use flyball_actors::record::Level as AuditLevel;
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
 pub use flyball_actors::tool::Context;

@@ -1,5 +1,6 @@
 //! The holder's answers: it numbers and chains entries, and commits each request as a whole.
 
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
@@ -27,15 +28,7 @@ pub(super) fn answer(storage: &mut dyn Storage, request: &Request) -> Result<Res
             entries(storage, job.as_deref(), *after, *raw).map(Response::Entries)
         }
         Request::Signal => change(storage, signal),
-        Request::Commit { writer, first, entries, .. } => change(storage, |txn| {
-            let committed = txn.get::<u64>(&keys::writer(writer))?.unwrap_or(0);
-            for (number, entry) in (*first..).zip(entries).filter(|(number, _)| *number > committed)
-            {
-                append(txn, Entry::clone(entry))?;
-                txn.put(keys::writer(writer), &number)?;
-            }
-            signal(txn)
-        }),
+        Request::Commit { writer, first, entries, .. } => commit(storage, writer, *first, entries),
         Request::Leave { writer } => change(storage, |txn| {
             if txn.get::<u64>(&keys::writer(writer))?.is_some() {
                 txn.remove(keys::writer(writer));
@@ -67,6 +60,25 @@ fn change(
     let response = work(&mut txn)?;
     txn.commit()?;
     Ok(response)
+}
+
+fn commit(
+    storage: &mut dyn Storage,
+    writer: &str,
+    first: u64,
+    entries: &[Arc<Entry>],
+) -> Result<Response, StoreError> {
+    let mut numbers = first..;
+    for group in entries.chunks(storage.group().max(1)) {
+        let mut txn = Txn::new(storage);
+        let committed = txn.get::<u64>(&keys::writer(writer))?.unwrap_or(0);
+        for (entry, number) in group.iter().zip(&mut numbers).filter(|(_, it)| *it > committed) {
+            append(&mut txn, Entry::clone(entry))?;
+            txn.put(keys::writer(writer), &number)?;
+        }
+        txn.commit()?;
+    }
+    change(storage, signal)
 }
 
 fn signal(txn: &mut Txn<'_>) -> Result<Response, StoreError> {

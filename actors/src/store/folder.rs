@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, Per
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::protocol::StoreError;
@@ -143,7 +144,7 @@ impl Folder {
     }
 
     fn lease_path(&self, job: &str) -> PathBuf {
-        self.path.join("leases").join(hex::encode(job))
+        self.path.join("leases").join(hex::encode(Sha256::digest(job)))
     }
 }
 

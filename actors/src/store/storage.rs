@@ -21,6 +21,11 @@ pub trait Storage: Send {
 
     /// Makes all of `changes` or none. Once this returns `Ok`, they outlast a power cut.
     fn apply(&mut self, changes: Changes) -> io::Result<()>;
+
+    /// The most entries that are appended by one change.
+    fn group(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// Storage that lasts as long as any clone of it.

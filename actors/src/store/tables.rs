@@ -47,7 +47,10 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
             };
             txn.put(keys::named(keys::JOBS, job), &JobRow { summary, cancel_requested: false })
         }
-        Record::JobResumed { .. } => change_job(txn, job, |JobRow { summary, .. }| {
+        Record::JobResumed { .. } => change_job(txn, job, |row| {
+            // A `cancel` that came just after the job had finished is not meant for this run.
+            row.cancel_requested &= !row.summary.status.is_finished();
+            let summary = &mut row.summary;
             (summary.status, summary.reason, summary.updated) =
                 (Status::Running, String::new(), entry.time);
         }),

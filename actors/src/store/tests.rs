@@ -47,6 +47,7 @@ async fn a_job_has_one_lease_at_a_time() {
     assert!(store.try_lease("j").unwrap().is_none() && store.is_leased("j").unwrap());
     drop(lease);
     assert!(!store.is_leased("j").unwrap() && store.try_lease("j").unwrap().is_some());
+    assert!(store.try_lease(&"long".repeat(100)).unwrap().is_some());
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 //! `plan` checks a job, `start` and `stored` begin a run, `running` is the handle on one, `gate` is a
 //! run with no loop, and `records` reads and answers what is stored.
 
+mod audit;
 mod gate;
 mod plan;
 mod records;
@@ -13,6 +14,7 @@ mod stored;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use dashmap::{DashMap, DashSet};
 use flyball_actors::bus::Bus;
@@ -54,6 +56,7 @@ pub struct SupervisorBuilder {
     place: Place,
     program: Option<Program>,
     max_jobs: usize,
+    retention: Option<Duration>,
 }
 
 impl SupervisorBuilder {
@@ -76,6 +79,13 @@ impl SupervisorBuilder {
         Self { max_jobs: max_jobs.min(Semaphore::MAX_PERMITS), ..self }
     }
 
+    /// Has finished jobs [pruned](Supervisor::prune) at this `age`: at the start, and then each hour.
+    /// By default all are kept.
+    #[must_use]
+    pub fn retention(self, age: Duration) -> Self {
+        Self { retention: Some(age), ..self }
+    }
+
     #[doc(hidden)]
     #[must_use]
     pub fn place(self, place: Place) -> Self {
@@ -84,7 +94,7 @@ impl SupervisorBuilder {
 
     /// Opens the store and starts the actors.
     pub async fn start(self) -> Result<Supervisor, Error> {
-        Ok(Supervisor(Arc::new(Shared {
+        let supervisor = Supervisor(Arc::new(Shared {
             bus: Bus::start(self.place).await?,
             http: Http::default(),
             program: self.program,
@@ -94,7 +104,11 @@ impl SupervisorBuilder {
             seats: Arc::new(Semaphore::new(self.max_jobs)),
             runs: TaskTracker::new(),
             closing: CancellationToken::new(),
-        })))
+        }));
+        if let Some(age) = self.retention {
+            supervisor.retain(age).await?;
+        }
+        Ok(supervisor)
     }
 }
 
@@ -111,7 +125,12 @@ impl Supervisor {
 
     /// Starts from a temporary store and the default limits.
     pub fn builder() -> SupervisorBuilder {
-        SupervisorBuilder { place: Place::Temporary, program: None, max_jobs: 10_000 }
+        SupervisorBuilder {
+            place: Place::Temporary,
+            program: None,
+            max_jobs: 10_000,
+            retention: None,
+        }
     }
 
     /// The folder that the `flyball` command uses: `FLYBALL_STATE_DIR`, else the platform's.

@@ -1,0 +1,219 @@
+//! `audit`, with `verify` and `prune`; `export` and `import`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use flyball::{AuditEntry, AuditError, AuditFilter, AuditLevel, Error, Supervisor, Verified};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use super::with_state;
+use crate::failure::{Done, Failure};
+use crate::output::{Output, brief, json_line, one_line, tell};
+use crate::terminal::words;
+
+#[derive(Args)]
+pub(crate) struct Audit {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Only the entries of this job
+    #[arg(long, value_name = "ID")]
+    job: Option<String>,
+    /// Only those of this level or above: debug, info, warning, error, critical
+    #[arg(long)]
+    level: Option<AuditLevel>,
+    /// Only those of this type, such as call_decided. May be repeated
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
+    kinds: Vec<String>,
+    /// Only those about this tool
+    #[arg(long)]
+    tool: Option<String>,
+    /// Only those about a tool with this audit label
+    #[arg(long)]
+    label: Option<String>,
+    /// Only those from this time on: 2027-03-01, 2027-03-01T12:00Z, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Timestamp>,
+    /// Only those from before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Timestamp>,
+    /// Go on printing entries as they are written
+    #[arg(long, short, conflicts_with = "until")]
+    follow: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Check the hash chains, and print their head. Exits 1 if they are broken
+    Verify {
+        /// An export to check in the place of the store; - is standard input
+        export: Option<PathBuf>,
+        /// A head that an earlier check printed, which the chain must pass through
+        #[arg(long, value_name = "HASH", value_parser = head)]
+        head: Option<String>,
+    },
+    /// Remove old jobs that have finished. The chain still verifies
+    Prune {
+        /// How old a job's last entry must be, such as 30d
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+    },
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let local = || text.parse::<DateTime>().ok()?.to_zoned(TimeZone::system()).ok();
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let time = text.parse().ok().or_else(|| Some(local()?.timestamp())).or_else(ago);
+    time.ok_or("give a time such as 2027-03-01 or 2027-03-01T12:00Z, or an age such as 2h")
+}
+
+fn head(text: &str) -> Result<String, &'static str> {
+    let is_hash = text.len() == 64 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    is_hash.then(|| text.to_owned()).ok_or("a head is 64 hex digits")
+}
+
+impl Audit {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        let mut filter = AuditFilter::default();
+        (filter.job, filter.level, filter.kinds) = (self.job, self.level, self.kinds);
+        (filter.tool, filter.label) = (self.tool, self.label);
+        (filter.since, filter.until) = (self.since, self.until);
+        match self.action {
+            None => with_state(async |it| list(it, filter, self.follow, out).await).await,
+            Some(_) if self.follow || filter != AuditFilter::default() => {
+                Err(Failure::usage("`verify` and `prune` take the whole trail, and no filter"))
+            }
+            Some(Action::Verify { export: Some(file), head }) => {
+                report(flyball::Export::verify(open(&file)?, head.as_deref()), out)
+            }
+            Some(Action::Verify { export: None, head }) => {
+                with_state(async |it| report(it.verify(head.as_deref()).await, out)).await
+            }
+            Some(Action::Prune { older_than }) => {
+                with_state(async |it| prune(it, older_than, out).await).await
+            }
+        }
+    }
+}
+
+async fn list(supervisor: &Supervisor, filter: AuditFilter, follow: bool, out: Output) -> Done {
+    let (job, mut trail, mut any) = (filter.job.clone(), supervisor.audit(filter), false);
+    loop {
+        let next = if follow { trail.follow().await.map(Some) } else { trail.next().await };
+        let Some(entry) = next.map_err(Error::from)? else { break };
+        if out.json { json_line(&entry) } else { out.item(&(), &line(&entry)) }?;
+        any = true;
+    }
+    if !any {
+        if let Some(job) = job {
+            supervisor.job(&job).await?;
+        }
+        if !out.json {
+            tell("There is no such entry.");
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn line(AuditEntry { id, time, level, correlation, kind, data, .. }: &AuditEntry) -> String {
+    let (time, correlation, kind) = (words::time(*time), one_line(correlation), one_line(kind));
+    format!("{id:>5}  {time}  {level:8} {correlation}  {kind}  {}", brief(&data.to_string(), 160))
+}
+
+async fn prune(supervisor: &Supervisor, age: Duration, out: Output) -> Done {
+    let pruned = supervisor.prune(age).await?;
+    if pruned.is_empty() && !out.json {
+        tell("No finished job is that old.");
+    }
+    for id in pruned {
+        out.item(&json!({ "id": id }), &format!("{id}: pruned"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(checked: Result<Verified, AuditError>, out: Output) -> Done {
+    if let (Err(AuditError::Broken(broken)), true) = (&checked, out.json) {
+        json_line(broken)?;
+    }
+    let verified = checked?;
+    let mut text = format!("The chain holds. {}", contents(&verified));
+    if let Some(id) = verified.known_id {
+        text += &format!("\nThe given head vouches for the entries up to {id}.");
+    }
+    out.item(&verified, &text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn contents(Verified { entries, jobs, pruned_jobs, head, .. }: &Verified) -> String {
+    let head = if head.is_empty() { "none yet" } else { head };
+    format!("Entries: {entries}, jobs: {jobs}, pruned jobs: {pruned_jobs}\nHead: {head}")
+}
+
+fn open(path: &Path) -> Result<Box<dyn BufRead>, Failure> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let unreadable = |error| Failure::usage(format!("cannot read {}: {error}", path.display()));
+    let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+    file.fill_buf().map_err(unreadable)?;
+    Ok(Box::new(file))
+}
+
+impl From<AuditError> for Failure {
+    fn from(error: AuditError) -> Self {
+        match error {
+            AuditError::Io(error) => error.into(),
+            other => Self::failed(other),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Export {
+    /// Include the values that were redacted, and the files that were captured for undo
+    #[arg(long)]
+    raw: bool,
+}
+
+impl Export {
+    pub(crate) async fn run(self) -> Done {
+        // Entries go out byte for byte, so nothing in them can be made inert.
+        if io::stdout().is_terminal() {
+            return Err(Failure::usage(
+                "send it to a file or a pipe: flyball export > state.jsonl",
+            ));
+        }
+        with_state(async |supervisor| {
+            supervisor.export(tokio::io::stdout(), self.raw).await?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// What `flyball export` wrote; - is standard input
+    file: PathBuf,
+    /// A head that `audit verify` printed, which the export's chain must pass through
+    #[arg(long, value_name = "HASH", value_parser = head)]
+    head: Option<String>,
+}
+
+impl Import {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        let export = flyball::Export::read(open(&self.file)?, self.head.as_deref())?;
+        with_state(async |supervisor| {
+            let imported = supervisor.import(export).await?;
+            out.item(&imported, &format!("Imported. {}", contents(&imported)))?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
