@@ -55,6 +55,21 @@ impl Fault {
         Self { line: span.as_ref().map(line), ..self }
     }
 
+    /// Adds what a word processor or a web page has put into the line, since it cannot be seen there.
+    fn naming_lookalike(self, text: &str) -> Self {
+        let line = self.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
+        let found = line.chars().find_map(|c| match c {
+            '“' | '”' | '‘' | '’' | '„' => Some((c, "curly quote")),
+            _ if c == '\u{200b}' || c.is_whitespace() && !c.is_ascii() => {
+                Some((c, "special space"))
+            }
+            _ => None,
+        });
+        let Some((c, what)) = found else { return self };
+        let message = format!("{}; the line has a {what} (U+{:04X})", self.message, c as u32);
+        Self { message, ..self }
+    }
+
     fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Self {
         // serde quotes the unknown name first, and then each name that it knows.
         let mut quoted = message.split('`').skip(1).step_by(2);
@@ -66,7 +81,9 @@ impl Fault {
                 key,
                 message
                     .replace("unknown field", "unknown key")
-                    .replace("unknown variant", "unknown value"),
+                    .replace("unknown variant", "unknown value")
+                    .replace("expected u64", "expected a whole number, 0 or more, without quotes")
+                    .replace("expected f64", "expected a number, without quotes"),
             )
         }
     }
@@ -102,7 +119,7 @@ pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     // The parser keeps a file's own line ends in a multi-line string, where they would reach a shell.
     let text = &text.replace("\r\n", "\n");
     let parsed = toml::Deserializer::parse(text)
-        .map_err(|e| Fault::new("", e.message()).at(text, e.span()))?;
+        .map_err(|e| Fault::new("", e.message()).at(text, e.span()).naming_lookalike(text))?;
     serde_path_to_error::deserialize(parsed)
         .map_err(|e| Fault::from_serde(e.path(), e.inner().message()).at(text, e.inner().span()))
 }
@@ -144,6 +161,15 @@ mod tests {
             from_toml::<File>("\u{feff}# mine\r\n[budget]\r\nmax_trns = 3\r\n").unwrap_err();
         assert_eq!((fault.line, fault.key.as_str()), (Some(3), "budget.max_trns"));
         assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
+    }
+
+    #[test]
+    fn a_character_that_only_looks_right_is_named() {
+        for (line, named) in [("a\u{a0}= 1", "special space (U+00A0)"), ("a = “b”", "curly quote")]
+        {
+            let fault = from_toml::<File>(&format!("[budget]\n{line}")).unwrap_err();
+            assert!(fault.line == Some(2) && fault.message.contains(named), "{fault}");
+        }
     }
 
     #[test]

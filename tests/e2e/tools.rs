@@ -116,5 +116,8 @@ async fn output_is_cut_to_the_manifests_limit_between_characters() {
     let flood = Tool::new(manifest, async |_, _: Value| Ok("€".repeat(10_000))).unwrap();
     let gate = Supervisor::temporary().await.unwrap().gate(Job::new("").tool(flood)).await.unwrap();
     let text = gate.call("flood", json!({})).await.unwrap().text;
-    assert!(text.len() <= 301 && text.starts_with('€') && text.contains("of 30000 bytes"), "{text}");
+    assert!(
+        text.len() <= 301 && text.starts_with('€') && text.contains("of 30000 bytes"),
+        "{text}"
+    );
 }

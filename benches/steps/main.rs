@@ -1,0 +1,85 @@
+//! What a step costs, beside a floor and beside any peer. `docs/performance.md` has the method.
+//!
+//! `cargo bench --bench steps -- [--peer NAME=COMMAND]... [--only PART]... [--plot FILE.svg]`
+
+mod figure;
+mod mock;
+mod parts;
+mod plot;
+mod race;
+mod runner;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+type Fallible<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Parser)]
+struct Options {
+    /// Another loop to compare with. COMMAND gets BASE_URL STEPS JOBS, and prints {"wall": seconds}
+    #[arg(long, value_name = "NAME=COMMAND")]
+    peer: Vec<String>,
+    /// The parts to measure; by default all
+    #[arg(long)]
+    only: Vec<Part>,
+    /// How often each figure is taken
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Where to draw time a step against the length of the history
+    #[arg(long)]
+    plot: Option<PathBuf>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Race,
+    Growth,
+    Effects,
+    Policy,
+    Token,
+    Store,
+}
+
+/// What this program is started as by itself, so that each run has a process of its own.
+#[derive(Subcommand)]
+enum Role {
+    /// Run the workload over a bare socket
+    Floor(runner::Workload),
+    /// Run the workload with the library
+    Library(runner::Workload),
+    /// Run a command, then print its time and peak memory
+    Weigh {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+}
+
+fn main() -> Fallible {
+    flyball::worker_main(&[]);
+    let options = Options::parse();
+    match options.role {
+        Some(Role::Floor(workload)) => return runner::floor(&workload),
+        Some(Role::Library(workload)) => return runner::library(&workload),
+        Some(Role::Weigh { command }) => return runner::weigh(&command),
+        None => {}
+    }
+    let (mock, rounds) = (mock::Mock::start()?, options.rounds.into());
+    println!("Medians of {rounds}, with the least and the most.");
+    for part in if options.only.is_empty() { Part::value_variants() } else { &options.only } {
+        match part {
+            Part::Race => race::run(&mock, &options.peer, rounds, options.plot.as_deref())?,
+            Part::Growth => parts::growth(&mock, rounds)?,
+            Part::Effects => parts::effects(&mock, rounds)?,
+            Part::Policy => parts::policy(rounds)?,
+            Part::Token => parts::first_token(&mock, rounds)?,
+            Part::Store => parts::store(rounds)?,
+        }
+    }
+    Ok(())
+}
