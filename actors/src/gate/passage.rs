@@ -296,6 +296,10 @@ impl<'a> Passage<'a> {
             .run
             .log
             .append(Record::CallFinished { subject: self.subject.clone(), result: result.clone() });
+        if !self.only_reads() {
+            // A crash before this is on disk makes the outcome unknown.
+            self.gate.run.log.journal().hurry();
+        }
         self.result = Some(result);
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
+use tokio::time::Instant;
 
 use super::outbox::Outbox;
 use crate::address::answer;
@@ -13,9 +14,15 @@ use crate::store::protocol::{Request, Response};
 /// How soon a failed commit is tried again, and what other processes did is noticed.
 const TICK: Duration = Duration::from_millis(100);
 
+/// The least time between two commits that nobody waits for. Only a model that answers faster than
+/// this feels it: its steps are committed together, in less time and room.
+const PACE: Duration = Duration::from_millis(10);
+
 pub(crate) enum AuditMessage {
     /// The outbox is no longer empty.
     Wake,
+    /// What waits is to be committed now.
+    Due,
     Tick,
     /// Answered once the entry numbered `through` is on disk.
     Commit {
@@ -55,27 +62,34 @@ impl AuditActor {
 
 impl Actor for AuditActor {
     type Msg = AuditMessage;
-    type State = ();
+    /// When the last commit that nobody waited for ended.
+    type State = Instant;
     type Arguments = ();
 
     async fn pre_start(
         &self,
         myself: ActorRef<Self::Msg>,
         (): (),
-    ) -> Result<(), ActorProcessingErr> {
+    ) -> Result<Instant, ActorProcessingErr> {
         myself.send_after(TICK, || AuditMessage::Tick);
-        Ok(())
+        Ok(Instant::now())
     }
 
     async fn handle(
         &self,
         myself: ActorRef<Self::Msg>,
         message: Self::Msg,
-        (): &mut (),
+        paced: &mut Instant,
     ) -> Result<(), ActorProcessingErr> {
         match message {
-            AuditMessage::Wake if self.0.last_unsynced().is_none() => {}
-            AuditMessage::Wake => self.flush_unasked(&myself).await,
+            AuditMessage::Wake | AuditMessage::Due if self.0.last_unsynced().is_none() => {}
+            AuditMessage::Wake if paced.elapsed() < PACE => {
+                myself.send_after(PACE.saturating_sub(paced.elapsed()), || AuditMessage::Wake);
+            }
+            AuditMessage::Wake | AuditMessage::Due => {
+                self.flush_unasked(&myself).await;
+                *paced = Instant::now();
+            }
             AuditMessage::Tick => {
                 self.flush_unasked(&myself).await;
                 myself.send_after(TICK, || AuditMessage::Tick);

@@ -113,6 +113,11 @@ impl Journal {
         }
     }
 
+    /// Has all that was appended so far committed at once, without waiting for that.
+    pub(crate) fn hurry(&self) {
+        self.audit.tell(AuditMessage::Due);
+    }
+
     /// Returns at once, unless the store is failing or far behind. A job asks before each action.
     pub async fn ready(&self) -> Result<(), StoreError> {
         if self.outbox.is_strained() { self.sync().await } else { Ok(()) }

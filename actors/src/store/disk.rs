@@ -1,18 +1,17 @@
-//! Storage on sled, made durable.
+//! Bytes by key on sled, made durable.
 //!
 //! sled's `flush` only calls `sync_file_range`, which does not outlast a power cut, so its `db` file
 //! is synced after it. Large pages go to blob files that nothing syncs, so values are kept in chunks
 //! small enough that no page becomes a blob.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::storage::{Changes, Storage};
-
-const CHUNK_BYTES: usize = 4096;
+pub(super) const CHUNK_BYTES: usize = 4096;
 const CACHE_BYTES: u64 = 32 << 20;
 /// sled's own lock can outlast its closing: in its background threads, or in a child that has yet to exec.
 const LOCK_WAIT: Duration = Duration::from_secs(10);
@@ -91,10 +90,6 @@ fn chunk_key(key: &str, index: u32) -> Vec<u8> {
     [key.as_bytes(), &[0], &index.to_be_bytes()].concat()
 }
 
-fn text(bytes: Vec<u8>) -> io::Result<String> {
-    String::from_utf8(bytes).map_err(io::Error::other)
-}
-
 fn read(db: &sled::Db, key: &str) -> io::Result<Option<Vec<u8>>> {
     let mut value = Vec::new();
     for index in 0.. {
@@ -111,28 +106,29 @@ fn read(db: &sled::Db, key: &str) -> io::Result<Option<Vec<u8>>> {
     }
 }
 
-impl Storage for Disk {
-    fn get(&mut self, key: &str) -> io::Result<Option<String>> {
-        self.with(|db, _| read(db, key)?.map(text).transpose())
+impl Disk {
+    pub(super) fn get(&mut self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        self.with(|db, _| read(db, key))
     }
 
-    fn scan(
+    /// Shows `visit` the pairs whose keys start with `prefix`, from the key `from` on, until it returns false.
+    pub(super) fn scan(
         &mut self,
         prefix: &str,
-        after: &str,
-        visit: &mut dyn FnMut(String, String) -> bool,
+        from: &str,
+        visit: &mut dyn FnMut(String, Vec<u8>) -> io::Result<bool>,
     ) -> io::Result<()> {
         self.with(|db, _| {
             let mut value = Vec::new();
-            for pair in db.range(chunk_key(after, u32::MAX).max(prefix.into())..) {
+            for pair in db.range(from.max(prefix)..) {
                 let (key, chunk) = pair?;
                 if !key.starts_with(prefix.as_bytes()) {
                     break;
                 }
                 value.extend_from_slice(&chunk);
-                let name = key[..key.len().saturating_sub(5)].to_vec();
+                let name = str::from_utf8(&key[..key.len().saturating_sub(5)]);
                 if chunk.len() < CHUNK_BYTES
-                    && !visit(text(name)?, text(std::mem::take(&mut value))?)
+                    && !visit(name.map_err(io::Error::other)?.into(), std::mem::take(&mut value))?
                 {
                     break;
                 }
@@ -141,14 +137,15 @@ impl Storage for Disk {
         })
     }
 
-    fn apply(&mut self, changes: Changes) -> io::Result<()> {
+    /// Makes all of `changes` or none, durably. `None` removes.
+    pub(super) fn apply(&mut self, changes: &BTreeMap<String, Option<Vec<u8>>>) -> io::Result<()> {
         self.with(|db, file| {
             let mut batch = sled::Batch::default();
-            for (key, value) in &changes {
+            for (key, value) in changes {
                 let mut index = 0;
                 if let Some(value) = value {
                     let end = (value.len() % CHUNK_BYTES == 0).then_some(&[][..]);
-                    for chunk in value.as_bytes().chunks(CHUNK_BYTES).chain(end) {
+                    for chunk in value.chunks(CHUNK_BYTES).chain(end) {
                         batch.insert(chunk_key(key, index), chunk);
                         index += 1;
                     }
@@ -168,44 +165,12 @@ impl Storage for Disk {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Memory;
-
-    fn all(storage: &mut dyn Storage, prefix: &str, after: &str) -> Vec<(String, String)> {
-        let mut pairs = Vec::new();
-        let mut keep = |key, value| {
-            pairs.push((key, value));
-            true
-        };
-        storage.scan(prefix, after, &mut keep).unwrap();
-        pairs
-    }
-
-    #[test]
-    fn values_of_any_size_behave_as_in_a_map_and_make_no_blob() {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut disk, mut memory) = (Disk::new(folder.path().into()), Memory::default());
-        let mut dice = fastrand::Rng::with_seed(1);
-        let sizes = [0, 1, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES, 300_000];
-        for round in 0..60 {
-            let mut key = || format!("{}/{}", dice.char('a'..='b'), "k".repeat(dice.usize(1..6)));
-            let (changed, after) = (key(), key());
-            let value =
-                sizes.get(dice.usize(..8)).map(|&size| (round % 10).to_string().repeat(size));
-            disk.apply([(changed.clone(), value.clone())].into()).unwrap();
-            memory.apply([(changed.clone(), value.clone())].into()).unwrap();
-            assert_eq!(disk.get(&changed).unwrap(), value);
-            assert_eq!(all(&mut disk, "a/", &after), all(&mut memory, "a/", &after));
-        }
-        assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
-        drop(disk);
-        assert_eq!(all(&mut Disk::new(folder.path().into()), "", ""), all(&mut memory, "", ""));
-    }
 
     #[test]
     fn half_a_snapshot_does_not_lose_the_store() {
         let folder = tempfile::tempdir().unwrap();
-        Disk::new(folder.path().into()).apply([("k".into(), Some("v".into()))].into()).unwrap();
+        Disk::new(folder.path().into()).apply(&[("k".into(), Some("v".into()))].into()).unwrap();
         fs::write(folder.path().join("snap.00000000000FFFFF.generating"), "").unwrap();
-        assert_eq!(Disk::new(folder.path().into()).get("k").unwrap().as_deref(), Some("v"));
+        assert_eq!(Disk::new(folder.path().into()).get("k").unwrap(), Some("v".into()));
     }
 }

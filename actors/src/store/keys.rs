@@ -2,8 +2,10 @@
 
 use crate::undo::Hash;
 
-/// Entries by id.
-pub(crate) const ENTRIES: &str = "e/";
+/// Entries by id. They sort last, so that no row that often changes shares a page with the newest.
+pub(crate) const ENTRIES: &str = "z/";
+/// For each job, the ids of its entries.
+pub(crate) const CHAINS: &str = "c/";
 /// The head of each job's chain; under the empty name, that of the store's own.
 pub(crate) const HEADS: &str = "h/";
 /// A row for each job.
@@ -44,7 +46,7 @@ pub(crate) fn raw(id: u64) -> String {
 
 /// The table of a job's entry ids, by `seq`.
 pub(crate) fn chain(job: &str) -> String {
-    format!("c/{job}/")
+    format!("{CHAINS}{job}/")
 }
 
 pub(crate) fn open(job: &str) -> String {

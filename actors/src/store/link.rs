@@ -9,6 +9,7 @@ use super::disk::Disk;
 use super::folder::Folder;
 use super::holder::Holder;
 use super::protocol::{self, Request, Response, StoreError};
+use super::runs::Runs;
 use super::storage::Storage;
 
 /// How long a holder may be silent or absent before a request fails.
@@ -67,7 +68,7 @@ impl Link {
         if let Some(lock) = self.folder.try_hold()? {
             let storage = match self.storage.take() {
                 Some(storage) => storage,
-                None => Box::new(Disk::new(self.folder.data()?)),
+                None => Box::new(Runs::new(Disk::new(self.folder.data()?))),
             };
             return Holder::start(&self.folder, lock, storage).map(Role::Holder);
         }

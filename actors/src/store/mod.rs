@@ -12,6 +12,7 @@ mod link;
 mod objects;
 pub(crate) mod protocol;
 pub mod rows;
+mod runs;
 mod storage;
 mod tables;
 #[cfg(test)]

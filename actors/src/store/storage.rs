@@ -12,6 +12,7 @@ pub trait Storage: Send {
     fn get(&mut self, key: &str) -> io::Result<Option<String>>;
 
     /// Shows `visit` the pairs whose keys start with `prefix` and sort after `after`, in order, until it returns false.
+    /// A `prefix` names whole tables.
     fn scan(
         &mut self,
         prefix: &str,
