@@ -168,16 +168,21 @@ mod tests {
     fn rows_of_any_size_and_table_behave_as_in_a_map_and_make_no_blob() {
         let folder = tempfile::tempdir().unwrap();
         let open = || Runs::new(Disk::new(folder.path().into()));
-        let (mut runs, mut memory, mut dice) = (open(), Memory::default(), fastrand::Rng::with_seed(1));
+        let (mut runs, mut memory, mut dice) =
+            (open(), Memory::default(), fastrand::Rng::with_seed(1));
         let tables = [keys::ENTRIES.into(), keys::chain("a"), keys::chain("ab"), keys::JOBS.into()];
-        let sizes = [0, 1, 9, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES, 150_000];
+        let sizes =
+            [0, 1, 9, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES, 150_000];
         let key = |dice: &mut fastrand::Rng, round: u64| {
             keys::numbered(dice.choice(&tables).unwrap(), dice.u64(round / 2..=round + 5))
         };
         for round in 0..60 {
             let changes = (0..dice.usize(1..12)).map(|_| {
                 let size = sizes.get(dice.usize(..11));
-                (key(&mut dice, round), size.map(|&size| (0..size).map(|_| dice.alphanumeric()).collect()))
+                (
+                    key(&mut dice, round),
+                    size.map(|&size| (0..size).map(|_| dice.alphanumeric()).collect()),
+                )
             });
             let changes: Changes = changes.collect();
             runs.apply(changes.clone()).unwrap();
