@@ -43,6 +43,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
+            Error::Conflicts(_) | Error::Workspace(_) => Self::failed(error),
             Error::Store(_) | Error::NotOpen(_) | Error::Ended { .. } => Self::failed(error),
             _ => Self::usage(error),
         }

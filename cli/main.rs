@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, audit, chat, job_file, jobs, run};
+use crate::commands::{approvals, audit, chat, job_file, jobs, replay, run, undo};
 use crate::failure::Done;
 use crate::output::Output;
 
@@ -50,6 +50,14 @@ enum Command {
     Show(jobs::Show),
     /// End a job, running or not
     Cancel(jobs::Cancel),
+    /// Show what a job changed in its workspace, as a patch
+    Diff(undo::Diff),
+    /// Restore the files that a job changed
+    Undo(undo::Undo),
+    /// List the recorded calls that another policy would decide otherwise
+    Replay(replay::Replay),
+    /// Print the narrowest policy under which jobs would have run without a question
+    Suggest(replay::Suggest),
     /// List the approval requests that are open
     Approvals(approvals::Approvals),
     /// Let a call run
@@ -78,6 +86,10 @@ impl Command {
             Self::Jobs(command) => command.run(out).await,
             Self::Show(command) => command.run(out).await,
             Self::Cancel(command) => command.run(out).await,
+            Self::Diff(command) => command.run(out).await,
+            Self::Undo(command) => command.run(out).await,
+            Self::Replay(command) => command.run(out).await,
+            Self::Suggest(command) => command.run(out).await,
             Self::Approvals(command) => command.run(out).await,
             Self::Approve(command) => command.run(out).await,
             Self::Deny(command) => command.run(out).await,

@@ -44,6 +44,9 @@ pub enum EventKind {
     /// A stored job goes on; `changes` are the keys of its settings that were set anew.
     #[non_exhaustive]
     JobResumed { changes: Vec<String> },
+    /// The job takes up the conversation that the job `from` had before its step `before_step`.
+    #[non_exhaustive]
+    JobBranched { from: String, before_step: u64 },
     /// A turn, counted from 1, began with `prompt`.
     #[non_exhaustive]
     TurnStarted { turn: u64, prompt: String },
@@ -121,6 +124,7 @@ impl EventKind {
         Some(match record {
             Record::JobStarted { name, .. } => Self::JobStarted { name },
             Record::JobResumed { changes, .. } => Self::JobResumed { changes },
+            Record::JobBranched { from, before_step } => Self::JobBranched { from, before_step },
             Record::JobEnded(Ending { halt, output, spent }) => {
                 Self::JobEnded { status: halt.status, reason: halt.reason, output, spent }
             }

@@ -81,6 +81,11 @@ impl History {
         matches!(self.spans.last(), Some(Span { by: Author::Undo { finished: false, .. }, .. }))
     }
 
+    /// Whether an undo, whole or cut short, stands between the job's calls and its workspace.
+    pub fn is_undone(&self) -> bool {
+        !self.undos.is_empty()
+    }
+
     /// Looks at what the calls that were cut short may have changed. Gives the records of that.
     pub fn catch_up(&mut self, objects: &mut Objects) -> io::Result<Vec<Record>> {
         let mut records = Vec::new();
@@ -101,8 +106,8 @@ impl History {
 
     /// What calls and undos have changed since `first` began.
     pub fn since_step(&self, objects: &Objects, first: u64) -> io::Result<Net> {
-        let earlier = |span: &&Span| !matches!(span.by, Author::Call { step, .. } if step >= first);
-        net(objects, self.spans.iter().skip_while(earlier))
+        let earlier = |span: &Span| matches!(span.by, Author::Call { step, .. } if step < first);
+        net(objects, &self.spans[self.spans.iter().rposition(earlier).map_or(0, |at| at + 1)..])
     }
 
     /// What has changed since the last undo began, if there is one to take back.

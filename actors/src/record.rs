@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use flyball_policies::boundary::Violation;
+use flyball_policies::boundary::{Access, Violation};
 use flyball_policies::budget::Limit;
+use flyball_policies::manifest::Manifest;
 use flyball_policies::named_enum;
 use flyball_policies::policy::Policy;
 use flyball_policies::verdict::{Decision, Verdict};
@@ -61,6 +62,15 @@ pub enum Record {
         turn: u64,
         message: Arc<Message>,
     },
+    /// The job takes up the conversation that the job `from` had before one of its steps.
+    JobBranched {
+        from: String,
+        before_step: u64,
+    },
+    /// The next message of that conversation.
+    MessageInherited {
+        message: Arc<Message>,
+    },
     ModelReplied {
         step: u64,
         message: Arc<Message>,
@@ -69,6 +79,16 @@ pub enum Record {
         cut_off: bool,
     },
 
+    /// The terms of a tool, before its first call in a run: `access` is what it does with its paths.
+    ToolDeclared {
+        manifest: Box<Manifest>,
+        access: Access,
+    },
+    /// A call's paths led through links to `paths`, or could not be resolved.
+    CallResolved {
+        call: CallId,
+        paths: Option<Vec<String>>,
+    },
     /// `over_budget` names the limit that the call would have passed. Such a call is not counted.
     CallRequested {
         #[serde(flatten)]
@@ -186,6 +206,8 @@ impl Record {
                 "supervisor"
             }
             Self::ActorRestarted { .. } | Self::RuntimeFailed { .. } => "supervisor",
+            Self::JobBranched { .. } | Self::MessageInherited { .. } => "supervisor",
+            Self::ToolDeclared { .. } | Self::CallResolved { .. } => "gate",
             Self::ModelReplied { .. } => "door",
             Self::CallRequested { .. } | Self::BudgetReset {} => "loop_guard",
             Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
@@ -221,6 +243,7 @@ impl Record {
             Self::BudgetReset {} | Self::RateReset { .. } => Level::Warning,
             Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
+            Self::ToolDeclared { .. } | Self::MessageInherited { .. } => Level::Debug,
             Self::JobHead { .. } => Level::Debug,
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
                 Level::Debug

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -59,11 +60,20 @@ pub(crate) struct Held {
     /// The job's hosts, narrowed likewise.
     pub(crate) domains: Domains,
     pub(crate) timeout: Duration,
+    /// Whether this run has put its manifest on record.
+    pub(crate) declared: AtomicBool,
 }
 
 impl Held {
     pub(crate) fn manifest(&self) -> &Manifest {
         self.tool.contract.manifest()
+    }
+
+    /// How the paths in its arguments are resolved and checked.
+    pub(crate) fn path_use(&self) -> (Follow, Access) {
+        let writes = self.manifest().side_effect.changes();
+        let implied = if writes { Access::Write } else { Access::Read };
+        self.tool.executor.path_use().unwrap_or((Follow::All, implied))
     }
 }
 

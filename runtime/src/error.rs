@@ -8,6 +8,17 @@ use flyball_actors::sandbox::StartError;
 use flyball_actors::store::StoreError;
 use flyball_policies::document::Fault;
 
+/// A path whose restoring would replace what someone else did.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
+#[error("{path:?}: {cause}")]
+#[non_exhaustive]
+pub struct Conflict {
+    /// From the workspace.
+    pub path: String,
+    /// What happened to it.
+    pub cause: flyball_actors::undo::Conflict,
+}
+
 /// Why a request to Flyball was not carried out.
 ///
 /// A job that has started never gives an error: it gives an [`Outcome`](crate::Outcome).
@@ -48,6 +59,18 @@ pub enum Error {
     /// There is no such approval request, or it has had its answer.
     #[error("{0}")]
     NotOpen(String),
+    /// What was asked does not fit the job's record, such as a step that it never made.
+    #[error("{0}")]
+    Unfit(String),
+    /// An undo changed nothing, because it would have replaced someone else's work.
+    #[error(
+        "nothing was changed, since the undo would replace someone else's work:{}\nforce it to replace these too",
+        .0.iter().map(|it| format!("\n  {it}")).collect::<String>()
+    )]
+    Conflicts(Vec<Conflict>),
+    /// The workspace, or what was captured of it, could not be read or restored.
+    #[error("{0}")]
+    Workspace(String),
     /// The store cannot be read or written, or the Supervisor has stopped.
     #[error(transparent)]
     Store(#[from] StoreError),

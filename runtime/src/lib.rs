@@ -27,7 +27,7 @@ mod tools;
 
 pub use async_trait::async_trait;
 pub use door::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
-pub use error::Error;
+pub use error::{Conflict, Error};
 pub use flyball_actors::call::{CallId, CallResult, CallStatus};
 pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult, Usage};
 pub use flyball_actors::ending::Status;
@@ -43,6 +43,7 @@ pub use flyball_actors::record::Level as AuditLevel;
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
 pub use flyball_actors::tool::Context;
+pub use flyball_actors::undo::{Conflict as ConflictCause, Omission};
 pub use flyball_policies::boundary::Links;
 pub use flyball_policies::budget::{Budget, Spent};
 pub use flyball_policies::document::Fault;
@@ -55,5 +56,9 @@ pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelSettings, Price, Provider, Script};
 pub use settings::{SandboxSettings, Settings, UndoSettings, WebSearchSettings};
+pub use supervisor::{
+    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Remainder, Suggestion, Uncovered,
+    Undo, Undone,
+};
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
 pub use tools::{SearchEngine, SearchHit, Tool, ToolError, worker_main};

@@ -58,7 +58,7 @@ impl Recall for Arc<Rules> {
     }
 }
 
-fn judge(rules: &Rules, level: Level, call: &Call, access: Access) -> Judgement {
+pub(crate) fn judge(rules: &Rules, level: Level, call: &Call, access: Access) -> Judgement {
     let manifest = call.tool.manifest();
     let verdict = rules.judge(manifest, Facts { paths: &call.paths, arguments: &call.arguments });
     if verdict.decision == Decision::Deny || level == Level::None {

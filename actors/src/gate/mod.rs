@@ -1,7 +1,8 @@
 //! The gate: every tool call, from any source, passes the same checks in the same order.
 //!
 //! `step` orders the calls of one step, `passage` takes one call through, `asking` is its part with
-//! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come.
+//! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come,
+//! and `replay` judges recorded calls again.
 
 mod asking;
 mod capturing;
@@ -11,6 +12,7 @@ mod output;
 mod passage;
 mod recovery;
 mod refusal;
+mod replay;
 mod step;
 
 use std::collections::BTreeMap;
@@ -23,6 +25,7 @@ use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Policy, Rules};
 use flyball_policies::verdict::Verdict;
 pub use recovery::settle_open_calls;
+pub use replay::{Connection, Recorded};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::capturing::Capturing;
@@ -76,7 +79,10 @@ impl Plan {
             }
             let (name, timeout) =
                 (manifest.name.clone(), manifest.timeout.unwrap_or(terms.timeout));
-            held.insert(name, Arc::new(Held { tool, workspace, domains, timeout }));
+            held.insert(
+                name,
+                Arc::new(Held { tool, workspace, domains, timeout, declared: Default::default() }),
+            );
         }
         Ok(Self { terms, capture: None, rules: Arc::new(rules), tools: held })
     }

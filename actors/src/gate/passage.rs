@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use flyball_policies::boundary::Access;
 use flyball_policies::budget::Limit;
 use flyball_policies::document::nearest;
 use flyball_policies::manifest::MAX_OUTPUT_BYTES;
@@ -25,7 +24,7 @@ use crate::ending::{Halt, Status};
 use crate::permit::{Allowed, Permit};
 use crate::record::Record;
 use crate::tool::{Call, Held};
-use crate::workspace::{Follow, PathError};
+use crate::workspace::PathError;
 
 pub(super) struct Passage<'a> {
     gate: &'a Arc<Gate>,
@@ -92,6 +91,7 @@ impl<'a> Passage<'a> {
             self.conclude(CallResult::unknown(name, "it had started when the job's process died"));
             return Ok(());
         }
+        self.tool.into_iter().for_each(|tool| tool.declare(&self.gate.run.log));
         let most = manifest.map_or(0, |manifest| manifest.max_calls_per_turn);
         match self.gate.count(&self.subject, &self.asked.arguments, tier).await? {
             Err(limit) => {
@@ -206,15 +206,14 @@ impl<'a> Passage<'a> {
         }
     }
 
-    /// Manifest, schema, policy, boundary and remembered answers. It records nothing.
+    /// Manifest, schema, policy, boundary and remembered answers. It records no verdict.
     async fn examine(&self) -> Result<Result<(Arc<Call>, Verdict), Refusal>, Halt> {
         let name = &self.asked.tool;
         let tool = match self.fitting_tool() {
             Ok(tool) => tool,
             Err(refusal) => return Ok(Err(*refusal)),
         };
-        let implied = if self.only_reads() { Access::Read } else { Access::Write };
-        let (follow, access) = tool.tool.executor.path_use().unwrap_or((Follow::All, implied));
+        let (follow, access) = tool.path_use();
         let arguments = self.asked.arguments.clone();
         let resolved: Result<Vec<_>, _> = tool
             .manifest()
@@ -225,6 +224,8 @@ impl<'a> Passage<'a> {
             resolved.map_or_else(|error| (Vec::new(), Some(error)), |paths| (paths, None));
         let (subject, caller) = (self.subject.clone(), self.origin.caller.to_owned());
         let call = Arc::new(Call { subject, caller, tool: Arc::clone(tool), arguments, paths });
+
+        call.note_links(&self.gate.run.log, unresolved.is_none());
 
         let judge = |reply| PolicyMessage::Judge {
             run: Arc::clone(&self.gate.run),

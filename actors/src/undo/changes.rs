@@ -165,6 +165,11 @@ impl Net {
         })
     }
 
+    /// Whether the change of `path` may not be the job's alone.
+    pub fn is_in_doubt(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|course| course.doubt.is_some())
+    }
+
     /// The paths that a restore has to look at.
     pub(super) fn courses(&self) -> impl Iterator<Item = (&Path, &Course)> {
         let moved =

@@ -1,12 +1,14 @@
 //! A job's policy, and the verdict that it gives on a call.
 
 mod grant;
+mod narrowest;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 
 pub use grant::Grant;
+pub use narrowest::{narrowest, without_redundant};
 use serde::{Deserialize, Serialize};
 
 use self::grant::Grants;

@@ -70,6 +70,7 @@ impl JobState {
             Record::JobResumed { .. } if matches!(self.phase, Phase::CutOff) => {
                 self.phase = Phase::AwaitsReply;
             }
+            Record::MessageInherited { message } => self.messages.push(Arc::clone(message)),
             Record::MessageReceived { message } => self.inbox.push_back(Arc::clone(message)),
             Record::TurnStarted { turn, message } => {
                 self.inbox.pop_front();

@@ -7,6 +7,7 @@ mod audit;
 mod gate;
 mod plan;
 mod records;
+mod review;
 mod running;
 mod start;
 mod stored;
@@ -24,6 +25,10 @@ use flyball_actors::sandbox::Program;
 use flyball_actors::store::{Place, StoreError};
 use flyball_policies::isolation::Level;
 pub use gate::Gate;
+pub use review::{
+    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Remainder, Suggestion, Uncovered,
+    Undo, Undone,
+};
 pub use running::{Control, Outcome, Running};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;

@@ -49,6 +49,16 @@ impl Supervisor {
     fn try_plan(&self, job: &Job, key: String) -> Result<Planned, Fault> {
         let mut settings = job.settings.clone();
         settings.resolve()?;
+        self.plan_resolved(job, settings, key)
+    }
+
+    /// `settings` are the job's, with an absolute workspace that need not exist.
+    pub(super) fn plan_resolved(
+        &self,
+        job: &Job,
+        settings: Settings,
+        key: String,
+    ) -> Result<Planned, Fault> {
         let mut sandbox = settings.sandbox.clone();
         settings.model.iter().flat_map(ModelSettings::key_files).for_each(|it| sandbox.hide(it));
         let model = settings.model.as_ref();

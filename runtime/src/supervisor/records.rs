@@ -41,7 +41,7 @@ impl Supervisor {
     }
 
     /// The job's records as anyone may see them: without raw values.
-    async fn records(&self, id: &str) -> Result<Vec<Record>, Error> {
+    pub(super) async fn records(&self, id: &str) -> Result<Vec<Record>, Error> {
         self.journal().sync().await?;
         let (mut records, mut after) = (Vec::new(), 0);
         loop {

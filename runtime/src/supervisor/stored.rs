@@ -6,6 +6,7 @@ use std::time::Duration;
 use flyball_actors::conversation::Message;
 use flyball_actors::ending::{Ending, Halt, Status};
 use flyball_actors::gate::settle_open_calls;
+use flyball_actors::history::History;
 use flyball_actors::journal::{Fact, JobLog};
 use flyball_actors::ledger::Ledger;
 use flyball_actors::record::Record;
@@ -73,6 +74,13 @@ impl Supervisor {
         message: Option<Message>,
     ) -> Result<Running, Error> {
         let (key, earlier) = key_and_settings(seat.log.job(), &seat.past)?;
+        if History::of(&seat.past).is_undone() {
+            return Err(Error::Unfit(format!(
+                "the job `{}` was undone, so its conversation no longer matches its files; take \
+                 that back with `undo --redo`, or go on as a new job with `undo --step --message`",
+                seat.log.job()
+            )));
+        }
         if !job.settings.task.is_empty() && job.settings.task != earlier.task {
             return Err(Fault::new("task", "cannot change once the job has started").into());
         }
@@ -131,7 +139,7 @@ impl Supervisor {
     }
 }
 
-fn key_and_settings(id: &str, past: &[Fact]) -> Result<(String, Settings), Error> {
+pub(super) fn key_and_settings(id: &str, past: &[Fact]) -> Result<(String, Settings), Error> {
     let (mut key, mut settings, mut policy) = (None, None, None);
     for fact in past {
         match &fact.record {

@@ -139,3 +139,21 @@ pub(super) fn serve(name: &str, order: Value) -> Option<String> {
 pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
     FILE_TOOLS.iter().map(|tool| tool.name).chain(["shell", web::fetch::NAME, web::search::NAME])
 }
+
+pub(crate) fn is_search(name: &str) -> bool {
+    name == web::search::NAME
+}
+
+/// Whether a tool of this name is a built-in one in a job with `settings`.
+pub(crate) fn is_own(settings: &Settings, name: &str) -> bool {
+    match is_search(name) {
+        true => settings.web_search.endpoint.is_some(),
+        false => settings.builtin_tools && names().any(|it| it == name),
+    }
+}
+
+/// Whether the tool runs in the sandbox, and may use files there that its arguments do not name.
+pub(crate) fn is_opaque(settings: &Settings, tool: &Manifest) -> bool {
+    let for_files = settings.builtin_tools && FILE_TOOLS.iter().any(|it| it.name == tool.name);
+    !tool.in_process && !for_files
+}

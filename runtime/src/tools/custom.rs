@@ -81,6 +81,10 @@ impl Tool {
         Ok(Self { registered, in_worker: Some(Arc::new(blocking)) })
     }
 
+    pub(crate) fn of(registered: Registered) -> Self {
+        Self { registered, in_worker: None }
+    }
+
     /// Its manifest, with the derived schema.
     pub fn manifest(&self) -> &Manifest {
         self.registered.contract.manifest()

@@ -1,0 +1,290 @@
+//! Takes the calls on a job's record through the gate's decision again, and runs nothing.
+
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use flyball_policies::boundary::{Access, Links, Rule};
+use flyball_policies::document::Fault;
+use flyball_policies::manifest::{Contract, Manifest};
+use flyball_policies::network::Refusal;
+use flyball_policies::verdict::{Decision, Verdict};
+use serde_json::{Value, json};
+use url::Host;
+
+use super::Plan;
+use crate::actor::policy::{Judgement, judge};
+use crate::call::{CallId, CallResult, CallStatus, Subject};
+use crate::journal::{Fact, JobLog};
+use crate::question::ApprovalOutcome;
+use crate::record::Record;
+use crate::sandbox::Notice;
+use crate::tool::{Call, Context, Executor, Held, Registered};
+
+/// The starts of the rules by which a policy, a boundary or a remembered answer denies. Any other
+/// refusal, such as a budget's, came before a policy was asked.
+const JUDGED: &[&str] =
+    &["deny_tools", "allow_tools", "tier:", "boundary:", "remembered:", "on_taint"];
+
+/// A call on a job's record, with all that its verdict rested on.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    pub subject: Subject,
+    pub arguments: Value,
+    pub manifest: Arc<Manifest>,
+    pub access: Access,
+    /// Where its paths led at the time.
+    pub paths: Vec<PathBuf>,
+    way: Way,
+    /// The last verdict on it that was not an approver's.
+    pub verdict: Verdict,
+    /// How it was settled in the end: `Ask` if it never was.
+    pub outcome: Decision,
+    pub started: bool,
+    pub connections: Vec<Connection>,
+}
+
+/// How a call's paths were resolved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    AsWritten,
+    ThroughLinks,
+    Unresolved,
+}
+
+/// A host that a call asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Connection {
+    pub host: String,
+    pub port: u16,
+    pub verdict: Verdict,
+}
+
+/// The paths in a call's arguments as they would resolve if there were no links.
+fn as_written(workspace: &Path, manifest: &Manifest, arguments: &Value) -> Vec<PathBuf> {
+    let plain = |(_, path): (_, &str)| {
+        let mut reached = PathBuf::new();
+        for part in workspace.join(path).components() {
+            if part == Component::ParentDir { _ = reached.pop() } else { reached.push(part) }
+        }
+        reached
+    };
+    manifest.paths_in(arguments).map(plain).collect()
+}
+
+impl Held {
+    /// Records, at its first call in a run, those parts of the manifest that a verdict can rest on.
+    pub(super) fn declare(&self, log: &JobLog) {
+        if self.declared.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let mut manifest = Box::new(self.manifest().clone());
+        (manifest.input_schema, manifest.output_schema) = (json!({ "type": "object" }), None);
+        manifest.description.clone_from(&manifest.name);
+        manifest.summary.clear();
+        manifest.metadata.clear();
+        log.append(Record::ToolDeclared { manifest, access: self.path_use().1 });
+    }
+}
+
+impl Call {
+    /// Records where its paths led, if that cannot be told from its arguments.
+    pub(super) fn note_links(&self, log: &JobLog, resolved: bool) {
+        let workspace = self.tool.workspace.boundary().workspace();
+        if !resolved || self.paths != as_written(workspace, self.tool.manifest(), &self.arguments) {
+            let paths = self.paths.iter().map(|path| path.to_string_lossy().into_owned());
+            let (call, paths) = (self.subject.call.clone(), resolved.then(|| paths.collect()));
+            log.append(Record::CallResolved { call, paths });
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reading<'a> {
+    workspace: PathBuf,
+    tools: HashMap<&'a str, (Arc<Manifest>, Access)>,
+    calls: Vec<Recorded>,
+    places: HashMap<&'a CallId, usize>,
+    requests: HashMap<&'a str, &'a CallId>,
+    running: Vec<usize>,
+    /// The last call in a worker, whose processes may outlive it.
+    last_worker: Option<usize>,
+}
+
+impl Recorded {
+    /// The calls of `past` that a policy judged, in order.
+    pub fn all(past: &[Fact]) -> Vec<Self> {
+        let mut reading = Reading::default();
+        past.iter().for_each(|fact| reading.apply(&fact.record));
+        reading.calls.retain(|call| !call.verdict.rule.is_empty());
+        reading.calls
+    }
+
+    /// Its tool as it was declared, with no code, for a plan that lacks it.
+    pub fn stand_in(&self) -> Result<Registered, Fault> {
+        let contract = Arc::new(Contract::new(Manifest::clone(&self.manifest))?);
+        Ok(Registered { contract, executor: Arc::new(StandIn) })
+    }
+
+    /// The remembered answer that decided it, if one did.
+    pub fn remembered(&self) -> Option<Verdict> {
+        Some(self.verdict.clone()).filter(|it| it.rule.starts_with("remembered:"))
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn apply(&mut self, record: &'a Record) {
+        match record {
+            Record::JobStarted { workspace, .. } => self.workspace.clone_from(workspace),
+            Record::JobResumed { .. } => self.running.clear(),
+            Record::ToolDeclared { manifest, access } => {
+                self.tools.insert(&manifest.name, (Arc::new(Manifest::clone(manifest)), *access));
+            }
+            Record::CallRequested { subject, arguments, .. } => self.requested(subject, arguments),
+            Record::CallResolved { call, paths } => self.change(call, |call| match paths {
+                Some(paths) => {
+                    (call.paths, call.way) =
+                        (paths.iter().map(PathBuf::from).collect(), Way::ThroughLinks);
+                }
+                None => call.way = Way::Unresolved,
+            }),
+            Record::CallDecided { subject, verdict } => self.change(&subject.call, |call| {
+                let answered = verdict.rule.starts_with("approval:");
+                let judged = JUDGED.iter().any(|start| verdict.rule.starts_with(start));
+                if answered {
+                    call.outcome = verdict.decision;
+                } else if judged || verdict.decision != Decision::Deny {
+                    (call.verdict, call.outcome) = (verdict.clone(), verdict.decision);
+                }
+            }),
+            Record::ApprovalRequested(it) => _ = self.requests.insert(&it.id, &it.call),
+            // A job that is parked has its answer, and no decision yet.
+            Record::ApprovalEnded { id, outcome, .. } => {
+                let decision = match outcome {
+                    ApprovalOutcome::Granted => Decision::Allow,
+                    ApprovalOutcome::Withdrawn => return,
+                    _ => Decision::Deny,
+                };
+                if let Some(call) = self.requests.get(id.as_str()) {
+                    self.change(call, |call| call.outcome = decision);
+                }
+            }
+            Record::CallStarted { subject, .. } => {
+                let Some(&place) = self.places.get(&subject.call) else { return };
+                self.calls[place].started = true;
+                self.running.push(place);
+                if !self.calls[place].manifest.in_process {
+                    self.last_worker = Some(place);
+                }
+            }
+            Record::CallFinished { subject, .. } => {
+                self.running.retain(|place| self.calls[*place].subject.call != subject.call);
+            }
+            Record::SandboxNoticed(Notice::Connection { host, port, allowed, rule }) => {
+                let decision = if *allowed { Decision::Allow } else { Decision::Deny };
+                let verdict = Verdict::new(decision, rule);
+                self.connected(Connection { host: host.clone(), port: *port, verdict });
+            }
+            _ => {}
+        }
+    }
+
+    fn requested(&mut self, subject: &'a Subject, arguments: &Value) {
+        let Some((manifest, access)) = self.tools.get(subject.tool.as_str()) else { return };
+        // A resume brings an open call to the gate again.
+        if *self.places.entry(&subject.call).or_insert(self.calls.len()) == self.calls.len() {
+            self.calls.push(Recorded {
+                subject: subject.clone(),
+                arguments: arguments.clone(),
+                manifest: Arc::clone(manifest),
+                access: *access,
+                paths: as_written(&self.workspace, manifest, arguments),
+                way: Way::AsWritten,
+                verdict: Verdict::new(Decision::Ask, ""),
+                outcome: Decision::Ask,
+                started: false,
+                connections: Vec::new(),
+            });
+        }
+    }
+
+    /// A notice names no call. Of those that run together, the one that names the host is likeliest.
+    fn connected(&mut self, connection: Connection) {
+        let url = |place: &usize| self.calls[*place].arguments["url"].as_str();
+        let running = || self.running.iter().rev();
+        let maker = running()
+            .find(|it| url(it).is_some_and(|url| url.contains(&connection.host)))
+            .or_else(|| running().find(|it| url(it).is_some()));
+        if let Some(place) = maker.copied().or(self.last_worker)
+            && !self.calls[place].connections.contains(&connection)
+        {
+            self.calls[place].connections.push(connection);
+        }
+    }
+
+    fn change(&mut self, call: &CallId, change: impl FnOnce(&mut Recorded)) {
+        if let Some(place) = self.places.get(call) {
+            change(&mut self.calls[*place]);
+        }
+    }
+}
+
+impl Plan {
+    /// The verdict that the gate would give on `recorded`, before any remembered answer.
+    pub fn rejudge(&self, recorded: &Recorded) -> Verdict {
+        let Recorded { subject, arguments, paths, way, verdict: was, .. } = recorded;
+        let Some(tool) = self.tools.get(&subject.tool) else {
+            return Verdict::new(Decision::Deny, "unknown_tool");
+        };
+        let call = Call {
+            subject: subject.clone(),
+            caller: String::new(),
+            tool: Arc::clone(tool),
+            arguments: arguments.clone(),
+            paths: paths.clone(),
+        };
+        let verdict =
+            judge(&self.rules, self.terms.confinement.level, &call, recorded.access).verdict;
+        let boundary = tool.workspace.boundary();
+        let at_link = was.rule == format!("boundary:{}", Rule::Link);
+        match way {
+            _ if verdict.decision == Decision::Deny => verdict,
+            Way::AsWritten => verdict,
+            Way::ThroughLinks => {
+                let written = as_written(boundary.workspace(), tool.manifest(), arguments);
+                let mut linked = written.iter().zip(paths).filter(|(written, led)| written != led);
+                let refused = linked.find_map(|(written, _)| boundary.check_link(written).err());
+                refused.map_or(verdict, |violation| Judgement::refusing(violation).verdict)
+            }
+            Way::Unresolved if at_link && boundary.rules().links == Links::Follow => verdict,
+            Way::Unresolved if was.rule.starts_with("boundary:") => was.clone(),
+            Way::Unresolved => Verdict::new(Decision::Deny, "arguments"),
+        }
+    }
+
+    /// The verdict that the job's hosts would give on a connection that `recorded` asked for.
+    pub fn rejudge_connection(&self, recorded: &Recorded, connection: &Connection) -> Verdict {
+        let Connection { host, port, verdict: was } = connection;
+        let (Some(tool), Ok(host)) = (self.tools.get(&recorded.subject.tool), Host::parse(host))
+        else {
+            return was.clone();
+        };
+        let led_inward = was.rule == Refusal::NotPublic(([0; 4], 0).into()).rule();
+        match tool.domains.check_host(&host, *port) {
+            // The record does not say at which address the name was refused.
+            Ok(_) if led_inward && matches!(host, Host::Domain(_)) => was.clone(),
+            Ok(entry) => Verdict::new(Decision::Allow, entry.to_string()),
+            Err(refusal) => Verdict::new(Decision::Deny, refusal.rule()),
+        }
+    }
+}
+
+struct StandIn;
+
+#[async_trait::async_trait]
+impl Executor for StandIn {
+    async fn run(&self, _: Context, _: Value) -> Result<Value, CallResult> {
+        Err(CallResult::new(CallStatus::Failed, "this tool is known only from a record"))
+    }
+}

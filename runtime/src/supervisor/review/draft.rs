@@ -1,0 +1,239 @@
+//! A policy and a sandbox, put together from what recorded calls need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use flyball_actors::gate::{Connection, Recorded};
+use flyball_policies::boundary::{Access, Boundary};
+use flyball_policies::document::Fault;
+use flyball_policies::network::{Domain, is_public};
+use flyball_policies::policy::{Facts, Grant, Policy, Rules, narrowest};
+use flyball_policies::tier::Tier;
+use flyball_policies::verdict::{Decision, Verdict};
+
+use super::replay::Transcript;
+use crate::settings::SandboxSettings;
+use crate::tools::builtin;
+
+/// One thing that a suggestion can hold. It is left out if it would let a denied call run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    Tool(String),
+    Grant { tool: String, path: Option<String>, command: Option<String> },
+    Read(PathBuf),
+    Write(PathBuf),
+    Host(String),
+}
+
+/// A call that was allowed or approved.
+pub(super) struct Wish<'a> {
+    pub(super) job: usize,
+    pub(super) call: &'a Recorded,
+    pub(super) needs: Vec<Need>,
+    /// Why no grant can be written for it, if none can.
+    pub(super) no_grant: Option<&'static str>,
+}
+
+pub(super) struct Draft<'a> {
+    jobs: &'a [Transcript],
+    pub(super) wishes: Vec<Wish<'a>>,
+    pub(super) banned: BTreeSet<Need>,
+}
+
+const REDACTED: &str = "a grant for it would hold a redacted value";
+const NOT_UNDERSTOOD: &str = "only a grant of the whole tool would cover it: it has a redirect, \
+    a variable or something else that a narrow grant cannot express";
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(jobs: &'a [Transcript], state: &Path) -> Result<Self, Fault> {
+        let mut wishes = Vec::new();
+        for (job, transcript) in jobs.iter().enumerate() {
+            let places = Places::new(transcript, state)?;
+            for call in transcript.calls.iter().filter(|call| call.outcome == Decision::Allow) {
+                let mut needs = vec![Need::Tool(call.subject.tool.clone())];
+                needs.extend(hosts(transcript, call));
+                let no_grant = if is_redacted(transcript, call) {
+                    Some(REDACTED)
+                } else {
+                    needs.extend(places.of(call));
+                    let facts = Facts { paths: &call.paths, arguments: &call.arguments };
+                    let grants =
+                        narrowest(&call.subject.tool, facts, &transcript.settings.workspace);
+                    needs.extend(grants.iter().flatten().map(Need::of));
+                    grants.is_none().then_some(NOT_UNDERSTOOD)
+                };
+                wishes.push(Wish { job, call, needs, no_grant });
+            }
+        }
+        Ok(Self { jobs, wishes, banned: BTreeSet::new() })
+    }
+
+    /// The wishes whose tools are still in it.
+    fn open(&self) -> impl Iterator<Item = &Wish<'a>> {
+        self.wishes.iter().filter(|wish| !self.banned.contains(&wish.needs[0]))
+    }
+
+    /// Each need that is still in it, with the number of calls that have it.
+    fn needs(&self) -> BTreeMap<&Need, usize> {
+        let mut needs = BTreeMap::new();
+        for need in self.open().flat_map(|it| &it.needs).filter(|it| !self.banned.contains(it)) {
+            *needs.entry(need).or_default() += 1;
+        }
+        needs
+    }
+
+    pub(super) fn build(&self) -> Result<(Policy, SandboxSettings), Fault> {
+        let tiers = self.open().map(|wish| Tier::lowest_for(wish.call.manifest.side_effect));
+        let mut policy = Policy::new(tiers.max().unwrap_or_default());
+        let bare = Rules::new(policy.clone(), Path::new("/"))?;
+        let asks = |wish: &&Wish<'_>| {
+            bare.judge(&wish.call.manifest, Facts::default()).decision == Decision::Ask
+        };
+        let asking: BTreeSet<_> =
+            self.open().filter(asks).map(|it| &it.call.subject.tool).collect();
+        let mut sandbox = self.carried_over();
+        for need in self.needs().into_keys().cloned() {
+            match need {
+                Need::Tool(tool) => policy.allow_tools.push(tool),
+                Need::Grant { tool, path, command } if asking.contains(&tool) => {
+                    let mut grant = Grant::tool(tool);
+                    (grant.path, grant.command) = (path, command);
+                    policy.grants.push(grant);
+                }
+                Need::Grant { .. } => {}
+                Need::Read(path) => sandbox.read.push(path),
+                Need::Write(path) => sandbox.write.push(path),
+                Need::Host(host) => sandbox.allowed_domains.push(host),
+            }
+        }
+        Ok((policy, sandbox))
+    }
+
+    /// The last job's limits, all that any job hid or protected, and the variables of commands.
+    fn carried_over(&self) -> SandboxSettings {
+        let last = self.jobs.last().map(|job| job.settings.sandbox.clone()).unwrap_or_default();
+        let (mut deny, mut protect, mut env) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for job in self.jobs {
+            let (sandbox, workspace) = (&job.settings.sandbox, &job.settings.workspace);
+            deny.extend(sandbox.deny.iter().cloned());
+            let writable = |path: &&PathBuf| {
+                !sandbox.write.is_empty() || workspace.join(path).starts_with(workspace)
+            };
+            protect.extend(sandbox.protect.iter().filter(writable).map(|it| from(workspace, it)));
+            env.extend(sandbox.env.iter().filter(|_| job.ran_commands()).cloned());
+        }
+        SandboxSettings {
+            read: Vec::new(),
+            write: Vec::new(),
+            allowed_domains: Vec::new(),
+            deny: deny.into_iter().collect(),
+            protect: protect.into_iter().collect(),
+            env: env.into_iter().collect(),
+            ..last
+        }
+    }
+
+    /// What to leave out so that `denied` no longer runs, at the least cost to the other calls.
+    pub(super) fn cause(
+        &self,
+        job: &Transcript,
+        denied: &Recorded,
+        now: &Verdict,
+        policy: &Policy,
+    ) -> Need {
+        let needs = self.needs();
+        let holds = |root: &Path| {
+            denied.paths.iter().any(|it| it.starts_with(job.settings.workspace.join(root)))
+        };
+        let opens =
+            |need: &&Need| matches!(need, Need::Read(root) | Need::Write(root) if holds(root));
+        let places = needs.keys().copied().filter(opens).cloned();
+        let grants = now.rule.split('+').filter_map(|rule| {
+            let index: usize = rule.strip_prefix("grants[")?.strip_suffix(']')?.parse().ok()?;
+            policy.grants.get(index).map(Need::of)
+        });
+        let least = places.chain(grants).min_by_key(|need| needs.get(need));
+        least.unwrap_or_else(|| Need::Tool(denied.subject.tool.clone()))
+    }
+}
+
+impl Need {
+    fn of(grant: &Grant) -> Self {
+        let Grant { tool, path, command, .. } = grant.clone();
+        Self::Grant { tool, path, command }
+    }
+}
+
+impl Transcript {
+    /// Whether it ran something whose use of files the record does not show.
+    pub(super) fn ran_commands(&self) -> bool {
+        let ran = self.calls.iter().filter(|call| call.outcome == Decision::Allow);
+        ran.into_iter().any(|call| builtin::is_opaque(&self.settings, &call.manifest))
+    }
+}
+
+fn is_redacted(job: &Transcript, call: &Recorded) -> bool {
+    let (raw, shown) = (&call.arguments, job.shown(call));
+    raw["command"] != shown["command"]
+        || !call.manifest.paths_in(raw).eq(call.manifest.paths_in(shown))
+}
+
+fn from(workspace: &Path, path: &Path) -> PathBuf {
+    path.strip_prefix(workspace).unwrap_or(path).to_owned()
+}
+
+/// Each host that the call reached, with the job's private addresses if a name may have led to one.
+fn hosts(job: &Transcript, call: &Recorded) -> Vec<Need> {
+    let reached = || call.connections.iter().filter(|it| it.verdict.decision == Decision::Allow);
+    let address = |host: &str| host.trim_matches(['[', ']']).parse().ok();
+    let entries = job.settings.sandbox.allowed_domains.iter();
+    let private = entries.filter(|entry| {
+        let at = |it: &Connection| {
+            entry.strip_suffix(&format!(":{}", it.port)).unwrap_or(entry).to_owned()
+        };
+        let mut names = reached().filter(|it| address(&it.host).is_none());
+        names.any(|it| address(&at(it)).is_some_and(|ip| !is_public(ip)))
+    });
+    let exact = reached().map(|it| format!("{}:{}", it.host, it.port));
+    // Written as a verdict names its entry.
+    let entries = exact.chain(private.cloned()).filter_map(|it| it.parse::<Domain>().ok());
+    entries.map(|entry| Need::Host(entry.to_string())).collect()
+}
+
+/// What one job's calls need beyond the workspace.
+struct Places<'a> {
+    job: &'a Transcript,
+    /// What its calls reach with no further entry.
+    open: Boundary,
+    /// Its own `write` entries, resolved.
+    writable: Vec<PathBuf>,
+}
+
+impl<'a> Places<'a> {
+    fn new(job: &'a Transcript, state: &Path) -> Result<Self, Fault> {
+        let (own, workspace) = (&job.settings.sandbox, &job.settings.workspace);
+        let kept = if job.ran_commands() { own.clone() } else { SandboxSettings::default() };
+        let open = kept.confinement(kept.rules(workspace, state)?)?.boundary;
+        Ok(Self { job, open, writable: own.rules(workspace, state)?.write })
+    }
+
+    fn of(&self, call: &Recorded) -> Vec<Need> {
+        let (own, workspace) = (&self.job.settings.sandbox, &self.job.settings.workspace);
+        if builtin::is_opaque(&self.job.settings, &call.manifest) {
+            let reads = own.read.iter().cloned().map(Need::Read);
+            return reads.chain(own.write.iter().cloned().map(Need::Write)).collect();
+        }
+        let closed = call.paths.iter().filter(|path| self.open.check(path, call.access).is_err());
+        let needed = |path: &PathBuf| {
+            // A file is replaced by way of a draft beside it, so the job's own entry is kept.
+            let entries = self.writable.iter().zip(&own.write);
+            let entry = entries.filter(|(root, _)| path.starts_with(root)).max_by_key(|it| it.0);
+            match (call.access, entry) {
+                (Access::Write, Some((_, entry))) => Need::Write(entry.clone()),
+                (Access::Write, None) => Need::Write(path.parent().unwrap_or(path).into()),
+                _ => Need::Read(from(workspace, path)),
+            }
+        };
+        closed.map(needed).collect()
+    }
+}

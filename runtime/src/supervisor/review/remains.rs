@@ -1,0 +1,106 @@
+//! What an undo cannot take back.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use flyball_actors::call::CallId;
+use flyball_actors::gate::Recorded;
+use flyball_actors::history::History;
+use flyball_actors::undo::{Leftover, Objects, ignored_folders};
+use flyball_policies::isolation::Level;
+use flyball_policies::manifest::SideEffect;
+use flyball_policies::verdict::Decision;
+use serde::Serialize;
+
+use super::lossy;
+use crate::settings::Settings;
+use crate::tools::builtin;
+
+/// Something that a job did, or may have done, and that an undo leaves as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's text describes its fields")]
+pub enum Remainder {
+    /// The file or folder at `path` is not as it was.
+    #[non_exhaustive]
+    File {
+        #[serde(serialize_with = "lossy")]
+        path: PathBuf,
+        reason: String,
+    },
+    /// `call` reached `host`.
+    #[non_exhaustive]
+    Network { call: CallId, tool: String, host: String },
+    /// `call` ran a tool whose effects Flyball does not know, or ran while capture was off.
+    #[non_exhaustive]
+    Call { call: CallId, tool: String, reason: String },
+    /// Commands could write in `place`, where nothing is captured. Whether they did is not known.
+    #[non_exhaustive]
+    Unwatched { place: String },
+}
+
+impl fmt::Display for Remainder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, reason } => write!(f, "{path:?}: {reason}"),
+            Self::Network { call, tool, host } => write!(f, "call {call} ({tool}) reached {host}"),
+            Self::Call { call, tool, reason } => write!(f, "call {call} ({tool}): {reason}"),
+            Self::Unwatched { place } => write!(f, "whatever commands wrote {place}"),
+        }
+    }
+}
+
+pub(super) fn of_file((path, why): (PathBuf, Leftover)) -> Remainder {
+    Remainder::File { path, reason: why.to_string() }
+}
+
+/// What `calls`, which all started, did beyond the captured files.
+pub(super) fn of_calls(
+    objects: &Objects,
+    settings: &Settings,
+    history: &History,
+    calls: &[Recorded],
+) -> io::Result<Vec<Remainder>> {
+    let (mut remains, mut outside, mut last_command) = (Vec::new(), BTreeSet::new(), None);
+    for recorded in calls {
+        let (call, tool) = (&recorded.subject.call, &recorded.subject.tool);
+        let (effect, capture) = (recorded.manifest.side_effect, history.captures.get(call));
+        for it in recorded.connections.iter().filter(|it| it.verdict.decision == Decision::Allow) {
+            let (call, tool, host) =
+                (call.clone(), tool.clone(), format!("{}:{}", it.host, it.port));
+            remains.push(Remainder::Network { call, tool, host });
+        }
+        let reason = if builtin::is_search(tool) {
+            Some("it sent a query to a search engine")
+        } else if !builtin::is_own(settings, tool) && effect != SideEffect::None {
+            Some("all that it did apart from the workspace's files")
+        } else {
+            (effect.changes() && capture.is_none()).then_some("it ran with `undo.capture` off")
+        };
+        let (call, tool) = (call.clone(), tool.clone());
+        remains.extend(reason.map(|reason| Remainder::Call { call, tool, reason: reason.into() }));
+        if effect.changes() {
+            outside.extend(recorded.paths.iter().filter(|it| !it.starts_with(&settings.workspace)));
+            if builtin::is_opaque(settings, &recorded.manifest) {
+                last_command = Some(capture);
+            }
+        }
+    }
+    let reason = "not captured: it is outside the workspace";
+    remains.extend(
+        outside.into_iter().map(|it| Remainder::File { path: it.clone(), reason: reason.into() }),
+    );
+    let Some(capture) = last_command else { return Ok(remains) };
+    let ignored = capture.map(|it| ignored_folders(objects, *it)).transpose()?.unwrap_or_default();
+    let beyond = match settings.sandbox.level {
+        Level::Full if !settings.sandbox.allow_weaker => {
+            settings.sandbox.write.iter().map(|path| format!("in {path:?}")).collect()
+        }
+        _ => vec!["outside the workspace, since the sandbox may not have confined them".to_owned()],
+    };
+    let ignored = ignored.iter().map(|folder| format!("in the ignored folder {folder:?}"));
+    remains.extend(ignored.chain(beyond).map(|place| Remainder::Unwatched { place }));
+    Ok(remains)
+}

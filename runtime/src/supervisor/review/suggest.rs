@@ -1,0 +1,190 @@
+//! The narrowest policy under which jobs would have run without a question.
+
+use std::collections::BTreeSet;
+
+use flyball_actors::call::CallId;
+use flyball_actors::gate::{Plan, Recorded};
+use flyball_policies::document::Fault;
+use flyball_policies::policy::{Grant, Policy, without_redundant};
+use flyball_policies::verdict::{Decision, Verdict};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::draft::{Draft, Need, Wish};
+use super::replay::Transcript;
+use crate::error::Error;
+use crate::job::Job;
+use crate::settings::{SandboxSettings, Settings};
+use crate::supervisor::Supervisor;
+
+/// A policy and a sandbox that cover the calls which some jobs were allowed, and none that was denied.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Suggestion {
+    /// The `[policy]` table.
+    pub policy: Policy,
+    /// The `[sandbox]` table.
+    pub sandbox: SandboxSettings,
+    /// The calls that ran, and that would still ask or be denied.
+    pub uncovered: Vec<Uncovered>,
+    /// What else to know before using it.
+    pub notes: Vec<String>,
+}
+
+/// A call that a [`Suggestion`] does not cover.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Uncovered {
+    /// The job that made it.
+    pub job: String,
+    /// The call.
+    pub call: CallId,
+    /// Its tool.
+    pub tool: String,
+    /// Its arguments, redacted as in the audit.
+    pub arguments: Value,
+    /// What the suggestion makes of it, or of one of its connections.
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    /// Why it is not covered.
+    pub reason: String,
+}
+
+impl Supervisor {
+    /// The narrowest policy and sandbox under which the allowed and approved calls of these jobs
+    /// would have run without a question. It is checked by replaying them.
+    pub async fn suggest(&self, ids: &[impl AsRef<str>]) -> Result<Suggestion, Error> {
+        let mut jobs: Vec<Transcript> = Vec::new();
+        for id in ids {
+            if jobs.iter().all(|job| job.id != id.as_ref()) {
+                jobs.push(self.transcript(id.as_ref()).await?);
+            }
+        }
+        if jobs.is_empty() {
+            return Err(Error::Unfit("a suggestion needs at least one job".into()));
+        }
+        let supervisor = self.clone();
+        let done = tokio::task::spawn_blocking(move || supervisor.narrowest(&jobs)).await;
+        done.map_err(|error| Error::Unfit(error.to_string()))?
+    }
+
+    fn narrowest(&self, jobs: &[Transcript]) -> Result<Suggestion, Error> {
+        let mut draft = Draft::new(jobs, self.folder())?;
+        let (mut policy, sandbox, plans) = loop {
+            let (policy, sandbox) = draft.build()?;
+            let plan = |job: &Transcript| {
+                let (policy, sandbox) = (policy.clone(), sandbox.clone());
+                self.plan_for(job, &Job::from(Settings { policy, sandbox, ..job.settings.clone() }))
+            };
+            let plans = jobs.iter().map(plan).collect::<Result<Vec<_>, _>>()?;
+            let mut each = jobs.iter().zip(&plans);
+            match each.find_map(|(job, plan)| too_wide(&draft, job, plan, &policy)) {
+                Some(need) if draft.banned.insert(need.clone()) => {}
+                Some(need) => return Err(Error::Unfit(format!("cannot leave out {need:?}"))),
+                None => break (policy, sandbox, plans),
+            }
+        };
+        policy.grants = without_redundant(policy.grants);
+        let missed = |wish: &Wish<'_>| uncovered(&draft, wish, &jobs[wish.job], &plans[wish.job]);
+        let uncovered = draft.wishes.iter().filter_map(missed).collect();
+        let notes = notes(jobs, &policy, &sandbox);
+        Ok(Suggestion { policy, sandbox, uncovered, notes })
+    }
+}
+
+/// A part of the draft that lets a denied call or a refused connection of `job` through.
+fn too_wide(draft: &Draft<'_>, job: &Transcript, plan: &Plan, policy: &Policy) -> Option<Need> {
+    job.calls.iter().find_map(|call| {
+        let now = (call.outcome == Decision::Deny).then(|| plan.rejudge(call));
+        if let Some(now) = now.filter(|now| now.decision == Decision::Allow) {
+            return Some(draft.cause(job, call, &now, policy));
+        }
+        let refused = call.connections.iter().filter(|it| it.verdict.decision == Decision::Deny);
+        let mut now = refused.map(|it| plan.rejudge_connection(call, it));
+        now.find(|now| now.decision == Decision::Allow).map(|now| Need::Host(now.rule))
+    })
+}
+
+fn uncovered(
+    draft: &Draft<'_>,
+    wish: &Wish<'_>,
+    job: &Transcript,
+    plan: &Plan,
+) -> Option<Uncovered> {
+    let call: &Recorded = wish.call;
+    let reached = call.connections.iter().filter(|it| it.verdict.decision == Decision::Allow);
+    let verdicts = reached.map(|it| plan.rejudge_connection(call, it));
+    let mut verdicts = std::iter::once(plan.rejudge(call)).chain(verdicts);
+    let verdict = verdicts.find(|it| it.decision != Decision::Allow)?;
+    let reason = match wish.no_grant {
+        _ if wish.needs.iter().any(|need| draft.banned.contains(need)) => {
+            "what would cover it would also cover a call that was denied".to_owned()
+        }
+        Some(why) if verdict.decision == Decision::Ask => why.to_owned(),
+        _ => format!("the rule `{}` still holds for it", verdict.rule),
+    };
+    let (subject, arguments) = (call.subject.clone(), job.shown(call).clone());
+    Some(Uncovered {
+        job: job.id.clone(),
+        call: subject.call,
+        tool: subject.tool,
+        arguments,
+        verdict,
+        reason,
+    })
+}
+
+fn notes(jobs: &[Transcript], policy: &Policy, sandbox: &SandboxSettings) -> Vec<String> {
+    let mut notes = BTreeSet::new();
+    for job in jobs {
+        let own = &job.settings.sandbox;
+        if job.ran_commands() && own.read.len() + own.write.len() + sandbox.env.len() > 0 {
+            let note = "The record does not show which files and variables commands used, so the \
+                jobs' own `read`, `write` and `env` are kept.";
+            notes.insert(note.to_owned());
+        }
+        let most = policy.tier.calls_per_turn();
+        if job.settings.budget.max_tool_calls_per_turn.is_none() && job.calls.len() as u64 > most {
+            let tier = policy.tier;
+            notes.insert(format!(
+                "The tier `{tier}` allows {most} calls a turn, and a job made more in all. \
+                 `budget.max_tool_calls_per_turn` raises that."
+            ));
+        }
+    }
+    notes.into_iter().collect()
+}
+
+impl Suggestion {
+    /// The two tables as they stand in a job file, without the keys that have their defaults.
+    pub fn to_toml(&self) -> Result<String, Error> {
+        let mut text = format!("[policy]\ntier = \"{}\"\n", self.policy.tier);
+        let mut rest = self.policy.clone();
+        let grants = std::mem::take(&mut rest.grants);
+        text += &changed_keys(&rest, &Policy::new(rest.tier))?;
+        if !grants.is_empty() {
+            text += &format!("grants = [\n{}]\n", grants.iter().map(line).collect::<String>());
+        }
+        Ok(text + "\n[sandbox]\n" + &changed_keys(&self.sandbox, &SandboxSettings::default())?)
+    }
+}
+
+fn line(grant: &Grant) -> String {
+    let keys = [
+        ("tool", Some(&grant.tool)),
+        ("path", grant.path.as_ref()),
+        ("command", grant.command.as_ref()),
+    ];
+    let pair = |(key, text): (_, Option<&String>)| {
+        Some(format!("{key} = {}", toml::Value::from(&**text?)))
+    };
+    format!("  {{ {} }},\n", keys.into_iter().filter_map(pair).collect::<Vec<_>>().join(", "))
+}
+
+fn changed_keys<T: Serialize>(table: &T, defaults: &T) -> Result<String, Fault> {
+    let [table, defaults] = [table, defaults].map(toml::Table::try_from);
+    let unwritable = |error| Fault::new("", format!("TOML cannot hold the suggestion: {error}"));
+    let (table, defaults) = (table.map_err(unwritable)?, defaults.map_err(unwritable)?);
+    let changed = table.iter().filter(|(key, value)| defaults.get(*key) != Some(value));
+    Ok(changed.map(|(key, value)| format!("{key} = {value}\n")).collect())
+}
