@@ -46,8 +46,14 @@ impl View {
                 none if none.is_empty() => self.note("resumed"),
                 keys => self.note(&format!("resumed, with new {keys}")),
             },
+            EventKind::JobBranched { from, before_step, .. } if !self.live => {
+                self.note(&format!("goes on from {from}, before its step {before_step}"))
+            }
             EventKind::TextDelta { text, .. } => self.text(text),
-            EventKind::ModelReplied { text, .. } => {
+            EventKind::ModelReplied { step, text, .. } => {
+                if !self.live {
+                    self.note(&format!("step {step}"))?;
+                }
                 self.text(if self.live { "" } else { text })?;
                 self.end_line()
             }

@@ -11,5 +11,8 @@ mod command;
 mod conversation;
 mod gate;
 mod job_file;
+mod replay;
 mod terminal;
 mod tools;
+mod undo;
+mod web;

@@ -1,0 +1,87 @@
+//! The web tools in a job.
+
+use axum::Router;
+use axum::response::Redirect;
+use axum::routing::get;
+use flyball::{Script, SearchEngine, SearchHit, Supervisor, ToolError};
+use serde_json::json;
+
+use crate::mock::{Server, Watched, call};
+use crate::site::Site;
+
+/// Serves `app` on loopback, and gives its address.
+async fn serve(app: Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(axum::serve(listener, app).into_future());
+    address
+}
+
+#[test]
+fn each_tool_is_offered_only_with_somewhere_to_go() {
+    let site = Site::new();
+    site.job_file("name = 'm'", "");
+    let tools = |set| site.flyball(&["tools", "job.toml", "--set", set]);
+    let offered = |set| {
+        let listed = tools(set).exits(0).out;
+        ["fetch_url", "web_search"].map(|name| listed.contains(name))
+    };
+    assert_eq!(offered("name=plain"), [false, false]);
+    assert_eq!(offered("sandbox.allowed_domains=['a.invalid']"), [true, false]);
+    assert_eq!(offered("web_search.endpoint=https://a.invalid"), [false, true]);
+    for endpoint in
+        ["web_search.endpoint=a.invalid:80", "web_search.endpoint=http://u:walnut@a.invalid"]
+    {
+        let error = tools(endpoint).exits(2).err;
+        assert!(error.contains("web_search.endpoint") && !error.contains("walnut"), "{error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_job_searches_and_fetches_past_no_proxy_and_its_hosts_are_audited_and_replayed() {
+    let other = serve(Router::new().fallback(async || "walnut")).await;
+    let away = Redirect::to(&format!("http://{other}/"));
+    let found = json!({ "results": [{ "url": "https://a.invalid/", "title": "Pear" }] });
+    let app = Router::new()
+        .route("/", get(async || "apple"))
+        .route("/away", get(async || away))
+        .route("/search", get(async || axum::Json(found)));
+    let listed = serve(app).await;
+    let fetch = |path| call("fetch_url", json!({ "url": format!("http://{listed}{path}") }));
+    let server =
+        Server::playing([fetch("/"), fetch("/away"), call("web_search", json!({ "query": "a" }))]);
+    let site = Site::new();
+    let settings =
+        format!("sandbox.allowed_domains = ['{listed}']\nweb_search.endpoint = 'http://{listed}'");
+    site.job_file(&server.model(), &settings);
+    let mut run = site.command(&["run", "job.toml", "--id", "j"]);
+    assert!(run.env("HTTP_PROXY", format!("http://{other}")).output().unwrap().status.success());
+    for (result, part) in server.results().iter().zip(["apple", "was not followed", "1. Pear"]) {
+        assert!(result.contains(part) && !result.contains("walnut"), "{result}");
+    }
+    assert!(
+        site.flyball(&["audit", "--level", "warning", "--json"]).out.contains("address_not_public")
+    );
+
+    assert_eq!(site.flyball(&["replay", "j"]).exits(0).out, "");
+    let wider = format!("sandbox.allowed_domains=['{listed}', '{other}']");
+    let row = site.flyball(&["replay", "j", "--json", "--set", &wider]).exits(0).last();
+    assert_eq!([&row["call"], &row["host"], &row["now"]], ["2.0", other.as_str(), "allow"]);
+}
+
+struct Echo;
+
+#[flyball::async_trait]
+impl SearchEngine for Echo {
+    async fn search(&self, query: &str) -> Result<Vec<SearchHit>, ToolError> {
+        Ok(vec![SearchHit::new(query.to_uppercase(), "https://a.invalid/", "")])
+    }
+}
+
+#[tokio::test]
+async fn a_program_can_answer_searches_itself() {
+    let model = Watched::new(Script::new().call("web_search", json!({ "query": "plum" })).say(""));
+    let job = flyball::Job::new("t").search_engine(Echo).custom_model(model.clone());
+    Supervisor::temporary().await.unwrap().run(job).await.unwrap();
+    assert!(model.results()[0].contains("1. PLUM\n   https://a.invalid/"));
+}
