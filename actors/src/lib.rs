@@ -7,6 +7,7 @@ mod actor;
 mod address;
 pub mod bus;
 pub mod call;
+pub mod conventions;
 pub mod conversation;
 pub mod ending;
 pub mod entry;

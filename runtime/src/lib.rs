@@ -23,6 +23,7 @@ mod job;
 mod models;
 mod settings;
 mod supervisor;
+mod telemetry;
 mod tools;
 
 pub use async_trait::async_trait;
@@ -61,4 +62,6 @@ pub use supervisor::{
     Undo, Undone,
 };
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
+#[cfg(feature = "prometheus")]
+pub use telemetry::{Prometheus, TelemetryError};
 pub use tools::{SearchEngine, SearchHit, Tool, ToolError, worker_main};

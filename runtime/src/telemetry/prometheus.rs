@@ -1,0 +1,60 @@
+//! The metrics as Prometheus reads them.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use flyball_actors::conventions::metric::{self, Kind};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+
+use super::recorder::{self, TelemetryError};
+
+/// How often samples are sorted into their buckets. Unread, they would pile up.
+const UPKEEP: Duration = Duration::from_secs(5);
+
+/// This process's metrics as Prometheus text, for a `/metrics` route. Cheap to clone.
+///
+/// ```
+/// let metrics = flyball::Prometheus::install()?;
+/// let body: String = metrics.render();
+/// # Ok::<(), flyball::TelemetryError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Prometheus(PrometheusHandle);
+
+impl Prometheus {
+    /// The `Content-Type` of what [`render`](Self::render) gives.
+    pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+    /// Installs the global `metrics` recorder, which counts from now on. It works beside an export to
+    /// a collector, and a second call gives the same handle.
+    pub fn install() -> Result<Self, TelemetryError> {
+        static INSTALLED: OnceLock<Result<Prometheus, TelemetryError>> = OnceLock::new();
+        INSTALLED.get_or_init(Self::start).clone()
+    }
+
+    /// Every metric that has a value so far.
+    pub fn render(&self) -> String {
+        self.0.render()
+    }
+
+    fn start() -> Result<Self, TelemetryError> {
+        let mut builder = PrometheusBuilder::new().with_recommended_naming(true);
+        for metric in metric::ALL {
+            if let Kind::Histogram(bounds) = metric.kind {
+                let set = builder.set_buckets_for_metric(Matcher::Full(metric.name.into()), bounds);
+                builder = set.map_err(|error| TelemetryError::NotStarted(error.to_string()))?;
+            }
+        }
+        let sink = builder.build_recorder();
+        let (handle, kept) = (sink.handle(), sink.handle());
+        recorder::add(sink)?;
+        let upkeep = std::thread::Builder::new().name("flyball-metrics".into()).spawn(move || {
+            loop {
+                std::thread::sleep(UPKEEP);
+                kept.run_upkeep();
+            }
+        });
+        upkeep.map_err(|error| TelemetryError::NotStarted(error.to_string()))?;
+        Ok(Self(handle))
+    }
+}
