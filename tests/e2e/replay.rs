@@ -40,13 +40,13 @@ fn replay_judges_paths_as_they_resolved_then_and_runs_nothing() {
     site.job_file(&server.model(), "policy.tier = 'automation'\napproval.timeout = '0s'");
     site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
     let asked = server.requests().len();
-    std::fs::remove_dir_all(site.workspace()).unwrap();
-
-    assert_eq!(differences(&site, &["j", "--policy", "job.toml"]), [""; 0]);
     site.put(
         "../other.toml",
         "policy.grants = [{ tool = 'write_file', path = 'src/**' }]\nsandbox.read = ['../notes']",
     );
+    std::fs::remove_dir_all(site.workspace()).unwrap();
+
+    assert_eq!(differences(&site, &["j", "--policy", "job.toml"]), [""; 0]);
     let wanted = [
         "1.0 allow ask tier:operator",
         "3.0 deny allow tier:operator",

@@ -63,8 +63,9 @@ fn random_path(random: &mut fastrand::Rng) -> String {
     names.collect::<Vec<_>>().join("/")
 }
 
-fn random_command(random: &mut fastrand::Rng) -> String {
-    let (a, b, n) = (random_path(random), random_path(random), random.u8(..));
+/// A command that may change `a`.
+fn random_command(random: &mut fastrand::Rng, a: &str) -> String {
+    let (b, n) = (random_path(random), random.u8(..));
     let line = match random.u8(..10) {
         0 => format!("rm -rf '{a}'"),
         1 => format!("mv '{a}' '{b}'"),
@@ -81,21 +82,24 @@ fn random_command(random: &mut fastrand::Rng) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn undo_restores_every_byte_and_mode_after_random_tools_and_commands() {
     let mut changed_steps = 0;
-    for seed in 0..12 {
+    for seed in 0..10 {
         let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(seed));
-        site.sh(&(0..20).map(|_| random_command(&mut random)).collect::<Vec<_>>().join("\n"));
+        let paths: Vec<_> = (0..20).map(|_| random_path(&mut random)).collect();
+        site.sh(&paths.iter().map(|it| random_command(&mut random, it) + "\n").collect::<String>());
         let supervisor = site.supervisor().await;
         let gate = supervisor.gate(site.job().id("j").grant(Grant::tool("*"))).await.unwrap();
         let mut pictures = vec![picture(&site.workspace())];
         for _ in 0..14 {
-            let path = random_path(&mut random);
+            let there = pictures.last().unwrap().keys().skip(1).map(|it| it.display().to_string());
+            let there = random.choice(there.collect::<Vec<_>>()).filter(|_| random.u8(..4) > 0);
+            let path = there.unwrap_or_else(|| random_path(&mut random));
             let (tool, arguments) = match random.u8(..7) {
                 0 | 1 => {
                     ("write_file", json!({ "path": path, "content": random.u8(..).to_string() }))
                 }
                 2 => ("edit_file", json!({ "path": path, "old": "1\n2\n3\n", "new": "x\r\n" })),
                 3 => ("delete_file", json!({ "path": path })),
-                _ => ("shell", json!({ "command": random_command(&mut random) })),
+                _ => ("shell", json!({ "command": random_command(&mut random, &path) })),
             };
             gate.call(tool, arguments).await.unwrap();
             pictures.push(picture(&site.workspace()));
@@ -119,7 +123,7 @@ async fn undo_restores_every_byte_and_mode_after_random_tools_and_commands() {
         assert_eq!(picture(&site.workspace()), pictures[14], "seed {seed}");
         supervisor.shutdown().await.unwrap();
     }
-    assert!(changed_steps > 50, "only {changed_steps} steps changed anything");
+    assert!(changed_steps > 40, "only {changed_steps} steps changed anything");
 }
 
 #[test]

@@ -150,7 +150,10 @@ impl<'a> Reading<'a> {
                 None => call.way = Way::Unresolved,
             }),
             Record::CallDecided { subject, verdict } => self.change(&subject.call, |call| {
-                let answered = verdict.rule.starts_with("approval:");
+                // The answer to its own request may have been one to remember.
+                let asked = call.verdict.decision == Decision::Ask && !call.verdict.rule.is_empty();
+                let answered = verdict.rule.starts_with("approval:")
+                    || (asked && verdict.rule.starts_with("remembered:"));
                 let judged = JUDGED.iter().any(|start| verdict.rule.starts_with(start));
                 if answered {
                     call.outcome = verdict.decision;
