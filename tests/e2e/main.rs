@@ -9,6 +9,7 @@ mod site;
 mod budgets;
 mod command;
 mod conversation;
+mod durability;
 mod gate;
 mod job_file;
 mod replay;

@@ -1,0 +1,133 @@
+//! A job meets a crash, or a full disk, at each write that it makes.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use flyball::{CallStatus, Status, Supervisor};
+use flyball_actors::store::{Changes, Memory, Place, Storage};
+
+use super::world::World;
+
+/// Storage that takes entries one by one, and fails for good at a given write.
+#[derive(Clone)]
+struct Failing {
+    synced: Memory,
+    writes_left: Arc<AtomicI64>,
+    /// Whether the write that fails has reached the disk all the same.
+    keeps_last: bool,
+}
+
+impl Failing {
+    fn after(writes: i64, synced: &Memory, keeps_last: bool) -> Self {
+        Self { synced: synced.clone(), writes_left: Arc::new(writes.into()), keeps_last }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.writes_left.load(Ordering::SeqCst) < 0
+    }
+
+    async fn supervisor(&self) -> Supervisor {
+        Supervisor::builder().place(Place::Storage(Box::new(self.clone()))).start().await.unwrap()
+    }
+}
+
+impl Storage for Failing {
+    fn get(&mut self, key: &str) -> io::Result<Option<String>> {
+        self.synced.get(key)
+    }
+
+    fn scan(
+        &mut self,
+        prefix: &str,
+        after: &str,
+        visit: &mut dyn FnMut(String, String) -> bool,
+    ) -> io::Result<()> {
+        self.synced.scan(prefix, after, visit)
+    }
+
+    fn apply(&mut self, changes: Changes) -> io::Result<()> {
+        let left = self.writes_left.fetch_sub(1, Ordering::SeqCst);
+        if left > 0 || (left == 0 && self.keeps_last) {
+            self.synced.apply(changes)?;
+        }
+        if left > 0 { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+
+    fn group(&self) -> usize {
+        1
+    }
+}
+
+/// Runs the job in a runtime from which nothing is left but what was synced. Tells if it crashed.
+async fn crash(world: &World, disk: Failing) -> bool {
+    let supervisor = disk.supervisor().await;
+    let status = world.carry_on(&supervisor).await;
+    assert_eq!(supervisor.shutdown().await.is_err(), disk.has_failed());
+    if status == Ok(Status::Completed) {
+        let after = Failing::after(i64::MAX, &disk.synced, false).supervisor().await;
+        assert_eq!(after.job(&world.id).await.unwrap().status, Status::Completed);
+    }
+    disk.has_failed()
+}
+
+async fn crash_at_every_boundary(seed: u64, keeps_last: bool) {
+    let (mut dice, mut unknown) = (fastrand::Rng::with_seed(seed), 0);
+    for writes in 0.. {
+        let (world, synced) = (World::new(seed), Memory::default());
+        let crashed = crash(&world, Failing::after(writes, &synced, keeps_last)).await;
+        let again = dice.i64(0..16);
+        if again < 8 {
+            crash(&world, Failing::after(again, &synced, dice.bool())).await;
+        }
+        let case = format!("seed {seed}, crashes after {writes} and {again} writes");
+        let supervisor = Failing::after(i64::MAX, &synced, false).supervisor().await;
+        assert_eq!(world.carry_on(&supervisor).await, Ok(Status::Completed), "{case}");
+        let ended = world.check(&supervisor, &case).await;
+        for ((tool, status), usual) in world.calls().iter().zip(ended).zip(world.undisturbed()) {
+            let is_unknown = status == CallStatus::Unknown && matches!(*tool, "send" | "pay");
+            assert!(status == usual || is_unknown, "{case}: {tool} ended as {status}");
+            unknown += usize::from(is_unknown);
+        }
+        if !crashed {
+            return assert!(
+                writes > 40 && unknown > 0,
+                "{case}: it never met a crash that matters"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_crash_before_any_write_repeats_nothing_and_hides_nothing() {
+    crash_at_every_boundary(1, false).await;
+    crash_at_every_boundary(2, false).await;
+}
+
+#[tokio::test]
+async fn a_crash_after_any_write_repeats_nothing_and_hides_nothing() {
+    crash_at_every_boundary(3, true).await;
+    crash_at_every_boundary(4, true).await;
+}
+
+#[tokio::test]
+async fn a_disk_that_fills_at_any_write_stops_the_job_until_there_is_room() {
+    for writes in 1.. {
+        let (world, case) = (World::new(5), format!("full after {writes} writes"));
+        let disk = Failing::after(writes, &Memory::default(), writes % 2 == 0);
+        let supervisor = disk.supervisor().await;
+        let outcome = supervisor.run(world.job()).await.unwrap();
+        if !disk.has_failed() {
+            return assert!(writes > 40 && outcome.status == Status::Completed);
+        }
+        assert_eq!(outcome.status, Status::Failed, "{case}");
+        assert!(outcome.reason.contains("no storage space"), "{case}: {}", outcome.reason);
+        let effects = world.effects();
+        disk.writes_left.store(i64::MAX, Ordering::SeqCst);
+        supervisor.verify(None).await.unwrap();
+        assert_eq!(world.effects(), effects, "{case}");
+
+        assert_eq!(world.carry_on(&supervisor).await, Ok(Status::Completed), "{case}");
+        assert_eq!(world.check(&supervisor, &case).await, world.undisturbed(), "{case}");
+    }
+}

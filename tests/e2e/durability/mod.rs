@@ -1,0 +1,12 @@
+//! Kill it anywhere: crashes, failing disks, dying actors, and what outlasts them.
+//!
+//! `world` is a job whose every effect is counted; the other modules hold tests.
+
+mod world;
+
+mod actors;
+mod approvals;
+mod audit;
+mod crashes;
+mod kills;
+mod processes;
