@@ -43,8 +43,10 @@ impl Permit {
         let in_process = manifest.in_process || run.terms.confinement.level < Level::Process;
         run.log.append(Record::CallStarted { subject: call.subject.clone(), in_process });
         if manifest.side_effect.changes() {
-            journal.sync().await?;
-            run.check()?;
+            let synced = journal.sync().await.map_err(Halt::from).and_then(|()| run.check());
+            synced.inspect_err(|_| {
+                run.log.append(Record::CallPostponed { subject: call.subject.clone() });
+            })?;
         }
         Ok(Self { run: Arc::clone(run), call, reentry })
     }

@@ -109,6 +109,11 @@ pub enum Record {
         subject: Subject,
         in_process: bool,
     },
+    /// Takes back the last intent: the job halted before the call could start.
+    CallPostponed {
+        #[serde(flatten)]
+        subject: Subject,
+    },
     CallFinished {
         #[serde(flatten)]
         subject: Subject,
@@ -213,6 +218,7 @@ impl Record {
             Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
                 "policy"
             }
+            Self::CallPostponed { .. } => "gate",
             Self::CallStarted { .. } | Self::CallFinished { .. } => "gate",
             Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
             Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",

@@ -154,12 +154,17 @@ impl<'a> Passage<'a> {
         }
     }
 
+    /// Leaves the call and its request as they stand, for the next run.
+    pub(super) async fn leave_open(&mut self) {
+        if let Err(halt) = self.close_span().await {
+            tracing::debug!(%halt, "what a call changed is left to be seen later");
+        }
+    }
+
     /// Gives the call a result if it has none, since the run is over.
     pub(super) async fn give_up(&mut self, halt: &Halt) {
         if self.result.is_none() {
-            if let Err(halt) = self.close_span().await {
-                tracing::debug!(%halt, "what a call changed is left to be seen later");
-            }
+            self.leave_open().await;
             if let Err(halt) = self.asking.withdraw().await {
                 tracing::debug!(%halt, "a request was left open");
             }

@@ -18,6 +18,8 @@ pub(super) struct Progress {
     pub(super) asked: Option<Arc<ApprovalRequest>>,
     /// Whether its intent is on record.
     pub(super) started: bool,
+    /// What `started` was before its last intent.
+    started_before: bool,
     pub(super) result: Option<CallResult>,
 }
 
@@ -53,8 +55,11 @@ impl Recovery {
                     call.asked = Some(Arc::new(ApprovalRequest::clone(request)))
                 });
             }
-            Record::CallStarted { subject, .. } => {
-                self.change(&subject.call, |call| call.started = true)
+            Record::CallStarted { subject, .. } => self.change(&subject.call, |call| {
+                (call.started_before, call.started) = (call.started, true)
+            }),
+            Record::CallPostponed { subject } => {
+                self.change(&subject.call, |call| call.started = call.started_before)
             }
             Record::CallFinished { subject, result } => {
                 self.change(&subject.call, |call| call.result = Some(result.clone()))
@@ -69,6 +74,7 @@ impl Recovery {
             arguments: arguments.clone(),
             asked: None,
             started: false,
+            started_before: false,
             result: None,
         };
         self.0.entry(subject.call.clone()).or_insert_with(new).subject = subject.clone();

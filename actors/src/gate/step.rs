@@ -12,7 +12,7 @@ use super::origin::{Origin, Stop};
 use super::passage::Passage;
 use crate::call::{CallId, CallResult, CallStatus};
 use crate::conversation::ToolCall;
-use crate::ending::Halt;
+use crate::ending::{Halt, Status};
 use crate::tool::{Call, Reentry};
 
 /// The most calls of one step that run at once. They all only read.
@@ -26,6 +26,7 @@ impl Gate {
     /// Takes the calls of `step` through the gate, and gives their results in the same order.
     ///
     /// If the run halts, each call still gets its result on record, unless it waits for an answer.
+    /// If the store or the runtime fails, those that have not started are left for a resume.
     pub async fn step(
         self: &Arc<Self>,
         step: u64,
@@ -43,7 +44,10 @@ impl Gate {
             Err(Stop::Halted(halt)) => {
                 let halt = self.run.halt(halt);
                 for passage in &mut passages {
-                    passage.give_up(&halt).await;
+                    match halt.status {
+                        Status::Failed => passage.leave_open().await,
+                        _ => passage.give_up(&halt).await,
+                    }
                 }
                 return Err(halt);
             }

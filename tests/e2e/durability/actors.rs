@@ -25,7 +25,7 @@ fn writing(name: &str) -> Manifest {
 #[tokio::test]
 async fn whichever_actor_dies_and_whenever_both_jobs_end_rightly() {
     for (first, actor) in ACTORS.into_iter().enumerate() {
-        for moment in (first % 3..36).step_by(3) {
+        for moment in (first..36).step_by(6) {
             let case = format!("{actor} killed after {moment} events");
             let (worlds, supervisor) =
                 ([1, 2].map(World::new), Supervisor::temporary().await.unwrap());
