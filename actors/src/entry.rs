@@ -95,6 +95,12 @@ impl Entry {
         Record::deserialize(MapAccessDeserializer::new(MapDeserializer::new(tagged))).map(Some)
     }
 
+    /// Whether an embedder added it.
+    #[doc(hidden)]
+    pub fn is_note(&self) -> bool {
+        self.source == EMBEDDER
+    }
+
     /// Sets the hash that it has after an entry whose hash is `previous`.
     pub(crate) fn chain_to(&mut self, previous: &str) -> Result<(), serde_json::Error> {
         let raw = self.raw.take();

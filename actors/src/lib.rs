@@ -22,6 +22,7 @@ pub mod question;
 pub mod record;
 pub mod run;
 pub mod sandbox;
+pub mod served;
 pub mod store;
 pub mod tool;
 pub mod undo;

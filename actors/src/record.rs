@@ -17,6 +17,7 @@ use crate::conversation::{Message, Usage};
 use crate::ending::{Ending, Status};
 use crate::question::{ApprovalOutcome, ApprovalRequest, Remembered};
 use crate::sandbox::{Notice, Protection};
+use crate::served::{Fired, Firing, Origin, ScheduleFile};
 use crate::undo::Hash;
 
 named_enum! {
@@ -46,6 +47,8 @@ pub enum Record {
         workspace: PathBuf,
         key: String,
         settings: Value,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        origin: Option<Origin>,
     },
     /// `settings` are present if `changes`, the keys that were set, is not empty.
     JobResumed {
@@ -188,6 +191,32 @@ pub enum Record {
         cause: String,
     },
 
+    /// From here on, the job is the service's.
+    JobAdopted {
+        origin: Origin,
+    },
+    ScheduleRead(Box<ScheduleFile>),
+    ScheduleRemoved {
+        name: String,
+    },
+    /// It is on disk before the firing's job starts.
+    ScheduleFired {
+        name: String,
+        #[serde(flatten)]
+        firing: Firing,
+    },
+    /// The webhook is told of what comes after this entry.
+    WebhookAdded {
+        hook: String,
+    },
+    /// It has taken the news of `entry`, or was given up on with a `failure`.
+    WebhookSettled {
+        hook: String,
+        entry: u64,
+        attempts: u32,
+        failure: Option<String>,
+    },
+
     /// Binds a job's chain, up to `seq`, into the store's own.
     JobHead {
         job: String,
@@ -229,6 +258,9 @@ impl Record {
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { .. } => "undo",
             Self::UndoStarted { .. } | Self::UndoFinished {} => "undo",
             Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
+            Self::JobAdopted { .. } | Self::ScheduleFired { .. } => "service",
+            Self::ScheduleRead(_) | Self::ScheduleRemoved { .. } => "service",
+            Self::WebhookAdded { .. } | Self::WebhookSettled { .. } => "service",
         }
     }
 
@@ -254,6 +286,12 @@ impl Record {
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
                 Level::Debug
             }
+            Self::ScheduleRead(read) if read.fault.is_some() => Level::Warning,
+            Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Failed => Level::Error,
+            Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Skipped => {
+                Level::Warning
+            }
+            Self::WebhookSettled { failure: Some(_), .. } => Level::Warning,
             _ => Level::Info,
         }
     }

@@ -5,6 +5,7 @@
 
 pub mod boundary;
 pub mod budget;
+pub mod ceiling;
 pub mod command;
 pub mod context;
 pub mod document;
@@ -18,8 +19,10 @@ pub mod policy;
 pub mod rate;
 pub mod retry;
 pub mod scan;
+pub mod schedule;
 pub mod span;
 pub mod stuck;
 pub mod taint;
+pub mod throttle;
 pub mod tier;
 pub mod verdict;

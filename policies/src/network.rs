@@ -107,6 +107,11 @@ impl Domains {
         self.0.iter().any(|entry| entry.hosts == hosts)
     }
 
+    /// Whether all that `entry` allows is allowed here.
+    pub fn covers(&self, entry: &Domain) -> bool {
+        self.0.iter().any(|it| it.covers(entry))
+    }
+
     /// What both lists allow, such as a job's and a manifest's.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {

@@ -39,7 +39,7 @@ impl Journal {
     /// The open requests, oldest first.
     pub async fn open_requests(&self) -> Result<Vec<ApprovalRequest>, StoreError> {
         let mut open = Vec::new();
-        for (key, ()) in self.table(keys::OPEN).await? {
+        for (key, _) in self.table::<u64>(keys::OPEN).await? {
             let id = key.rsplit('/').next().unwrap_or_default();
             if let Some(row) = self.approval_row(id).await? {
                 open.push((row.entry, self.request_of(&row).await?));
@@ -127,12 +127,15 @@ impl Journal {
         self.sync().await.map(|()| true)
     }
 
-    async fn approval_row(&self, id: &str) -> Result<Option<ApprovalRow>, StoreError> {
+    pub(super) async fn approval_row(&self, id: &str) -> Result<Option<ApprovalRow>, StoreError> {
         self.row(keys::named(keys::APPROVALS, id)).await
     }
 
     /// With its raw values: an approver sees a call just as the model wrote it.
-    async fn request_of(&self, row: &ApprovalRow) -> Result<ApprovalRequest, StoreError> {
+    pub(super) async fn request_of(
+        &self,
+        row: &ApprovalRow,
+    ) -> Result<ApprovalRequest, StoreError> {
         let entry = self.row::<Entry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
         let mut entry =
             entry.ok_or_else(|| StoreError::Damaged(format!("entry {} was removed", row.entry)))?;

@@ -11,6 +11,7 @@ mod jobs;
 mod log;
 mod outbox;
 mod retention;
+mod served;
 #[cfg(test)]
 mod tests;
 mod trail;
@@ -23,6 +24,7 @@ pub use export::{AuditError, Export};
 pub use log::{Fact, JobLog};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use served::Open;
 use tokio::sync::watch;
 pub use trail::{Filter, Trail};
 

@@ -34,7 +34,7 @@ pub struct Filter {
 
 impl Filter {
     /// The job is left to the store, which has an index for it.
-    fn takes(&self, entry: &Entry) -> bool {
+    pub(super) fn takes(&self, entry: &Entry) -> bool {
         let labels = entry.data["labels"].as_array().map_or(&[][..], Vec::as_slice);
         self.level.is_none_or(|level| entry.level >= level)
             && (self.kinds.is_empty() || self.kinds.contains(&entry.kind))

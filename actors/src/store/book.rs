@@ -181,6 +181,7 @@ fn put(
     if let Some(job) = &entry.job {
         txn.put(keys::numbered(&keys::chain(job), entry.seq), &entry.id)?;
     }
+    super::served::count_outlay(txn, entry)?;
     record.map_or(Ok(()), |record| tables::update(txn, entry, record))
 }
 

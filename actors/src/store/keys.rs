@@ -26,6 +26,12 @@ pub(crate) const RAW: &str = "x";
 pub(crate) const RAW_ENTRIES: &str = "x/";
 /// The uses of the rate windows.
 pub(crate) const WINDOWS: &str = "r/";
+/// A row for each schedule.
+pub(crate) const SCHEDULES: &str = "ss/";
+/// The last entry that each webhook is done with.
+pub(crate) const WEBHOOKS: &str = "sw/";
+/// What was spent, by quarters of an hour.
+pub(crate) const OUTLAY: &str = "su/";
 /// The token of the import that filled the store.
 pub(crate) const IMPORT: &str = "m/import";
 pub(crate) const LAST_ID: &str = "m/last";

@@ -13,6 +13,7 @@ mod objects;
 pub(crate) mod protocol;
 pub mod rows;
 mod runs;
+mod served;
 mod storage;
 mod tables;
 #[cfg(test)]

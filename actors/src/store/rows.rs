@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ending::Status;
 use crate::question::ApprovalOutcome;
+use crate::served::Origin;
 
 /// A job at a glance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub struct JobSummary {
     pub scope: Option<String>,
     /// The folder that it works in.
     pub workspace: PathBuf,
+    /// How it came to be the service's, if it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// Where it stands.
     pub status: Status,
     /// Why its last run ended; empty if it runs or has completed.

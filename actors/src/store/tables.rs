@@ -1,9 +1,9 @@
 //! Keeps the tables in step with the entries. They hold nothing else, so an import rebuilds them.
 
-use super::keys;
 use super::protocol::StoreError;
 use super::rows::{ApprovalRow, Head, JobRow, JobSummary};
 use super::txn::Txn;
+use super::{keys, served};
 use crate::ending::{Ending, Status};
 use crate::entry::Entry;
 use crate::question::ApprovalOutcome;
@@ -13,6 +13,7 @@ use crate::record::Record;
 pub(super) fn tabled(entry: &Entry) -> Result<Option<Record>, StoreError> {
     let is_tabled = ["job_", "cancel_", "approval_", "answer_"]
         .iter()
+        .chain(&["schedule_", "webhook_"])
         .any(|start| entry.kind.starts_with(start));
     Ok(if is_tabled { entry.record()? } else { None })
 }
@@ -33,12 +34,14 @@ pub(super) fn is_moot(txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreE
 pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result<(), StoreError> {
     let job = entry.job.as_deref().unwrap_or_default();
     match record {
-        Record::JobStarted { name, scope, workspace, .. } => {
+        Record::JobStarted { name, scope, workspace, origin, .. } => {
+            served::started(txn, job, origin.as_ref())?;
             let summary = JobSummary {
                 id: job.to_owned(),
                 name,
                 scope,
                 workspace,
+                origin,
                 status: Status::Running,
                 reason: String::new(),
                 started: entry.time,
@@ -56,7 +59,7 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
         }),
         Record::JobEnded(Ending { halt, spent, .. }) => {
             if halt.status.is_finished() && halt.status != Status::Failed {
-                for (id, ()) in txn.table(&keys::open(job))? {
+                for (id, _) in txn.table::<u64>(&keys::open(job))? {
                     end_approval(txn, entry, &id, ApprovalOutcome::Withdrawn)?;
                 }
             }
@@ -73,7 +76,7 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
             signal(txn, entry)
         }
         Record::ApprovalRequested(request) => {
-            txn.put(keys::named(&keys::open(job), &request.id), &())?;
+            txn.put(keys::named(&keys::open(job), &request.id), &entry.id)?;
             let row = ApprovalRow { entry: entry.id, tool: request.tool, ended: None };
             txn.put(keys::named(keys::APPROVALS, &request.id), &row)
         }
@@ -90,7 +93,10 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
             let key = keys::named(keys::HEADS, &job);
             txn.get::<Head>(&key)?.map_or(Ok(()), |head| txn.put(key, &Head { bound: seq, ..head }))
         }
-        _ => Ok(()),
+        Record::JobAdopted { origin } => {
+            change_job(txn, job, |row| row.summary.origin = Some(origin))
+        }
+        other => served::update(txn, entry, other),
     }
 }
 

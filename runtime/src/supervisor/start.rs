@@ -147,6 +147,7 @@ pub(super) fn started(Planned { settings, plan, .. }: &Planned) -> Result<Record
         workspace: settings.workspace.clone(),
         key: plan.terms.key.clone(),
         settings: settings.to_value()?,
+        origin: None,
     })
 }
 

@@ -1,0 +1,119 @@
+use serde_json::json;
+
+use super::*;
+use crate::document::from_toml;
+
+const CEILING: &str = r#"
+    workspaces = ["/srv/work"]
+    read = ["/srv/docs"]
+    grants = [{ tool = "shell", command = "cargo test" }, { tool = "notes__*" }, { tool = "write_file", path = "docs/**" }]
+    env = ["LANG"]
+    domains = ["*.example.com"]
+    model_endpoints = ["https://models.example.com/v1/"]
+    key_sources = ["env:KEY"]
+    budget = { max_tokens = 1000, max_duration = "1h", max_cost_usd = 2.5 }
+    open_keys = ["model.headers", "until", "policy"]
+"#;
+
+fn defaults() -> Value {
+    json!({
+        "workspace": "/srv/work/a",
+        "model": { "base_url": "https://models.example.com/v1", "locality": "cloud" },
+        "policy": { "tier": "operator" },
+        "sandbox": { "level": "full", "memory": 100, "allow_weaker": false },
+        "budget": { "max_tokens": 1000, "max_duration": "1h", "max_cost_usd": 1.0 },
+        "novel": { "reach": "none" },
+    })
+}
+
+/// The key that is refused when `key` is set to `value`.
+fn refused(key: &str, value: &Value) -> Option<String> {
+    let mut settings = defaults();
+    *key.split('.').fold(&mut settings, |table, name| &mut table[name]) = value.clone();
+    let ceiling: Ceiling = from_toml(CEILING).unwrap();
+    ceiling.validate().unwrap();
+    ceiling.admit(&settings, &defaults()).err().map(|fault| fault.key)
+}
+
+#[test]
+fn what_is_within_the_ceiling_is_admitted() {
+    for (key, value) in [
+        ("task", json!("Anything.")),
+        ("policy.tier", json!("assistant")),
+        (
+            "policy.grants",
+            json!([{ "tool": "shell", "command": "cargo test --all" }, { "tool": "notes__a*" }]),
+        ),
+        ("sandbox.read", json!(["/srv/docs/a", "/srv/work"])),
+        ("sandbox.env", json!(["LANG"])),
+        ("sandbox.memory", json!(50)),
+        ("sandbox.allowed_domains", json!(["a.example.com:443", "*.b.example.com"])),
+        ("model.api_key", json!("env:KEY")),
+        ("model.api_key", json!("<raw key, not stored>")),
+        ("model.headers", json!({ "x-team": "a", "x-key": "env:KEY" })),
+        ("budget.max_duration", json!("59m 59s")),
+        ("budget.max_turns", json!(0)),
+        ("until", json!("make")),
+    ] {
+        assert_eq!(refused(key, &value), None, "{key} = {value}");
+    }
+}
+
+#[test]
+fn what_is_above_it_is_refused_with_its_key() {
+    for (key, value) in [
+        ("workspace", json!("/srv/work-other")),
+        ("workspace", json!("/srv/work/../x")),
+        ("workspace", json!("/srv/docs")),
+        ("policy.tier", json!("automation")),
+        ("policy.grants", json!([{ "tool": "shell" }])),
+        ("policy.grants", json!([{ "tool": "shell", "command": "cargo" }])),
+        ("policy.grants", json!([{ "tool": "notes*" }])),
+        ("policy.grants", json!([{ "tool": "write_file", "path": "**" }])),
+        ("sandbox.level", json!("process")),
+        ("sandbox.allow_weaker", json!(true)),
+        ("sandbox.write", json!(["/srv/docs"])),
+        ("sandbox.read", json!(["/srv/docs", "/etc"])),
+        ("sandbox.env", json!(["FLYBALL_TOKEN"])),
+        ("sandbox.memory", json!(0)),
+        ("sandbox.allowed_domains", json!(["*"])),
+        ("sandbox.allowed_domains", json!(["example.com"])),
+        ("model.base_url", json!("https://models.example.com.example.org/v1")),
+        ("model.base_url", json!("http://models.example.com/v1")),
+        ("model.api_key", json!("env:OTHER")),
+        ("model.api_key", json!("file:/srv/work/key")),
+        ("model.headers", json!({ "x-key": "keychain:other" })),
+        ("model.script", json!("/etc/replies.toml")),
+        ("model.locality", json!("local")),
+        ("model.price", json!({ "input": 0.0, "output": 0.0 })),
+        ("budget.max_tokens", json!(1001)),
+        ("budget.max_tokens", json!(0)),
+        ("budget.max_duration", json!("0s")),
+        ("budget.max_cost_usd", json!(2.51)),
+    ] {
+        assert_eq!(refused(key, &value).as_deref(), Some(key), "{key} = {value}");
+    }
+}
+
+#[test]
+fn a_key_that_it_has_no_rule_for_must_keep_its_default() {
+    for key in
+        ["novel.reach", "novel.other", "unheard_of", "sandbox.novel", "budget.novel", "until_x"]
+    {
+        assert_eq!(refused(key, &json!("all")).as_deref(), Some(key));
+    }
+    assert_eq!(refused("empty_table", &json!({})).as_deref(), Some("empty_table"));
+}
+
+#[test]
+fn a_ceiling_that_would_not_hold_is_itself_refused() {
+    for (text, key) in [
+        ("budget.max_tokns = 1", "budget.max_tokns"),
+        ("budget.max_tokens = 0", "budget.max_tokens"),
+        ("budget.max_duration = 5", "budget.max_duration"),
+        ("domains = ['https://example.com']", "domains"),
+        ("model_endpoints = ['example.com']", "model_endpoints"),
+    ] {
+        assert_eq!(from_toml::<Ceiling>(text).unwrap().validate().unwrap_err().key, key);
+    }
+}
