@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, audit, chat, job_file, jobs, replay, run, undo};
+use crate::commands::{approvals, audit, chat, job_file, jobs, privacy, replay, run, undo};
 use crate::failure::Done;
 use crate::output::Output;
 
@@ -66,6 +66,10 @@ enum Command {
     Deny(approvals::Deny),
     /// List or revoke remembered answers
     Grants(approvals::Grants),
+    /// Class folders, and list what was sent to models
+    Privacy(privacy::Privacy),
+    /// List the secrets and personal data in a file
+    Scan(privacy::Scan),
     /// List, follow, verify or prune the audit trail
     Audit(audit::Audit),
     /// Print the whole state as JSON Lines
@@ -94,6 +98,8 @@ impl Command {
             Self::Approve(command) => command.run(out).await,
             Self::Deny(command) => command.run(out).await,
             Self::Grants(command) => command.run(out).await,
+            Self::Privacy(command) => command.run(out).await,
+            Self::Scan(command) => command.run(out),
             Self::Audit(command) => command.run(out).await,
             Self::Export(command) => command.run().await,
             Self::Import(command) => command.run(out).await,

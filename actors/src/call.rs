@@ -1,9 +1,12 @@
 //! How a tool call is known, and how it can end.
 
 use std::fmt;
+use std::sync::Arc;
 
 use flyball_policies::named_enum;
 use serde::{Deserialize, Serialize};
+
+use crate::provenance::Provenance;
 
 /// A call's place in its job, such as `7.0`: the step, then the position in that step.
 ///
@@ -96,12 +99,20 @@ pub struct CallResult {
     pub status: CallStatus,
     /// The tool's output or the reason for its absence, in words that a model can act on.
     pub text: String,
+    /// Where the text came from, if the tool ran, and what was found in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Arc<Provenance>>,
 }
 
 impl CallResult {
     /// A result of `status`.
     pub fn new(status: CallStatus, text: impl Into<String>) -> Self {
-        Self { status, text: text.into() }
+        Self { status, text: text.into(), provenance: None }
+    }
+
+    /// The text for display: without the delimiters and the reminder that a model is given.
+    pub fn plain(&self) -> &str {
+        self.provenance.as_ref().map_or(&self.text, |it| it.inspection.plain(&self.text))
     }
 
     /// Whether the tool ran and succeeded.

@@ -1,7 +1,12 @@
 //! What a model and a job say to each other, in no provider's own shape.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::call::CallResult;
+use crate::provenance::Provenance;
 
 /// Who a [`Message`] is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +29,10 @@ pub struct Message {
     pub role: Role,
     /// Its content, in order.
     pub parts: Vec<Part>,
+    /// Stands for the model that wrote it, to which it goes back unchanged.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub author: Option<Arc<str>>,
 }
 
 /// A piece of a [`Message`].
@@ -73,6 +82,9 @@ pub struct ToolResult {
     pub text: String,
     /// Whether the call was refused or went wrong.
     pub is_error: bool,
+    /// Where the text came from. No provider is sent this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Arc<Provenance>>,
 }
 
 /// The tokens of one model request.
@@ -102,7 +114,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Message {
     /// A message of the given parts.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self { role, parts }
+        Self { role, parts, author: None }
     }
 
     /// All its text parts, joined.
@@ -148,7 +160,19 @@ impl ToolCall {
 impl ToolResult {
     /// The answer to `call`.
     pub fn new(call: &ToolCall, text: impl Into<String>, is_error: bool) -> Self {
-        Self { id: call.id.clone(), tool: call.tool.clone(), text: text.into(), is_error }
+        Self {
+            id: call.id.clone(),
+            tool: call.tool.clone(),
+            text: text.into(),
+            is_error,
+            provenance: None,
+        }
+    }
+
+    /// The answer to `call` that the gate gave.
+    pub fn of(call: &ToolCall, result: CallResult) -> Self {
+        let is_error = !result.is_ok();
+        Self { provenance: result.provenance, ..Self::new(call, result.text, is_error) }
     }
 }
 

@@ -88,10 +88,19 @@ impl Entry {
     /// The record that it holds, with its raw values if they were read too. An embedder's entry holds none.
     #[doc(hidden)]
     pub fn record(&self) -> Result<Option<Record>, serde_json::Error> {
+        self.record_in(self.raw.as_ref().unwrap_or(&self.data))
+    }
+
+    /// The record as anyone may see it.
+    pub(crate) fn shown_record(&self) -> Result<Option<Record>, serde_json::Error> {
+        self.record_in(&self.data)
+    }
+
+    fn record_in(&self, data: &Value) -> Result<Option<Record>, serde_json::Error> {
         if self.source == EMBEDDER {
             return Ok(None);
         }
-        let tagged = std::iter::once((self.kind.as_str(), self.raw.as_ref().unwrap_or(&self.data)));
+        let tagged = std::iter::once((self.kind.as_str(), data));
         Record::deserialize(MapAccessDeserializer::new(MapDeserializer::new(tagged))).map(Some)
     }
 

@@ -150,7 +150,7 @@ impl EventKind {
                 call: subject.call,
                 tool: subject.tool,
                 status: result.status,
-                text: result.text,
+                text: result.plain().to_owned(),
             },
             Record::ApprovalRequested(request) => Self::ApprovalRequested { request },
             Record::ApprovalEnded { id, outcome, .. } => Self::ApprovalEnded { id, outcome },

@@ -5,9 +5,13 @@ use std::sync::Arc;
 
 use flyball_policies::boundary::{Access, Violation};
 use flyball_policies::budget::Limit;
+use flyball_policies::guard::Severity;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::named_enum;
+use flyball_policies::placeholder::Held;
 use flyball_policies::policy::Policy;
+use flyball_policies::privacy::{Class, Classed, Tally};
+use flyball_policies::taint::Intake;
 use flyball_policies::verdict::{Decision, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,6 +22,7 @@ use crate::ending::{Ending, Status};
 use crate::question::{ApprovalOutcome, ApprovalRequest, Remembered};
 use crate::sandbox::{Notice, Protection};
 use crate::served::{Fired, Firing, Origin, ScheduleFile};
+use crate::transmission::Outgoing;
 use crate::undo::Hash;
 
 named_enum! {
@@ -129,6 +134,32 @@ pub enum Record {
         #[serde(flatten)]
         violation: Violation,
     },
+
+    RequestMade(Box<Outgoing>),
+    RequestFailed {
+        number: u64,
+        failure: String,
+    },
+    /// New placeholders. Their values are in the raw data alone.
+    ValuesHeld {
+        values: Vec<Held>,
+    },
+    /// What `warn` mode has let through on one `side`: `input` or `output`.
+    ValuesPassed {
+        side: String,
+        found: Tally,
+    },
+    TakenIn(Intake),
+    /// From here on, the job may hold content of this class.
+    ClassedRead {
+        class: Class,
+    },
+    /// The files that had an automatic class as a run began, and where the job's own classes led.
+    ClassesFound {
+        automatic: Vec<Classed>,
+        resolved: Vec<(PathBuf, PathBuf)>,
+    },
+    FolderClassed(Classed),
 
     /// What `call` may change, as it was before.
     WorkspaceCaptured {
@@ -242,7 +273,10 @@ impl Record {
             Self::ActorRestarted { .. } | Self::RuntimeFailed { .. } => "supervisor",
             Self::JobBranched { .. } | Self::MessageInherited { .. } => "supervisor",
             Self::ToolDeclared { .. } | Self::CallResolved { .. } => "gate",
-            Self::ModelReplied { .. } => "door",
+            Self::ModelReplied { .. } | Self::RequestMade(_) | Self::RequestFailed { .. } => "door",
+            Self::ValuesHeld { .. } | Self::ValuesPassed { .. } => "door",
+            Self::TakenIn(_) | Self::ClassedRead { .. } => "policy",
+            Self::ClassesFound { .. } | Self::FolderClassed(_) => "policy",
             Self::CallRequested { .. } | Self::BudgetReset {} => "loop_guard",
             Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
                 "policy"
@@ -275,6 +309,13 @@ impl Record {
             Self::CallFinished { result, .. } if result.status == CallStatus::Unknown => {
                 Level::Warning
             }
+            Self::CallFinished { result: CallResult { provenance: Some(it), .. }, .. }
+                if it.inspection.severity() >= Some(Severity::Medium) =>
+            {
+                Level::Warning
+            }
+            Self::RequestMade(request) if request.blocked.is_some() => Level::Warning,
+            Self::ValuesPassed { .. } => Level::Warning,
             Self::BoundaryViolated { .. }
             | Self::WorkerReplaced { .. }
             | Self::ActorRestarted { .. } => Level::Warning,

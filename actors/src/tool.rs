@@ -1,14 +1,17 @@
 //! What a tool is to the gate, and what it is given for one call.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use flyball_policies::boundary::{Access, Violation};
-use flyball_policies::manifest::{Contract, Manifest};
+use flyball_policies::guard::Origin;
+use flyball_policies::manifest::{Contract, Manifest, SideEffect};
 use flyball_policies::network::Domains;
+use flyball_policies::scan::Scanner;
+use flyball_policies::taint::Outlet;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -37,6 +40,16 @@ pub trait Executor: Send + Sync {
     /// Whether it can change no file but those that its arguments name, so that only they need capturing.
     fn changes_only_its_paths(&self) -> bool {
         false
+    }
+
+    /// The arguments that are text of the file which it writes. Only there is a placeholder restored.
+    fn file_texts(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// How the call reaches the web, if it is one of the web tools.
+    fn outlet<'a>(&self, _arguments: &'a Value) -> Option<Outlet<'a>> {
+        None
     }
 
     /// How the paths in its arguments are resolved and checked, if not as its side effect implies.
@@ -75,6 +88,21 @@ impl Held {
         let implied = if writes { Access::Write } else { Access::Read };
         self.tool.executor.path_use().unwrap_or((Follow::All, implied))
     }
+
+    /// What it does with the paths in its arguments.
+    pub(crate) fn access(&self) -> Access {
+        self.path_use().1
+    }
+
+    /// Whether it can read files that its arguments do not name, as a command can.
+    pub(crate) fn roams(&self) -> bool {
+        !self.manifest().in_process && !self.tool.executor.changes_only_its_paths()
+    }
+
+    /// Whether a call of it could carry data out.
+    pub(crate) fn is_outlet(&self, arguments: &Value) -> bool {
+        self.manifest().open_world || self.tool.executor.outlet(arguments).is_some()
+    }
 }
 
 /// A call that fits its tool's schema, with its paths resolved.
@@ -84,6 +112,66 @@ pub(crate) struct Call {
     pub(crate) tool: Arc<Held>,
     pub(crate) arguments: Value,
     pub(crate) paths: Vec<PathBuf>,
+    /// The arguments with values for their placeholders, if they hold any.
+    pub(crate) restored: OnceLock<Value>,
+    /// What taint leaves of the tool's hosts, if it takes any.
+    pub(crate) narrowed: OnceLock<Domains>,
+    /// The files whose content the tool says that it shows.
+    pub(crate) shown: Mutex<Vec<PathBuf>>,
+}
+
+impl Call {
+    pub(crate) fn new(
+        subject: Subject,
+        caller: String,
+        tool: Arc<Held>,
+        arguments: Value,
+        paths: Vec<PathBuf>,
+    ) -> Self {
+        let (restored, narrowed, shown) = Default::default();
+        Self { subject, caller, tool, arguments, paths, restored, narrowed, shown }
+    }
+
+    /// The arguments that the tool runs with.
+    pub(crate) fn real_arguments(&self) -> &Value {
+        self.restored.get().unwrap_or(&self.arguments)
+    }
+
+    pub(crate) fn outlet(&self) -> Option<Outlet<'_>> {
+        let open = self.tool.manifest().open_world.then_some(Outlet::Open);
+        self.tool.tool.executor.outlet(&self.arguments).or(open)
+    }
+
+    /// What kind of text it brings.
+    pub(crate) fn origin(&self) -> Origin {
+        let executor = &self.tool.tool.executor;
+        match (executor.outlet(&self.arguments), executor.path_use()) {
+            (Some(_), _) => Origin::Web,
+            _ if self.tool.manifest().open_world => Origin::OpenWorldTool,
+            (_, Some(_)) => Origin::File,
+            _ => Origin::Tool,
+        }
+    }
+
+    /// Whether it may bring private data. Any tool that looks at something other than the open world may.
+    pub(crate) fn is_private(&self) -> bool {
+        let (manifest, executor) = (self.tool.manifest(), &self.tool.tool.executor);
+        let only_writes = executor.changes_only_its_paths() && self.tool.access() == Access::Write;
+        match self.origin() {
+            Origin::Web => false,
+            Origin::OpenWorldTool => !self.paths.is_empty() || !manifest.in_process,
+            // An edit tells whether its text stands in the file.
+            Origin::File if only_writes => executor.file_texts().len() > 1,
+            _ => manifest.side_effect != SideEffect::None || !manifest.in_process,
+        }
+    }
+
+    /// The files whose content its result shows.
+    pub(crate) fn sources(&self) -> Vec<PathBuf> {
+        let mut sources = self.shown.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        sources.extend(self.paths.iter().filter(|_| self.tool.access() == Access::Read).cloned());
+        sources
+    }
 }
 
 /// The way back to the gate, for a tool that calls another.
@@ -185,7 +273,17 @@ impl Context {
     }
 
     pub fn domains(&self) -> &Domains {
-        &self.call.tool.domains
+        self.call.narrowed.get().unwrap_or(&self.call.tool.domains)
+    }
+
+    /// The job's scanner, for a tool that must cut a text.
+    pub fn scanner(&self) -> Scanner {
+        self.run.log.redacting(|redactor| redactor.scanner().clone())
+    }
+
+    /// Notes that the result shows content of `file`, which the arguments do not name.
+    pub fn shows(&self, file: &Path) {
+        self.call.shown.lock().unwrap_or_else(PoisonError::into_inner).push(file.to_owned());
     }
 
     /// The call's limits, for a task in the worker.
@@ -195,6 +293,7 @@ impl Context {
             max_output_bytes: self.manifest().max_output_bytes,
             allowed_domains: self.domains().clone(),
             allowed_paths: self.manifest().allowed_paths.clone(),
+            scanner: self.scanner(),
         }
     }
 

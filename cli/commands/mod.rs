@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod chat;
 pub(crate) mod job_file;
 pub(crate) mod jobs;
+pub(crate) mod privacy;
 pub(crate) mod replay;
 pub(crate) mod run;
 pub(crate) mod undo;

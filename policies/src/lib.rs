@@ -16,6 +16,7 @@ mod named;
 pub mod network;
 pub mod placeholder;
 pub mod policy;
+pub mod privacy;
 pub mod rate;
 pub mod retry;
 pub mod scan;

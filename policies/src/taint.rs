@@ -17,8 +17,10 @@ pub const MOST_URLS: usize = 2048;
 /// few bits out.
 pub const MOST_PASSES: u32 = 16;
 
-const RULE: &str = "on_taint";
-const KNOWN_URL_RULE: &str = "on_taint:known_url";
+/// The rule of a verdict that follows `on_taint`.
+pub const RULE: &str = "on_taint";
+/// The rule that lets a remembered URL go.
+pub const KNOWN_URL_RULE: &str = "on_taint:known_url";
 
 /// What one call or message adds to a job's [`Taint`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,10 +78,9 @@ impl Taint {
     }
 
     /// The part of `intake` that changes anything, which is what the journal needs.
+    ///
+    /// It must hold no URLs of a page that was asked for after the taint.
     pub fn news(&self, mut intake: Intake) -> Option<Intake> {
-        if intake.untrusted && self.is_tainted() {
-            intake.urls.clear();
-        }
         intake.urls.sort_unstable();
         intake.urls.dedup();
         intake.urls.retain(|url| !self.urls.contains(url));
@@ -111,11 +112,27 @@ impl Taint {
             if is_trusted(url, trusted) {
                 return None;
             }
-            if self.passes < MOST_PASSES && digest(url).is_some_and(|it| self.urls.contains(&it)) {
+            if self.has_pass() && digest(url).is_some_and(|it| self.urls.contains(&it)) {
                 return Some(Verdict::new(Decision::Allow, KNOWN_URL_RULE));
             }
         }
         Some(Verdict::new(on_taint, RULE))
+    }
+
+    /// Whether a fetch that no rule has a say on goes only because its host is trusted.
+    pub fn relies_on_trust(
+        &self,
+        outlet: Outlet<'_>,
+        on_taint: Decision,
+        trusted: &Domains,
+    ) -> bool {
+        let is_trusted = matches!(outlet, Outlet::Fetch(url) if is_trusted(url, trusted));
+        self.is_tainted() && on_taint != Decision::Allow && is_trusted
+    }
+
+    /// Whether another remembered URL may go.
+    pub fn has_pass(&self) -> bool {
+        self.passes < MOST_PASSES
     }
 
     /// Whether a command's network narrows to the trusted domains. The command itself reads the
@@ -123,6 +140,11 @@ impl Taint {
     pub fn narrows_commands(&self, on_taint: Decision) -> bool {
         self.untrusted && on_taint != Decision::Allow
     }
+}
+
+/// Whether a host that a command has reached is a stranger's.
+pub fn is_stranger(host: &str, port: u16, trusted: &Domains) -> bool {
+    !url::Host::parse(host).is_ok_and(|host| trusted.check_host(&host, port).is_ok())
 }
 
 fn is_trusted(url: &str, trusted: &Domains) -> bool {
@@ -208,14 +230,14 @@ mod tests {
     }
 
     #[test]
-    fn only_urls_from_before_the_taint_still_go() {
+    fn only_urls_that_stood_there_word_for_word_still_go() {
         let task = Intake::task("Read https://a.example/task, then stop.");
         let page = Intake::page("[x](https://a.example/b_(c)) and (https://a.example/d?e=1).");
-        let taint = after([task, read(), page, Intake::page("https://a.example/late")]);
+        let taint = after([task, read(), page]);
         for known in ["task", "task#top", "b_(c)", "d?e=1"] {
             assert_eq!(fetch(&taint, &format!("https://a.example/{known}")), Some(Decision::Allow));
         }
-        for other in ["late", "task?d=1", "task/", "Task", "tas", "d"] {
+        for other in ["task?d=1", "task/", "Task", "tas", "d"] {
             assert_eq!(fetch(&taint, &format!("https://a.example/{other}")), Some(Decision::Ask));
         }
     }

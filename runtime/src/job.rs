@@ -10,6 +10,8 @@ use std::sync::Arc;
 use flyball_actors::question::Approver;
 use flyball_policies::document::{self, Fault};
 use flyball_policies::policy::Grant;
+use flyball_policies::privacy::Redactor;
+use flyball_policies::scan::Finding;
 use flyball_policies::tier::Tier;
 
 use crate::door::Model;
@@ -171,6 +173,12 @@ impl Job {
     #[must_use]
     pub fn data(self, data: impl Any + Send + Sync) -> Self {
         Self { data: Some(Arc::new(data)), ..self }
+    }
+
+    /// The secrets and personal data that this job's `[privacy]` settings find in `text`.
+    pub fn scan(&self, text: &str) -> Result<Vec<Finding>, Error> {
+        let redactor = Redactor::new(&self.settings.privacy, &[]).map_err(|it| self.invalid(it))?;
+        Ok(redactor.scanner().find(text))
     }
 
     /// The error for a fault in the settings, with its place in the job file.

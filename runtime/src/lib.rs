@@ -16,6 +16,7 @@
 //! This crate prints nothing and reads no terminal.
 #![warn(missing_docs)]
 
+mod classes;
 mod door;
 mod driver;
 mod error;
@@ -34,9 +35,11 @@ pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult
 pub use flyball_actors::ending::Status;
 pub use flyball_actors::entry::Entry as AuditEntry;
 pub use flyball_actors::event::{Event, EventKind, Events};
+pub use flyball_actors::journal::Transmission;
 pub use flyball_actors::journal::{
     AuditError, Broken, Decided, Export, Filter as AuditFilter, Flaw, Trail, Verified,
 };
+pub use flyball_actors::provenance::Provenance;
 pub use flyball_actors::question::{
     Answer, ApprovalOutcome, ApprovalRequest, ApprovalSettings, Approver, OnTimeout, Remembered,
 };
@@ -44,14 +47,22 @@ pub use flyball_actors::record::Level as AuditLevel;
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
 pub use flyball_actors::tool::Context;
+pub use flyball_actors::transmission::Delivery;
 pub use flyball_actors::undo::{Conflict as ConflictCause, Omission};
 pub use flyball_policies::boundary::Links;
 pub use flyball_policies::budget::{Budget, Spent};
 pub use flyball_policies::document::Fault;
+pub use flyball_policies::guard::{
+    Inspection, Origin as ContentCategory, Severity, Suspicion, Threat,
+};
 pub use flyball_policies::isolation::Level as SandboxLevel;
 pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};
 pub use flyball_policies::policy::{Grant, Policy};
+pub use flyball_policies::privacy::{
+    Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Tally,
+};
 pub use flyball_policies::rate::{Rate, RateLimits, Standing};
+pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;

@@ -12,6 +12,7 @@ mod conversation;
 mod durability;
 mod gate;
 mod job_file;
+mod privacy;
 mod replay;
 mod terminal;
 mod tools;

@@ -48,7 +48,7 @@ async fn execute(context: Context) -> CallResult {
         (Arc::clone(&context.call), Arc::clone(&context.run), context.cancel.clone());
     let (tool, manifest) = (&call.tool, call.tool.manifest());
     let _ends_with_the_call = cancel.drop_guard_ref();
-    let (executor, arguments) = (Arc::clone(&tool.tool.executor), call.arguments.clone());
+    let (executor, arguments) = (Arc::clone(&tool.tool.executor), call.real_arguments().clone());
     // In a task of its own, neither a panic nor a tool that blocks can keep the call from its result.
     let mut task =
         AbortOnDropHandle::new(tokio::spawn(async move { executor.run(context, arguments).await }));

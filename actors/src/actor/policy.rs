@@ -1,9 +1,11 @@
-//! The PolicyActor: tiers, lists, grants and boundaries.
+//! The PolicyActor: tiers, lists, grants, boundaries and taint.
 
 use std::sync::Arc;
 
 use flyball_policies::boundary::{Access, Violation};
+use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Rules};
+use flyball_policies::taint::{Intake, Taint, is_stranger};
 use flyball_policies::verdict::{Decision, Verdict};
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 
@@ -13,17 +15,29 @@ use crate::ending::Halt;
 use crate::journal::Fact;
 use crate::record::Record;
 use crate::run::{Run, RunId};
-use crate::sandbox::Level;
+use crate::sandbox::{Level, Notice};
 use crate::tool::Call;
 
 pub(crate) enum PolicyMessage {
-    Open(RunId, Arc<Rules>),
+    Open(RunId, Standing),
     Close(RunId),
     Judge {
         run: Arc<Run>,
         call: Arc<Call>,
         access: Access,
         reply: RpcReplyPort<Result<Judgement, Halt>>,
+    },
+    /// The call is about to run. With `pass`, it goes only because its URL is known.
+    Admit {
+        run: Arc<Run>,
+        call: Arc<Call>,
+        pass: bool,
+        reply: RpcReplyPort<Result<Option<Admission>, Halt>>,
+    },
+    Absorb {
+        run: Arc<Run>,
+        intake: Intake,
+        reply: RpcReplyPort<Result<(), Halt>>,
     },
     Rules {
         run: Arc<Run>,
@@ -32,7 +46,7 @@ pub(crate) enum PolicyMessage {
     Replace {
         run: Arc<Run>,
         rules: Arc<Rules>,
-        reply: RpcReplyPort<()>,
+        reply: RpcReplyPort<Result<(), Halt>>,
     },
 }
 
@@ -42,7 +56,97 @@ pub(crate) struct Judgement {
     pub(crate) violation: Option<Violation>,
 }
 
-impl Recall for Arc<Rules> {
+/// How a job's taint stood as a call began.
+pub(crate) struct Admission {
+    pub(crate) tainted: bool,
+    /// The only hosts that the call may reach, if taint limits them.
+    pub(crate) narrowed_to: Option<Domains>,
+}
+
+/// One run's policy, and what its job has taken in.
+pub(crate) struct Standing {
+    rules: Arc<Rules>,
+    taint: Taint,
+}
+
+impl Standing {
+    pub(crate) fn new(rules: Arc<Rules>, past: &[Fact]) -> Self {
+        let mut taint = Taint::default();
+        for fact in past {
+            let intake = match &fact.record {
+                // The run may have ended before its next call took this in.
+                Record::SandboxNoticed(Notice::Connection {
+                    host, port, allowed: true, ..
+                }) => {
+                    let untrusted = is_stranger(host, *port, rules.trusted());
+                    taint.news(Intake { untrusted, ..Intake::default() })
+                }
+                record => news_in(record, &taint),
+            };
+            intake.iter().for_each(|news| taint.absorb(news));
+        }
+        Self { rules, taint }
+    }
+
+    fn absorb(&mut self, run: &Run, intake: Intake) {
+        if let Some(news) = self.taint.news(intake) {
+            self.taint.absorb(&news);
+            run.log.append(Record::TakenIn(news));
+        }
+    }
+
+    /// Takes in the hosts that commands have reached since it last looked.
+    fn caught_up(&mut self, run: &Run) -> &mut Self {
+        let reached = run.privacy.take_reached();
+        let untrusted =
+            reached.iter().any(|(host, port)| is_stranger(host, *port, self.rules.trusted()));
+        self.absorb(run, Intake { untrusted, ..Intake::default() });
+        self
+    }
+
+    fn judge(&self, level: Level, call: &Call, access: Access) -> Judgement {
+        let Judgement { verdict, violation } = judge(&self.rules, level, call, access);
+        Judgement { verdict: with_taint(verdict, &self.rules, &self.taint, call), violation }
+    }
+
+    fn admit(&mut self, run: &Run, call: &Call, pass: bool) -> Option<Admission> {
+        if pass && !self.taint.has_pass() {
+            return None;
+        }
+        let (on_taint, trusted) = (self.rules.policy().on_taint, self.rules.trusted());
+        let narrows = match call.outlet() {
+            // A redirect must not lead from a trusted host to another.
+            Some(outlet) => self.taint.relies_on_trust(outlet, on_taint, trusted),
+            None => self.taint.narrows_commands(on_taint),
+        };
+        let admission = Admission {
+            tainted: self.taint.is_tainted(),
+            narrowed_to: narrows.then(|| trusted.clone()),
+        };
+        self.absorb(run, Intake { private: call.is_private(), pass, ..Intake::default() });
+        Some(admission)
+    }
+}
+
+/// What `record` adds to `taint`.
+pub(crate) fn news_in(record: &Record, taint: &Taint) -> Option<Intake> {
+    taint.news(match record {
+        Record::TakenIn(intake) => intake.clone(),
+        Record::JobStarted { settings, .. } => Intake::task(settings["task"].as_str()?),
+        Record::MessageReceived { message } if !taint.is_tainted() => Intake::task(&message.text()),
+        _ => return None,
+    })
+}
+
+/// The stricter of `verdict` and what taint says of `call`.
+pub(crate) fn with_taint(verdict: Verdict, rules: &Rules, taint: &Taint, call: &Call) -> Verdict {
+    let judge = |outlet| taint.judge(outlet, rules.policy().on_taint, rules.trusted());
+    let binds =
+        |it: &Verdict| verdict.decision != Decision::Deny && it.decision >= verdict.decision;
+    call.outlet().and_then(judge).filter(binds).unwrap_or(verdict)
+}
+
+impl Recall for Standing {
     fn recall(run: &Run, past: &[Fact]) -> Result<Self, Halt> {
         let opens = |fact: &&Fact| {
             matches!(fact.record, Record::JobStarted { .. } | Record::JobResumed { .. })
@@ -54,7 +158,8 @@ impl Recall for Arc<Rules> {
             });
         let (policy, boundary) =
             (changed.unwrap_or(&run.terms.policy), &run.terms.confinement.boundary);
-        Rules::new(policy.clone(), boundary.workspace()).map(Self::new).map_err(Halt::failed)
+        let rules = Rules::new(policy.clone(), boundary.workspace()).map_err(Halt::failed)?;
+        Ok(Self::new(Arc::new(rules), past))
     }
 }
 
@@ -86,7 +191,7 @@ pub(crate) struct PolicyActor;
 
 impl Actor for PolicyActor {
     type Msg = PolicyMessage;
-    type State = PerRun<Arc<Rules>>;
+    type State = PerRun<Standing>;
     type Arguments = ();
 
     async fn pre_start(
@@ -104,17 +209,34 @@ impl Actor for PolicyActor {
         runs: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match message {
-            PolicyMessage::Open(run, rules) => runs.open(run, rules),
+            PolicyMessage::Open(run, standing) => runs.open(run, standing),
             PolicyMessage::Close(run) => runs.close(run),
             PolicyMessage::Judge { run, call, access, reply } => {
                 let level = run.terms.confinement.level;
-                answer(reply, runs.of(&run).await.map(|rules| judge(rules, level, &call, access)));
+                answer(
+                    reply,
+                    runs.of(&run).await.map(|it| it.caught_up(&run).judge(level, &call, access)),
+                );
             }
-            PolicyMessage::Rules { run, reply } => answer(reply, runs.of(&run).await.cloned()),
+            PolicyMessage::Admit { run, call, pass, reply } => {
+                answer(
+                    reply,
+                    runs.of(&run).await.map(|it| it.caught_up(&run).admit(&run, &call, pass)),
+                );
+            }
+            PolicyMessage::Absorb { run, intake, reply } => {
+                answer(reply, runs.of(&run).await.map(|it| it.absorb(&run, intake)));
+            }
+            PolicyMessage::Rules { run, reply } => {
+                answer(reply, runs.of(&run).await.map(|it| Arc::clone(&it.rules)))
+            }
             PolicyMessage::Replace { run, rules, reply } => {
-                run.log.append(Record::PolicyChanged(rules.policy().clone()));
-                runs.open(run.id, rules);
-                answer(reply, ());
+                let replace = |standing: &mut Standing| {
+                    standing.caught_up(&run);
+                    run.log.append(Record::PolicyChanged(rules.policy().clone()));
+                    standing.rules = rules;
+                };
+                answer(reply, runs.of(&run).await.map(replace));
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use flyball_policies::taint;
 use flyball_policies::verdict::{Decision, Verdict};
 use jiff::Timestamp;
 use serde_json::json;
@@ -50,10 +51,27 @@ impl<'a> Asking<'a> {
         Self { gate, request: earlier.map(|request| (request, None)), opened: false }
     }
 
-    pub(super) async fn remembered(&self, call: &Arc<Call>) -> Result<Option<Verdict>, Halt> {
+    /// Weighs in a remembered answer. A yes to a whole tool does not settle a question of taint.
+    pub(super) async fn with_remembered(
+        &self,
+        call: &Arc<Call>,
+        verdict: Verdict,
+    ) -> Result<Verdict, Halt> {
+        let mut remembered = self.remembered(call, false).await?;
+        if verdict.rule == taint::RULE
+            && remembered.as_ref().is_some_and(|it| it.decision == Decision::Allow)
+        {
+            remembered = self.remembered(call, true).await?;
+        }
+        Ok(verdict.with_remembered(remembered))
+    }
+
+    async fn remembered(&self, call: &Arc<Call>, exactly: bool) -> Result<Option<Verdict>, Halt> {
         let (run, call) = (Arc::clone(&self.gate.run), Arc::clone(call));
-        let keys: Arc<dyn Fn() -> MemoryKeys + Send + Sync> =
-            Arc::new(move || memory_keys(&run, &call));
+        let keys: Arc<dyn Fn() -> MemoryKeys + Send + Sync> = Arc::new(move || {
+            let keys = memory_keys(&run, &call);
+            if exactly { MemoryKeys { tool: keys.call.clone(), ..keys } } else { keys }
+        });
         self.gate
             .bus
             .approval
@@ -198,7 +216,11 @@ impl<'a> Asking<'a> {
     ) -> ApprovalRequest {
         let (run, shown) = (&self.gate.run, Arc::clone(call));
         let preview = move || {
-            shown.tool.tool.executor.preview(&shown.tool.workspace, &shown.paths, &shown.arguments)
+            shown.tool.tool.executor.preview(
+                &shown.tool.workspace,
+                &shown.paths,
+                shown.real_arguments(),
+            )
         };
         let preview = tokio::task::spawn_blocking(preview).await;
         ApprovalRequest {

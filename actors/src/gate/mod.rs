@@ -3,13 +3,16 @@
 //! `step` orders the calls of one step, `passage` takes one call through, `asking` is its part with
 //! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come,
 //! and `replay` judges recorded calls again.
+//! `placeholders` acts on a call's arguments, `output` on its result, and `flow` keeps track of taint.
 
 mod asking;
 mod capturing;
+mod flow;
 mod limits;
 mod origin;
 mod output;
 mod passage;
+mod placeholders;
 mod recovery;
 mod refusal;
 mod replay;
@@ -19,10 +22,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use flyball_policies::boundary::Boundary;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Policy, Rules};
+use flyball_policies::privacy::{Class, Classed};
 use flyball_policies::verdict::Verdict;
 pub use recovery::settle_open_calls;
 pub use replay::{Connection, Recorded};
@@ -32,12 +37,12 @@ use self::capturing::Capturing;
 use self::recovery::Recovery;
 use crate::actor::isolation::IsolationMessage;
 use crate::actor::loop_guard::GuardMessage;
-use crate::actor::policy::PolicyMessage;
+use crate::actor::policy::{PolicyMessage, Standing};
 use crate::bus::Bus;
 use crate::ending::{Ending, Halt};
 use crate::journal::{Fact, JobLog};
 use crate::ledger::Ledger;
-use crate::run::{Run, Terms};
+use crate::run::{Clearance, Privacy, Run, Terms};
 use crate::tool::{Held, Registered};
 use crate::undo;
 use crate::workspace::Workspace;
@@ -47,6 +52,7 @@ pub struct Plan {
     pub terms: Terms,
     /// How much of the workspace is captured around a call that can change it, if any.
     pub capture: Option<undo::Limits>,
+    pub clearance: Clearance,
     rules: Arc<Rules>,
     tools: BTreeMap<String, Arc<Held>>,
 }
@@ -84,7 +90,41 @@ impl Plan {
                 Arc::new(Held { tool, workspace, domains, timeout, declared: Default::default() }),
             );
         }
-        Ok(Self { terms, capture: None, rules: Arc::new(rules), tools: held })
+        Ok(Self {
+            terms,
+            capture: None,
+            clearance: Clearance::default(),
+            rules: Arc::new(rules),
+            tools: held,
+        })
+    }
+
+    /// Keeps classed places from every tool, as far as their classes say.
+    pub fn hide(&mut self, places: &[Classed]) -> Result<(), Fault> {
+        if places.is_empty() {
+            return Ok(());
+        }
+        let of =
+            |class| places.iter().filter(move |it| it.class == class).map(|it| it.path.clone());
+        let without = |boundary: &Boundary| {
+            let mut rules = boundary.rules().clone();
+            rules.names_only.extend(of(Class::Sensitive));
+            rules.restricted.extend(of(Class::Restricted));
+            Boundary::new(rules).map_err(|error| Fault::new("privacy", error))
+        };
+        self.terms.confinement.boundary = without(&self.terms.confinement.boundary)?;
+        for held in self.tools.values_mut() {
+            let workspace = Workspace::new(without(held.workspace.boundary())?);
+            let (tool, domains, timeout) = (held.tool.clone(), held.domains.clone(), held.timeout);
+            *held =
+                Arc::new(Held { tool, workspace, domains, timeout, declared: Default::default() });
+        }
+        Ok(())
+    }
+
+    /// Whether this tool can read files that its arguments do not name, as a command can.
+    pub fn roams(&self, tool: &str) -> bool {
+        self.tools.get(tool).is_some_and(|tool| tool.roams())
     }
 
     /// Each tool, by name, with the verdict on a call of it that no narrow grant covers.
@@ -119,9 +159,13 @@ impl Gate {
     /// Opens the gate of a job whose journal, up to this run's start, is `past`.
     pub fn open(bus: &Arc<Bus>, log: JobLog, plan: Plan, past: &[Fact]) -> Arc<Self> {
         let ledger = Ledger::of(past);
-        let run =
-            Arc::new(Run::new(log, plan.terms, Duration::from_millis(ledger.spent.running_ms)));
-        bus.policy.tell(PolicyMessage::Open(run.id, plan.rules));
+        let run = Arc::new(Run::new(
+            log,
+            plan.terms,
+            Privacy::new(plan.clearance, past),
+            Duration::from_millis(ledger.spent.running_ms),
+        ));
+        bus.policy.tell(PolicyMessage::Open(run.id, Standing::new(plan.rules, past)));
         bus.guard.tell(GuardMessage::Open(run.id, Box::new(ledger)));
         let (watched, actors) = (Arc::clone(&run), Arc::clone(bus));
         let watch = tokio::spawn(async move {
@@ -171,7 +215,7 @@ impl Gate {
             rules: Arc::clone(&rules),
             reply,
         };
-        self.bus.policy.ask(replace).await?;
+        self.bus.policy.ask(replace).await??;
         Ok(Ok(self.run.log.journal().sync().await?))
     }
 

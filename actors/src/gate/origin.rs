@@ -8,6 +8,8 @@ use crate::ending::Halt;
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
     pub(super) caller: &'a str,
+    /// Whether a tool made them. It gets their results as they are, since no model sees them.
+    pub(super) nested: bool,
     /// A tool cannot be put aside half-way, so the calls that it makes never park.
     pub(super) may_park: bool,
     /// Whether a request of this step has timed out. The others opened with it, so their time is up too.

@@ -1,26 +1,107 @@
-//! The limit on a result's size.
+//! Makes a tool's output fit for a model: limited, scanned and wrapped.
+
+use std::sync::Arc;
+
+use flyball_policies::guard::{Inspection, Origin};
+use flyball_policies::manifest::MAX_OUTPUT_BYTES;
+use flyball_policies::privacy::{Redactor, Screened};
+use flyball_policies::scan::Finding;
+use flyball_policies::taint::Outlet;
+
+use super::flow::has_run;
+use crate::call::CallResult;
+use crate::provenance::Provenance;
+use crate::tool::Call;
 
 /// Room for the note on what was cut.
 const NOTE_BYTES: usize = 64;
-/// How far a cut moves back to the end of a word. Half a secret could no longer be recognised.
+/// Room for the delimiters and the reminder.
+const WRAPPER_BYTES: usize = 1000;
+/// How far a cut moves back to the end of a word.
 const REACH: usize = 4096;
+/// How far past the limit the text is scanned: further than any finding reaches.
+const OVERHANG: usize = 32 * 1024;
 
-/// `text`, cut to at most `limit` bytes with a note that says so.
-pub(super) fn bounded(mut text: String, limit: usize) -> String {
+/// `result` of `tool`, cut to `limit`. `call` is absent if it never ran.
+pub(super) fn presented(
+    redactor: &mut Redactor,
+    (tool, call): (&str, Option<&Call>),
+    result: CallResult,
+    limit: usize,
+) -> CallResult {
+    let call = call.filter(|_| has_run(&result));
+    let category = call.map_or(Origin::Tool, Call::origin);
+    let limit =
+        if category.is_untrusted() { limit.min(MAX_OUTPUT_BYTES - WRAPPER_BYTES) } else { limit };
+    let sources = call
+        .filter(|_| result.is_ok())
+        .map(|call| call.sources().iter().map(|path| call.name_of(path)).collect::<Vec<_>>());
+    let files = sources.unwrap_or_default();
+    let file = match &files[..] {
+        [only] => only.to_str(),
+        _ => None,
+    };
+    let source = match call.and_then(Call::outlet) {
+        Some(Outlet::Fetch(url)) => url,
+        _ => file.unwrap_or(tool),
+    };
+    let source = redactor.for_record(source).into_owned();
+
+    let (status, mut screened) = (result.status, Screened::default());
+    // An error of a file tool only repeats the path that was asked for.
+    let is_content = call.is_some() && (result.is_ok() || category != Origin::File);
+    let (text, findings) = limited(redactor, result.text, limit);
+    let text = redactor.for_model(&text, &findings, file, &mut screened);
+    let inspection = match is_content {
+        false => Inspection::of("", category, source),
+        true if redactor.sends_what_it_stores() => Inspection::of(&text, category, source),
+        // An excerpt could end inside a value.
+        true => Inspection::of(&redactor.for_record(&text), category, source),
+    };
+    let mut result = CallResult::new(status, inspection.wrap(&text));
+    if call.is_some() || !screened.redacted.is_empty() {
+        result.provenance =
+            Some(Arc::new(Provenance { inspection, files, redacted: screened.redacted }));
+    }
+    result
+}
+
+/// `text`, cut to `limit` but not inside a value, and what is found in it.
+pub(super) fn limited(
+    redactor: &mut Redactor,
+    mut text: String,
+    limit: usize,
+) -> (String, Vec<Finding>) {
+    let mut findings = redactor.find(&text[..text.floor_char_boundary(limit + OVERHANG)]);
     if text.len() <= limit {
-        return text;
+        return (text, findings);
     }
     let room = text.floor_char_boundary(limit.saturating_sub(NOTE_BYTES));
     let gap = text[..room].rfind(|c: char| c.is_whitespace() || "\",;".contains(c));
-    let kept = gap.filter(|gap| room - gap < REACH).unwrap_or(room);
+    let mut kept = gap.filter(|gap| room - gap < REACH).unwrap_or(room);
+    if let Some(first_cut) = findings.iter().position(|found| found.end > kept) {
+        kept = kept.min(findings[first_cut].start);
+        findings.truncate(first_cut);
+    }
     let note = format!("\n[Cut: {} of {} bytes are left out.]", text.len() - kept, text.len());
     text.truncate(kept);
-    text + &note
+    (text + &note, findings)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::call::CallStatus;
+
+    fn bounded(text: String, limit: usize) -> String {
+        presented(
+            &mut Redactor::default(),
+            ("tool", None),
+            CallResult::new(CallStatus::Ok, text),
+            limit,
+        )
+        .text
+    }
 
     #[test]
     fn a_result_is_cut_between_characters_and_says_how_much_is_missing() {
@@ -38,5 +119,13 @@ mod tests {
     fn a_word_is_not_cut_in_two() {
         let cut = bounded(format!("{} {}", "a".repeat(180), "b".repeat(100)), 256);
         assert!(cut.starts_with(&format!("{}\n[Cut", "a".repeat(180))), "{cut}");
+    }
+
+    #[test]
+    fn no_limit_leaves_part_of_a_value() {
+        let text = format!("{}pay with 4111 1111 1111 1111 {}", "a ".repeat(90), "b ".repeat(100));
+        for limit in 240..300 {
+            assert!(!bounded(text.clone(), limit).contains("4111"), "{limit}");
+        }
     }
 }

@@ -12,11 +12,11 @@ use super::Gate;
 use super::asking::{Answered, Asking};
 use super::capturing::Span;
 use super::origin::{Origin, Stop};
-use super::output::bounded;
+use super::output::{limited, presented};
 use super::recovery::Progress;
 use super::refusal::Refusal;
 use crate::actor::isolation::IsolationMessage;
-use crate::actor::policy::{Judgement, PolicyMessage};
+use crate::actor::policy::{Admission, Judgement, PolicyMessage};
 use crate::address::Down;
 use crate::call::{CallId, CallResult, CallStatus, Subject};
 use crate::conversation::ToolCall;
@@ -39,6 +39,8 @@ pub(super) struct Passage<'a> {
     refusal: Option<Refusal>,
     /// Open from the capture before the call until the one after it.
     span: Option<Span>,
+    /// The call, once it may run.
+    admitted: Option<(Arc<Call>, Admission)>,
     pub(super) over_budget: Option<Limit>,
     pub(super) result: Option<CallResult>,
 }
@@ -62,6 +64,7 @@ impl<'a> Passage<'a> {
             asking: Asking::new(gate, earlier.and_then(|earlier| earlier.asked.clone())),
             refusal: None,
             span: None,
+            admitted: None,
             over_budget: None,
             result: earlier.and_then(|earlier| earlier.result.clone()),
         }
@@ -77,6 +80,10 @@ impl<'a> Passage<'a> {
 
     pub(super) fn only_reads(&self) -> bool {
         self.tool.is_none_or(|tool| !tool.manifest().side_effect.changes())
+    }
+
+    pub(super) fn is_outlet(&self) -> bool {
+        self.tool.is_some_and(|tool| tool.is_outlet(&self.asked.arguments))
     }
 
     /// Counts the call. That comes before all other checks, since a refused call counts too.
@@ -143,6 +150,12 @@ impl<'a> Passage<'a> {
             }
         };
         let captured = self.close_span().await;
+        if let Some((call, admission)) = &self.admitted
+            && let Err(halt) = self.gate.take_in_result(call, admission, &result).await
+        {
+            self.conclude(CallResult::unknown(&self.asked.tool, &halt));
+            return Err(halt.into());
+        }
         self.conclude(result);
         Ok(captured?)
     }
@@ -205,6 +218,8 @@ impl<'a> Passage<'a> {
             let Some(allowed) = Allowed::by(&verdict, run, &self.subject) else {
                 return Ok(Err(Refusal::of(name, Judgement { verdict, violation: None })));
             };
+            let Some(admission) = self.gate.take_in_call(&call, &verdict).await? else { continue };
+            self.admitted = Some((Arc::clone(&call), admission));
             self.span = self.gate.capture_before(&call).await?;
             let reentry = self.gate.reentry(Arc::clone(&call));
             return Ok(Ok(Permit::issue(allowed, run, call, reentry).await?));
@@ -228,7 +243,7 @@ impl<'a> Passage<'a> {
         let (paths, unresolved) =
             resolved.map_or_else(|error| (Vec::new(), Some(error)), |paths| (paths, None));
         let (subject, caller) = (self.subject.clone(), self.origin.caller.to_owned());
-        let call = Arc::new(Call { subject, caller, tool: Arc::clone(tool), arguments, paths });
+        let call = Arc::new(Call::new(subject, caller, Arc::clone(tool), arguments, paths));
 
         call.note_links(&self.gate.run.log, unresolved.is_none());
 
@@ -250,8 +265,11 @@ impl<'a> Passage<'a> {
                     )));
                 }
                 None => {
+                    if let Err(why) = self.gate.restore(&call).await? {
+                        return Ok(Err(Refusal::denied(name, "placeholder", &why.to_string())));
+                    }
                     judgement.verdict =
-                        judgement.verdict.with_remembered(self.asking.remembered(&call).await?)
+                        self.asking.with_remembered(&call, judgement.verdict).await?;
                 }
             }
         }
@@ -296,12 +314,20 @@ impl<'a> Passage<'a> {
 
     fn conclude(&mut self, result: CallResult) {
         let limit = self.tool.map_or(MAX_OUTPUT_BYTES, |tool| tool.manifest().max_output_bytes);
-        let result = CallResult::new(result.status, bounded(result.text, limit));
+        let (log, call) = (&self.gate.run.log, self.admitted.as_ref().map(|(call, _)| &**call));
+        let (result, screened) = log.redacting(|redactor| match self.origin.nested {
+            true => {
+                (CallResult::new(result.status, limited(redactor, result.text, limit).0), false)
+            }
+            false => (
+                presented(redactor, (&self.asked.tool, call), result, limit),
+                redactor.sends_what_it_stores(),
+            ),
+        });
         self.gate.run.clock.touch();
-        self.gate
-            .run
-            .log
-            .append(Record::CallFinished { subject: self.subject.clone(), result: result.clone() });
+        let finished =
+            Record::CallFinished { subject: self.subject.clone(), result: result.clone() };
+        log.append_screened(finished, screened);
         if !self.only_reads() {
             // A crash before this is on disk makes the outcome unknown.
             self.gate.run.log.journal().hurry();

@@ -1,5 +1,6 @@
 //! What a caller is told when a call does not run.
 
+use flyball_policies::taint;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use crate::actor::policy::Judgement;
@@ -27,6 +28,11 @@ impl Refusal {
             Some(violation) => violation.to_string(),
             None if rule.starts_with("remembered:") => {
                 "a person has refused such calls for good".into()
+            }
+            None if rule == taint::RULE => {
+                "the job has taken in both untrusted text and private data, \
+                and this call could carry data out (`policy.on_taint`)"
+                    .into()
             }
             None => format!("the job's policy does not allow this tool ({rule})"),
         };

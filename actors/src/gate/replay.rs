@@ -9,12 +9,13 @@ use flyball_policies::boundary::{Access, Links, Rule};
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::{Contract, Manifest};
 use flyball_policies::network::Refusal;
+use flyball_policies::taint::Taint;
 use flyball_policies::verdict::{Decision, Verdict};
 use serde_json::{Value, json};
 use url::Host;
 
 use super::Plan;
-use crate::actor::policy::{Judgement, judge};
+use crate::actor::policy::{Judgement, judge, news_in, with_taint};
 use crate::call::{CallId, CallResult, CallStatus, Subject};
 use crate::journal::{Fact, JobLog};
 use crate::question::ApprovalOutcome;
@@ -37,6 +38,8 @@ pub struct Recorded {
     /// Where its paths led at the time.
     pub paths: Vec<PathBuf>,
     way: Way,
+    /// What the job had taken in when it was judged.
+    taint: Arc<Taint>,
     /// The last verdict on it that was not an approver's.
     pub verdict: Verdict,
     /// How it was settled in the end: `Ask` if it never was.
@@ -108,6 +111,7 @@ struct Reading<'a> {
     places: HashMap<&'a CallId, usize>,
     requests: HashMap<&'a str, &'a CallId>,
     running: Vec<usize>,
+    taint: Arc<Taint>,
     /// The last call in a worker, whose processes may outlive it.
     last_worker: Option<usize>,
 }
@@ -135,6 +139,10 @@ impl Recorded {
 
 impl<'a> Reading<'a> {
     fn apply(&mut self, record: &'a Record) {
+        if let Some(news) = news_in(record, &self.taint) {
+            Arc::make_mut(&mut self.taint).absorb(&news);
+        }
+        let taint = Arc::clone(&self.taint);
         match record {
             Record::JobStarted { workspace, .. } => self.workspace.clone_from(workspace),
             Record::JobResumed { .. } => self.running.clear(),
@@ -159,6 +167,7 @@ impl<'a> Reading<'a> {
                     call.outcome = verdict.decision;
                 } else if judged || verdict.decision != Decision::Deny {
                     (call.verdict, call.outcome) = (verdict.clone(), verdict.decision);
+                    call.taint = taint;
                 }
             }),
             Record::ApprovalRequested(it) => _ = self.requests.insert(&it.id, &it.call),
@@ -204,6 +213,7 @@ impl<'a> Reading<'a> {
                 access: *access,
                 paths: as_written(&self.workspace, manifest, arguments),
                 way: Way::AsWritten,
+                taint: Arc::default(),
                 verdict: Verdict::new(Decision::Ask, ""),
                 outcome: Decision::Ask,
                 started: false,
@@ -240,15 +250,16 @@ impl Plan {
         let Some(tool) = self.tools.get(&subject.tool) else {
             return Verdict::new(Decision::Deny, "unknown_tool");
         };
-        let call = Call {
-            subject: subject.clone(),
-            caller: String::new(),
-            tool: Arc::clone(tool),
-            arguments: arguments.clone(),
-            paths: paths.clone(),
-        };
+        let call = Call::new(
+            subject.clone(),
+            String::new(),
+            Arc::clone(tool),
+            arguments.clone(),
+            paths.clone(),
+        );
         let verdict =
             judge(&self.rules, self.terms.confinement.level, &call, recorded.access).verdict;
+        let verdict = with_taint(verdict, &self.rules, &recorded.taint, &call);
         let boundary = tool.workspace.boundary();
         let at_link = was.rule == format!("boundary:{}", Rule::Link);
         match way {

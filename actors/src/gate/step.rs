@@ -34,7 +34,7 @@ impl Gate {
         calls: &[&ToolCall],
     ) -> Result<Vec<CallResult>, Halt> {
         let unanswered = AtomicBool::new(false);
-        let origin = Origin { caller, may_park: true, unanswered: &unanswered };
+        let origin = Origin { caller, nested: false, may_park: true, unanswered: &unanswered };
         let ids = (0..).map(|position| CallId::new(step, position));
         let mut passages: Vec<_> =
             ids.zip(calls).map(|(id, call)| Passage::new(self, origin, id, call)).collect();
@@ -69,7 +69,11 @@ impl Gate {
                 asked += usize::from(asked < MAX_ASKED_AHEAD && passage.ask_ahead().await?);
             }
         }
-        for group in passages.chunk_by_mut(|a, b| a.only_reads() && b.only_reads()) {
+        // Whether a fetch is tainted must not depend on a race with a read beside it.
+        let together = |a: &Passage, b: &Passage| {
+            a.only_reads() && b.only_reads() && a.is_outlet() == b.is_outlet()
+        };
+        for group in passages.chunk_by_mut(together) {
             let finishing: Vec<_> = group.iter_mut().map(Passage::finish).collect();
             let ended: Vec<_> =
                 stream::iter(finishing).buffer_unordered(MAX_TOGETHER).collect().await;
@@ -107,7 +111,8 @@ impl Nested {
 
 async fn pass_nested(gate: Arc<Gate>, parent: Arc<Call>, id: CallId, call: ToolCall) -> CallResult {
     let (unanswered, manifest) = (AtomicBool::new(false), parent.tool.manifest());
-    let origin = Origin { caller: &manifest.name, may_park: false, unanswered: &unanswered };
+    let origin =
+        Origin { caller: &manifest.name, nested: true, may_park: false, unanswered: &unanswered };
     let refusal = if !manifest.depends_on.contains(&call.tool) {
         Some(("depends_on", format!("`{}` did not declare it in `depends_on`", manifest.name)))
     } else {

@@ -1,5 +1,6 @@
 //! The tables of approval requests and remembered answers, which any process reads and answers.
 
+use flyball_policies::privacy::Redactor;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -9,6 +10,7 @@ use crate::question::{Answer, ApprovalOutcome, ApprovalRequest, Remembered};
 use crate::record::Record;
 use crate::store::rows::ApprovalRow;
 use crate::store::{StoreError, keys};
+use crate::veil;
 
 /// Why an answer was not taken.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +44,7 @@ impl Journal {
         for (key, _) in self.table::<u64>(keys::OPEN).await? {
             let id = key.rsplit('/').next().unwrap_or_default();
             if let Some(row) = self.approval_row(id).await? {
-                open.push((row.entry, self.request_of(&row).await?));
+                open.push((row.entry, self.request_of(&row, true).await?));
             }
         }
         open.sort_by_key(|(entry, _)| *entry);
@@ -67,7 +69,7 @@ impl Journal {
         });
         let mut decisions = Vec::new();
         for row in rows.into_iter().take(limit) {
-            let request = self.request_of(&row).await?;
+            let request = self.request_of(&row, false).await?;
             decisions.extend(row.ended.map(|(ended, outcome)| Decided { request, outcome, ended }));
         }
         Ok(decisions)
@@ -77,7 +79,7 @@ impl Journal {
     pub async fn answer(&self, id: &str, answer: &Answer) -> Result<ApprovalRequest, AnswerError> {
         let row =
             self.approval_row(id).await?.ok_or_else(|| AnswerError::NoSuchRequest(id.into()))?;
-        let request = self.request_of(&row).await?;
+        let request = self.request_of(&row, true).await?;
         match row.ended {
             None => match self.settle(&request, answer).await? {
                 outcome if outcome == answer.outcome => Ok(request),
@@ -95,11 +97,23 @@ impl Journal {
     ) -> Result<ApprovalOutcome, StoreError> {
         let (id, tool, outcome) =
             (request.id.clone(), request.tool.clone(), answer.outcome.clone());
-        let mut ended = Entry::of(Some(&request.job), &Record::ApprovalEnded { id, tool, outcome });
+        let mut ended = veil::entry(
+            &mut Redactor::default(),
+            Some(&request.job),
+            &Record::ApprovalEnded { id, tool, outcome },
+            false,
+        );
         ended.correlation = format!("{}/{}", request.job, request.call);
         // First and in one commit, since only the answer to an open request is remembered.
-        let remembered =
-            answer.remembered(request).map(|it| Entry::of(None, &Record::AnswerRemembered(it)));
+        let mut remembered = answer.remembered(request);
+        // It is found by its id, so its arguments are only for show.
+        if let Some(Remembered { arguments: Some(arguments), .. }) = &mut remembered {
+            *arguments = match self.approval_row(&request.id).await? {
+                Some(row) => self.request_of(&row, false).await?.arguments,
+                None => serde_json::Value::Null,
+            };
+        }
+        let remembered = remembered.map(|it| Entry::of(None, &Record::AnswerRemembered(it)));
         self.push_together(remembered.into_iter().chain([ended]), None);
         self.sync().await?;
         Ok(self.outcome(&request.id).await?.unwrap_or(ApprovalOutcome::Withdrawn))
@@ -131,15 +145,18 @@ impl Journal {
         self.row(keys::named(keys::APPROVALS, id)).await
     }
 
-    /// With its raw values: an approver sees a call just as the model wrote it.
+    /// With `raw` values, an approver sees a call just as the model wrote it.
     pub(super) async fn request_of(
         &self,
         row: &ApprovalRow,
+        raw: bool,
     ) -> Result<ApprovalRequest, StoreError> {
         let entry = self.row::<Entry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
         let mut entry =
             entry.ok_or_else(|| StoreError::Damaged(format!("entry {} was removed", row.entry)))?;
-        entry.raw = self.row(keys::raw(row.entry)).await?;
+        if raw {
+            entry.raw = self.row(keys::raw(row.entry)).await?;
+        }
         match entry.record()? {
             Some(Record::ApprovalRequested(request)) => Ok(*request),
             _ => {

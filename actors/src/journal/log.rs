@@ -1,8 +1,10 @@
 //! One job's part of the journal, as its driver writes it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use flyball_policies::privacy::Redactor;
 use jiff::Timestamp;
 
 use super::Journal;
@@ -11,6 +13,7 @@ use crate::entry::Entry;
 use crate::event::{Event, EventKind, Events, Observers};
 use crate::record::Record;
 use crate::store::{Lease, StoreError};
+use crate::veil;
 
 /// A lease that is being let go, or only looked at, is free within this many tries.
 const LEASE_TRIES: u32 = 40;
@@ -30,6 +33,10 @@ pub struct JobLog {
     /// `None` once the run has ended.
     lease: Mutex<Option<Arc<Lease>>>,
     observers: Observers,
+    /// Every record passes it on its way to the store and to the observers.
+    redactor: Mutex<Redactor>,
+    /// Whether the redactor is the job's own, so that its placeholders are worth keeping.
+    protected: AtomicBool,
 }
 
 impl Journal {
@@ -40,6 +47,8 @@ impl Journal {
             job: job.into(),
             lease: Mutex::new(Some(Arc::new(lease))),
             observers: Observers::default(),
+            redactor: Mutex::default(),
+            protected: AtomicBool::new(false),
         }))
     }
 
@@ -82,15 +91,76 @@ impl JobLog {
         self.observers.subscribe()
     }
 
-    /// Appends `record` and tells the observers of it.
+    /// Takes the job's own redactor in the place of the default one, with the placeholders of `past`.
+    pub fn protect(&self, mut redactor: Redactor, past: &[Fact]) {
+        for fact in past {
+            match &fact.record {
+                Record::ValuesHeld { values } => {
+                    values.iter().for_each(|held| redactor.placeholders().recall(held.clone()));
+                }
+                Record::CallFinished { result, .. } => redactor.placeholders().avoid(&result.text),
+                _ => {}
+            }
+        }
+        self.redacting(|present| *present = redactor);
+        self.protected.store(true, Ordering::Release);
+    }
+
+    /// Uses the redactor. Any placeholder that it gives out is on record before this returns.
+    pub fn redacting<T>(&self, work: impl FnOnce(&mut Redactor) -> T) -> T {
+        let mut redactor = self.redactor.lock().unwrap_or_else(PoisonError::into_inner);
+        let done = work(&mut redactor);
+        let values = redactor.take_unsaved();
+        if !values.is_empty() && self.protected.load(Ordering::Acquire) {
+            self.push(veil::held(Some(&self.job), &values));
+        }
+        done
+    }
+
+    /// Appends `record` and tells the observers of it. Neither holds a private value.
     pub fn append(&self, record: Record) {
-        self.store(&record);
-        self.announce(record);
+        self.append_screened(record, false);
+    }
+
+    /// The same, for a result whose text the gate may have `screened` already.
+    pub(crate) fn append_screened(&self, record: Record, screened: bool) {
+        let entry = self.entry(&record, screened);
+        let event = self.event(record, &entry);
+        self.push(entry);
+        event.into_iter().for_each(|kind| self.publish(kind));
+    }
+
+    fn entry(&self, record: &Record, screened: bool) -> Entry {
+        self.redacting(|redactor| veil::entry(redactor, Some(&self.job), record, screened))
+    }
+
+    fn event(&self, record: Record, entry: &Entry) -> Option<EventKind> {
+        if !self.observers.any() && !self.journal.observers.any() {
+            return None;
+        }
+        let shown = match record {
+            Record::ModelReplied { .. } => record,
+            _ if entry.raw.is_none() => record,
+            _ => entry
+                .shown_record()
+                .inspect_err(|_| {
+                    tracing::warn!(kind = entry.kind, "an event was lost to redaction")
+                })
+                .ok()??,
+        };
+        let mut kind = EventKind::of(shown)?;
+        if let EventKind::ModelReplied { text, .. } = &mut kind {
+            *text = self.redacting(|redactor| redactor.for_display(text));
+        }
+        Some(kind)
     }
 
     /// Appends `record`, for a fact that is announced only once it is on disk.
     pub(crate) fn store(&self, record: &Record) {
-        let entry = Entry::of(Some(&self.job), record);
+        self.push(self.entry(record, false));
+    }
+
+    fn push(&self, entry: Entry) {
         match &*self.lease.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(lease) => self.journal.push(entry, Some(Arc::clone(lease))),
             None => tracing::warn!(
@@ -103,11 +173,8 @@ impl JobLog {
 
     /// Tells the observers of `record`.
     pub(crate) fn announce(&self, record: Record) {
-        if (self.observers.any() || self.journal.observers.any())
-            && let Some(kind) = EventKind::of(record)
-        {
-            self.publish(kind);
-        }
+        let entry = self.entry(&record, false);
+        self.event(record, &entry).into_iter().for_each(|kind| self.publish(kind));
     }
 
     /// Tells the observers of something that is not kept.
@@ -119,6 +186,10 @@ impl JobLog {
 
     /// Appends the run's last record and syncs it. Then it lets go of the job.
     pub async fn end(&self, mut ending: Ending) -> Ending {
+        self.redacting(|redactor| {
+            ending.output = redactor.for_display(&ending.output);
+            ending.halt.reason = redactor.for_record(&ending.halt.reason).into_owned();
+        });
         self.store(&Record::JobEnded(ending.clone()));
         if let Err(error) = self.journal.sync().await {
             ending.halt = error.into();

@@ -10,6 +10,7 @@ mod export;
 mod jobs;
 mod log;
 mod outbox;
+mod privacy;
 mod retention;
 mod served;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use approvals::{AnswerError, Decided};
 pub use chain::{Broken, Flaw, Verified};
 pub use export::{AuditError, Export};
 pub use log::{Fact, JobLog};
+pub use privacy::Transmission;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use served::Open;

@@ -73,7 +73,7 @@ impl Journal {
     /// A request, whether it is open or has ended.
     pub async fn request(&self, id: &str) -> Result<Option<ApprovalRequest>, StoreError> {
         match self.approval_row(id).await? {
-            Some(row) => self.request_of(&row).await.map(Some),
+            Some(row) => self.request_of(&row, row.ended.is_none()).await.map(Some),
             None => Ok(None),
         }
     }

@@ -1,6 +1,7 @@
 //! One run of a job: what it is held to, and how it is halted.
 
 mod clock;
+mod privacy;
 mod workers;
 
 use std::any::Any;
@@ -13,13 +14,15 @@ use flyball_policies::budget::Budget;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::Policy;
 use flyball_policies::rate::RateLimits;
+pub use privacy::{Clearance, Privacy};
 use tokio_util::sync::CancellationToken;
 pub(crate) use workers::{WorkerFault, WorkerSlot};
 
 use crate::ending::Halt;
 use crate::journal::JobLog;
 use crate::question::{ApprovalSettings, Approver};
-use crate::sandbox::{Confinement, Program, StartError};
+use crate::record::Record;
+use crate::sandbox::{Confinement, Notice, Program, StartError};
 
 /// What a run is held to. Only the policy can change while it lasts.
 pub struct Terms {
@@ -54,18 +57,20 @@ pub struct Run {
     pub log: JobLog,
     pub terms: Terms,
     pub clock: Clock,
+    pub privacy: Privacy,
     halt: OnceLock<Halt>,
     pub(crate) halting: CancellationToken,
 }
 
 impl Run {
-    pub(crate) fn new(log: JobLog, terms: Terms, ran_before: Duration) -> Self {
+    pub(crate) fn new(log: JobLog, terms: Terms, privacy: Privacy, ran_before: Duration) -> Self {
         static RUNS: AtomicU64 = AtomicU64::new(0);
         let id = RunId(RUNS.fetch_add(1, Ordering::Relaxed));
         Self {
             id,
             log,
             terms,
+            privacy,
             clock: Clock::new(ran_before),
             halt: OnceLock::new(),
             halting: CancellationToken::new(),
@@ -77,6 +82,12 @@ impl Run {
         let halt = self.halt.get_or_init(|| halt).clone();
         self.halting.cancel();
         halt
+    }
+
+    /// Audits what a sandbox saw. A host that was reached counts towards taint from the next call on.
+    pub fn noticed(&self, notice: Notice) {
+        self.privacy.notice(&notice);
+        self.log.append(Record::SandboxNoticed(notice));
     }
 
     /// Fails if the run was halted, or has no time left.

@@ -56,7 +56,7 @@ impl WorkerSlot {
         let audited = Arc::downgrade(run);
         let notices = Arc::new(move |notice| {
             if let Some(run) = audited.upgrade() {
-                run.log.append(Record::SandboxNoticed(notice));
+                run.noticed(notice);
             }
         });
         let worker =

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use flyball_policies::network::Domains;
+use flyball_policies::scan::Scanner;
 use serde::{Deserialize, Serialize};
 
 /// One piece of work.
@@ -38,6 +39,8 @@ pub struct Limits {
     pub allowed_domains: Domains,
     /// A manifest's paths or globs, which narrow the job's boundary. Empty narrows nothing.
     pub allowed_paths: Vec<String>,
+    /// Knows the values that a cut of the output must not split.
+    pub scanner: Scanner,
 }
 
 impl Default for Limits {
@@ -47,6 +50,7 @@ impl Default for Limits {
             max_output_bytes: 50_000,
             allowed_domains: Domains::default(),
             allowed_paths: Vec::new(),
+            scanner: Scanner::default(),
         }
     }
 }

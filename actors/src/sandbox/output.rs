@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use flyball_policies::scan::{Cuts, Scanner};
+
 /// Room for the note on what was cut, whatever number it holds.
 const NOTE_BYTES: usize = 48;
 
@@ -25,7 +27,7 @@ impl Output {
     }
 
     /// At most `limit` bytes of text, or the note alone if the limit is too small even for that.
-    pub(super) fn into_text(mut self) -> String {
+    pub(super) fn into_text(mut self, scanner: &Scanner) -> String {
         let whole = String::from_utf8_lossy(&self.head);
         if self.total <= self.limit as u64 && whole.len() <= self.limit {
             return whole.into_owned();
@@ -34,12 +36,19 @@ impl Output {
         let head = &self.head[..fitting(widths(&self.head), share)];
         let head = &head[..break_in(head.iter().rev()).map_or(head.len(), |at| head.len() - at)];
         let tail = &*self.tail.make_contiguous();
+        let last = String::from_utf8_lossy(tail);
         let backwards = widths(tail).collect::<Vec<_>>().into_iter().rev();
         let tail = &tail[tail.len() - fitting(backwards, share)..];
         let tail = &tail[break_in(tail.iter()).map_or(0, |at| at + 1)..];
 
         let cut = self.total - (head.len() + tail.len()) as u64;
         let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
+        // What lies beyond each cut was kept too, so a value that it would split can be told.
+        let cuts = |text, at| Cuts::new(scanner, text, at..at);
+        let (end, start) = (head.len(), last.len().saturating_sub(tail.len()));
+        let head = &whole[..cuts(&whole, end).before(end, 0).unwrap_or(0)];
+        let tail = &last[cuts(&last, start).after(start, last.len()).unwrap_or(last.len())..];
+        let cut = cut + (end - head.len() + last.len() - start - tail.len()) as u64;
         let gap = if head.is_empty() || head.ends_with('\n') { "" } else { "\n" };
         format!("{head}{gap}[... {cut} bytes cut ...]\n{tail}")
     }
@@ -81,7 +90,7 @@ mod tests {
     fn kept(bytes: &[u8], limit: usize, chunk: usize) -> String {
         let mut output = Output::new(limit);
         bytes.chunks(chunk).for_each(|part| output.push(part));
-        output.into_text()
+        output.into_text(&Scanner::default())
     }
 
     #[test]
@@ -95,6 +104,14 @@ mod tests {
         let wanted =
             "key-100\nkey-101\nkey-102\n[... 752 bytes cut ...]\nkey-197\nkey-198\nkey-199\n";
         assert_eq!(kept(lines.as_bytes(), 104, 7), wanted);
+    }
+
+    #[test]
+    fn a_value_with_spaces_is_not_cut_in_two() {
+        for limit in 150..200 {
+            let text = kept("card 4111 1111 1111 1111 ".repeat(50).as_bytes(), limit, 64);
+            assert!(!text.replace("4111 1111 1111 1111", "").contains("111 "), "{text}");
+        }
     }
 
     #[test]

@@ -191,7 +191,7 @@ impl Worker {
             Ok(read) => read?,
             Err(_) => _ = tokio::spawn(discard(pipe)),
         }
-        let mut finished = Finished { exit, output: output.into_text(), hint: None };
+        let mut finished = Finished { exit, output: output.into_text(&limits.scanner), hint: None };
         if let Some(pass) = pass {
             finished.hint = self.explain(&asked, &request.allowed_paths, &finished, pass, news);
         }

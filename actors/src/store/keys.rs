@@ -16,6 +16,8 @@ pub(crate) const APPROVALS: &str = "a/";
 pub(crate) const OPEN: &str = "o/";
 /// Remembered answers.
 pub(crate) const REMEMBERED: &str = "g/";
+/// The folders that the user has classed.
+pub(crate) const CLASSES: &str = "p/";
 /// Captured content by its hash.
 pub(crate) const OBJECTS: &str = "xo/";
 /// The captures that each job needs.

@@ -1,5 +1,7 @@
 //! Keeps the tables in step with the entries. They hold nothing else, so an import rebuilds them.
 
+use flyball_policies::privacy::Class;
+
 use super::protocol::StoreError;
 use super::rows::{ApprovalRow, Head, JobRow, JobSummary};
 use super::txn::Txn;
@@ -11,7 +13,7 @@ use crate::record::Record;
 
 /// The record of `entry`, if a table may depend on it. The entries of a step, which are most, are not parsed.
 pub(super) fn tabled(entry: &Entry) -> Result<Option<Record>, StoreError> {
-    let is_tabled = ["job_", "cancel_", "approval_", "answer_"]
+    let is_tabled = ["job_", "cancel_", "approval_", "answer_", "folder_"]
         .iter()
         .chain(&["schedule_", "webhook_"])
         .any(|start| entry.kind.starts_with(start));
@@ -88,6 +90,14 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
         Record::AnswerRevoked { id } => {
             txn.remove(keys::named(keys::REMEMBERED, &id));
             signal(txn, entry)
+        }
+        Record::FolderClassed(folder) => {
+            let key = keys::named(keys::CLASSES, &folder.path.to_string_lossy());
+            if folder.class == Class::Standard {
+                txn.remove(key);
+                return Ok(());
+            }
+            txn.put(key, &folder)
         }
         Record::JobHead { job, seq, .. } => {
             let key = keys::named(keys::HEADS, &job);

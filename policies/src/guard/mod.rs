@@ -10,8 +10,6 @@ mod wrap;
 use memchr::{memchr_iter, memchr3_iter};
 use serde::{Deserialize, Serialize};
 
-pub use wrap::plain;
-
 use crate::named_enum;
 
 /// The most characters in a finding's excerpt.

@@ -15,7 +15,7 @@ impl Inspection {
     /// Both delimiters hold a hash of the text, which the text cannot hold itself. A hash, unlike a
     /// random number, is the same after a resume, so providers' caches keep hitting.
     pub fn wrap<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if !self.category.is_untrusted() && self.findings.is_empty() {
+        if !self.wraps() {
             return Cow::Borrowed(text);
         }
         // A model may write a file back as it saw it, so only a stranger's text is altered.
@@ -29,6 +29,19 @@ impl Inspection {
             "<{TAG} id=\"{id}\" category=\"{category}\" source=\"{source}\">\n\
              {text}\n</{TAG} id=\"{id}\">{reminder}"
         ))
+    }
+
+    /// What [`wrap`](Self::wrap) put between the delimiters, for display.
+    pub fn plain<'a>(&self, wrapped: &'a str) -> &'a str {
+        let inner = || {
+            let (id, rest) = wrapped.strip_prefix(&format!("<{TAG} id=\""))?.split_once('"')?;
+            Some(rest.split_once(">\n")?.1.rsplit_once(&format!("\n</{TAG} id=\"{id}\">"))?.0)
+        };
+        inner().filter(|_| self.wraps()).unwrap_or(wrapped)
+    }
+
+    fn wraps(&self) -> bool {
+        self.category.is_untrusted() || !self.findings.is_empty()
     }
 
     fn reminder(&self) -> String {
@@ -52,17 +65,6 @@ impl Inspection {
         let said = steps.into_iter().filter(|(from, _)| severity >= *from).map(|(_, words)| words);
         format!("\n[Reminder: {}]", said.collect::<String>())
     }
-}
-
-/// What [`Inspection::wrap`] put between the delimiters, for display. Any other text is unchanged.
-pub fn plain(wrapped: &str) -> &str {
-    let inner = || {
-        let (claimed, rest) = wrapped.strip_prefix(&format!("<{TAG} id=\""))?.split_once('"')?;
-        let (text, _) =
-            rest.split_once(">\n")?.1.rsplit_once(&format!("\n</{TAG} id=\"{claimed}\">"))?;
-        (id(text) == claimed).then_some(text)
-    };
-    inner().unwrap_or(wrapped)
 }
 
 fn id(text: &str) -> String {

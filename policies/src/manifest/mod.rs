@@ -78,6 +78,9 @@ pub struct Manifest {
     /// Whether a second run with the same key does no more than the first.
     #[serde(default)]
     pub idempotent: bool,
+    /// Whether it talks to the outside world. Its output is then untrusted, and its calls follow `on_taint`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_world: bool,
     /// Whether its code runs in the program's own process, outside the sandbox. Registration sets this.
     #[serde(default)]
     pub in_process: bool,
@@ -143,6 +146,7 @@ impl Manifest {
             side_effect,
             confirmation: Confirmation::default(),
             idempotent: false,
+            open_world: false,
             in_process: false,
             allowed_paths: Vec::new(),
             allowed_domains: Vec::new(),

@@ -86,13 +86,12 @@ impl Placeholders {
     /// away, such as a password that a program prints.
     pub fn add_known(&mut self, text: &str, findings: &mut Vec<Finding>) {
         if self.watcher.is_none() && !self.watched.is_empty() {
-            let values = self.watched.iter().filter_map(|&index| self.held[index].value.as_ref());
             let mut builder = AhoCorasick::builder();
             builder
                 .match_kind(MatchKind::LeftmostLongest)
                 .kind(Some(AhoCorasickKind::ContiguousNFA));
             // It fails only past millions of states, and the values are bounded far below that.
-            self.watcher = builder.build(values).ok();
+            self.watcher = builder.build(self.watched()).ok();
         }
         let Some(watcher) = &self.watcher else { return };
         let mut known = Vec::new();
@@ -109,6 +108,11 @@ impl Placeholders {
         findings.sort_by_key(|found| found.start);
     }
 
+    /// The values that [`add_known`](Self::add_known) looks for.
+    pub(crate) fn watched(&self) -> impl Iterator<Item = &str> {
+        self.watched.iter().filter_map(|&index| self.held[index].value.as_deref())
+    }
+
     /// `text` with a placeholder for each of its `findings`. `file` is where it was read.
     pub fn redact<'a>(
         &mut self,
@@ -116,10 +120,7 @@ impl Placeholders {
         findings: &[Finding],
         file: Option<&str>,
     ) -> Cow<'a, str> {
-        for name in names_in(text).map(|at| &text[at]).filter(|it| !self.by_name.contains_key(*it))
-        {
-            self.foreign.insert(name.to_owned());
-        }
+        self.avoid(text);
         if findings.is_empty() {
             return Cow::Borrowed(text);
         }
@@ -138,6 +139,12 @@ impl Placeholders {
             next = found.end;
         }
         Cow::Owned(redacted + &text[next..])
+    }
+
+    /// Sees to it that no name which stands in `text` is given out later.
+    pub fn avoid(&mut self, text: &str) {
+        let names = names_in(text).map(|at| &text[at]);
+        self.foreign.extend(names.filter(|it| !self.by_name.contains_key(*it)).map(str::to_owned));
     }
 
     /// The first of this job's placeholders in `text`.

@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 use self::grant::Grants;
 use crate::document::Fault;
 use crate::manifest::{Confirmation, Manifest};
+use crate::network::Domains;
 use crate::tier::Tier;
 use crate::verdict::{Decision, Verdict};
 
 /// Which tools a job may use, and which of them without asking.
 ///
 /// `Policy::default()` allows nothing. In a job file, a missing `tier` is `operator`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Policy {
@@ -33,6 +34,24 @@ pub struct Policy {
     pub deny_tools: Vec<String>,
     /// Calls that run without the question that they would otherwise raise.
     pub grants: Vec<Grant>,
+    /// What becomes of a call that could carry data out, once the job has taken in both untrusted
+    /// text and private data. No grant changes it.
+    pub on_taint: Decision,
+    /// The hosts that such a job may still reach.
+    pub trusted_domains: Vec<String>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            tier: Tier::default(),
+            allow_tools: Vec::new(),
+            deny_tools: Vec::new(),
+            grants: Vec::new(),
+            on_taint: Decision::Ask,
+            trusted_domains: Vec::new(),
+        }
+    }
 }
 
 fn operator() -> Tier {
@@ -75,6 +94,7 @@ pub struct Facts<'a> {
 pub struct Rules {
     policy: Policy,
     grants: Grants,
+    trusted: Domains,
 }
 
 impl Rules {
@@ -89,7 +109,13 @@ impl Rules {
                 ));
             }
         }
-        Ok(Self { grants: Grants::new(&policy.grants, workspace)?, policy })
+        let trusted = Domains::parse(&policy.trusted_domains)
+            .map_err(|error| Fault::new("trusted_domains", error))?;
+        Ok(Self { grants: Grants::new(&policy.grants, workspace)?, trusted, policy })
+    }
+
+    pub fn trusted(&self) -> &Domains {
+        &self.trusted
     }
 
     pub fn policy(&self) -> &Policy {

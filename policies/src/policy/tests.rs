@@ -49,7 +49,13 @@ fn policies() -> impl Strategy<Value = Policy> {
     let grant = (select(&PATTERNS[..]), glob)
         .prop_map(|(tool, glob)| glob.into_iter().fold(Grant::tool(tool), Grant::path));
     (select(Tier::ALL), list(), list(), proptest::collection::vec(grant, 0..4)).prop_map(
-        |(tier, allow_tools, deny_tools, grants)| Policy { tier, allow_tools, deny_tools, grants },
+        |(tier, allow_tools, deny_tools, grants)| Policy {
+            tier,
+            allow_tools,
+            deny_tools,
+            grants,
+            ..Policy::default()
+        },
     )
 }
 

@@ -27,5 +27,6 @@ pub use cuts::Cuts;
 pub use kind::{Category, Finding, Kind};
 pub use pattern::LONGEST_MATCH;
 pub(crate) use rules::PLACEHOLDER_OPENING;
+pub(crate) use scanner::SHORTEST_EXACT;
 pub use scanner::{Options, OptionsError, Scanner};
 pub use stream::{Settled, Stream};

@@ -8,7 +8,7 @@ use super::kind::{Finding, Kind};
 use super::pattern::{LONGEST_MATCH, Pattern, Search};
 
 /// Shorter exact values, such as the `ollama` or `none` that local servers take for a key, are words.
-const SHORTEST_EXACT: usize = 8;
+pub(crate) const SHORTEST_EXACT: usize = 8;
 
 /// What a [`Scanner`] looks for. The default is every built-in rule.
 #[derive(Clone, Default)]

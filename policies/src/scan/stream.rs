@@ -59,6 +59,11 @@ impl Stream {
         settled
     }
 
+    /// The text that has yet to be settled.
+    pub fn held(&self) -> &str {
+        &self.buffer[self.released..]
+    }
+
     /// Ends the text, and returns all that was held.
     pub fn finish(mut self) -> Settled {
         self.release(true)

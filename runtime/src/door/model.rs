@@ -21,9 +21,10 @@ pub trait Model: Send + Sync {
         stream: &mut dyn TextStream,
     ) -> Result<Reply, ModelError>;
 
-    /// The number of bytes that [`reply`](Self::reply) would send for `request`.
+    /// The number of bytes that [`reply`](Self::reply) would send for `request`. By default, those of
+    /// its texts, calls and tools. The transmission log and the cap on a request's size go by it.
     fn request_bytes(&self, request: &Request) -> usize {
-        serde_json::to_vec(request).map_or(usize::MAX, |json| json.len())
+        request.text_bytes
     }
 }
 
@@ -46,6 +47,8 @@ pub struct Request {
     pub(super) system: Arc<str>,
     pub(super) tools: Arc<[ToolSchema]>,
     pub(super) messages: Vec<Arc<Message>>,
+    #[serde(skip)]
+    pub(super) text_bytes: usize,
 }
 
 impl Request {
@@ -70,7 +73,7 @@ impl Request {
         tools: Arc<[ToolSchema]>,
         messages: Vec<Arc<Message>>,
     ) -> Self {
-        Self { system, tools, messages }
+        Self { system, tools, messages, text_bytes: 0 }
     }
 }
 

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 pub(crate) use state::JobState;
 
 use self::state::Next;
-use crate::door::{Door, Heard, Model, Prompt, ToolSchema};
+use crate::door::{Addressee, Door, Heard, Prompt, ToolSchema};
 use crate::settings::Settings;
 
 const CUT_OFF: &str = "the model's answer was cut off at its limit on output; \
@@ -31,7 +31,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(
         gate: Arc<Gate>,
-        model: Arc<dyn Model>,
+        model: Addressee,
         settings: &Settings,
         state: JobState,
     ) -> Self {
@@ -76,8 +76,14 @@ impl Driver {
     async fn ask(&mut self) -> Result<Heard, Halt> {
         self.gate.admit_request().await?;
         let (run, messages) = (self.gate.run(), &self.state.messages);
-        let prompt = Prompt { system: &self.system, tools: &self.offered, messages };
-        run.unless_halted(self.door.ask(run, prompt)).await?.map_err(Halt::failed)
+        let prompt = Prompt {
+            system: &self.system,
+            tools: &self.offered,
+            messages,
+            purpose: "step",
+            shown: true,
+        };
+        Ok(run.unless_halted(self.door.ask(run, prompt)).await??)
     }
 
     async fn record(&mut self, record: Record) -> Result<(), Halt> {

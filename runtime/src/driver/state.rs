@@ -103,10 +103,10 @@ impl JobState {
             place.get_or_insert(result);
         }
         if results.iter().all(Option::is_some) {
-            let parts = reply.calls().zip(results.drain(..).flatten()).map(|(call, result)| {
-                let is_error = !result.is_ok();
-                Part::ToolResult(ToolResult::new(call, result.text, is_error))
-            });
+            let parts = reply
+                .calls()
+                .zip(results.drain(..).flatten())
+                .map(|(call, result)| Part::ToolResult(ToolResult::of(call, result)));
             self.messages.push(Arc::new(Message::new(Role::Tool, parts.collect())));
             self.phase = Phase::AwaitsReply;
         }

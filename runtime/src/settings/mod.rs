@@ -1,7 +1,7 @@
 //! A job's settings: all that a job file can say, and all that a resume reads back.
 
 mod changes;
-mod paths;
+pub(crate) mod paths;
 mod sandbox;
 mod undo;
 mod web_search;
@@ -12,6 +12,7 @@ use flyball_actors::question::ApprovalSettings;
 use flyball_policies::budget::Budget;
 use flyball_policies::document::Fault;
 use flyball_policies::policy::Policy;
+use flyball_policies::privacy::PrivacySettings;
 use flyball_policies::rate::RateLimits;
 use flyball_policies::tier::Tier;
 pub use sandbox::SandboxSettings;
@@ -20,7 +21,7 @@ use serde_json::Value;
 pub use undo::UndoSettings;
 pub use web_search::WebSearchSettings;
 
-use crate::models::ModelSettings;
+use crate::models::{Locality, ModelSettings};
 
 /// The keys of a job file. `docs/jobs.md` describes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +54,8 @@ pub struct Settings {
     pub rate_limit: RateLimits,
     /// What its tools can reach.
     pub sandbox: SandboxSettings,
+    /// What its model may see.
+    pub privacy: PrivacySettings,
     /// Where it searches the web.
     pub web_search: WebSearchSettings,
     /// What is kept of its changes.
@@ -74,6 +77,7 @@ impl Default for Settings {
             budget: Budget::default(),
             rate_limit: RateLimits::default(),
             sandbox: SandboxSettings::default(),
+            privacy: PrivacySettings::default(),
             web_search: WebSearchSettings::default(),
             undo: UndoSettings::default(),
         }
@@ -98,6 +102,11 @@ impl Settings {
         }
         self.model.iter_mut().for_each(|model| model.anchor(&self.workspace));
         Ok(())
+    }
+
+    /// Whether the job says that its model runs on this machine.
+    pub(crate) fn is_local(&self) -> bool {
+        self.model.as_ref().is_some_and(|model| model.locality == Locality::Local)
     }
 
     /// The settings as they are stored, which is without raw keys.

@@ -14,6 +14,6 @@ pub(super) fn from(folder: &Path, path: &Path) -> PathBuf {
 }
 
 /// That path, absolute and with its links resolved. It need not exist.
-pub(super) fn real(folder: &Path, path: &Path, key: &str) -> Result<PathBuf, Fault> {
+pub(crate) fn real(folder: &Path, path: &Path, key: &str) -> Result<PathBuf, Fault> {
     real_path(&from(folder, path)).map_err(|error| Fault::new(key, error))
 }

@@ -55,8 +55,9 @@ impl Supervisor {
     pub async fn gate(&self, job: Job) -> Result<Gate, Error> {
         let mut seat = self.new_seat(&job).await?;
         let mut planned = self.plan(&job, random_hex(16)?)?;
+        let protection = self.protect(&job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
-        seat.append(started(&planned)?);
+        seat.open(protection, started(&planned)?);
         let calls = TaskTracker::new();
         let in_flight = calls.clone();
         let stay_open = |gate: Arc<flyball_actors::gate::Gate>| async move {

@@ -6,6 +6,7 @@
 mod audit;
 mod gate;
 mod plan;
+mod privacy;
 mod records;
 mod review;
 mod running;

@@ -10,10 +10,10 @@ use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use super::Supervisor;
-use crate::door::Model;
+use crate::door::Addressee;
 use crate::error::Error;
 use crate::job::Job;
-use crate::models::{ModelSettings, connect};
+use crate::models::{Locality, ModelSettings, connect};
 use crate::settings::Settings;
 use crate::tools::builtin;
 
@@ -23,6 +23,8 @@ pub(super) struct Planned {
     pub(super) settings: Settings,
     pub(super) plan: Plan,
     pub(super) warnings: Vec<String>,
+    /// The secrets that the job is run with. They must stand in no text.
+    pub(super) keys: Vec<String>,
 }
 
 impl Supervisor {
@@ -30,7 +32,8 @@ impl Supervisor {
     pub async fn check(&self, job: &Job) -> Result<Vec<String>, Error> {
         require_task(job)?;
         let mut planned = self.plan(job, String::new())?;
-        self.connect(job, &planned)?;
+        self.connect(job, &mut planned)?;
+        self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         Ok(planned.warnings)
     }
@@ -83,24 +86,34 @@ impl Supervisor {
         plan.capture = settings.capture();
         let mut warnings = model.map(ModelSettings::warnings).unwrap_or_default();
         warnings.extend(check_names(&settings, &plan)?);
-        Ok(Planned { settings, plan, warnings })
+        Ok(Planned { settings, plan, warnings, keys: Vec::new() })
     }
 
     /// The job's model, with its key fetched.
-    pub(super) fn connect(&self, job: &Job, planned: &Planned) -> Result<Arc<dyn Model>, Error> {
-        match (&job.model, &planned.settings.model) {
-            (Some(model), _) => Ok(Arc::clone(model)),
-            (None, Some(settings)) => connect(settings, &self.0.http)
-                .map(|connected| {
-                    tracing::debug!(secrets = connected.secrets.len(), "the model has its keys");
-                    connected.model
-                })
-                .map_err(|error| job.invalid(Fault::new(error.key, error.message).within("model"))),
-            (None, None) => Err(job.invalid(Fault::new(
-                "model",
-                "the job has none; give it a `[model]` table with a `provider` and a `name`",
-            ))),
-        }
+    pub(super) fn connect(&self, job: &Job, planned: &mut Planned) -> Result<Addressee, Error> {
+        let settings = planned.settings.model.as_ref();
+        let (model, provider) = match (&job.model, settings) {
+            (Some(model), _) => (Arc::clone(model), "custom"),
+            (None, Some(settings)) => {
+                let connected = connect(settings, &self.0.http).map_err(|error| {
+                    job.invalid(Fault::new(error.key, error.message).within("model"))
+                })?;
+                planned.keys.extend(connected.secrets);
+                (connected.model, settings.provider.as_str())
+            }
+            (None, None) => {
+                let why =
+                    "the job has none; give it a `[model]` table with a `provider` and a `name`";
+                return Err(job.invalid(Fault::new("model", why)));
+            }
+        };
+        Ok(Addressee {
+            model,
+            provider: provider.into(),
+            endpoint: settings.map(|it| it.endpoint().into()).unwrap_or_default(),
+            name: settings.map(|it| it.name.clone()).unwrap_or_default(),
+            local: settings.is_some_and(|it| it.locality == Locality::Local),
+        })
     }
 
     /// Makes sure that a worker can start, if one of the tools on offer needs it.

@@ -15,8 +15,9 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Supervisor;
 use super::plan::{Planned, require_task};
+use super::privacy::Protection;
 use super::running::{Control, Outcome, Running};
-use crate::door::Model;
+use crate::door::Addressee;
 use crate::driver::{Driver, JobState};
 use crate::error::Error;
 use crate::job::Job;
@@ -32,6 +33,31 @@ pub(super) struct Seat {
 }
 
 impl Seat {
+    /// Appends the run's first record.
+    pub(super) fn open(&mut self, Protection { redactor, classes }: Protection, record: Record) {
+        self.log.protect(redactor, &self.past);
+        std::iter::once(record).chain(classes).for_each(|record| self.append(record));
+    }
+
+    /// The same, for a job that takes up the conversation of another, and so all that it has taken in.
+    pub(super) fn open_after(&mut self, protection: Protection, record: Record, other: &[Fact]) {
+        self.log.protect(protection.redactor, other);
+        let last_call =
+            other.iter().rposition(|it| matches!(it.record, Record::CallStarted { .. }));
+        let binding = other.iter().enumerate().filter(|(at, fact)| match fact.record {
+            Record::ValuesHeld { .. } | Record::TakenIn(_) | Record::ClassedRead { .. } => true,
+            Record::ClassesFound { .. } => true,
+            // No later call has turned these into taint.
+            Record::SandboxNoticed(_) => Some(*at) > last_call,
+            _ => false,
+        });
+        let binding = binding.map(|(_, fact)| fact.record.clone());
+        std::iter::once(record)
+            .chain(binding)
+            .chain(protection.classes)
+            .for_each(|it| self.append(it));
+    }
+
     pub(super) fn append(&mut self, record: Record) {
         self.log.append(record.clone());
         self.past.push(Fact { time: Timestamp::now(), record });
@@ -58,9 +84,10 @@ impl Supervisor {
         message: Option<Message>,
     ) -> Result<Running, Error> {
         let mut planned = self.plan(job, random_hex(16)?)?;
-        let model = self.connect(job, &planned)?;
+        let model = self.connect(job, &mut planned)?;
+        let protection = self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
-        seat.append(started(&planned)?);
+        seat.open(protection, started(&planned)?);
         self.drive(seat, planned, model, message).await
     }
 
@@ -68,7 +95,7 @@ impl Supervisor {
         &self,
         mut seat: Seat,
         planned: Planned,
-        model: Arc<dyn Model>,
+        model: Addressee,
         message: Option<Message>,
     ) -> Result<Running, Error> {
         if let Some(message) = message {

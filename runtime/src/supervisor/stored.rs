@@ -90,10 +90,11 @@ impl Supervisor {
         if let Some(key) = FIXED.into_iter().find(|key| changes.iter().any(|it| it == key)) {
             return Err(Fault::new(key, "cannot change once the job has started").into());
         }
-        let model = self.connect(&job, &planned)?;
+        let model = self.connect(&job, &mut planned)?;
+        let protection = self.protect(&job, &mut planned, &seat.past).await?;
         self.try_sandbox(&mut planned).await?;
         let settings = (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
-        seat.append(Record::JobResumed { changes, settings });
+        seat.open(protection, Record::JobResumed { changes, settings });
         if message.is_some() {
             let settled = settle_open_calls(&seat.log, &seat.past, "a new message came first");
             let time = Timestamp::now();
@@ -131,7 +132,8 @@ impl Supervisor {
         }
         let halt = Halt::cancelled();
         settle_open_calls(&log, &past, &halt.to_string());
-        let output = JobState::of(past.iter().map(|fact| &fact.record)).output;
+        // This log has not the job's own redactor, so the words are taken as that has left them.
+        let output = JobState::of(&self.records(log.job()).await?).output;
         match log.end(Ending { halt, output, spent: Ledger::of(&past).spent }).await.halt {
             failure if failure.status == Status::Failed => Err(failure.into()),
             _ => Ok(()),

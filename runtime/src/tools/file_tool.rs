@@ -8,11 +8,12 @@ use flyball_actors::tool::{Context, Executor};
 use flyball_actors::workspace::{Follow, PathError, Workspace};
 use flyball_policies::boundary::{Access, Violation};
 use flyball_policies::manifest::SideEffect;
+use flyball_policies::scan::Scanner;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::files::FileError;
+use super::files::{Caller, FileError};
 use super::typed::failed;
 use super::worker;
 
@@ -27,8 +28,10 @@ pub(super) struct FileTool {
     pub(super) description: &'static str,
     pub(super) side_effect: SideEffect,
     pub(super) path_use: (Follow, Access),
+    /// The arguments that are text of the file.
+    pub(super) texts: &'static [&'static str],
     pub(super) schema: fn() -> Value,
-    pub(super) run: fn(&Workspace, &Path, Value, &dyn Fn() -> bool) -> Outcome,
+    pub(super) run: fn(&Workspace, &Path, Value, &dyn Caller) -> Outcome,
     pub(super) preview: Option<fn(&Workspace, &Path, Value) -> Outcome>,
 }
 
@@ -51,8 +54,8 @@ struct Failure {
 }
 
 impl FileTool {
-    fn carry_out(&self, order: Order, cancelled: &dyn Fn() -> bool) -> Result<String, Failure> {
-        (self.run)(&order.workspace, &order.path, order.arguments, cancelled).map_err(|error| {
+    fn carry_out(&self, order: Order, caller: &dyn Caller) -> Result<String, Failure> {
+        (self.run)(&order.workspace, &order.path, order.arguments, caller).map_err(|error| {
             let text = error.to_string();
             match error {
                 FileError::Path(PathError::Violation(it)) => Failure { text, violation: Some(it) },
@@ -64,7 +67,21 @@ impl FileTool {
     /// Runs one call inside a worker.
     pub(super) fn serve(&self, order: Value) -> String {
         let order = typed(order).map_err(|it| Failure { text: it.to_string(), violation: None });
-        worker::encode(&order.and_then(|order| self.carry_out(order, &|| false)))
+        worker::encode(&order.and_then(|order| self.carry_out(order, &())))
+    }
+}
+
+impl Caller for Context {
+    fn is_cancelled(&self) -> bool {
+        self.is_cancelled()
+    }
+
+    fn scanner(&self) -> Scanner {
+        self.scanner()
+    }
+
+    fn shows(&self, file: &Path) {
+        self.shows(file);
     }
 }
 
@@ -79,7 +96,7 @@ impl Executor for FileExecutor {
         let order = Order { workspace: context.files().clone(), path, arguments };
         let done = if context.manifest().in_process {
             let context = context.clone();
-            let work = move || tool.carry_out(order, &|| context.is_cancelled());
+            let work = move || tool.carry_out(order, &context);
             tokio::task::spawn_blocking(work).await.map_err(|error| failed(tool.name, error))?
         } else {
             let order = serde_json::to_value(order).map_err(|error| failed(tool.name, error))?;
@@ -103,6 +120,10 @@ impl Executor for FileExecutor {
 
     fn changes_only_its_paths(&self) -> bool {
         true
+    }
+
+    fn file_texts(&self) -> &'static [&'static str] {
+        self.0.texts
     }
 
     fn path_use(&self) -> Option<(Follow, Access)> {

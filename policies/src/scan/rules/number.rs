@@ -49,9 +49,16 @@ impl Number {
                 "tel ph no fax phone",
             )
         };
+        // As in `15:09`, but not after the number of a line, as in `notes.txt:15:`.
+        let in_time = || {
+            let hours = text.run_back(start - 1, 8, is_digit);
+            let numbers_a_line =
+                text.back(hours, 1) == b':' && text.back(hours, 2).is_ascii_alphabetic();
+            is_digit(earlier) && text.run(start, 3, is_digit) == start + 2 && !numbers_a_line
+        };
         let attached = match last {
             b'-' | b'.' => is_word(earlier) && !labelled(),
-            b'/' | b':' => is_digit(earlier) && last == b':',
+            b':' => in_time(),
             _ => b"_$\\%+^".contains(&last),
         };
         if attached || !text.starts_word(start) {

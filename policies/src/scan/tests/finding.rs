@@ -8,7 +8,11 @@ fn found<'a>(scanner: &Scanner, text: &'a str) -> Vec<(Kind, &'a str)> {
 fn each_kind_is_found_with_its_exact_bytes() {
     for (kind, marked) in marked() {
         let value = marked.split(['«', '»']).nth(1).unwrap();
-        for text in [unmarked(&marked), format!("é\r\n{}\r\n", unmarked(&marked))] {
+        for text in [
+            unmarked(&marked),
+            format!("a.txt:12:{}", unmarked(&marked)),
+            format!("é\r\n{}\r\n", unmarked(&marked)),
+        ] {
             assert_eq!(found(&Scanner::default(), &text), [(kind, value)], "{text}");
         }
     }

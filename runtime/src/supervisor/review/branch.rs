@@ -40,9 +40,10 @@ impl Supervisor {
 
         let mut seat = self.new_seat(&job).await?;
         let mut planned = self.plan(&job, random_hex(16)?)?;
-        let model = self.connect(&job, &planned)?;
+        let model = self.connect(&job, &mut planned)?;
+        let protection = self.protect(&job, &mut planned, &past).await?;
         self.try_sandbox(&mut planned).await?;
-        seat.append(started(&planned)?);
+        seat.open_after(protection, started(&planned)?, &past);
         seat.append(Record::JobBranched { from: from.into(), before_step: step });
         for message in JobState::of(earlier).messages {
             seat.append(Record::MessageInherited { message });

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use flyball_actors::call::CallId;
 use flyball_actors::gate::{Plan, Recorded};
+use flyball_policies::privacy::Classed;
 use flyball_policies::verdict::{Decision, Verdict};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::classes::{Past, Places};
 use crate::error::Error;
 use crate::job::Job;
 use crate::settings::Settings;
 use crate::supervisor::Supervisor;
+use crate::supervisor::plan::Planned;
 use crate::supervisor::stored::key_and_settings;
 use crate::tools::{Tool, builtin};
 
@@ -46,6 +49,8 @@ pub(super) struct Transcript {
     pub(super) settings: Settings,
     pub(super) calls: Vec<Recorded>,
     shown: BTreeMap<CallId, Value>,
+    /// The classes that no job file sets.
+    classes: Vec<Classed>,
 }
 
 impl Transcript {
@@ -93,7 +98,15 @@ impl Supervisor {
     pub(super) async fn transcript(&self, id: &str) -> Result<Transcript, Error> {
         let past = self.past(id).await?;
         let (settings, calls) = (key_and_settings(id, &past)?.1, Recorded::all(&past));
-        Ok(Transcript { id: id.into(), settings, calls, shown: self.shown_arguments(id).await? })
+        let mut classes = self.journal().classes().await?;
+        classes.extend(Past::of(&past).automatic());
+        Ok(Transcript {
+            id: id.into(),
+            settings,
+            calls,
+            classes,
+            shown: self.shown_arguments(id).await?,
+        })
     }
 
     /// The plan that `job` would have in the place of the recorded job, whose workspace may be gone.
@@ -112,6 +125,13 @@ impl Supervisor {
         settings.workspace.clone_from(&recorded.workspace);
         settings.model.iter_mut().for_each(|model| model.anchor(&recorded.workspace));
         let planned = self.plan_resolved(&job, settings, String::new());
-        Ok(planned.map_err(|fault| job.invalid(fault))?.plan)
+        let hidden = planned.and_then(|Planned { settings, mut plan, .. }| {
+            if !settings.is_local() {
+                let known = (&*recorded.workspace, transcript.classes.clone());
+                plan.hide(&Places::find(&settings.privacy, None, known, &Past::default())?.chosen)?;
+            }
+            Ok(plan)
+        });
+        hidden.map_err(|fault| job.invalid(fault))
     }
 }

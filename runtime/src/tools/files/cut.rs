@@ -1,45 +1,12 @@
 //! Where a result may be cut. Half a secret is no longer recognised as one, and so not redacted.
 
 use std::ffi::OsStr;
-use std::ops::Range;
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 /// The text in one result. With its closing notes, which name no path at length, it stays under 50,000 bytes.
 pub(super) const PAGE_BYTES: usize = 48_000;
 
 /// How far a cut moves in search of a gap. Tokens with many claims run to a few kilobytes.
 const REACH: usize = 4096;
-
-/// An armoured private key, also when indented, commented out or inside a string.
-static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----[A-Za-z0-9+/=\\:,."'#*> \t\r\n-]*?-----END [A-Z0-9 ]*-----"#)
-        .expect("the pattern is valid")
-});
-
-/// The private keys in a text: the one kind of secret that spans lines.
-pub(super) struct Keys(Vec<Range<usize>>);
-
-impl Keys {
-    pub(super) fn of(text: &str) -> Self {
-        Self(
-            PRIVATE_KEY
-                .find_iter(text)
-                .map(|key| key.range())
-                .filter(|key| key.len() < PAGE_BYTES / 2)
-                .collect(),
-        )
-    }
-
-    /// The key that a cut at this byte would split.
-    pub(super) fn around(&self, at: usize) -> Option<Range<usize>> {
-        self.0
-            .get(self.0.partition_point(|key| key.end <= at))
-            .filter(|key| key.start < at)
-            .cloned()
-    }
-}
 
 /// The nearest gap in a line at or before `at`, or failing that the nearest character.
 pub(super) fn gap_before(line: &str, at: usize) -> usize {

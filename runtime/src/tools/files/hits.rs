@@ -2,7 +2,9 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::cut::{Keys, PAGE_BYTES, gap_after, gap_before};
+use flyball_policies::scan::Cuts;
+
+use super::cut::{PAGE_BYTES, gap_after, gap_before};
 
 const PAGE_HITS: usize = 500;
 /// How much of a long line is shown on either side of where its match starts.
@@ -66,16 +68,14 @@ impl Hits {
 }
 
 /// What is shown of the line at `line` in `text`, whose match starts `at` bytes into it.
-pub(super) fn excerpt(text: &str, line: Range<usize>, at: usize, keys: &Keys) -> String {
+pub(super) fn excerpt(text: &str, line: Range<usize>, at: usize, cuts: &Cuts) -> String {
     let whole = &text[line.clone()];
     let (from, to) = if whole.len() <= 2 * MARGIN {
         (0, whole.len())
     } else {
         (gap_before(whole, at.saturating_sub(MARGIN)), gap_after(whole, at + MARGIN))
     };
-    if [from, to].iter().any(|cut| keys.around(line.start + cut).is_some()) {
-        return "[at a private key; use `read_file`]".to_owned();
-    }
+    let shown = cuts.excerpt(line.start + from..line.start + to);
     let before = if from > 0 { format!("[from column {}] ", from + 1) } else { String::new() };
-    format!("{before}{}{}", &whole[from..to], if to < whole.len() { " [line goes on]" } else { "" })
+    format!("{before}{shown}{}", if to < whole.len() { " [line goes on]" } else { "" })
 }

@@ -3,6 +3,7 @@
 //! Each takes the path that the gate resolved and checked, beside the model's own arguments. It acts
 //! on the former and speaks of the latter.
 
+mod caller;
 mod cut;
 pub(super) mod delete;
 pub(super) mod edit;
@@ -18,4 +19,5 @@ mod tests;
 mod text;
 pub(super) mod write;
 
+pub(crate) use caller::Caller;
 pub(super) use error::FileError;

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::path::Path;
 
 use flyball_actors::workspace::Workspace;
+use flyball_policies::scan::Cuts;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cut::{Keys, PAGE_BYTES, gap_before, is_gap};
+use super::Caller;
+use super::cut::{PAGE_BYTES, gap_before, is_gap};
 use super::error::FileError;
 use super::text::{Text, counted, line_at};
 
@@ -38,20 +40,25 @@ pub(crate) fn read_file(
     workspace: &Workspace,
     path: &Path,
     arguments: ReadFile,
+    caller: &dyn Caller,
 ) -> Result<String, FileError> {
     let text = Text::load(workspace, path, &arguments.path)?.into_string();
     if text.is_empty() {
         return Ok("[The file is empty.]".to_owned());
     }
-    let keys = Keys::of(&text);
     let wanted = wanted(&text, &arguments)?;
-    let start = keys.around(wanted.start).map_or(wanted.start, |key| key.start);
-    let end = keys.around(wanted.end).map_or(wanted.end, |key| line_end(&text, key.end));
-    let page = start..end.min(page_end(&text, start, &keys));
+    if wanted.len() == text.len() && text.len() <= PAGE_BYTES {
+        return Ok(text);
+    }
+    let scanner = caller.scanner();
+    let cuts = Cuts::new(&scanner, &text, wanted.start..wanted.end.min(wanted.start + PAGE_BYTES));
+    let start = cuts.around(wanted.start).map_or(wanted.start, |value| value.start);
+    let end = cuts.around(wanted.end).map_or(wanted.end, |value| line_end(&text, value.end));
+    let page = start..end.min(page_end(&text, start, &cuts));
     if page.len() == text.len() {
         return Ok(text);
     }
-    let shown = &text[page.clone()];
+    let shown = cuts.excerpt(page.clone());
     Ok(format!("{shown}{}{}", if shown.ends_with('\n') { "" } else { "\n" }, note(&text, page)))
 }
 
@@ -83,14 +90,14 @@ fn wanted(text: &str, arguments: &ReadFile) -> Result<Range<usize>, FileError> {
 }
 
 /// The last good place to cut a page that starts here.
-fn page_end(text: &str, start: usize, keys: &Keys) -> usize {
+fn page_end(text: &str, start: usize, cuts: &Cuts) -> usize {
     let most = text.floor_char_boundary(start + PAGE_BYTES);
     if most == text.len() {
         return most;
     }
     let end =
         text[start..most].rfind('\n').map_or_else(|| gap_before(text, most), |at| start + at + 1);
-    keys.around(end).map_or(end, |key| if key.end <= most { key.end } else { key.start })
+    cuts.after(end, most + 1).or_else(|| cuts.before(end, start)).unwrap_or(end)
 }
 
 fn line_end(text: &str, at: usize) -> usize {

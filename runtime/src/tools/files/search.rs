@@ -4,12 +4,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use flyball_actors::workspace::{Entry, Folder, Kind, PathError, Workspace};
+use flyball_policies::scan::{Cuts, Scanner};
 use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cut::Keys;
+use super::Caller;
 use super::error::{FileError, as_given};
 use super::hits::{Hits, excerpt};
 use super::ignored::{Ignores, has_generated_marker, has_generated_name};
@@ -45,12 +46,12 @@ pub(crate) struct Search {
     pub(crate) offset: Option<usize>,
 }
 
-/// Searches the file or tree at `path`, in the order of names, until a page is full or `cancelled` says so.
+/// Searches the file or tree at `path`, in the order of names, until a page is full or the call is cancelled.
 pub(crate) fn search(
     workspace: &Workspace,
     path: &Path,
     arguments: Search,
-    cancelled: &dyn Fn() -> bool,
+    caller: &dyn Caller,
 ) -> Result<String, FileError> {
     let given = arguments.path.as_deref().unwrap_or(".");
     let mut walk = Walk {
@@ -66,7 +67,8 @@ pub(crate) fn search(
         files_only: arguments.files_only.unwrap_or(false),
         ignores: Ignores::default(),
         hits: Hits::starting_at(arguments.offset.unwrap_or(1).max(1)),
-        cancelled,
+        scanner: caller.scanner(),
+        caller,
     };
     let flow = if workspace.kind(path).map_err(as_given(given))? == Kind::Folder {
         let folder = workspace.folder(path).map_err(as_given(given))?;
@@ -77,7 +79,11 @@ pub(crate) fn search(
     } else {
         walk.text(path, &Text::load(workspace, path, given)?.into_string())
     };
-    if cancelled() { Err(FileError::Cancelled) } else { Ok(walk.hits.finish(flow.is_break())) }
+    if caller.is_cancelled() {
+        Err(FileError::Cancelled)
+    } else {
+        Ok(walk.hits.finish(flow.is_break()))
+    }
 }
 
 fn compile(pattern: &str) -> Result<Regex, FileError> {
@@ -133,7 +139,8 @@ struct Walk<'a> {
     files_only: bool,
     ignores: Ignores,
     hits: Hits,
-    cancelled: &'a dyn Fn() -> bool,
+    scanner: Scanner,
+    caller: &'a dyn Caller,
 }
 
 impl Walk<'_> {
@@ -141,7 +148,7 @@ impl Walk<'_> {
     fn folder(&mut self, folder: &Folder, entries: &[Entry]) -> ControlFlow<()> {
         self.ignores.enter(self.workspace, folder.path());
         for entry in entries {
-            if (self.cancelled)() {
+            if self.caller.is_cancelled() {
                 return Break(());
             }
             let path = folder.path().join(&entry.name);
@@ -194,19 +201,26 @@ impl Walk<'_> {
 
     fn text(&mut self, path: &Path, text: &str) -> ControlFlow<()> {
         let name = label(self.workspace, path);
-        let (mut keys, mut start) = (None, 0);
+        let (mut cuts, mut start) = (None, 0);
         for (index, whole) in text.split_inclusive('\n').enumerate() {
-            if index % 4096 == 4095 && (self.cancelled)() {
+            if index % 4096 == 4095 && self.caller.is_cancelled() {
                 return Break(());
             }
             let line = whole.trim_end_matches(['\r', '\n']);
             if let Some(found) = self.regex.find(line) {
                 if self.files_only {
+                    // That it matches says something of its content.
+                    self.caller.shows(path);
                     return self.hits.add(|| name);
                 }
-                let keys = keys.get_or_insert_with(|| Keys::of(text));
-                let shown = || excerpt(text, start..start + line.len(), found.start(), keys);
-                self.hits.add(|| format!("{name}:{}:{}", index + 1, shown()))?;
+                self.hits.add(|| {
+                    let cuts = cuts.get_or_insert_with(|| {
+                        self.caller.shows(path);
+                        Cuts::new(&self.scanner, text, 0..text.len())
+                    });
+                    let shown = excerpt(text, start..start + line.len(), found.start(), cuts);
+                    format!("{name}:{}:{shown}", index + 1)
+                })?;
             }
             start += whole.len();
         }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use flyball_actors::call::CallResult;
 use flyball_actors::record::Record;
 use flyball_actors::tool::{Context, Executor};
-use flyball_policies::scan::Scanner;
+use flyball_policies::taint::Outlet;
 use serde_json::Value;
 
 use super::download::Reach;
@@ -21,8 +21,12 @@ impl Executor for Fetcher {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
         let audit = |notice| context.run().log.append(Record::SandboxNoticed(notice));
         let reach = Reach { domains: context.domains(), audit: &audit };
-        let text = fetch_url(reach, Scanner::default(), parse(fetch::NAME, arguments)?).await;
+        let text = fetch_url(reach, context.scanner(), parse(fetch::NAME, arguments)?).await;
         text.map(Value::from).map_err(|error| failed(fetch::NAME, error))
+    }
+
+    fn outlet<'a>(&self, arguments: &'a Value) -> Option<Outlet<'a>> {
+        Some(arguments["url"].as_str().map_or(Outlet::Open, Outlet::Fetch))
     }
 }
 
@@ -30,8 +34,12 @@ pub(crate) struct Searcher(pub(crate) Arc<dyn SearchEngine>);
 
 #[async_trait]
 impl Executor for Searcher {
-    async fn run(&self, _: Context, arguments: Value) -> Result<Value, CallResult> {
-        let text = web_search(&*self.0, &Scanner::default(), parse(search::NAME, arguments)?).await;
+    async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
+        let text = web_search(&*self.0, &context.scanner(), parse(search::NAME, arguments)?).await;
         text.map(Value::from).map_err(|error| failed(search::NAME, error))
+    }
+
+    fn outlet<'a>(&self, _: &'a Value) -> Option<Outlet<'a>> {
+        Some(Outlet::Open)
     }
 }

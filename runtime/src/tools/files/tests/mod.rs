@@ -14,7 +14,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, from_value};
 use tempfile::TempDir;
 
-use super::{FileError, delete, edit, list, read, search, write};
+use super::{Caller, FileError, delete, edit, list, read, search, write};
 
 struct Scene {
     _temp: TempDir,
@@ -53,9 +53,9 @@ impl Scene {
             &self.workspace.resolve(arguments["path"].as_str().unwrap_or("."), follow)?,
         );
         match tool {
-            "read" => read::read_file(it, path, from_value(arguments).unwrap()),
+            "read" => read::read_file(it, path, from_value(arguments).unwrap(), &()),
             "list" => list::list_dir(it, path, from_value(arguments).unwrap()),
-            "search" => search::search(it, path, from_value(arguments).unwrap(), &|| false),
+            "search" => search::search(it, path, from_value(arguments).unwrap(), &()),
             "write" => write::write_file(it, path, from_value(arguments).unwrap()),
             "edit" => edit::edit_file(it, path, from_value(arguments).unwrap()),
             "delete" => delete::delete_file(it, path, from_value(arguments).unwrap()),

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, from_value, json};
 
-use super::{FileError, Scene, private_key, search};
+use super::{Caller, FileError, Scene, private_key, search};
 
 fn files(scene: &Scene, mut arguments: Value) -> String {
     arguments["files_only"] = json!(true);
@@ -116,7 +116,10 @@ fn lines_of_a_private_key_are_not_shown_apart() {
     let scene = Scene::new();
     scene.put("a", private_key() + "bWFk after\n");
     let result = scene.ok("search", json!({"pattern": "bWFk"}));
-    assert_eq!((result.matches("private key").count(), result.matches("bWFk").count()), (8, 1));
+    assert_eq!(
+        (result.matches("private_key left out").count(), result.matches("bWFk").count()),
+        (8, 1)
+    );
 }
 
 #[test]
@@ -130,13 +133,18 @@ fn a_file_too_large_to_search_is_reported() {
 fn a_cancelled_search_stops() {
     let scene = Scene::new();
     (0..50).for_each(|number| scene.put(&number.to_string(), "plum"));
-    let asked = Cell::new(0);
-    let cancelled = || asked.replace(asked.get() + 1) >= 3;
+    struct Impatient(Cell<u32>);
+    impl Caller for Impatient {
+        fn is_cancelled(&self) -> bool {
+            self.0.replace(self.0.get() + 1) >= 3
+        }
+    }
+    let asked = Impatient(Cell::new(0));
     let result = search::search(
         &scene.workspace,
         &scene.root,
         from_value(json!({"pattern": "a"})).unwrap(),
-        &cancelled,
+        &asked,
     );
-    assert!(matches!(result, Err(FileError::Cancelled)) && asked.get() < 10);
+    assert!(matches!(result, Err(FileError::Cancelled)) && asked.0.get() < 10);
 }

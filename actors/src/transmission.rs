@@ -1,0 +1,40 @@
+//! What the journal says of each request to a model. It holds none of the content.
+
+use flyball_policies::named_enum;
+use flyball_policies::privacy::{Classed, Tally};
+use serde::{Deserialize, Serialize};
+
+named_enum! {
+    /// What became of a request to a model.
+    pub enum Delivery {
+        /// It went out.
+        Sent = "sent",
+        /// The door kept it in.
+        Blocked = "blocked",
+        /// It was let out, and no reply came.
+        Failed = "failed",
+    }
+}
+
+/// One request, as it is recorded before it goes out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outgoing {
+    /// Its place among the job's requests, from 1.
+    pub number: u64,
+    pub provider: String,
+    pub model: String,
+    pub local: bool,
+    pub purpose: String,
+    /// Why it was kept in, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
+    pub request_bytes: u64,
+    /// An earlier request whose files it holds too. Listing them anew would grow with the history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extends: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_files: Vec<Classed>,
+    pub redactions: u64,
+    #[serde(default, skip_serializing_if = "Tally::is_empty")]
+    pub found: Tally,
+}

@@ -1,0 +1,83 @@
+//! What may reach a model, a screen or the store: a job's settings, its classes and its redactor.
+
+mod class;
+mod json;
+mod output;
+mod redactor;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+pub use class::{Class, Classed, Classes, Naming, sets_environment};
+pub use output::Output;
+pub use redactor::{Redactor, Screened, Tally};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::named_enum;
+use crate::scan::Kind;
+
+named_enum! {
+    /// What becomes of a secret or of personal data on its way to a model.
+    #[derive(Default)]
+    pub enum Mode {
+        /// It is sent, and that is audited.
+        Warn = "warn",
+        /// A placeholder is sent in its stead.
+        #[default]
+        Redact = "redact",
+        /// The job stops, and nothing is sent.
+        Block = "block",
+    }
+}
+
+/// The `[privacy]` table. Relative paths start at the workspace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PrivacySettings {
+    /// What becomes of a value that is found.
+    pub mode: Mode,
+    /// Whether what goes to the model is scanned.
+    pub scan_input: bool,
+    /// Whether the model's text is scanned before it is shown.
+    pub scan_output: bool,
+    /// Folders of which a cloud model sees names and sizes, but no content.
+    pub sensitive: Vec<PathBuf>,
+    /// Folders of which a cloud model sees nothing.
+    pub restricted: Vec<PathBuf>,
+    /// Regular expressions whose matches are secrets.
+    pub secret_patterns: Vec<String>,
+    /// The built-in kinds to look for; `None` is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kinds: Option<Vec<Kind>>,
+    /// Values that are left as they are.
+    pub exempt: Vec<String>,
+    /// The most bytes in one request to a model; 0 is no limit.
+    #[serde(deserialize_with = "bytes")]
+    pub max_request_size: u64,
+    /// Whether a cloud job may run although git's history holds copies of a classed folder.
+    pub allow_git_history: bool,
+}
+
+fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    ByteSize::deserialize(from).map(|size| size.as_u64())
+}
+
+impl Default for PrivacySettings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Redact,
+            scan_input: true,
+            scan_output: true,
+            sensitive: Vec::new(),
+            restricted: Vec::new(),
+            secret_patterns: Vec::new(),
+            kinds: None,
+            exempt: Vec::new(),
+            max_request_size: 4 << 20,
+            allow_git_history: false,
+        }
+    }
+}

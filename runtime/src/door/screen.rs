@@ -1,0 +1,235 @@
+//! Makes the request that may be sent for a conversation. Each message is scanned when it first comes,
+//! and is the same `Arc` in every later request, so that it is encoded only once too.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use flyball_actors::conversation::{Message, Part, Role};
+use flyball_actors::run::Run;
+use flyball_policies::privacy::{Class, Classed, Redactor, Screened, Tally};
+use serde_json::{Value, json};
+
+use super::model::{Request, ToolSchema};
+
+/// What a model is to be asked, before it has passed the door.
+#[derive(Clone, Copy)]
+pub(crate) struct Prompt<'a> {
+    pub(crate) system: &'a Arc<str>,
+    pub(crate) tools: &'a Arc<[ToolSchema]>,
+    pub(crate) messages: &'a [Arc<Message>],
+    /// One word for the transmission log.
+    pub(crate) purpose: &'a str,
+    /// Whether the run's observers are shown the reply's text.
+    pub(crate) shown: bool,
+}
+
+/// What a request holds, up to some place in it.
+#[derive(Clone, Default)]
+pub(super) struct Contents {
+    pub(super) screened: Screened,
+    /// The strictest class of its files.
+    pub(super) class: Class,
+    files: usize,
+    text_bytes: usize,
+}
+
+pub(super) struct Screen {
+    author: Arc<str>,
+    request: Request,
+    /// The system prompt and the tools as they were given.
+    opening: Option<(Arc<str>, Arc<[ToolSchema]>)>,
+    in_opening: Contents,
+    /// Each message as it was given, with the contents of all messages up to it.
+    given: Vec<(Arc<Message>, Contents)>,
+    files: Vec<Classed>,
+    listed: HashSet<PathBuf>,
+    /// The last request, and how many of `files` its entry has listed.
+    logged: Option<(u64, usize)>,
+    newly_passed: Tally,
+}
+
+impl Screen {
+    pub(super) fn new(author: Arc<str>) -> Self {
+        let (opening, in_opening, given, files, listed, logged, newly_passed) = Default::default();
+        let request = Request {
+            system: "".into(),
+            tools: Arc::default(),
+            messages: Vec::new(),
+            text_bytes: 0,
+        };
+        Self { author, request, opening, in_opening, given, files, listed, logged, newly_passed }
+    }
+
+    pub(super) fn request(&self) -> &Request {
+        &self.request
+    }
+
+    pub(super) fn contents(&self) -> Contents {
+        let mut contents = self.in_messages();
+        contents.screened.add(&self.in_opening.screened);
+        contents.text_bytes += self.in_opening.text_bytes;
+        contents
+    }
+
+    /// For the entry of the request `number`: an earlier request, and the files that this one adds to it.
+    pub(super) fn sources_for(&mut self, number: u64) -> (Option<u64>, Vec<Classed>) {
+        let earlier =
+            self.logged.replace((number, self.files.len())).filter(|(_, files)| *files > 0);
+        (
+            earlier.map(|(number, _)| number),
+            self.files[earlier.map_or(0, |(_, files)| files)..].to_vec(),
+        )
+    }
+
+    /// What `warn` mode lets through in this request, and did not in an earlier one.
+    pub(super) fn take_newly_passed(&mut self) -> Tally {
+        std::mem::take(&mut self.newly_passed)
+    }
+
+    pub(super) fn update(&mut self, run: &Run, prompt: Prompt<'_>) {
+        let is_known = |(system, tools): &(Arc<str>, Arc<[ToolSchema]>)| {
+            (Arc::ptr_eq(system, prompt.system) || system == prompt.system)
+                && (Arc::ptr_eq(tools, prompt.tools) || tools == prompt.tools)
+        };
+        if !self.opening.as_ref().is_some_and(is_known) {
+            run.log.redacting(|redactor| self.open(redactor, prompt));
+        }
+        let pairs = self.given.iter().zip(prompt.messages);
+        let known = pairs.take_while(|((old, _), new)| Arc::ptr_eq(old, new)).count();
+        if known < self.given.len() {
+            self.keep(known);
+        }
+        prompt.messages[known..].iter().for_each(|message| self.add(run, message));
+        self.request.text_bytes = self.contents().text_bytes;
+    }
+
+    fn in_messages(&self) -> Contents {
+        self.given.last().map(|(_, contents)| contents.clone()).unwrap_or_default()
+    }
+
+    fn open(&mut self, redactor: &mut Redactor, Prompt { system, tools, .. }: Prompt<'_>) {
+        let mut pass = Pass { redactor, screened: Screened::default(), changed: false };
+        let (mut text, mut offered) = (system.to_string(), tools.to_vec());
+        pass.text(&mut text);
+        for tool in &mut offered {
+            pass.text(&mut tool.description);
+            pass.json(&mut tool.parameters);
+        }
+        let text_bytes = text.len() + json!(offered).to_string().len();
+        (self.request.system, self.request.tools) = (text.into(), offered.into());
+        self.newly_passed.add(&pass.screened.passed);
+        self.in_opening = Contents { screened: pass.screened, text_bytes, ..Contents::default() };
+        self.opening = Some((Arc::clone(system), Arc::clone(tools)));
+    }
+
+    fn keep(&mut self, messages: usize) {
+        self.given.truncate(messages);
+        self.request.messages.truncate(messages);
+        let kept = self.in_messages().files;
+        self.files.drain(kept..).for_each(|file| _ = self.listed.remove(&file.path));
+        self.logged.take_if(|(_, files)| *files > kept);
+    }
+
+    fn add(&mut self, run: &Run, given: &Arc<Message>) {
+        let (mut contents, mut sent) = (self.in_messages(), Arc::clone(given));
+        if given.role != Role::Assistant || given.author.as_ref() != Some(&self.author) {
+            let mut copy = Message::clone(given);
+            let (screened, changed) = run.log.redacting(|redactor| {
+                let mut pass = Pass { redactor, screened: Screened::default(), changed: false };
+                pass.message(&mut copy);
+                (pass.screened, pass.changed)
+            });
+            self.newly_passed.add(&screened.passed);
+            contents.screened.add(&screened);
+            sent = if changed { Arc::new(copy) } else { sent };
+        }
+        let workspace = run.terms.confinement.boundary.workspace();
+        for provenance in given.results().filter_map(|result| result.provenance.as_ref()) {
+            contents.screened.redacted.add(&provenance.redacted);
+            for file in
+                provenance.files.iter().filter(|file| self.listed.insert(PathBuf::clone(file)))
+            {
+                // The class that it has now, which may be stricter than when it was read.
+                let class = run.privacy.clearance.classes.of(&workspace.join(file));
+                contents.class = contents.class.max(class);
+                self.files.push(Classed::new(file, class));
+            }
+        }
+        contents.files = self.files.len();
+        contents.text_bytes += sent.parts.iter().map(text_bytes).sum::<usize>();
+        self.given.push((Arc::clone(given), contents));
+        self.request.messages.push(sent);
+    }
+}
+
+fn text_bytes(part: &Part) -> usize {
+    match part {
+        Part::Text(text) => text.len(),
+        Part::ToolResult(result) => result.text.len(),
+        other => json!(other).to_string().len(),
+    }
+}
+
+/// One pass of the redactor over some texts.
+struct Pass<'a> {
+    redactor: &'a mut Redactor,
+    screened: Screened,
+    changed: bool,
+}
+
+impl Pass<'_> {
+    fn message(&mut self, message: &mut Message) {
+        let texts = message.parts.iter_mut().filter_map(|part| match part {
+            Part::Text(text) => Some(text),
+            _ => None,
+        });
+        self.redactor.join_split_values(&mut texts.collect::<Vec<_>>());
+        let role = message.role;
+        message.parts.retain_mut(|part| match part {
+            Part::Text(text) => {
+                let findings = self.redactor.find(text);
+                self.replace(text, &findings);
+                !text.is_empty()
+            }
+            Part::ToolResult(result) => {
+                self.text(&mut result.text);
+                true
+            }
+            Part::ToolCall(call) => {
+                self.json(&mut call.arguments);
+                true
+            }
+            // Another model's signed reasoning cannot be altered, only left out.
+            Part::Opaque { data, .. } => !self.json(data) || role != Role::Assistant,
+            _ => {
+                self.changed = true;
+                false
+            }
+        });
+    }
+
+    /// Secrets that the job has met since are not looked for, so the text is the same after a resume.
+    fn text(&mut self, text: &mut String) {
+        let findings = self.redactor.scanner().find(text);
+        self.replace(text, &findings);
+    }
+
+    fn replace(&mut self, text: &mut String, findings: &[flyball_policies::scan::Finding]) {
+        if let Cow::Owned(redacted) =
+            self.redactor.for_model(text, findings, None, &mut self.screened)
+        {
+            (*text, self.changed) = (redacted, true);
+        }
+    }
+
+    fn json(&mut self, value: &mut Value) -> bool {
+        let changed = self.redactor.redact_json(value, &mut |redactor, text| {
+            let findings = redactor.scanner().find(text);
+            redactor.for_model(text, &findings, None, &mut self.screened)
+        });
+        self.changed |= changed;
+        changed
+    }
+}

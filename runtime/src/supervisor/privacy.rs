@@ -1,0 +1,146 @@
+//! Binds a run to its privacy classes and its redactor, and reads what is stored of both.
+
+use std::path::Path;
+
+use flyball_actors::gate::Plan;
+use flyball_actors::journal::{Fact, Transmission};
+use flyball_actors::record::Record;
+use flyball_actors::run::Clearance;
+use flyball_actors::store::StoreError;
+use flyball_policies::boundary::Access;
+use flyball_policies::document::Fault;
+use flyball_policies::isolation::Level;
+use flyball_policies::privacy::{Class, Classed, Redactor};
+use flyball_policies::verdict::Decision;
+
+use super::Supervisor;
+use super::plan::Planned;
+use crate::classes::{Past, Places};
+use crate::error::Error;
+use crate::job::Job;
+use crate::settings::paths;
+
+/// What a run's log must be given before its first record, and what it must hold after that.
+pub(super) struct Protection {
+    pub(super) redactor: Redactor,
+    pub(super) classes: Option<Record>,
+}
+
+impl Supervisor {
+    /// Gives a folder or file a class in every job that starts or resumes from now on.
+    ///
+    /// `Standard` takes back an earlier one. A stricter class from a folder above, or from a job, still wins.
+    pub async fn set_class(
+        &self,
+        folder: impl AsRef<Path>,
+        class: Class,
+    ) -> Result<Classed, Error> {
+        let path = paths::real(Path::new("."), folder.as_ref(), "")?;
+        if path.to_str().is_none() {
+            return Err(
+                Fault::new("", format!("the name of {} is not UTF-8", path.display())).into()
+            );
+        } else if class != Class::Standard && !path.exists() {
+            return Err(Fault::new("", format!("{} does not exist", path.display())).into());
+        }
+        let folder = Classed::new(path, class);
+        self.journal().set_class(folder.clone()).await?;
+        Ok(folder)
+    }
+
+    /// The folders that [`set_class`](Self::set_class) has given a class.
+    pub async fn classes(&self) -> Result<Vec<Classed>, Error> {
+        Ok(self.journal().classes().await?)
+    }
+
+    /// Every request to a model, of one job or of all, oldest first.
+    pub async fn transmissions(&self, job: Option<&str>) -> Result<Vec<Transmission>, Error> {
+        if let Some(id) = job {
+            self.journal().job(id).await?.ok_or_else(|| Error::NoSuchJob(id.into()))?;
+        }
+        Ok(self.journal().transmissions(job).await?)
+    }
+
+    /// Takes from the job's tools what its model may not see. Its keys must have been fetched.
+    pub(super) async fn protect(
+        &self,
+        job: &Job,
+        planned: &mut Planned,
+        past: &[Fact],
+    ) -> Result<Protection, Error> {
+        let Planned { settings, plan, warnings, keys, .. } = planned;
+        let redactor =
+            Redactor::new(&settings.privacy, keys).map_err(|fault| job.invalid(fault))?;
+        let local = settings.is_local();
+        let (privacy, boundary) =
+            (settings.privacy.clone(), plan.terms.confinement.boundary.clone());
+        let (stored, earlier) = (self.journal().classes().await?, Past::of(past));
+        let has_files =
+            settings.builtin_tools || plan.verdicts().iter().any(|(tool, _)| !tool.in_process);
+        let found = tokio::task::spawn_blocking(move || {
+            let stored = (boundary.workspace(), stored);
+            let places = Places::find(&privacy, has_files.then_some(&boundary), stored, &earlier)?;
+            Ok((places.record(&earlier), places))
+        });
+        let found = found.await.map_err(|error| StoreError::Io(error.to_string()))?;
+        let (classes, mut places) = found.map_err(|fault| job.invalid(fault))?;
+
+        let boundary = &plan.terms.confinement.boundary;
+        let is_in_reach = |place: &&Classed| {
+            boundary.check(&place.path, Access::Read).is_ok()
+                || boundary.roots(Access::Read).any(|root| root.starts_with(&place.path))
+        };
+        let all = places.all();
+        let reachable: Vec<_> = all.0.iter().filter(is_in_reach).cloned().collect();
+        let in_reach =
+            reachable.iter().map(|place| place.class).max().filter(|_| local).unwrap_or_default();
+        if !local {
+            let chosen = places.chosen.iter().find(is_in_reach).cloned();
+            let own = if has_files { all.of(boundary.workspace()) } else { Class::Standard };
+            let hidden = places.chosen.iter().chain(places.automatic.iter().filter(is_in_reach));
+            let hidden: Vec<_> = hidden.cloned().collect();
+            check_bound(plan, own, chosen)
+                .and_then(|()| plan.hide(&hidden))
+                .map_err(|it| job.invalid(it))?;
+        }
+        if !local && has_files && !reachable.is_empty() {
+            let (privacy, boundary) =
+                (settings.privacy.clone(), plan.terms.confinement.boundary.clone());
+            let checked = move || places.check_git(&privacy, &boundary).map(|()| places);
+            let checked = tokio::task::spawn_blocking(checked).await;
+            places = checked
+                .map_err(|it| StoreError::Io(it.to_string()))?
+                .map_err(|it| job.invalid(it))?;
+        }
+        warnings.append(&mut places.warnings);
+        plan.clearance = Clearance {
+            classes: all,
+            in_reach,
+            max_request_bytes: settings.privacy.max_request_size,
+        };
+        Ok(Protection { redactor, classes })
+    }
+}
+
+/// Refuses a cloud job that its classes would leave nothing to, or could not bind.
+fn check_bound(plan: &Plan, workspace: Class, chosen: Option<Classed>) -> Result<(), Fault> {
+    if workspace == Class::Restricted {
+        let why = "it is restricted, so only a model with `locality = \"local\"` may work in it";
+        return Err(Fault::new("workspace", why));
+    }
+    let verdicts = plan.verdicts();
+    let mut usable = verdicts.iter().filter(|(_, verdict)| verdict.decision != Decision::Deny);
+    let roaming = usable.find(|(tool, _)| plan.roams(&tool.name));
+    match (chosen, roaming) {
+        (Some(Classed { path, class, .. }), Some((tool, _)))
+            if plan.terms.confinement.level < Level::Full =>
+        {
+            let (path, tool) = (path.display(), &tool.name);
+            let why = format!(
+                "only `full` can keep `{tool}` from {path}, which is {class}; raise it, or deny that tool"
+            );
+            Err(Fault::new("sandbox.level", why))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,83 @@
+//! Where a placeholder turns back into its value, and where it is refused.
+
+use serde_json::{Value, json};
+
+use super::{EMAIL, PASSWORD, read, shell};
+use crate::mock::{Server, call};
+use crate::site::Site;
+
+const MARK: &str = "[REDACTED:password]";
+
+fn write(path: &str, content: &str) -> Value {
+    call("write_file", json!({ "path": path, "content": content }))
+}
+
+fn site() -> Site {
+    let site = Site::new();
+    site.put("app.conf", format!("port=80\npassword={PASSWORD}\nowner={EMAIL}\n"));
+    site
+}
+
+#[test]
+fn a_file_that_is_rewritten_or_edited_keeps_its_secret() {
+    let edit = json!({ "path": "app.conf", "old": format!("81\npassword={MARK}"), "new": format!("82\npassword={MARK}") });
+    let script = [
+        read("app.conf"),
+        write("app.conf", ""),
+        write("./app.conf", &format!("port=81\npassword={MARK}\n")),
+        call("edit_file", edit),
+    ];
+    let (site, server) = (site(), Server::playing(script));
+    let ran = site.play("j", &server, &[]).exits(0);
+    assert_eq!(site.read("app.conf"), Some(format!("port=82\npassword={PASSWORD}\n")));
+    assert!(!server.was_sent(PASSWORD) && !(ran.out + &site.on_record("j")).contains(PASSWORD));
+}
+
+#[test]
+fn a_secret_goes_nowhere_else_and_personal_data_only_into_the_workspace() {
+    let script = [
+        read("app.conf"),
+        write("copy.conf", MARK),
+        shell(&format!("echo 'password={MARK}' > app.conf")),
+        write("[REDACTED:email].txt", ""),
+        write("../out/owner.txt", "[REDACTED:email]"),
+        write("owner.txt", "[REDACTED:email] and [REDACTED:email:9]"),
+    ];
+    let (site, server) = (site(), Server::playing(script));
+    site.put("../out/keep", "");
+    site.play("j", &server, &["sandbox.write=['../out']"]).exits(0);
+    let reasons = [
+        "did not come from this file",
+        "taken literally",
+        "taken literally",
+        "only inside the workspace",
+    ];
+    for (result, reason) in server.results()[1..].iter().zip(reasons) {
+        assert!(result.contains("denied") && result.contains(reason), "{result}");
+    }
+    assert!(site.read("app.conf").unwrap().contains(PASSWORD));
+    assert_eq!((site.read("copy.conf"), site.read("../out/owner.txt")), (None, None));
+    assert_eq!(site.read("owner.txt"), Some(format!("{EMAIL} and [REDACTED:email:9]")));
+}
+
+#[test]
+fn a_secret_is_known_again_where_nothing_gives_it_away() {
+    let (site, server) =
+        (site(), Server::playing([read("app.conf"), shell("sed -n 's/^password=//p' app.conf")]));
+    site.play("j", &server, &[]).exits(0);
+    assert!(server.results()[1].starts_with(MARK), "{:?}", server.results());
+}
+
+#[test]
+fn placeholders_and_the_history_are_the_same_after_a_resume() {
+    let script = [read("app.conf"), read("b.txt"), read("b.txt"), write("app.conf", MARK)];
+    let (site, server) = (site(), Server::playing(script));
+    site.put("b.txt", format!("new@example.org {EMAIL}"));
+    site.play("j", &server, &["budget.max_total_tool_calls=1"]).exits(3);
+    site.with(&["resume", "j"], &["budget.max_total_tool_calls=9"]).exits(0);
+    let requests = server.requests();
+    let messages = |at: usize| requests[at]["messages"].as_array().unwrap();
+    assert!(messages(2).starts_with(messages(1)));
+    assert_eq!(server.results()[2], "[REDACTED:email:2] [REDACTED:email]");
+    assert_eq!(site.read("app.conf").as_deref(), Some(PASSWORD));
+}
