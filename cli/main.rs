@@ -48,6 +48,8 @@ enum Command {
     Jobs(jobs::Jobs),
     /// Show what a job did
     Show(jobs::Show),
+    /// Put a message into a job, for its model to read before its next step
+    Post(jobs::Post),
     /// End a job, running or not
     Cancel(jobs::Cancel),
     /// Show what a job changed in its workspace, as a patch
@@ -89,6 +91,7 @@ impl Command {
             Self::Tools(command) => command.run(out).await,
             Self::Jobs(command) => command.run(out).await,
             Self::Show(command) => command.run(out).await,
+            Self::Post(command) => command.run(out).await,
             Self::Cancel(command) => command.run(out).await,
             Self::Diff(command) => command.run(out).await,
             Self::Undo(command) => command.run(out).await,

@@ -10,7 +10,8 @@ use crate::provenance::Provenance;
 
 /// A call's place in its job, such as `7.0`: the step, then the position in that step.
 ///
-/// A call made by a tool has one more number for each level. A provider's own ids are never used
+/// A call made by a tool has one more number for each level. One made by a delegate has the step and
+/// position in that conversation after the id of the `delegate` call, as in `7.0.3.1`. A provider's own ids are never used
 /// for this, because they repeat.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -42,7 +43,31 @@ impl CallId {
         Self { step: self.step, positions: [&self.positions[..], &[position]].concat() }
     }
 
-    pub(crate) fn depth(&self) -> usize {
+    /// The call at `position` of `step` in the job's own conversation, or in that of a `delegate` call.
+    #[doc(hidden)]
+    pub fn within(delegate: Option<&Self>, step: u64, position: usize) -> Self {
+        match delegate {
+            Some(call) => call.child(step.try_into().unwrap_or(usize::MAX)).child(position),
+            None => Self::new(step, position),
+        }
+    }
+
+    /// What [`within`](Self::within) would have made it from.
+    #[doc(hidden)]
+    pub fn place(&self) -> Option<(Option<Self>, u64, usize)> {
+        match &self.positions[..] {
+            [position] => Some((None, self.step, *position)),
+            [call @ .., step, position] if !call.is_empty() => {
+                let call = Self { step: self.step, positions: call.to_vec() };
+                Some((Some(call), *step as u64, *position))
+            }
+            _ => None,
+        }
+    }
+
+    /// How many numbers follow the step.
+    #[doc(hidden)]
+    pub fn depth(&self) -> usize {
         self.positions.len()
     }
 }

@@ -1,5 +1,6 @@
 //! What a model and a job say to each other, in no provider's own shape.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,10 @@ pub struct Message {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub author: Option<Arc<str>>,
+    /// The files that its text was drawn from, as that of a summary is.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drawn_from: Vec<PathBuf>,
 }
 
 /// A piece of a [`Message`].
@@ -114,7 +119,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Message {
     /// A message of the given parts.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self { role, parts, author: None }
+        Self { role, parts, author: None, drawn_from: Vec::new() }
+    }
+
+    /// The files whose content it holds, as far as that is known.
+    #[doc(hidden)]
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let results = self.results().filter_map(|result| result.provenance.as_ref());
+        results.flat_map(|provenance| &provenance.files).chain(&self.drawn_from)
     }
 
     /// All its text parts, joined.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use flyball_policies::budget::{Limit, Spent};
 use flyball_policies::named_enum;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 named_enum! {
@@ -16,7 +17,7 @@ named_enum! {
         Completed = "completed",
         /// Something broke; the reason is the cause.
         Failed = "failed",
-        /// A limit or a person stopped it; the reason is the budget's key, `approval` or `cancelled`.
+        /// A limit or a person stopped it; the reason is the budget's key, `stuck`, `approval` or `cancelled`.
         Stopped = "stopped",
         /// It waits, with no process, for what the reason names.
         Parked = "parked",
@@ -37,13 +38,24 @@ impl Status {
 pub struct Halt {
     pub status: Status,
     pub reason: String,
+    /// When a parked job can go on, if it waits for a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume_at: Option<Timestamp>,
 }
 
 impl Halt {
     pub const CANCELLED: &str = "cancelled";
 
     pub fn new(status: Status, reason: impl fmt::Display) -> Self {
-        Self { status, reason: reason.to_string() }
+        Self { status, reason: reason.to_string(), resume_at: None }
+    }
+
+    pub fn parked(reason: &str, resume_at: Timestamp) -> Self {
+        Self { resume_at: Some(resume_at), ..Self::new(Status::Parked, reason) }
+    }
+
+    pub fn stuck() -> Self {
+        Self::new(Status::Stopped, "stuck")
     }
 
     pub fn failed(cause: impl fmt::Display) -> Self {

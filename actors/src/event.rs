@@ -5,13 +5,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use flyball_policies::budget::Spent;
 use flyball_policies::verdict::Decision;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use crate::attempt::{Attempt, Sender};
 use crate::call::{CallId, CallStatus};
 use crate::conversation::Usage;
-use crate::ending::{Ending, Status};
+use crate::ending::{Ending, Halt, Status};
 use crate::question::{ApprovalOutcome, ApprovalRequest};
 use crate::record::Record;
 
@@ -47,15 +49,44 @@ pub enum EventKind {
     /// The job takes up the conversation that the job `from` had before its step `before_step`.
     #[non_exhaustive]
     JobBranched { from: String, before_step: u64 },
-    /// A turn, counted from 1, began with `prompt`.
+    /// A turn, counted from 1, began with `prompt`, which was sent `by` someone or something.
     #[non_exhaustive]
-    TurnStarted { turn: u64, prompt: String },
+    TurnStarted { turn: u64, prompt: String, by: Sender },
+    /// The model was told `text` within a turn. Here and below, `delegate` is the call whose
+    /// conversation is meant, unless it is the job's own.
+    #[non_exhaustive]
+    MessageAdded { delegate: Option<CallId>, text: String, by: Sender },
     /// The next piece of the model's text.
     #[non_exhaustive]
     TextDelta { text: String },
+    /// The pieces since the last whole reply, if there were any, belong to one that broke.
+    #[non_exhaustive]
+    TextDiscarded,
     /// The model's reply is whole.
     #[non_exhaustive]
-    ModelReplied { step: u64, text: String, usage: Usage },
+    ModelReplied {
+        delegate: Option<CallId>,
+        step: u64,
+        model: String,
+        text: String,
+        usage: Usage,
+        cost_usd: f64,
+    },
+    /// An `attempt` at `model`, counted from 1, gave no reply. Another follows in `retry_in_ms`, if set.
+    #[non_exhaustive]
+    RequestFailed {
+        delegate: Option<CallId>,
+        model: String,
+        attempt: u32,
+        error: String,
+        retry_in_ms: Option<u64>,
+    },
+    /// The model now gets `summary` in the place of so many older `messages`.
+    #[non_exhaustive]
+    HistoryCompacted { delegate: Option<CallId>, messages: usize, summary: String },
+    /// A `wait` lasts `until` then.
+    #[non_exhaustive]
+    WaitStarted { call: CallId, until: Timestamp },
     /// A call has come to the gate.
     #[non_exhaustive]
     CallRequested { call: CallId, tool: String, arguments: Value },
@@ -102,15 +133,27 @@ pub enum EventKind {
     /// This observer was too slow for `count` events. All but `text_delta` are in the journal.
     #[non_exhaustive]
     Missed { count: u64 },
-    /// The run is over. This is a job's last event.
+    /// The run is over; one that is parked for a time can go on at `resume_at`. This is a job's last event.
     #[non_exhaustive]
-    JobEnded { status: Status, reason: String, output: String, spent: Spent },
+    JobEnded {
+        status: Status,
+        reason: String,
+        output: String,
+        spent: Spent,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        resume_at: Option<Timestamp>,
+    },
 }
 
 impl EventKind {
     #[doc(hidden)]
     pub fn text_delta(text: String) -> Self {
         Self::TextDelta { text }
+    }
+
+    #[doc(hidden)]
+    pub fn text_discarded() -> Self {
+        Self::TextDiscarded
     }
 
     #[doc(hidden)]
@@ -126,15 +169,31 @@ impl EventKind {
             Record::JobResumed { changes, .. } => Self::JobResumed { changes },
             Record::JobBranched { from, before_step } => Self::JobBranched { from, before_step },
             Record::JobEnded(Ending { halt, output, spent }) => {
-                Self::JobEnded { status: halt.status, reason: halt.reason, output, spent }
+                let Halt { status, reason, resume_at } = halt;
+                Self::JobEnded { status, reason, output, spent, resume_at }
             }
-            Record::TurnStarted { turn, message } => {
-                Self::TurnStarted { turn, prompt: message.text() }
+            Record::TurnStarted { turn, message, by } => {
+                Self::TurnStarted { turn, prompt: message.text(), by }
             }
-            Record::ModelReplied { step, message, usage, .. } => {
-                Self::ModelReplied { step, text: message.text(), usage }
+            Record::MessageAdded { delegate, message, by, .. } => {
+                Self::MessageAdded { delegate, text: message.text(), by }
             }
-            Record::CallRequested { subject, arguments, .. } => {
+            Record::ModelReplied { step, message, usage, attempt, .. } => {
+                let Attempt { delegate, model, cost_usd, .. } = attempt;
+                Self::ModelReplied { delegate, step, model, text: message.text(), usage, cost_usd }
+            }
+            Record::AttemptFailed { attempt, tries, error, retry_in_ms, .. } => {
+                let Attempt { delegate, model, .. } = attempt;
+                Self::RequestFailed { delegate, model, attempt: tries, error, retry_in_ms }
+            }
+            Record::HistoryCompacted { attempt, replaced, summary, .. } => Self::HistoryCompacted {
+                delegate: attempt.delegate,
+                messages: replaced,
+                summary: summary.text(),
+            },
+            Record::WaitStarted { call, until } => Self::WaitStarted { call, until },
+            Record::CallRequested { subject, arguments, .. }
+            | Record::CommandRequested { subject, arguments } => {
                 Self::CallRequested { call: subject.call, tool: subject.tool, arguments }
             }
             Record::CallDecided { subject, verdict } => Self::CallDecided {

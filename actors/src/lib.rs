@@ -5,6 +5,7 @@
 
 mod actor;
 mod address;
+pub mod attempt;
 pub mod bus;
 pub mod call;
 pub mod conventions;
@@ -22,6 +23,7 @@ pub mod provenance;
 pub mod question;
 pub mod record;
 pub mod run;
+mod ruts;
 pub mod sandbox;
 pub mod served;
 pub mod store;

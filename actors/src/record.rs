@@ -13,9 +13,11 @@ use flyball_policies::policy::Policy;
 use flyball_policies::privacy::{Class, Classed, Tally};
 use flyball_policies::taint::Intake;
 use flyball_policies::verdict::{Decision, Verdict};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::attempt::{Attempt, Sender};
 use crate::call::{CallId, CallResult, CallStatus, Subject};
 use crate::conversation::{Message, Usage};
 use crate::ending::{Ending, Status};
@@ -66,9 +68,56 @@ pub enum Record {
     MessageReceived {
         message: Arc<Message>,
     },
+    /// One that came from outside the run, which takes it before its next request.
+    MessagePosted {
+        message: Arc<Message>,
+    },
     TurnStarted {
         turn: u64,
         message: Arc<Message>,
+        #[serde(default)]
+        by: Sender,
+    },
+    /// A message within a turn, counted from 1 in its conversation. The `limit` is the one that it gives notice of.
+    MessageAdded {
+        #[serde(rename = "within", default, skip_serializing_if = "Option::is_none")]
+        delegate: Option<CallId>,
+        number: u64,
+        message: Arc<Message>,
+        by: Sender,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        limit: Option<Limit>,
+    },
+    /// Under a cost limit, this is on disk before the request is made. Unsettled, it counts as spent.
+    CostReserved(Attempt),
+    /// The last `tries` at one request to this model have failed. `usage` is what this one may have used.
+    AttemptFailed {
+        attempt: Attempt,
+        tries: u32,
+        error: String,
+        usage: Usage,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        context_full: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_in_ms: Option<u64>,
+    },
+    /// `summary` stands for the first `replaced` messages, but for the task and a person's last one.
+    HistoryCompacted {
+        attempt: Attempt,
+        usage: Usage,
+        replaced: usize,
+        summary: Arc<Message>,
+    },
+    /// Reasoning of this `format` is no longer sent, since what came before it has changed.
+    ReasoningDropped {
+        #[serde(rename = "within", default, skip_serializing_if = "Option::is_none")]
+        delegate: Option<CallId>,
+        format: String,
+    },
+    WaitStarted {
+        call: CallId,
+        #[serde(rename = "resume_at")]
+        until: Timestamp,
     },
     /// The job takes up the conversation that the job `from` had before one of its steps.
     JobBranched {
@@ -85,6 +134,8 @@ pub enum Record {
         usage: Usage,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         cut_off: bool,
+        #[serde(default)]
+        attempt: Attempt,
     },
 
     /// The terms of a tool, before its first call in a run: `access` is what it does with its paths.
@@ -96,6 +147,12 @@ pub enum Record {
     CallResolved {
         call: CallId,
         paths: Option<Vec<String>>,
+    },
+    /// A command of the job's author, such as `until`. It counts against no budget.
+    CommandRequested {
+        #[serde(flatten)]
+        subject: Subject,
+        arguments: Value,
     },
     /// `over_budget` names the limit that the call would have passed. Such a call is not counted.
     CallRequested {
@@ -277,6 +334,11 @@ impl Record {
             Self::ValuesHeld { .. } | Self::ValuesPassed { .. } => "door",
             Self::TakenIn(_) | Self::ClassedRead { .. } => "policy",
             Self::ClassesFound { .. } | Self::FolderClassed(_) => "policy",
+            Self::MessagePosted { .. } | Self::MessageAdded { .. } => "supervisor",
+            Self::CommandRequested { .. } | Self::WaitStarted { .. } => "supervisor",
+            Self::HistoryCompacted { .. } | Self::ReasoningDropped { .. } => "supervisor",
+            Self::AttemptFailed { .. } => "door",
+            Self::CostReserved(_) => "loop_guard",
             Self::CallRequested { .. } | Self::BudgetReset {} => "loop_guard",
             Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
                 "policy"
@@ -323,7 +385,10 @@ impl Record {
             Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => Level::Debug,
-            Self::JobHead { .. } => Level::Debug,
+            Self::AttemptFailed { .. } | Self::MessageAdded { by: Sender::Stuck, .. } => {
+                Level::Warning
+            }
+            Self::JobHead { .. } | Self::CostReserved(_) => Level::Debug,
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
                 Level::Debug
             }

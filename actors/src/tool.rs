@@ -52,10 +52,25 @@ pub trait Executor: Send + Sync {
         None
     }
 
+    /// Set if the job's driver serves its calls. One that the end of a run cuts short stays open,
+    /// and the next run goes on with it.
+    fn lasting(&self) -> Option<Lasting> {
+        None
+    }
+
     /// How the paths in its arguments are resolved and checked, if not as its side effect implies.
     fn path_use(&self) -> Option<(Follow, Access)> {
         None
     }
+}
+
+/// How a call that can outlast a run stands to the others of its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lasting {
+    /// Those after it start when it has ended.
+    Alone,
+    /// It runs together with its neighbours that only read.
+    Together,
 }
 
 /// A valid manifest with its code.

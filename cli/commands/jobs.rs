@@ -1,10 +1,10 @@
-//! `jobs`, `show` and `cancel`.
+//! `jobs`, `show`, `post` and `cancel`.
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::Args;
-use flyball::{Event, EventKind, JobSummary};
+use flyball::{Event, EventKind, JobSummary, Status};
 use serde::Serialize;
 
 use super::with_state;
@@ -25,7 +25,8 @@ impl Jobs {
                     job.name.clone(),
                     words::time(job.started),
                     words::spent(&job.spent, 0),
-                    words::standing(job.status, &crate::output::brief(&job.reason, 80)),
+                    words::standing(job.status, &crate::output::brief(&job.reason, 80))
+                        + &words::until(job.resume_at),
                 ]
             })?;
             Ok(ExitCode::SUCCESS)
@@ -65,8 +66,34 @@ impl Show {
             out.item(&(), &format!("{} ({}), started {started} in {workspace}", job.id, job.name))?;
             let mut view = View::of_record(io::stdout());
             events.iter().try_for_each(|event| view.show(&event.kind))?;
-            let standing = words::standing(job.status, &job.reason);
+            let standing = words::standing(job.status, &job.reason) + &words::until(job.resume_at);
             view.note(&format!("{standing} · {}", words::spent(&job.spent, 0)))?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Post {
+    /// The job's id
+    id: String,
+    /// What to tell the model
+    message: String,
+}
+
+impl Post {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            let job = supervisor.post(&self.id, self.message).await?;
+            let JobSummary { id, status, .. } = &job;
+            let text = match status {
+                Status::Running => format!("{id}: the model gets it before its next step"),
+                _ => {
+                    format!("{id} is not running ({status}); it gets it with: flyball resume {id}")
+                }
+            };
+            out.item(&job, &text)?;
             Ok(ExitCode::SUCCESS)
         })
         .await

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 
-use flyball::{CallId, CallStatus, Decision, EventKind};
+use flyball::{CallId, CallStatus, Decision, EventKind, Sender};
 
 use super::words;
 use crate::output::{brief, inert};
@@ -42,6 +42,21 @@ impl View {
             EventKind::TurnStarted { turn, prompt, .. } if !self.live => {
                 self.line(DIM, &format!("turn {turn} > {prompt}"))
             }
+            EventKind::TurnStarted { turn, prompt, by, .. } if *by != Sender::User => {
+                self.note(&format!("turn {turn} ({by}) > {}", brief(prompt, 100)))
+            }
+            EventKind::MessageAdded { text, by, .. } if *by != Sender::Parent => {
+                self.line(YELLOW, &format!("  ({by}) > {}", brief(text, 200)))
+            }
+            EventKind::TextDiscarded { .. } if self.mid_line => self.note("  that reply broke off"),
+            EventKind::RequestFailed { attempt, error, retry_in_ms, .. } => {
+                let next = retry_in_ms.map(|ms| format!("; the next in {}s", ms.div_ceil(1000)));
+                let (error, next) = (brief(error, 200), next.unwrap_or_default());
+                self.line(YELLOW, &format!("  attempt {attempt} failed: {error}{next}"))
+            }
+            EventKind::HistoryCompacted { messages, .. } => {
+                self.note(&format!("  {messages} older messages were summarised"))
+            }
             EventKind::JobResumed { changes, .. } if !self.live => match changes.join(", ") {
                 none if none.is_empty() => self.note("resumed"),
                 keys => self.note(&format!("resumed, with new {keys}")),
@@ -50,7 +65,7 @@ impl View {
                 self.note(&format!("goes on from {from}, before its step {before_step}"))
             }
             EventKind::TextDelta { text, .. } => self.text(text),
-            EventKind::ModelReplied { step, text, .. } => {
+            EventKind::ModelReplied { delegate: None, step, text, .. } => {
                 if !self.live {
                     self.note(&format!("step {step}"))?;
                 }
@@ -58,7 +73,9 @@ impl View {
                 self.end_line()
             }
             EventKind::CallRequested { call, tool, arguments, .. } => {
-                self.calls.insert(call.clone(), words::call(tool, arguments));
+                let within = call.place().and_then(|(delegate, ..)| delegate);
+                let within = within.map(|it| format!("[{it}] ")).unwrap_or_default();
+                self.calls.insert(call.clone(), within + &words::call(tool, arguments));
                 Ok(())
             }
             EventKind::CallDecided { call, tool, decision, rule, .. } => {

@@ -130,7 +130,7 @@ impl Watcher {
 
     fn conclude(&mut self, outcome: &Outcome, is_repeat: bool) -> io::Result<()> {
         let Outcome { job, status, reason, output, spent, .. } = outcome;
-        let standing = words::standing(*status, reason);
+        let standing = words::standing(*status, reason) + &words::until(outcome.resume_at);
         match &mut self.mode {
             Mode::Terminal(view) => {
                 if is_repeat {

@@ -18,7 +18,12 @@ pub(crate) fn standing(status: Status, reason: &str) -> String {
     }
 }
 
-/// As in "turn 3/20, 41 calls, 18k tokens". A `max_turns` of 0 is left out.
+/// What follows the standing of a job that is parked until a time.
+pub(crate) fn until(resume_at: Option<Timestamp>) -> String {
+    resume_at.map(|at| format!(" until {}", time(at))).unwrap_or_default()
+}
+
+/// As in "turn 3/20, 41 calls, 18k tokens, $0.12", with `~` before estimates. A `max_turns` of 0 is left out.
 pub(crate) fn spent(spent: &Spent, max_turns: u64) -> String {
     let of = if max_turns == 0 { String::new() } else { format!("/{max_turns}") };
     let calls = if spent.tool_calls == 1 { "call" } else { "calls" };
@@ -27,13 +32,20 @@ pub(crate) fn spent(spent: &Spent, max_turns: u64) -> String {
         some @ ..1_000_000 => format!("{}k", some / 1000),
         many => format!("{:.1}M", many as f64 / 1e6),
     };
-    format!("turn {}{of}, {} {calls}, {tokens} tokens", spent.turns, spent.tool_calls)
+    let about = if spent.estimated { "~" } else { "" };
+    let cost = match spent.cost_usd {
+        0.0 => String::new(),
+        little @ ..0.1 => format!(", {about}${little:.4}"),
+        more => format!(", {about}${more:.2}"),
+    };
+    format!("turn {}{of}, {} {calls}, {about}{tokens} tokens{cost}", spent.turns, spent.tool_calls)
 }
 
 /// A call on one line: the tool, and what it is aimed at.
 pub(crate) fn call(tool: &str, arguments: &Value) -> String {
-    let aim =
-        ["command", "pattern", "url", "query", "path"].iter().find_map(|it| arguments[it].as_str());
+    let aim = ["command", "pattern", "url", "query", "path", "task", "duration"]
+        .iter()
+        .find_map(|it| arguments[it].as_str());
     format!("{} {}", brief(tool, 64), brief(aim.unwrap_or(&arguments.to_string()), 100))
 }
 
@@ -67,5 +79,7 @@ mod tests {
         let mut used = Spent::default();
         (used.turns, used.tool_calls, used.input_tokens) = (3, 41, 18_400);
         assert_eq!(spent(&used, 20), "turn 3/20, 41 calls, 18k tokens");
+        (used.cost_usd, used.estimated) = (1.234, true);
+        assert_eq!(spent(&used, 0), "turn 3, 41 calls, ~18k tokens, ~$1.23");
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::stuck::StuckLimits;
 use crate::tier::Tier;
 use crate::{named_enum, span};
 
@@ -27,6 +28,13 @@ pub struct Budget {
     pub idle_timeout: Duration,
     /// Input and output tokens together.
     pub max_tokens: u64,
+    /// Dollars. Each request's worst case is set aside before it is made, so this is never passed.
+    pub max_cost_usd: f64,
+    /// The longest that a process waits for `wait` or for a provider. Beyond it the job is parked.
+    #[serde(with = "span")]
+    pub park_after: Duration,
+    /// When repeating itself stops the job.
+    pub stuck: StuckLimits,
 }
 
 impl Default for Budget {
@@ -38,7 +46,22 @@ impl Default for Budget {
             max_total_tool_calls: 1000,
             idle_timeout: Duration::from_secs(5 * 60),
             max_tokens: 0,
+            max_cost_usd: 0.0,
+            park_after: Duration::from_secs(15 * 60),
+            stuck: StuckLimits::default(),
         }
+    }
+}
+
+impl Budget {
+    /// Whether a wait of that length parks the job.
+    #[doc(hidden)]
+    pub fn parks(&self, wait: Duration) -> bool {
+        !self.park_after.is_zero() && wait > self.park_after
+    }
+
+    fn calls_per_turn(&self, tier: Tier) -> u64 {
+        self.max_tool_calls_per_turn.unwrap_or(tier.calls_per_turn())
     }
 }
 
@@ -59,7 +82,11 @@ pub struct Spent {
     pub input_tokens: u64,
     /// Tokens received.
     pub output_tokens: u64,
-    /// Running time in milliseconds: not the time parked or crashed.
+    /// Dollars, at the prices that the job gives.
+    pub cost_usd: f64,
+    /// Whether tokens or cost include an estimate, for a request whose usage was not reported.
+    pub estimated: bool,
+    /// Running time in milliseconds: not the time parked, crashed or in `wait`.
     pub running_ms: u64,
 }
 
@@ -79,6 +106,7 @@ named_enum! {
         TotalCalls = "max_total_tool_calls",
         Idle = "idle_timeout",
         Tokens = "max_tokens",
+        Cost = "max_cost_usd",
     }
 }
 
@@ -95,10 +123,50 @@ pub fn admit_request(budget: &Budget, spent: &Spent, context_tokens: u64) -> Res
     fits(spent.tokens().saturating_add(context_tokens.max(1)), budget.max_tokens, Limit::Tokens)
 }
 
+/// Whether a request that can cost `worst_usd` fits beside all that is spent or set aside.
+pub fn admit_cost(budget: &Budget, committed_usd: f64, worst_usd: f64) -> Result<(), Limit> {
+    let fits = budget.max_cost_usd == 0.0 || committed_usd + worst_usd <= budget.max_cost_usd;
+    if fits { Ok(()) } else { Err(Limit::Cost) }
+}
+
 pub fn admit_call(budget: &Budget, spent: &Spent, tier: Tier) -> Result<(), Limit> {
     fits(spent.tool_calls + 1, budget.max_total_tool_calls, Limit::TotalCalls)?;
-    let per_turn = budget.max_tool_calls_per_turn.unwrap_or(tier.calls_per_turn());
-    fits(spent.tool_calls_this_turn + 1, per_turn, Limit::CallsPerTurn)
+    fits(spent.tool_calls_this_turn + 1, budget.calls_per_turn(tier), Limit::CallsPerTurn)
+}
+
+/// What is known of the request that is about to be made.
+#[derive(Clone, Copy, Debug)]
+pub struct Outlook {
+    pub tier: Tier,
+    /// The last request with its reply.
+    pub tokens: u64,
+    /// What those cost.
+    pub last_usd: f64,
+    /// What the coming one can cost.
+    pub worst_usd: f64,
+    /// Whether the job starts further turns by itself.
+    pub goes_on: bool,
+}
+
+/// The limits that are about to be reached: a tenth is left, or room for only two more steps.
+pub fn nearing(budget: &Budget, spent: &Spent, ahead: Outlook) -> impl Iterator<Item = Limit> {
+    let calls = |used: u64, max: u64| (used as f64, max as f64, 2.0);
+    let two_more_usd = ahead.worst_usd + 2.0 * ahead.last_usd;
+    let gauges = [
+        (Limit::Cost, (spent.cost_usd, budget.max_cost_usd, two_more_usd)),
+        (
+            Limit::Tokens,
+            (spent.tokens() as f64, budget.max_tokens as f64, 3.0 * ahead.tokens as f64),
+        ),
+        (Limit::Duration, (spent.running_ms as f64, budget.max_duration.as_millis() as f64, 0.0)),
+        (Limit::TotalCalls, calls(spent.tool_calls, budget.max_total_tool_calls)),
+        (Limit::CallsPerTurn, calls(spent.tool_calls_this_turn, budget.calls_per_turn(ahead.tier))),
+    ];
+    let low = gauges.into_iter().filter(|(_, (used, max, margin))| {
+        *max > 0.0 && *used > 0.0 && max - used <= margin.max(max / 10.0)
+    });
+    let is_last_turn = ahead.goes_on && spent.turns > 1 && spent.turns == budget.max_turns;
+    low.map(|(limit, _)| limit).chain(is_last_turn.then_some(Limit::Turns))
 }
 
 /// The time until the nearest limit on time is reached, if there is one.
@@ -134,6 +202,38 @@ mod tests {
         let spent = Spent { input_tokens: 60, ..Spent::default() };
         assert_eq!(admit_request(&budget, &spent, 40), Ok(()));
         assert_eq!(admit_request(&budget, &spent, 41), Err(Limit::Tokens));
+    }
+
+    #[test]
+    fn a_request_whose_worst_case_would_pass_the_cost_limit_is_not_made() {
+        let budget = Budget { max_cost_usd: 1.0, ..Budget::default() };
+        assert_eq!(admit_cost(&budget, 0.75, 0.25), Ok(()));
+        assert_eq!(admit_cost(&budget, 0.75, 0.26), Err(Limit::Cost));
+        assert_eq!(admit_cost(&budget, 0.0, f64::NAN), Err(Limit::Cost));
+        assert_eq!(admit_cost(&Budget::default(), 1e9, 1e9), Ok(()));
+    }
+
+    #[test]
+    fn a_limit_is_near_in_its_last_tenth_or_two_steps_before_it() {
+        let budget = Budget { max_cost_usd: 10.0, ..Budget::default() };
+        let ahead = Outlook {
+            tier: Tier::Operator,
+            tokens: 0,
+            last_usd: 0.1,
+            worst_usd: 0.2,
+            goes_on: true,
+        };
+        let near = |spent: Spent, ahead| nearing(&budget, &spent, ahead).collect::<Vec<_>>();
+        let cost = |cost_usd| Spent { cost_usd, ..Spent::default() };
+        assert_eq!(near(cost(8.9), ahead), []);
+        assert_eq!(near(cost(9.0), ahead), [Limit::Cost]);
+        assert_eq!(
+            near(cost(6.0), Outlook { last_usd: 1.0, worst_usd: 2.0, ..ahead }),
+            [Limit::Cost]
+        );
+        let late = Spent { turns: 20, running_ms: 3_300_000, tool_calls: 900, ..Spent::default() };
+        assert_eq!(near(late.clone(), ahead), [Limit::Duration, Limit::TotalCalls, Limit::Turns]);
+        assert!(!near(late, Outlook { goes_on: false, ..ahead }).contains(&Limit::Turns));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! This crate knows no async runtime, store, clock or file system. Times and resolved paths come
 //! in as arguments, and each verdict names the rule that decided it.
 
+pub mod answer;
 pub mod boundary;
 pub mod budget;
 pub mod ceiling;

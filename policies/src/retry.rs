@@ -1,4 +1,4 @@
-//! When a failed request to a model is made again.
+//! When a failed request to a model is made again, and to which model.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -46,9 +46,154 @@ impl Retry {
     }
 }
 
+/// How long a model that was given up is passed over, while another serves.
+const REST: Duration = Duration::from_secs(5 * 60);
+
+/// How an attempt failed.
+#[derive(Clone, Copy, Debug)]
+pub enum Setback {
+    /// It may pass. The provider may have said when.
+    Passing(Option<Duration>),
+    /// No attempt at this model can succeed.
+    Lasting,
+}
+
+/// What to do about a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    Ask {
+        model: usize,
+        after: Duration,
+    },
+    /// No model will answer sooner than this, which is too long to wait.
+    Park(Duration),
+    GiveUp,
+}
+
+/// How a conversation's models stand, in their order of preference. Times count from any fixed start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roster(Vec<Form>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Form {
+    /// Those of the present request.
+    failures: u32,
+    is_given_up: bool,
+    /// It is not asked sooner.
+    due: Duration,
+    /// Until then it is asked only if no other model is left.
+    rests_until: Duration,
+}
+
+impl Roster {
+    pub fn new(models: usize) -> Self {
+        Self(vec![Form::default(); models])
+    }
+
+    /// Starts on a new request.
+    pub fn begin(&mut self) {
+        self.0.iter_mut().for_each(|form| (form.failures, form.is_given_up) = (0, false));
+    }
+
+    /// The failures of `model` at the present request.
+    pub fn failures(&self, model: usize) -> u32 {
+        self.0[model].failures
+    }
+
+    pub fn failed(
+        &mut self,
+        model: usize,
+        how: Setback,
+        retry: &Retry,
+        now: Duration,
+        chance: f64,
+    ) {
+        let form = &mut self.0[model];
+        form.failures += 1;
+        let (asked, delay) = match how {
+            Setback::Passing(asked) => (asked, retry.delay(form.failures, asked, chance)),
+            Setback::Lasting => (None, None),
+        };
+        // A long wait is no reason to give up, however many attempts came before it.
+        let delay = delay.or(asked
+            .filter(|asked| *asked > retry.max_delay && form.failures == retry.max_attempts.get()));
+        form.due = now.saturating_add(delay.or(asked).unwrap_or_default());
+        if delay.is_none() {
+            (form.is_given_up, form.rests_until) = (true, now.saturating_add(REST));
+        }
+    }
+
+    /// The first model that is due within the usual delays, or else the one that is due first.
+    pub fn next(&self, retry: &Retry, now: Duration, parks: impl Fn(Duration) -> bool) -> Move {
+        let left = self.0.iter().enumerate().filter(|(_, form)| !form.is_given_up);
+        let best = left.min_by_key(|(_, form)| {
+            let wait = form.due.saturating_sub(now);
+            let long = (wait > retry.max_delay.saturating_mul(2) || parks(wait)).then_some(wait);
+            (long, form.rests_until > now)
+        });
+        match best.map(|(model, form)| (model, form.due.saturating_sub(now))) {
+            None => Move::GiveUp,
+            Some((_, wait)) if parks(wait) => Move::Park(wait),
+            Some((model, after)) => Move::Ask { model, after },
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+    const NOW: Duration = Duration::ZERO;
+
+    fn next(roster: &Roster, now: Duration) -> Move {
+        roster.next(&Retry::default(), now, |wait| wait > 15 * MINUTE)
+    }
+
+    fn at_once(model: usize) -> Move {
+        Move::Ask { model, after: Duration::ZERO }
+    }
+
+    #[test]
+    fn each_model_gets_its_attempts_before_the_next() {
+        let (mut roster, mut asked) = (Roster::new(2), Vec::new());
+        while let Move::Ask { model, .. } = next(&roster, NOW) {
+            asked.push(model);
+            roster.failed(model, Setback::Passing(None), &Retry::default(), NOW, 1.0);
+        }
+        assert_eq!((asked, next(&roster, NOW)), ([[0; 7], [1; 7]].concat(), Move::GiveUp));
+    }
+
+    #[test]
+    fn a_model_that_was_given_up_rests_unless_it_is_the_last() {
+        let mut roster = Roster::new(2);
+        roster.failed(0, Setback::Lasting, &Retry::default(), NOW, 0.0);
+        roster.begin();
+        assert_eq!([next(&roster, MINUTE), next(&roster, REST)], [at_once(1), at_once(0)]);
+        roster.failed(1, Setback::Lasting, &Retry::default(), MINUTE, 0.0);
+        assert_eq!(next(&roster, MINUTE), at_once(0));
+    }
+
+    #[test]
+    fn a_long_wait_is_sat_out_or_parks_only_if_no_other_model_is_left() {
+        for (minutes, alone) in
+            [(10, Move::Ask { model: 0, after: 10 * MINUTE }), (60, Move::Park(60 * MINUTE))]
+        {
+            let (mut roster, retry) = (Roster::new(2), Retry::default());
+            roster.failed(0, Setback::Passing(Some(minutes * MINUTE)), &retry, NOW, 0.0);
+            assert_eq!(next(&roster, NOW), at_once(1));
+            roster.failed(1, Setback::Lasting, &retry, NOW, 0.0);
+            assert_eq!(next(&roster, NOW), alone);
+        }
+    }
+
+    #[test]
+    fn a_long_wait_at_the_last_attempt_still_parks() {
+        let (mut roster, retry) =
+            (Roster::new(1), Retry { max_attempts: NonZeroU32::MIN, ..Retry::default() });
+        roster.failed(0, Setback::Passing(Some(60 * MINUTE)), &retry, NOW, 0.0);
+        assert_eq!(next(&roster, NOW), Move::Park(60 * MINUTE));
+    }
 
     #[test]
     fn delays_double_up_to_their_limit_until_the_attempts_are_used() {

@@ -130,7 +130,7 @@ fn judge(rut: Rut, count: u32, warn_at: u32, stop_at: u32) -> Option<Finding> {
 }
 
 /// Another build may hash otherwise, which at worst starts a count afresh.
-fn fingerprint(what: impl Hash) -> u64 {
+pub fn fingerprint(what: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     what.hash(&mut hasher);
     hasher.finish()

@@ -83,7 +83,7 @@ impl From<Fault> for Error {
 }
 
 impl From<Halt> for Error {
-    fn from(Halt { status, reason }: Halt) -> Self {
+    fn from(Halt { status, reason, .. }: Halt) -> Self {
         Self::Ended { status, reason }
     }
 }

@@ -8,17 +8,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flyball_actors::question::Approver;
+use flyball_policies::answer::Stricter;
 use flyball_policies::document::{self, Fault};
 use flyball_policies::policy::Grant;
 use flyball_policies::privacy::Redactor;
 use flyball_policies::scan::Finding;
 use flyball_policies::tier::Tier;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 
 use crate::door::Model;
+use crate::driver::{Decider, Turn};
 use crate::error::Error;
 use crate::models::ModelSettings;
 use crate::settings::Settings;
-use crate::tools::{SearchEngine, Tool};
+use crate::tools::{SearchEngine, Tool, schema_of};
 
 /// What a [`Supervisor`](crate::Supervisor) is asked to run. Clones share their tools and model.
 ///
@@ -39,6 +43,8 @@ pub struct Job {
     pub(crate) tools: Vec<Tool>,
     pub(crate) model: Option<Arc<dyn Model>>,
     pub(crate) search_engine: Option<Arc<dyn SearchEngine>>,
+    pub(crate) decider: Option<Decider>,
+    pub(crate) stricter: Option<Stricter>,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) data: Option<Arc<dyn Any + Send + Sync>>,
     /// The job file and its text, for the line of a fault that is found later.
@@ -67,7 +73,7 @@ impl Job {
             settings.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         }
         if absolute.is_file() {
-            if settings.model.as_ref().is_some_and(ModelSettings::has_raw_key) {
+            if settings.models().any(|(_, model)| model.has_raw_key()) {
                 settings.sandbox.hide(&absolute.canonicalize().map_err(unreadable)?);
             }
             settings.sandbox.protect.push(absolute);
@@ -150,6 +156,40 @@ impl Job {
         Self { model: Some(Arc::new(model)), ..self }
     }
 
+    /// Has the job go on until `command` passes in its sandbox.
+    #[must_use]
+    pub fn until(mut self, command: impl Into<String>) -> Self {
+        self.settings.until = Some(command.into().into());
+        self
+    }
+
+    /// Lets `decide` give the prompt of another turn after each answer, or `None` to end the job.
+    ///
+    /// It takes the place of `[auto_chat]`, and is asked only once `until` passes. After a crash it
+    /// may be asked again about the same turn.
+    ///
+    /// ```
+    /// let job = flyball::Job::new("Write the report.").after_turn(async |turn: flyball::Turn| {
+    ///     (!turn.answer.contains("## Sources")).then(|| "Add your sources.".to_owned())
+    /// });
+    /// ```
+    #[must_use]
+    pub fn after_turn<F>(self, decide: impl Fn(Turn) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<String>> + Send + 'static,
+    {
+        Self { decider: Some(Arc::new(move |turn| Box::pin(decide(turn)))), ..self }
+    }
+
+    /// Has the job complete only with an answer that is a `T`, which [`Outcome::parse`](crate::Outcome::parse) reads.
+    #[must_use]
+    pub fn output<T: DeserializeOwned + JsonSchema>(mut self) -> Self {
+        self.settings.output.schema = Some(schema_of::<T>());
+        let parses =
+            |json: &str| serde_json::from_str::<T>(json).map(drop).map_err(|it| it.to_string());
+        Self { stricter: Some(parses), ..self }
+    }
+
     /// Adds a tool.
     #[must_use]
     pub fn tool(mut self, tool: Tool) -> Self {
@@ -201,6 +241,8 @@ impl From<Settings> for Job {
             tools,
             model: None,
             search_engine: None,
+            decider: None,
+            stricter: None,
             approver: None,
             data: None,
             source: None,

@@ -29,7 +29,9 @@ mod tools;
 
 pub use async_trait::async_trait;
 pub use door::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
+pub use driver::Turn;
 pub use error::{Conflict, Error};
+pub use flyball_actors::attempt::Sender;
 pub use flyball_actors::call::{CallId, CallResult, CallStatus};
 pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult, Usage};
 pub use flyball_actors::ending::Status;
@@ -63,11 +65,16 @@ pub use flyball_policies::privacy::{
 };
 pub use flyball_policies::rate::{Rate, RateLimits, Standing};
 pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
+pub use flyball_policies::retry::Retry;
+pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelSettings, Price, Provider, Script};
-pub use settings::{SandboxSettings, Settings, UndoSettings, WebSearchSettings};
+pub use settings::{
+    AutoChat, CommandSettings, DelegateSettings, OutputSettings, SandboxSettings, Settings,
+    UndoSettings, WebSearchSettings,
+};
 pub use supervisor::{
     ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Remainder, Suggestion, Uncovered,
     Undo, Undone,

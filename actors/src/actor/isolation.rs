@@ -17,7 +17,7 @@ use crate::address::answer;
 use crate::call::{CallResult, CallStatus};
 use crate::permit::Permit;
 use crate::run::{RunId, WorkerSlot};
-use crate::tool::{Call, Context};
+use crate::tool::{Call, Context, Lasting};
 
 /// How long a tool in this process may take to end by itself once it is cancelled.
 const GRACE: Duration = Duration::from_millis(500);
@@ -52,7 +52,9 @@ async fn execute(context: Context) -> CallResult {
     // In a task of its own, neither a panic nor a tool that blocks can keep the call from its result.
     let mut task =
         AbortOnDropHandle::new(tokio::spawn(async move { executor.run(context, arguments).await }));
-    let (limit, grace) = if manifest.in_process {
+    // A call that the driver serves ends when those that it made have.
+    let is_lasting = tool.tool.executor.lasting().is_some();
+    let (limit, grace) = if manifest.in_process && !is_lasting {
         (tool.timeout, GRACE)
     } else {
         (tool.timeout + WORKER_GRACE, WORKER_GRACE)
@@ -66,7 +68,10 @@ async fn execute(context: Context) -> CallResult {
     };
     cancel.cancel();
     let mut cut = match halt {
-        Some(halt) if manifest.side_effect.changes() => {
+        Some(halt)
+            if manifest.side_effect.changes()
+                || tool.tool.executor.lasting() == Some(Lasting::Together) =>
+        {
             CallResult::unknown(&manifest.name, format!("it was cut short because {halt}"))
         }
         Some(halt) => CallResult::not_run(&manifest.name, halt),

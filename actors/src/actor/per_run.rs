@@ -27,6 +27,11 @@ impl<S: Recall> PerRun<S> {
         self.0.remove(&run);
     }
 
+    /// The run's state, unless it has yet to be rebuilt.
+    pub(super) fn known(&mut self, run: RunId) -> Option<&mut S> {
+        self.0.get_mut(&run)
+    }
+
     /// The run's state. It is missing only if the run opened with an earlier incarnation.
     pub(super) async fn of(&mut self, run: &Run) -> Result<&mut S, Halt> {
         match self.0.entry(run.id) {

@@ -37,6 +37,11 @@ impl Window {
         };
         Some(Self { key: key.to_owned(), shared, rate })
     }
+
+    /// The window of the one among the run's models that has this endpoint and name.
+    pub(crate) fn of_model(run: &Run, model: &str) -> Option<Self> {
+        Some(Self { shared: format!("model {model}"), ..Self::of(run, "model")? })
+    }
 }
 
 pub(crate) enum LimiterMessage {

@@ -4,43 +4,75 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flyball_policies::budget::{Limit, Spent};
+use flyball_policies::budget::{Limit, Outlook, Spent};
 use flyball_policies::rate::Standing;
 use flyball_policies::tier::Tier;
 use serde_json::Value;
 
 use super::Gate;
-use crate::actor::loop_guard::{Action, GuardMessage};
+use crate::actor::loop_guard::{Advice, GuardMessage};
 use crate::actor::rate_limiter::{LimiterMessage, Window};
-use crate::call::Subject;
+use crate::attempt::{Attempt, Sender};
+use crate::call::{CallId, Subject};
 use crate::ending::Halt;
 use crate::record::Record;
 
 /// A waiting job looks at its window at least this often, since it may have been reset.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// How often a request looks whether those of other conversations have left it room.
+const UNTIL_SETTLED: Duration = Duration::from_millis(20);
 
 impl Gate {
     /// Waits until another turn may start.
-    pub async fn admit_turn(&self) -> Result<(), Halt> {
-        self.admit(Action::Turn, "turns").await
+    pub async fn admit_turn(&self, by: Sender) -> Result<(), Halt> {
+        self.is_ready().await?;
+        let turn = |reply| GuardMessage::Turn { run: Arc::clone(&self.run), by, reply };
+        self.bus.guard.ask(turn).await??;
+        self.pace(&["turns"]).await.map(drop)
     }
 
-    /// Waits until the model may be asked.
-    pub async fn admit_request(&self) -> Result<(), Halt> {
-        self.admit(Action::Request, "model").await
-    }
-
-    async fn admit(&self, action: Action, window: &str) -> Result<(), Halt> {
+    /// What the job's own conversation, or that of a `delegate` call, should be told. Fails if it is stuck.
+    pub async fn review(
+        &self,
+        delegate: Option<&CallId>,
+        outlook: Outlook,
+    ) -> Result<Advice, Halt> {
         self.run.check()?;
-        self.run.log.journal().ready().await?;
-        self.bus
-            .guard
-            .ask(|reply| GuardMessage::Admit { run: Arc::clone(&self.run), action, reply })
-            .await??;
-        self.pace(&[window]).await.map(drop)
+        let review = |reply| {
+            let (run, delegate) = (Arc::clone(&self.run), delegate.cloned());
+            GuardMessage::Review { run, delegate, outlook, reply }
+        };
+        self.bus.guard.ask(review).await?
     }
 
-    /// Counts and records the start of a turn, or a reply of the model.
+    /// Waits until `attempt` may be made at `model`. Under a cost limit, its worst case is then on disk.
+    pub async fn admit_request(
+        &self,
+        model: &str,
+        attempt: &Attempt,
+        context_tokens: u64,
+    ) -> Result<(), Halt> {
+        self.is_ready().await?;
+        self.pace_in(Vec::from_iter(Window::of_model(&self.run, model))).await?;
+        let reserve = |reply| {
+            let (run, attempt) = (Arc::clone(&self.run), attempt.clone());
+            GuardMessage::Reserve { run, attempt, context_tokens, reply }
+        };
+        while !self.bus.guard.ask(reserve).await?? {
+            self.run.unless_halted(tokio::time::sleep(UNTIL_SETTLED)).await?;
+        }
+        if self.run.terms.budget.max_cost_usd > 0.0 {
+            self.run.log.journal().sync().await?;
+        }
+        Ok(())
+    }
+
+    async fn is_ready(&self) -> Result<(), Halt> {
+        self.run.check()?;
+        Ok(self.run.log.journal().ready().await?)
+    }
+
+    /// Counts and records what the loop does, such as the start of a turn or a reply of the model.
     pub async fn spend(&self, record: &Record) -> Result<(), Halt> {
         let spend = |reply| GuardMessage::Spend {
             run: Arc::clone(&self.run),
@@ -79,7 +111,10 @@ impl Gate {
 
     /// Takes a slot in each of the windows that the job sets among `keys`. Tells whether it had to wait.
     pub(super) async fn pace(&self, keys: &[&str]) -> Result<bool, Halt> {
-        let windows: Vec<_> = keys.iter().filter_map(|key| Window::of(&self.run, key)).collect();
+        self.pace_in(keys.iter().filter_map(|key| Window::of(&self.run, key)).collect()).await
+    }
+
+    async fn pace_in(&self, windows: Vec<Window>) -> Result<bool, Halt> {
         if windows.is_empty() {
             return Ok(false);
         }

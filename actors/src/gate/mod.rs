@@ -36,7 +36,8 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use self::capturing::Capturing;
 use self::recovery::Recovery;
 use crate::actor::isolation::IsolationMessage;
-use crate::actor::loop_guard::GuardMessage;
+pub use crate::actor::loop_guard::Advice;
+use crate::actor::loop_guard::{GuardMessage, Guarded};
 use crate::actor::policy::{PolicyMessage, Standing};
 use crate::bus::Bus;
 use crate::ending::{Ending, Halt};
@@ -55,6 +56,7 @@ pub struct Plan {
     pub clearance: Clearance,
     rules: Arc<Rules>,
     tools: BTreeMap<String, Arc<Held>>,
+    commands: BTreeMap<String, Arc<Held>>,
 }
 
 impl Plan {
@@ -96,7 +98,29 @@ impl Plan {
             clearance: Clearance::default(),
             rules: Arc::new(rules),
             tools: held,
+            commands: BTreeMap::new(),
         })
+    }
+
+    /// Adds a kind of command that only the job's author gives, through [`Gate::command`].
+    pub fn add_command(&mut self, tool: Registered) {
+        let Terms { confinement, allowed_domains, timeout, .. } = &self.terms;
+        let manifest = tool.contract.manifest();
+        let (name, timeout) = (manifest.name.clone(), manifest.timeout.unwrap_or(*timeout));
+        let (workspace, domains) =
+            (Workspace::new(confinement.boundary.clone()), allowed_domains.clone());
+        let held = Held { tool, workspace, domains, timeout, declared: Default::default() };
+ self.commands.insert(name, Arc::new(held));
+    }
+
+    /// The name of one of the author's commands, if it has any.
+    pub fn any_command(&self) -> Option<&str> {
+        self.commands.keys().next().map(String::as_str)
+    }
+
+    /// Leaves out the tools that only a job with a loop can have.
+    pub fn without_loop(&mut self) {
+        self.tools.retain(|_, held| held.tool.executor.lasting().is_none());
     }
 
     /// Keeps classed places from every tool, as far as their classes say.
@@ -113,7 +137,7 @@ impl Plan {
             Boundary::new(rules).map_err(|error| Fault::new("privacy", error))
         };
         self.terms.confinement.boundary = without(&self.terms.confinement.boundary)?;
-        for held in self.tools.values_mut() {
+        for held in self.tools.values_mut().chain(self.commands.values_mut()) {
             let workspace = Workspace::new(without(held.workspace.boundary())?);
             let (tool, domains, timeout) = (held.tool.clone(), held.domains.clone(), held.timeout);
             *held =
@@ -148,6 +172,9 @@ pub struct Gate {
     bus: Arc<Bus>,
     run: Arc<Run>,
     tools: BTreeMap<String, Arc<Held>>,
+    commands: BTreeMap<String, Arc<Held>>,
+    /// Held by a delegate's call that changes something, so that each capture shows one call's work.
+    changing: tokio::sync::Mutex<()>,
     recovery: Recovery,
     capturing: Option<Arc<Mutex<Capturing>>>,
     /// The calls that tools have made and that have no result yet.
@@ -166,7 +193,7 @@ impl Gate {
             Duration::from_millis(ledger.spent.running_ms),
         ));
         bus.policy.tell(PolicyMessage::Open(run.id, Standing::new(plan.rules, past)));
-        bus.guard.tell(GuardMessage::Open(run.id, Box::new(ledger)));
+        bus.guard.tell(GuardMessage::Open(run.id, Box::new(Guarded::new(ledger, &run, past))));
         let (watched, actors) = (Arc::clone(&run), Arc::clone(bus));
         let watch = tokio::spawn(async move {
             watched.halt(tokio::select! {
@@ -181,6 +208,8 @@ impl Gate {
             bus,
             run,
             tools: plan.tools,
+            commands: plan.commands,
+            changing: tokio::sync::Mutex::default(),
             recovery,
             nested: TaskTracker::new(),
             _watch: AbortOnDropHandle::new(watch),
@@ -219,6 +248,12 @@ impl Gate {
         Ok(Ok(self.run.log.journal().sync().await?))
     }
 
+    /// Halts the run once no delegate is in the midst of changing something.
+    pub async fn park(&self, halt: Halt) -> Halt {
+        let _quiet = self.run.unless_halted(self.changing.lock()).await;
+        self.run.halt(halt)
+    }
+
     /// Ends the run: its workers are gone and its ending is on disk, or the ending says why not.
     pub async fn close(&self, halt: Halt, output: String) -> Ending {
         let run = &self.run;
@@ -237,7 +272,7 @@ impl Gate {
                 .journal()
                 .past(run.log.job())
                 .await
-                .map(|past| Ledger::of(&past).spent)
+                .map(|past| Ledger::of(&past).spent_at_most())
                 .unwrap_or_default(),
         };
         run.log.end(Ending { halt, output, spent }).await

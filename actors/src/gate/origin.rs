@@ -12,6 +12,8 @@ pub(super) struct Origin<'a> {
     pub(super) nested: bool,
     /// A tool cannot be put aside half-way, so the calls that it makes never park.
     pub(super) may_park: bool,
+    /// Whether other conversations of the job may be making calls meanwhile.
+    pub(super) is_delegated: bool,
     /// Whether a request of this step has timed out. The others opened with it, so their time is up too.
     pub(super) unanswered: &'a AtomicBool,
 }

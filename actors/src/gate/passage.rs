@@ -16,6 +16,7 @@ use super::output::{limited, presented};
 use super::recovery::Progress;
 use super::refusal::Refusal;
 use crate::actor::isolation::IsolationMessage;
+use crate::actor::loop_guard::GuardMessage;
 use crate::actor::policy::{Admission, Judgement, PolicyMessage};
 use crate::address::Down;
 use crate::call::{CallId, CallResult, CallStatus, Subject};
@@ -23,7 +24,8 @@ use crate::conversation::ToolCall;
 use crate::ending::{Halt, Status};
 use crate::permit::{Allowed, Permit};
 use crate::record::Record;
-use crate::tool::{Call, Held};
+use crate::ruts::Mark;
+use crate::tool::{Call, Held, Lasting};
 use crate::workspace::PathError;
 
 pub(super) struct Passage<'a> {
@@ -41,6 +43,10 @@ pub(super) struct Passage<'a> {
     span: Option<Span>,
     /// The call, once it may run.
     admitted: Option<(Arc<Call>, Admission)>,
+    /// Whether the job's author gave it, so that no policy or budget has a say.
+    is_command: bool,
+    /// Whether the end of the run has cut it short, and the next can go on with it.
+    pub(super) is_suspended: bool,
     pub(super) over_budget: Option<Limit>,
     pub(super) result: Option<CallResult>,
 }
@@ -65,6 +71,8 @@ impl<'a> Passage<'a> {
             refusal: None,
             span: None,
             admitted: None,
+            is_command: false,
+            is_suspended: false,
             over_budget: None,
             result: earlier.and_then(|earlier| earlier.result.clone()),
         }
@@ -78,7 +86,22 @@ impl<'a> Passage<'a> {
         }
     }
 
-    pub(super) fn only_reads(&self) -> bool {
+    /// Makes it a command of the job's author.
+    pub(super) fn commanded(self) -> Self {
+        let subject = Subject { labels: Vec::new(), ..self.subject };
+        Self { tool: self.gate.commands.get(&self.asked.tool), subject, is_command: true, ..self }
+    }
+
+    /// Whether it may run at the same time as its neighbours.
+    pub(super) fn is_sociable(&self) -> bool {
+        self.only_reads() && self.lasting() != Some(Lasting::Alone)
+    }
+
+    fn lasting(&self) -> Option<Lasting> {
+        self.tool?.tool.executor.lasting()
+    }
+
+    fn only_reads(&self) -> bool {
         self.tool.is_none_or(|tool| !tool.manifest().side_effect.changes())
     }
 
@@ -96,6 +119,13 @@ impl<'a> Passage<'a> {
             && !manifest.is_some_and(|it| it.is_repeatable())
         {
             self.conclude(CallResult::unknown(name, "it had started when the job's process died"));
+            return Ok(());
+        }
+        if self.is_command {
+            if self.earlier.is_none() {
+                let (subject, arguments) = (self.subject.clone(), self.asked.arguments.clone());
+                self.gate.run.log.append(Record::CommandRequested { subject, arguments });
+            }
             return Ok(());
         }
         self.tool.into_iter().for_each(|tool| tool.declare(&self.gate.run.log));
@@ -133,9 +163,26 @@ impl<'a> Passage<'a> {
         if self.result.is_some() {
             return Ok(());
         }
-        self.gate.run.check()?;
+        let (gate, run) = (self.gate, &self.gate.run);
+        let _alone = match self.origin.is_delegated && !self.only_reads() {
+            true => Some(run.unless_halted(gate.changing.lock()).await?),
+            false => None,
+        };
+        run.check()?;
         let result = match self.admit().await? {
-            Ok(permit) => self.execute(permit).await,
+            Ok(permit) => {
+                let result = self.execute(permit).await;
+                if self.lasting().is_some()
+                    && self.origin.may_park
+                    && matches!(result.status, CallStatus::Interrupted | CallStatus::Unknown)
+                    && let Err(halt) = run.check()
+                    && halt != Halt::cancelled()
+                {
+                    self.is_suspended = true;
+                    return Err(Stop::Waiting(halt));
+                }
+                result
+            }
             Err(Refusal { judgement: Judgement { verdict, violation }, result }) => {
                 let (log, subject) = (&self.gate.run.log, self.subject.clone());
                 violation.into_iter().for_each(|violation| {
@@ -244,6 +291,9 @@ impl<'a> Passage<'a> {
             resolved.map_or_else(|error| (Vec::new(), Some(error)), |paths| (paths, None));
         let (subject, caller) = (self.subject.clone(), self.origin.caller.to_owned());
         let call = Arc::new(Call::new(subject, caller, Arc::clone(tool), arguments, paths));
+        if self.is_command {
+            return Ok(Ok((call, Verdict::new(Decision::Allow, self.origin.caller))));
+        }
 
         call.note_links(&self.gate.run.log, unresolved.is_none());
 
@@ -332,6 +382,8 @@ impl<'a> Passage<'a> {
             // A crash before this is on disk makes the outcome unknown.
             self.gate.run.log.journal().hurry();
         }
+        let (run, call) = (self.gate.run.id, self.subject.call.clone());
+        self.gate.bus.guard.tell(GuardMessage::Finished(run, call, Mark::of(&result)));
         self.result = Some(result);
     }
 }

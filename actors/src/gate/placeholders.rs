@@ -16,6 +16,10 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 impl Gate {
     /// Gives `call` the arguments to run with, if they differ from those that were written.
     pub(super) async fn restore(&self, call: &Arc<Call>) -> Result<Result<(), Refusal>, Halt> {
+        // What the driver serves stays within the job, where a placeholder keeps its meaning.
+        if call.tool.tool.executor.lasting().is_some() {
+            return Ok(Ok(()));
+        }
         let (log, texts) = (&self.run.log, call.tool.tool.executor.file_texts());
         let (in_text, elsewhere) = log.redacting(|redactor| {
             let (job, fields) =

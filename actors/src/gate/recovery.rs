@@ -28,8 +28,9 @@ pub(super) struct Recovery(pub(super) BTreeMap<CallId, Progress>);
 
 impl Recovery {
     pub(super) fn of(past: &[Fact]) -> Self {
-        let last_reply =
-            past.iter().rposition(|fact| matches!(fact.record, Record::ModelReplied { .. }));
+        let last_reply = past.iter().rposition(|fact| {
+            matches!(&fact.record, Record::ModelReplied { attempt, .. } if attempt.delegate.is_none())
+        });
         let mut calls = Self::default();
         past[last_reply.unwrap_or(0)..].iter().for_each(|fact| calls.apply(&fact.record));
         calls
@@ -37,17 +38,18 @@ impl Recovery {
 
     fn apply(&mut self, record: &Record) {
         match record {
-            Record::ModelReplied { step, message, .. } => {
+            Record::ModelReplied { step, message, attempt, .. } => {
                 for (position, call) in message.calls().enumerate() {
                     let subject = Subject {
-                        call: CallId::new(*step, position),
+                        call: CallId::within(attempt.delegate.as_ref(), *step, position),
                         tool: call.tool.clone(),
                         labels: Vec::new(),
                     };
                     self.add(subject, &call.arguments);
                 }
             }
-            Record::CallRequested { subject, arguments, .. } => {
+            Record::CallRequested { subject, arguments, .. }
+            | Record::CommandRequested { subject, arguments } => {
                 self.add(subject.clone(), arguments)
             }
             Record::ApprovalRequested(request) => {

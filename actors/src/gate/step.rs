@@ -33,14 +33,51 @@ impl Gate {
         caller: &str,
         calls: &[&ToolCall],
     ) -> Result<Vec<CallResult>, Halt> {
-        let unanswered = AtomicBool::new(false);
-        let origin = Origin { caller, nested: false, may_park: true, unanswered: &unanswered };
-        let ids = (0..).map(|position| CallId::new(step, position));
-        let mut passages: Vec<_> =
-            ids.zip(calls).map(|(id, call)| Passage::new(self, origin, id, call)).collect();
+        self.step_within(None, step, caller, calls).await
+    }
+
+    /// The same for a step of the job's own conversation, or of that of a `delegate` call.
+    pub async fn step_within(
+        self: &Arc<Self>,
+        delegate: Option<&CallId>,
+        step: u64,
+        caller: &str,
+        calls: &[&ToolCall],
+    ) -> Result<Vec<CallResult>, Halt> {
+        let (unanswered, is_delegated) = (AtomicBool::new(false), delegate.is_some());
+        let origin = Origin { caller, nested: false, may_park: true, is_delegated, unanswered: &unanswered };
+        let ids = (0..).map(|position| CallId::within(delegate, step, position));
+        self.conduct(
+            ids.zip(calls).map(|(id, call)| Passage::new(self, origin, id, call)).collect(),
+        )
+        .await
+    }
+
+    /// Runs a command of the job's author. It is sandboxed, captured and recorded as a call is, but
+    /// needs no approval and counts against no budget but time.
+    pub async fn command(
+        self: &Arc<Self>,
+        id: CallId,
+        call: &ToolCall,
+    ) -> Result<CallResult, Halt> {
+        let (unanswered, _never_idle) = (AtomicBool::new(false), self.run.clock.hold());
+        let origin = Origin {
+            caller: "author", nested: false,
+            may_park: false,
+            is_delegated: false,
+            unanswered: &unanswered,
+        };
+        let results = self.conduct(vec![Passage::new(self, origin, id, call).commanded()]).await?;
+        results.into_iter().next().ok_or_else(Halt::interrupted)
+    }
+
+    async fn conduct(&self, mut passages: Vec<Passage<'_>>) -> Result<Vec<CallResult>, Halt> {
         match self.pass_all(&mut passages).await {
             Ok(()) => {}
-            Err(Stop::Waiting(halt)) => return Err(self.run.halt(halt)),
+            Err(Stop::Waiting(halt)) => return Err(self.park(halt).await),
+            Err(Stop::Halted(halt)) if passages.iter().any(|it| it.is_suspended) => {
+                return Err(self.run.halt(halt));
+            }
             Err(Stop::Halted(halt)) => {
                 let halt = self.run.halt(halt);
                 for passage in &mut passages {
@@ -71,7 +108,7 @@ impl Gate {
         }
         // Whether a fetch is tainted must not depend on a race with a read beside it.
         let together = |a: &Passage, b: &Passage| {
-            a.only_reads() && b.only_reads() && a.is_outlet() == b.is_outlet()
+            a.is_sociable() && b.is_sociable() && a.is_outlet() == b.is_outlet()
         };
         for group in passages.chunk_by_mut(together) {
             let finishing: Vec<_> = group.iter_mut().map(Passage::finish).collect();
@@ -111,8 +148,12 @@ impl Nested {
 
 async fn pass_nested(gate: Arc<Gate>, parent: Arc<Call>, id: CallId, call: ToolCall) -> CallResult {
     let (unanswered, manifest) = (AtomicBool::new(false), parent.tool.manifest());
-    let origin =
-        Origin { caller: &manifest.name, nested: true, may_park: false, unanswered: &unanswered };
+    let origin = Origin {
+        caller: &manifest.name,
+        nested: true, may_park: false,
+        is_delegated: false,
+        unanswered: &unanswered,
+    };
     let refusal = if !manifest.depends_on.contains(&call.tool) {
         Some(("depends_on", format!("`{}` did not declare it in `depends_on`", manifest.name)))
     } else {

@@ -35,7 +35,7 @@ impl Journal {
         Ok(self.job_row(id).await?.is_some_and(|row| row.cancel_requested))
     }
 
-    async fn job_row(&self, id: &str) -> Result<Option<JobRow>, StoreError> {
+    pub(super) async fn job_row(&self, id: &str) -> Result<Option<JobRow>, StoreError> {
         self.row(keys::named(keys::JOBS, id)).await
     }
 

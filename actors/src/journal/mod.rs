@@ -7,6 +7,7 @@ mod approvals;
 pub(crate) mod audit;
 mod chain;
 mod export;
+mod inbox;
 mod jobs;
 mod log;
 mod outbox;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 pub use approvals::{AnswerError, Decided};
 pub use chain::{Broken, Flaw, Verified};
 pub use export::{AuditError, Export};
+pub use inbox::Inbox;
 pub use log::{Fact, JobLog};
 pub use privacy::Transmission;
 use serde::de::DeserializeOwned;
@@ -127,7 +129,7 @@ impl Journal {
         if self.outbox.is_strained() { self.sync().await } else { Ok(()) }
     }
 
-    /// Changes whenever any process answers a request, revokes an answer or cancels a job.
+    /// Changes whenever any process answers a request, revokes an answer, or cancels or posts to a job.
     pub(crate) fn signal(&self) -> watch::Receiver<u64> {
         self.outbox.signal.subscribe()
     }

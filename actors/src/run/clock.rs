@@ -15,6 +15,35 @@ struct Times {
     started: Instant,
     active: Instant,
     holds: usize,
+    /// The delegates at work, and the conversations in `wait`.
+    delegates: usize,
+    waiting: usize,
+}
+
+impl Times {
+    fn running(&self) -> Duration {
+        let is_stopped = self.waiting >= self.delegates.max(1);
+        self.before + if is_stopped { Duration::ZERO } else { self.started.elapsed() }
+    }
+
+    fn count(&mut self, counter: Counter, change: isize) {
+        (self.before, self.started) = (self.running(), Instant::now());
+        let count = counter(self);
+        *count = count.saturating_add_signed(change);
+    }
+}
+
+type Counter = fn(&mut Times) -> &mut usize;
+
+/// A delegate's work, or a `wait`. Running time stands still while all who could work are waiting.
+#[derive(Debug)]
+#[must_use]
+pub struct Presence(Clock, Counter);
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.0.times().count(self.1, -1);
+    }
 }
 
 /// A deliberate wait. While one lasts, the job is not idle.
@@ -32,7 +61,8 @@ impl Drop for Hold {
 impl Clock {
     pub(super) fn new(before: Duration) -> Self {
         let now = Instant::now();
-        Self(Arc::new(Mutex::new(Times { before, started: now, active: now, holds: 0 })))
+        let times = Times { before, started: now, active: now, holds: 0, delegates: 0, waiting: 0 };
+        Self(Arc::new(Mutex::new(times)))
     }
 
     fn times(&self) -> MutexGuard<'_, Times> {
@@ -49,10 +79,22 @@ impl Clock {
         Hold(self.clone())
     }
 
+    pub fn delegating(&self) -> Presence {
+        self.presence(|times| &mut times.delegates)
+    }
+
+    pub fn waiting(&self) -> Presence {
+        self.presence(|times| &mut times.waiting)
+    }
+
+    fn presence(&self, counter: Counter) -> Presence {
+        self.times().count(counter, 1);
+        Presence(self.clone(), counter)
+    }
+
     /// The running time of this run and the earlier ones.
     pub fn running(&self) -> Duration {
-        let times = self.times();
-        times.before + times.started.elapsed()
+        self.times().running()
     }
 
     pub(crate) fn reset(&self) {
@@ -64,7 +106,7 @@ impl Clock {
     pub(super) fn left(&self, budget: &Budget) -> Option<(Duration, Limit)> {
         let times = self.times();
         let idle = if times.holds > 0 { Duration::ZERO } else { times.active.elapsed() };
-        budget::time_left(budget, times.before + times.started.elapsed(), idle)
+        budget::time_left(budget, times.running(), idle)
     }
 
     /// Waits until a limit on time is reached. Nothing brings one nearer, so it needs no waking.

@@ -6,10 +6,10 @@ mod workers;
 
 use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-pub use clock::{Clock, Hold};
+pub use clock::{Clock, Hold, Presence};
 use flyball_policies::budget::Budget;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::Policy;
@@ -58,6 +58,8 @@ pub struct Run {
     pub terms: Terms,
     pub clock: Clock,
     pub privacy: Privacy,
+    /// What the driver shares with the tools that it serves.
+    pub driver: OnceLock<Weak<dyn Any + Send + Sync>>,
     halt: OnceLock<Halt>,
     pub(crate) halting: CancellationToken,
 }
@@ -72,6 +74,7 @@ impl Run {
             terms,
             privacy,
             clock: Clock::new(ran_before),
+            driver: OnceLock::new(),
             halt: OnceLock::new(),
             halting: CancellationToken::new(),
         }

@@ -29,6 +29,9 @@ pub struct JobSummary {
     pub status: Status,
     /// Why its last run ended; empty if it runs or has completed.
     pub reason: String,
+    /// When it can go on, if it is parked until a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume_at: Option<Timestamp>,
     /// When it first started.
     pub started: Timestamp,
     /// When its status last changed.
@@ -41,6 +44,9 @@ pub struct JobSummary {
 pub(crate) struct JobRow {
     pub(crate) summary: JobSummary,
     pub(crate) cancel_requested: bool,
+    /// The `seq` of each posted message that the job has yet to take, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) inbox: Vec<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use super::protocol::StoreError;
 use super::rows::{ApprovalRow, Head, JobRow, JobSummary};
 use super::txn::Txn;
 use super::{keys, served};
+use crate::attempt::Sender;
 use crate::ending::{Ending, Status};
 use crate::entry::Entry;
 use crate::question::ApprovalOutcome;
@@ -13,7 +14,7 @@ use crate::record::Record;
 
 /// The record of `entry`, if a table may depend on it. The entries of a step, which are most, are not parsed.
 pub(super) fn tabled(entry: &Entry) -> Result<Option<Record>, StoreError> {
-    let is_tabled = ["job_", "cancel_", "approval_", "answer_", "folder_"]
+    let is_tabled = ["job_", "cancel_", "approval_", "answer_", "folder_", "message_", "turn_"]
         .iter()
         .chain(&["schedule_", "webhook_"])
         .any(|start| entry.kind.starts_with(start));
@@ -46,11 +47,15 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
                 origin,
                 status: Status::Running,
                 reason: String::new(),
+                resume_at: None,
                 started: entry.time,
                 updated: entry.time,
                 spent: Default::default(),
             };
-            txn.put(keys::named(keys::JOBS, job), &JobRow { summary, cancel_requested: false })
+            txn.put(
+                keys::named(keys::JOBS, job),
+                &JobRow { summary, cancel_requested: false, inbox: Vec::new() },
+            )
         }
         Record::JobResumed { .. } => change_job(txn, job, |row| {
             // A `cancel` that came just after the job had finished is not meant for this run.
@@ -58,6 +63,7 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
             let summary = &mut row.summary;
             (summary.status, summary.reason, summary.updated) =
                 (Status::Running, String::new(), entry.time);
+            summary.resume_at = None;
         }),
         Record::JobEnded(Ending { halt, spent, .. }) => {
             if halt.status.is_finished() && halt.status != Status::Failed {
@@ -70,12 +76,20 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
                 let summary = &mut row.summary;
                 (summary.status, summary.reason, summary.updated) =
                     (halt.status, halt.reason, entry.time);
-                summary.spent = spent;
+                (summary.spent, summary.resume_at) = (spent, halt.resume_at);
             })
         }
         Record::CancelRequested {} => {
             change_job(txn, job, |row| row.cancel_requested = true)?;
             signal(txn, entry)
+        }
+        Record::MessagePosted { .. } => {
+            change_job(txn, job, |row| row.inbox.push(entry.seq))?;
+            signal(txn, entry)
+        }
+        Record::TurnStarted { by: Sender::Posted, .. }
+        | Record::MessageAdded { by: Sender::Posted, .. } => {
+            change_job(txn, job, |row| drop(row.inbox.drain(..row.inbox.len().min(1))))
         }
         Record::ApprovalRequested(request) => {
             txn.put(keys::named(&keys::open(job), &request.id), &entry.id)?;

@@ -42,7 +42,8 @@ impl Contract {
     }
 }
 
-fn check(schema: &Validator, value: &Value) -> Result<(), String> {
+/// Says where `value` does not fit `schema`.
+pub(crate) fn check(schema: &Validator, value: &Value) -> Result<(), String> {
     if schema.is_valid(value) {
         return Ok(());
     }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use contract::Contract;
+pub(crate) use contract::check;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

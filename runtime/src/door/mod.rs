@@ -54,15 +54,6 @@ pub(crate) enum Unheard {
     Failed(ModelError),
 }
 
-impl From<Unheard> for Halt {
-    fn from(unheard: Unheard) -> Self {
-        match unheard {
-            Unheard::Halted(halt) => halt,
-            Unheard::Failed(error) => Self::failed(error),
-        }
-    }
-}
-
 /// One run's door to one model.
 pub(crate) struct Door {
     to: Addressee,

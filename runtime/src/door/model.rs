@@ -119,6 +119,8 @@ pub enum ModelError {
         message: String,
         /// How long the provider asked to be left alone.
         retry_after: Option<Duration>,
+        /// Whether the request was turned away or never arrived. Any other counts at its worst cost.
+        is_free: bool,
     },
     /// The request does not fit the model's context.
     #[error("{0}")]

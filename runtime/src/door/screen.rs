@@ -148,14 +148,12 @@ impl Screen {
         let workspace = run.terms.confinement.boundary.workspace();
         for provenance in given.results().filter_map(|result| result.provenance.as_ref()) {
             contents.screened.redacted.add(&provenance.redacted);
-            for file in
-                provenance.files.iter().filter(|file| self.listed.insert(PathBuf::clone(file)))
-            {
-                // The class that it has now, which may be stricter than when it was read.
-                let class = run.privacy.clearance.classes.of(&workspace.join(file));
-                contents.class = contents.class.max(class);
-                self.files.push(Classed::new(file, class));
-            }
+        }
+        for file in given.files().filter(|file| self.listed.insert(PathBuf::clone(file))) {
+            // The class that it has now, which may be stricter than when it was read.
+            let class = run.privacy.clearance.classes.of(&workspace.join(file));
+            contents.class = contents.class.max(class);
+            self.files.push(Classed::new(file, class));
         }
         contents.files = self.files.len();
         contents.text_bytes += sent.parts.iter().map(text_bytes).sum::<usize>();

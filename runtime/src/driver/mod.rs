@@ -1,106 +1,92 @@
 //! Drives one run of a job: does what its state says is next, and records it.
+//!
+//! `state` decides, with no I/O. `conversation` acts on that, through `asking` for each request and
+//! `summary` for a compaction. `wait` and `delegate` are the two tools that the driver serves.
 
+mod asking;
+mod conversation;
+mod crew;
+mod delegate;
 mod state;
+mod summary;
+mod wait;
+mod words;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Mutex};
 
+pub(crate) use conversation::{UNTIL, offered};
+pub use crew::Turn;
+pub(crate) use crew::{Choice, Decider, Models};
 use flyball_actors::ending::Halt;
 use flyball_actors::gate::Gate;
-use flyball_actors::record::Record;
-use flyball_policies::verdict::Decision;
+use flyball_actors::tool::Registered;
+use flyball_policies::answer::{Shape, Stricter};
+use flyball_policies::document::Fault;
 use futures_util::FutureExt;
 pub(crate) use state::JobState;
 
-use self::state::Next;
-use crate::door::{Addressee, Door, Heard, Prompt, ToolSchema};
+use self::conversation::Conversation;
+use self::crew::Crew;
+use self::state::Course;
 use crate::settings::Settings;
 
-const CUT_OFF: &str = "the model's answer was cut off at its limit on output; \
-    raise `model.max_output_tokens` and resume";
-
-pub(crate) struct Driver {
-    gate: Arc<Gate>,
-    door: Door,
-    state: JobState,
-    system: Arc<str>,
-    /// They change only with a new turn, so that a provider's prompt cache keeps hitting.
-    offered: Arc<[ToolSchema]>,
+/// What a job is to do beyond taking steps, checked.
+pub(crate) struct Brief {
+    course: Course,
+    decider: Option<Decider>,
 }
 
-impl Driver {
+impl Brief {
     pub(crate) fn new(
-        gate: Arc<Gate>,
-        model: Addressee,
         settings: &Settings,
-        state: JobState,
-    ) -> Self {
-        let (door, system) = (Door::new(model, &state.messages), settings.system.as_str().into());
-        Self { gate, door, state, system, offered: Arc::default() }
-    }
-
-    /// Goes on until the job halts, and tells why, with the model's last words.
-    pub(crate) async fn drive(mut self) -> (Halt, String) {
-        // A plugged-in model is the program's own code, and may panic.
-        let halt = match AssertUnwindSafe(self.steps()).catch_unwind().await {
-            Ok(Ok(halt) | Err(halt)) => halt,
-            Err(_) => Halt::failed("the model's code panicked"),
+        decider: Option<Decider>,
+        stricter: Option<Stricter>,
+    ) -> Result<Self, Fault> {
+        let shape = settings.output.schema.as_ref().map(|schema| Shape::new(schema, stricter));
+        let course = Course {
+            until: settings.until.as_ref().map(|until| until.command.clone()),
+            auto_chat: settings.auto_chat.clone(),
+            is_decided: decider.is_some(),
+            shape: shape.transpose().map_err(|fault| fault.within("output"))?,
+            max_retries: settings.output.max_retries,
         };
-        (halt, self.state.output)
-    }
-
-    async fn steps(&mut self) -> Result<Halt, Halt> {
-        self.offered = offered(&self.gate).await?;
-        loop {
-            match self.state.next() {
-                Next::StartTurn { turn, message } => {
-                    self.gate.admit_turn().await?;
-                    self.record(Record::TurnStarted { turn, message }).await?;
-                    self.offered = offered(&self.gate).await?;
-                }
-                Next::AskModel { step } => {
-                    let Heard { message, usage, cut_off } = self.ask().await?;
-                    self.record(Record::ModelReplied { step, message, usage, cut_off }).await?;
-                }
-                Next::RunCalls { step, reply } => {
-                    let calls: Vec<_> = reply.calls().collect();
-                    let results = self.gate.step(step, "model", &calls).await?;
-                    (0..).zip(results).for_each(|(at, result)| self.state.answer(at, result));
-                }
-                Next::FailCutOff => return Ok(Halt::failed(CUT_OFF)),
-                Next::Complete => return Ok(Halt::completed()),
-            }
-        }
-    }
-
-    async fn ask(&mut self) -> Result<Heard, Halt> {
-        self.gate.admit_request().await?;
-        let (run, messages) = (self.gate.run(), &self.state.messages);
-        let prompt = Prompt {
-            system: &self.system,
-            tools: &self.offered,
-            messages,
-            purpose: "step",
-            shown: true,
-        };
-        Ok(run.unless_halted(self.door.ask(run, prompt)).await??)
-    }
-
-    async fn record(&mut self, record: Record) -> Result<(), Halt> {
-        self.gate.spend(&record).await?;
-        self.state.apply(&record);
-        Ok(())
+        Ok(Self { course, decider })
     }
 }
 
-/// The tools that the present policy does not always deny.
-pub(crate) async fn offered(gate: &Gate) -> Result<Arc<[ToolSchema]>, Halt> {
-    let verdicts = gate.verdicts().await?.into_iter();
-    let usable = verdicts.filter(|(_, verdict)| verdict.decision != Decision::Deny);
-    let schemas = usable.map(|(manifest, _)| ToolSchema {
-        name: manifest.name.clone(),
-        description: manifest.description.clone(),
-        parameters: manifest.input_schema.clone(),
+/// The built-in tools that the driver serves.
+pub(crate) fn tools(settings: &Settings) -> Result<Vec<Registered>, Fault> {
+    static TOOLS: LazyLock<Result<[Registered; 2], Fault>> =
+        LazyLock::new(|| Ok([wait::tool()?, delegate::tool()?]));
+    let wanted =
+        [settings.builtin_tools, settings.builtin_tools && settings.delegate.max_depth > 0];
+    Ok(TOOLS.clone()?.into_iter().zip(wanted).filter_map(|(tool, it)| it.then_some(tool)).collect())
+}
+
+/// Goes on until the job halts, and tells why, with the model's last words.
+pub(crate) async fn drive(
+    gate: Arc<Gate>,
+    (models, brief): (Models, Brief),
+    settings: Settings,
+    mut state: JobState,
+) -> (Halt, String) {
+    let crew = Arc::new(Crew {
+        gate,
+        retry: settings.retry.clone(),
+        decider: brief.decider,
+        delegate_models: models.delegated,
+        delegate_system: words::delegate_system(&settings).into(),
+        max_depth: settings.delegate.max_depth,
+        open: Mutex::new(std::mem::take(&mut state.open)),
     });
-    Ok(schemas.collect())
+    crew.gate.run().driver.get_or_init(|| Arc::downgrade(&crew) as _);
+    let mut own = Conversation::new(crew, models.own, words::system(&settings).into(), state);
+    // A plugged-in model or decision is the program's own code, and may panic.
+    let halt = match AssertUnwindSafe(own.go_on(&brief.course)).catch_unwind().await {
+        Ok(Ok(())) => Halt::completed(),
+        Ok(Err(halt)) => halt,
+        Err(_) => Halt::failed("the model's code panicked, or the function given to `after_turn`"),
+    };
+    (halt, own.state.output)
 }

@@ -101,7 +101,7 @@ pub(super) fn anchored(path: &Path, folder: &Path) -> PathBuf {
 }
 
 /// Reads a regular file of at most `limit` bytes, without its byte order mark.
-pub(super) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+pub(crate) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     // Opening a pipe that nobody writes to would never return.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));

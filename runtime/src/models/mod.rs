@@ -23,6 +23,7 @@ mod wire;
 pub(crate) use connect::connect;
 pub(crate) use http::{Http, client_builder};
 pub use key::KeySource;
+pub(crate) use key::read_text;
 pub use price::Price;
 pub use provider::Provider;
 pub use script::Script;

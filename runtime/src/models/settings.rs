@@ -174,6 +174,11 @@ impl ModelSettings {
         self.base_url.as_deref().map_or(self.provider.preset().0, str::trim)
     }
 
+    /// Names the model among all, for the rate window that its users share.
+    pub(crate) fn window(&self) -> String {
+        format!("{} {}", self.endpoint(), self.name)
+    }
+
     /// The limit that is sent: `max_output_tokens`, or a quarter of a context that it would fill.
     pub fn output_limit(&self) -> u64 {
         if self.max_output_tokens < self.context_tokens {
@@ -224,16 +229,16 @@ impl ModelSettings {
     }
 
     /// What works, but should be told to the job's author.
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self, table: &str) -> Vec<String> {
         let raw = self.raw_keys().map(|place| {
             format!(
-                "model.{place} holds a raw key, which is not stored, so a resume needs it again: \
+                "{table}.{place} holds a raw key, which is not stored, so a resume needs it again: \
                  use `env:NAME`, `file:PATH` or `keychain:ENTRY`"
             )
         });
         let limit = self.output_limit();
         let lowered = (limit != self.max_output_tokens).then(|| {
-            format!("model.max_output_tokens would fill the context, so {limit} is used instead")
+            format!("{table}.max_output_tokens would fill the context, so {limit} is used instead")
         });
         raw.chain(lowered).collect()
     }

@@ -28,7 +28,7 @@ fn settings_survive_being_stored() {
     assert_eq!(written.api_key.as_ref().unwrap().variable(), Some("K"));
     assert_eq!(serde_json::from_value::<ModelSettings>(json!(written)).unwrap(), written);
     assert_eq!(settings(&toml::to_string(&written).unwrap()), written);
-    assert_eq!((written.validate(), written.warnings()), (Ok(()), vec![]));
+    assert_eq!((written.validate(), written.warnings("model")), (Ok(()), vec![]));
     let unknown = toml::from_str::<ModelSettings>("name = 'm'\nmodle = 1").unwrap_err().to_string();
     assert!(unknown.contains("line 2") && unknown.contains("`modle`"), "{unknown}");
 }
@@ -63,7 +63,7 @@ fn a_faulty_setting_is_named() {
 fn a_small_context_lowers_the_output_limit_and_says_so() {
     let small = settings("context_tokens = 2048");
     assert_eq!(small.output_limit(), 512);
-    assert!(small.warnings()[0].contains("512"));
+    assert!(small.warnings("model")[0].contains("512"));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_raw_key_is_warned_of_and_never_stored_or_shown() {
     ] {
         assert_eq!(connected(&line, Path::new("")).unwrap().secrets, [KEY]);
         let raw = settings(&format!("name = 'm'\nbase_url = 'http://127.0.0.1:1'\n{line}"));
-        let shown = format!("{} {raw:?} {}", json!(raw), raw.warnings()[0]);
+        let shown = format!("{} {raw:?} {}", json!(raw), raw.warnings("model")[0]);
         assert!(!shown.contains(KEY), "{shown}");
         let resumed = serde_json::from_value(json!(raw)).unwrap();
         let error = connect(&resumed, &Http::default()).unwrap_err();

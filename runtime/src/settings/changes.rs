@@ -28,6 +28,9 @@ impl Settings {
             let fault = match document::from_value::<Self>(document.clone()) {
                 Ok(mut changed) => {
                     let models = changed.model.iter_mut().zip(&self.model);
+                    let models = models.chain(changed.fallback.iter_mut().zip(&self.fallback));
+                    let delegated = changed.delegate.model.iter_mut().zip(&self.delegate.model);
+                    let models = models.chain(delegated);
                     models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
                     return Ok(changed);
                 }

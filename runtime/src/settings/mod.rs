@@ -1,6 +1,7 @@
 //! A job's settings: all that a job file can say, and all that a resume reads back.
 
 mod changes;
+mod course;
 pub(crate) mod paths;
 mod sandbox;
 mod undo;
@@ -8,12 +9,14 @@ mod web_search;
 
 use std::path::{Path, PathBuf};
 
+pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 use flyball_actors::question::ApprovalSettings;
 use flyball_policies::budget::Budget;
 use flyball_policies::document::Fault;
 use flyball_policies::policy::Policy;
 use flyball_policies::privacy::PrivacySettings;
 use flyball_policies::rate::RateLimits;
+use flyball_policies::retry::Retry;
 use flyball_policies::tier::Tier;
 pub use sandbox::SandboxSettings;
 use serde::{Deserialize, Serialize};
@@ -44,6 +47,21 @@ pub struct Settings {
     /// Its model, unless the program plugs one in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelSettings>,
+    /// The models that take over, in this order, when it fails.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fallback: Vec<ModelSettings>,
+    /// How often a failed request is made again.
+    pub retry: Retry,
+    /// The command that decides after each turn whether the work is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<CommandSettings>,
+    /// If set, the job starts further turns by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_chat: Option<AutoChat>,
+    /// The shape of its answer.
+    pub output: OutputSettings,
+    /// What `delegate` may do.
+    pub delegate: DelegateSettings,
     /// Which tools it may use.
     pub policy: Policy,
     /// How it waits for answers.
@@ -72,6 +90,12 @@ impl Default for Settings {
             scope: None,
             builtin_tools: true,
             model: None,
+            fallback: Vec::new(),
+            retry: Retry::default(),
+            until: None,
+            auto_chat: None,
+            output: OutputSettings::default(),
+            delegate: DelegateSettings::default(),
             policy: Policy::new(Tier::Operator),
             approval: ApprovalSettings::default(),
             budget: Budget::default(),
@@ -100,8 +124,30 @@ impl Settings {
         if self.name.is_empty() {
             self.name = "job".into();
         }
-        self.model.iter_mut().for_each(|model| model.anchor(&self.workspace));
-        Ok(())
+        let workspace = self.workspace.clone();
+        self.models_mut().for_each(|model| model.anchor(&workspace));
+        self.output.resolve(&workspace)?;
+        self.until.iter().try_for_each(|until| until.validate("until"))?;
+        self.auto_chat.iter().try_for_each(AutoChat::validate)?;
+        self.delegate.validate()?;
+        let limit = self.budget.max_cost_usd;
+        course::require(
+            limit.is_finite() && limit >= 0.0,
+            "budget.max_cost_usd",
+            "must be 0 or more",
+        )
+    }
+
+    /// Every model that the job may ask, after the key of its table.
+    pub(crate) fn models(&self) -> impl Iterator<Item = (String, &ModelSettings)> {
+        let fallbacks = self.fallback.iter().enumerate();
+        let own = self.model.iter().map(|it| ("model".to_owned(), it));
+        own.chain(fallbacks.map(|(at, it)| (format!("fallback[{at}]"), it)))
+            .chain(self.delegate.model.iter().map(|it| ("delegate.model".to_owned(), it)))
+    }
+
+    fn models_mut(&mut self) -> impl Iterator<Item = &mut ModelSettings> {
+        self.model.iter_mut().chain(&mut self.fallback).chain(&mut self.delegate.model)
     }
 
     /// Whether the job says that its model runs on this machine.

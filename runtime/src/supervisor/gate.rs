@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use flyball_actors::attempt::Sender;
 use flyball_actors::call::CallResult;
 use flyball_actors::conversation::{Message, ToolCall};
 use flyball_actors::ending::Halt;
@@ -55,6 +56,7 @@ impl Supervisor {
     pub async fn gate(&self, job: Job) -> Result<Gate, Error> {
         let mut seat = self.new_seat(&job).await?;
         let mut planned = self.plan(&job, random_hex(16)?)?;
+        planned.plan.without_loop();
         let protection = self.protect(&job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         seat.open(protection, started(&planned)?);
@@ -115,9 +117,15 @@ impl Gate {
     /// Starts a turn: it counts against `max_turns`, and the limits on calls a turn start anew.
     pub async fn next_turn(&self, prompt: impl Into<Message>) -> Result<(), Error> {
         let gate = &self.control().0;
-        gate.admit_turn().await.map_err(|halt| gate.run().halt(halt))?;
+        gate.admit_turn(Sender::User).await.map_err(|halt| gate.run().halt(halt))?;
         let turn = self.turns.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(gate.spend(&Record::TurnStarted { turn, message: Arc::new(prompt.into()) }).await?)
+        Ok(gate
+            .spend(&Record::TurnStarted {
+                turn,
+                message: Arc::new(prompt.into()),
+                by: Sender::User,
+            })
+            .await?)
     }
 
     /// Ends the job, and waits until its workers are gone and its ending is on disk.

@@ -10,7 +10,8 @@ use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use super::Supervisor;
-use crate::door::Addressee;
+use crate::door::{Addressee, Model};
+use crate::driver::{self, Brief, Choice, Models};
 use crate::error::Error;
 use crate::job::Job;
 use crate::models::{Locality, ModelSettings, connect};
@@ -63,7 +64,7 @@ impl Supervisor {
         key: String,
     ) -> Result<Planned, Fault> {
         let mut sandbox = settings.sandbox.clone();
-        settings.model.iter().flat_map(ModelSettings::key_files).for_each(|it| sandbox.hide(it));
+        settings.models().flat_map(|(_, it)| it.key_files()).for_each(|it| sandbox.hide(it));
         let model = settings.model.as_ref();
         let terms = Terms {
             key,
@@ -73,7 +74,7 @@ impl Supervisor {
             approver: job.approver.clone(),
             budget: settings.budget.clone(),
             rates: settings.rate_limit.clone(),
-            model: model.map(|it| format!("{} {}", it.endpoint(), it.name)).unwrap_or_default(),
+            model: model.map(ModelSettings::window).unwrap_or_default(),
             confinement: sandbox.confinement(sandbox.rules(&settings.workspace, self.folder())?)?,
             allowed_domains: sandbox.domains()?,
             timeout: sandbox.timeout,
@@ -82,37 +83,66 @@ impl Supervisor {
         };
         let own = job.tools.iter().map(|tool| tool.registered.clone());
         let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
+        let own = own.chain(driver::tools(&settings)?);
         let mut plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
         plan.capture = settings.capture();
-        let mut warnings = model.map(ModelSettings::warnings).unwrap_or_default();
+        if let Some(until) = &settings.until {
+            plan.add_command(builtin::command(driver::UNTIL, until)?);
+        }
+        let mut warnings =
+            Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
         warnings.extend(check_names(&settings, &plan)?);
         Ok(Planned { settings, plan, warnings, keys: Vec::new() })
     }
 
-    /// The job's model, with its key fetched.
-    pub(super) fn connect(&self, job: &Job, planned: &mut Planned) -> Result<Addressee, Error> {
-        let settings = planned.settings.model.as_ref();
-        let (model, provider) = match (&job.model, settings) {
-            (Some(model), _) => (Arc::clone(model), "custom"),
-            (None, Some(settings)) => {
-                let connected = connect(settings, &self.0.http).map_err(|error| {
-                    job.invalid(Fault::new(error.key, error.message).within("model"))
-                })?;
-                planned.keys.extend(connected.secrets);
-                (connected.model, settings.provider.as_str())
+    /// The job's models with their keys fetched, and what else its driver needs.
+    pub(super) fn connect(&self, job: &Job, planned: &mut Planned) -> Result<(Models, Brief), Error> {
+        let brief = Brief::new(&planned.settings, job.decider.clone(), job.stricter);
+        let both = self.models(job, planned).and_then(|models| Ok((models, brief?)));
+        both.map_err(|fault| job.invalid(fault))
+    }
+
+    fn models(&self, job: &Job, planned: &mut Planned) -> Result<Models, Fault> {
+        let Planned { settings, keys, .. } = planned;
+        let mut choice = |key: &str, model: Option<&ModelSettings>, own: Option<&Arc<dyn Model>>| {
+            let (connected, provider) = match (own, model) {
+                (Some(own), _) => (Arc::clone(own), "custom"),
+                (None, Some(model)) => {
+                    let connected = connect(model, &self.0.http);
+                    let connected =
+                        connected.map_err(|it| Fault::new(it.key, it.message).within(key))?;
+                    keys.extend(connected.secrets);
+                    (connected.model, model.provider.as_str())
+                }
+                (None, None) => {
+                    let advice = "give it a `[model]` table with a `provider` and a `name`";
+                    return Err(Fault::new(key, format!("the job has none; {advice}")));
+                }
+            };
+            if settings.budget.max_cost_usd > 0.0 && model.is_none_or(|it| it.price.is_none()) {
+                let advice =
+                    "give `price = { input = ..., output = ... }` in dollars a million tokens";
+                let why = format!("needs the price of each model; in `{key}`, {advice}");
+                return Err(Fault::new("budget.max_cost_usd", why));
             }
-            (None, None) => {
-                let why =
-                    "the job has none; give it a `[model]` table with a `provider` and a `name`";
-                return Err(job.invalid(Fault::new("model", why)));
-            }
+            let to = Addressee {
+                model: connected,
+                provider: provider.into(),
+                endpoint: model.map(|it| it.endpoint().into()).unwrap_or_default(),
+                name: model.map(|it| it.name.clone()).unwrap_or_default(),
+                local: model.is_some_and(|it| it.locality == Locality::Local),
+            };
+            Ok(Choice::new(to, model))
         };
-        Ok(Addressee {
-            model,
-            provider: provider.into(),
-            endpoint: settings.map(|it| it.endpoint().into()).unwrap_or_default(),
-            name: settings.map(|it| it.name.clone()).unwrap_or_default(),
-            local: settings.is_some_and(|it| it.locality == Locality::Local),
+        let mut all = vec![choice("model", settings.model.as_ref(), job.model.as_ref())?];
+        for (key, model) in settings.models().skip(usize::from(settings.model.is_some())) {
+            all.push(choice(&key, Some(model), None)?);
+        }
+        let delegated = all.split_off(1 + settings.fallback.len());
+        let own: Arc<[_]> = all.into();
+        Ok(Models {
+            delegated: if delegated.is_empty() { Arc::clone(&own) } else { delegated.into() },
+            own,
         })
     }
 
@@ -122,7 +152,7 @@ impl Supervisor {
         let needs_worker = |(tool, verdict): &(&Manifest, Verdict)| {
             !tool.in_process && verdict.decision != Decision::Deny
         };
-        if planned.plan.verdicts().iter().any(needs_worker)
+        if (planned.plan.any_command().is_some() || planned.plan.verdicts().iter().any(needs_worker))
             && !self.0.proven.contains(&confinement.level)
         {
             let lost = sandbox::check(&program.clone()?, confinement).await?;

@@ -76,7 +76,7 @@ impl Supervisor {
             (settings.privacy.clone(), plan.terms.confinement.boundary.clone());
         let (stored, earlier) = (self.journal().classes().await?, Past::of(past));
         let has_files =
-            settings.builtin_tools || plan.verdicts().iter().any(|(tool, _)| !tool.in_process);
+            settings.builtin_tools || plan.verdicts().iter().any(|(tool, _)| !tool.in_process) || plan.any_command().is_some();
         let found = tokio::task::spawn_blocking(move || {
             let stored = (boundary.workspace(), stored);
             let places = Places::find(&privacy, has_files.then_some(&boundary), stored, &earlier)?;
@@ -131,11 +131,11 @@ fn check_bound(plan: &Plan, workspace: Class, chosen: Option<Classed>) -> Result
     let verdicts = plan.verdicts();
     let mut usable = verdicts.iter().filter(|(_, verdict)| verdict.decision != Decision::Deny);
     let roaming = usable.find(|(tool, _)| plan.roams(&tool.name));
-    match (chosen, roaming) {
-        (Some(Classed { path, class, .. }), Some((tool, _)))
+    match (chosen, roaming.map(|(tool, _)| tool.name.as_str()).or(plan.any_command())) {
+        (Some(Classed { path, class, .. }), Some(tool))
             if plan.terms.confinement.level < Level::Full =>
         {
-            let (path, tool) = (path.display(), &tool.name);
+            let path = path.display();
             let why = format!(
                 "only `full` can keep `{tool}` from {path}, which is {class}; raise it, or deny that tool"
             );

@@ -34,10 +34,10 @@ impl Supervisor {
         Ok(kinds.map(|kind| Event::new(Some(id.into()), kind)).collect())
     }
 
-    /// A job's conversation so far.
+    /// A job's conversation so far, as its model is sent it. What a summary replaced is in [`history`](Self::history).
     pub async fn messages(&self, id: &str) -> Result<Vec<Message>, Error> {
-        let messages = JobState::of(&self.records(id).await?).messages;
-        Ok(messages.into_iter().map(std::sync::Arc::unwrap_or_clone).collect())
+        let history = JobState::of(&self.records(id).await?).history;
+        Ok(history.messages().iter().map(|it| Message::clone(it)).collect())
     }
 
     /// The job's records as anyone may see them: without raw values.

@@ -8,9 +8,12 @@ use flyball_actors::ending::{Ending, Halt, Status};
 use flyball_actors::event::{Event, Events};
 use flyball_actors::gate::Gate;
 use flyball_policies::budget::Spent;
+use flyball_policies::document::Fault;
 use flyball_policies::policy::Policy;
 use flyball_policies::rate::Standing;
+use jiff::Timestamp;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use crate::error::Error;
@@ -29,11 +32,22 @@ pub struct Outcome {
     pub output: String,
     /// What the job has spent, in this run and those before.
     pub spent: Spent,
+    /// When it can go on, if it is parked until a time.
+    pub resume_at: Option<Timestamp>,
 }
 
 impl Outcome {
     pub(super) fn new(job: &str, Ending { halt, output, spent }: Ending) -> Self {
-        Self { job: job.into(), status: halt.status, reason: halt.reason, output, spent }
+        let Halt { status, reason, resume_at } = halt;
+        Self { job: job.into(), status, reason, output, spent, resume_at }
+    }
+
+    /// The answer of a completed job that was given [`Job::output`](crate::Job::output), or a schema.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        if self.status != Status::Completed {
+            return Err(Error::Ended { status: self.status, reason: self.reason.clone() });
+        }
+        Ok(serde_json::from_str(&self.output).map_err(|error| Fault::new("output", error))?)
     }
 }
 

@@ -17,8 +17,7 @@ use super::Supervisor;
 use super::plan::{Planned, require_task};
 use super::privacy::Protection;
 use super::running::{Control, Outcome, Running};
-use crate::door::Addressee;
-use crate::driver::{Driver, JobState};
+use crate::driver::{self, Brief, JobState, Models};
 use crate::error::Error;
 use crate::job::Job;
 
@@ -95,7 +94,7 @@ impl Supervisor {
         &self,
         mut seat: Seat,
         planned: Planned,
-        model: Addressee,
+        model: (Models, Brief),
         message: Option<Message>,
     ) -> Result<Running, Error> {
         if let Some(message) = message {
@@ -103,7 +102,7 @@ impl Supervisor {
         }
         let state = JobState::of(seat.past.iter().map(|fact| &fact.record));
         let settings = planned.settings.clone();
-        self.launch(seat, planned, |gate| Driver::new(gate, model, &settings, state).drive()).await
+        self.launch(seat, planned, |gate| driver::drive(gate, model, settings, state)).await
     }
 
     /// Opens the gate, and closes it when `work` ends. A halt of the run must make `work` end.

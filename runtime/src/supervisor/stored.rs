@@ -27,6 +27,9 @@ use crate::settings::Settings;
 const HEED_WITHIN: Duration = Duration::from_secs(30);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
+/// The most messages that wait for one job.
+const MAX_POSTED: usize = 64;
+
 /// The keys that a job's record and its remembered answers are tied to.
 const FIXED: [&str; 2] = ["workspace", "scope"];
 
@@ -37,14 +40,17 @@ impl Supervisor {
         Ok(Job::from(settings).id(id))
     }
 
-    /// Carries on the stored job that has `job`'s id. A completed one repeats its ending.
+    /// Carries on the stored job that has `job`'s id. A completed one repeats its ending, unless a
+    /// message was posted to it.
     ///
     /// It runs under `job`'s settings, and any change from the stored ones is audited.
     pub async fn resume(&self, job: Job) -> Result<Running, Error> {
         let id = job.id.as_deref().ok_or_else(|| Fault::new("id", "a resume needs one"))?;
         let seat = self.seat(id).await?;
         match last_ending(&seat.past) {
-            Some(ending) if ending.halt.status == Status::Completed => Ok(repeat(seat, ending)),
+            Some(ending) if ending.halt.status == Status::Completed && !has_post(&seat.past) => {
+                Ok(repeat(seat, ending))
+            }
             _ => self.carry_on(seat, job, None).await,
         }
     }
@@ -65,6 +71,19 @@ impl Supervisor {
             true => self.begin(seat, &job, Some(message)).await,
             false => self.carry_on(seat, job, Some(message)).await,
         }
+    }
+
+    /// Puts `message` into a stored job, whichever process runs it. It is on disk when this returns.
+    ///
+    /// The model gets it with the job's next request, and a `wait` ends for it. If the run ends
+    /// before that, or there is none, it is kept for the next resume.
+    pub async fn post(&self, id: &str, message: impl Into<Message>) -> Result<JobSummary, Error> {
+        let message = message.into();
+        check_message(&message)?;
+        let is_taken = self.journal().post(id, message, MAX_POSTED).await?;
+        let job = self.journal().job(id).await?.ok_or_else(|| Error::NoSuchJob(id.into()))?;
+        let full = || Fault::new("message", format!("{MAX_POSTED} wait for the job already"));
+        Ok(is_taken.then_some(job).ok_or_else(full)?)
     }
 
     async fn carry_on(
@@ -134,7 +153,8 @@ impl Supervisor {
         settle_open_calls(&log, &past, &halt.to_string());
         // This log has not the job's own redactor, so the words are taken as that has left them.
         let output = JobState::of(&self.records(log.job()).await?).output;
-        match log.end(Ending { halt, output, spent: Ledger::of(&past).spent }).await.halt {
+        match log.end(Ending { halt, output, spent: Ledger::of(&past).spent_at_most() }).await.halt
+        {
             failure if failure.status == Status::Failed => Err(failure.into()),
             _ => Ok(()),
         }
@@ -159,6 +179,10 @@ pub(super) fn key_and_settings(id: &str, past: &[Fact]) -> Result<(String, Setti
     let mut settings: Settings = document::from_value(settings.clone())?;
     policy.into_iter().for_each(|policy| settings.policy = policy.clone());
     Ok((key.clone(), settings))
+}
+
+fn has_post(past: &[Fact]) -> bool {
+    !JobState::of(past.iter().map(|fact| &fact.record)).posted.is_empty()
 }
 
 /// How the job's last run ended, unless it crashed.

@@ -16,7 +16,7 @@ use super::shell::{self, Shell};
 use super::typed::schema_of;
 use super::web::search::{SearchEngine, Searxng};
 use super::web::{self, Fetcher, Searcher};
-use crate::settings::Settings;
+use crate::settings::{CommandSettings, Settings};
 
 static FILE_TOOLS: [FileTool; 6] = [
     FileTool {
@@ -125,14 +125,31 @@ fn register(writes_in_worker: bool) -> Tools {
     files.chain([registered(shell, Shell)]).collect()
 }
 
-fn manifest(name: &str, side_effect: SideEffect, description: &str, schema: Value) -> Manifest {
+/// What runs the commands that the job's author gives under `key`, if they are safe to run twice.
+pub(crate) fn command(key: &str, settings: &CommandSettings) -> Result<Registered, Fault> {
+    let schema = schema_of::<shell::Command>();
+    let mut manifest =
+        manifest(key, SideEffect::Destructive, "A command of the job's author.", schema);
+    (manifest.idempotent, manifest.timeout) = (true, settings.timeout);
+    registered(manifest, Shell)
+}
+
+pub(crate) fn manifest(
+    name: &str,
+    side_effect: SideEffect,
+    description: &str,
+    schema: Value,
+) -> Manifest {
     let mut manifest = Manifest::new(name, side_effect, description);
     manifest.summary = description.split_inclusive(". ").next().unwrap_or_default().trim().into();
     manifest.input_schema = schema;
     manifest
 }
 
-fn registered(manifest: Manifest, executor: impl Executor + 'static) -> Result<Registered, Fault> {
+pub(crate) fn registered(
+    manifest: Manifest,
+    executor: impl Executor + 'static,
+) -> Result<Registered, Fault> {
     Ok(Registered { contract: Arc::new(Contract::new(manifest)?), executor: Arc::new(executor) })
 }
 
@@ -143,7 +160,13 @@ pub(super) fn serve(name: &str, order: Value) -> Option<String> {
 
 /// The names of all built-in tools, whether or not a job has them.
 pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
-    FILE_TOOLS.iter().map(|tool| tool.name).chain(["shell", web::fetch::NAME, web::search::NAME])
+    FILE_TOOLS.iter().map(|tool| tool.name).chain([
+        "shell",
+        "wait",
+        "delegate",
+        web::fetch::NAME,
+        web::search::NAME,
+    ])
 }
 
 pub(crate) fn is_search(name: &str) -> bool {

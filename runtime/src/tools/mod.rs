@@ -12,4 +12,5 @@ mod worker;
 
 pub use custom::{Tool, ToolError};
 pub use entry::worker_main;
+pub(crate) use typed::{parse, schema_of};
 pub use web::search::{SearchEngine, SearchHit};

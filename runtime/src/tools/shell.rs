@@ -41,7 +41,9 @@ impl Executor for Shell {
         let Finished { exit, output, hint } = context.in_worker(task, limits).await?;
         let ending = match exit {
             Exit::TimedOut => {
-                format!("timed out after {timeout} (`sandbox.timeout`), and was killed")
+                let name = context.manifest().name.as_str();
+                let table = if name == "shell" { "sandbox" } else { name };
+                format!("timed out after {timeout} (`{table}.timeout`), and was killed")
             }
             exit => exit.to_string(),
         };

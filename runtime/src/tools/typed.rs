@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// The schema of `T` as providers take it: in one piece, and with no name of a Rust type.
-pub(super) fn schema_of<T: JsonSchema>() -> Value {
+pub(crate) fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         (settings.meta_schema, settings.inline_subschemas) = (None, true);
     });
@@ -18,7 +18,7 @@ pub(super) fn schema_of<T: JsonSchema>() -> Value {
 }
 
 /// Reads arguments that passed the schema. A type can be stricter than its schema.
-pub(super) fn parse<T: DeserializeOwned>(tool: &str, arguments: Value) -> Result<T, CallResult> {
+pub(crate) fn parse<T: DeserializeOwned>(tool: &str, arguments: Value) -> Result<T, CallResult> {
     serde_path_to_error::deserialize(arguments).map_err(|error| {
         let text = format!("`{tool}` did not run, since its arguments do not fit: {error}.");
         CallResult::new(CallStatus::Invalid, text)

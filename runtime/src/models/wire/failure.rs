@@ -60,6 +60,8 @@ pub(crate) enum Fault {
     Reported(String),
     /// The provider will not answer this conversation.
     Refused(String),
+    /// No connection was made.
+    Unreachable(String),
     /// The response is not what the API describes.
     Broken(String),
     /// The response ended before it said that it was finished.
@@ -83,13 +85,16 @@ pub(super) struct Failures {
 
 impl Failures {
     pub(super) fn transient(&self, what: &str) -> ModelError {
-        ModelError::Transient { message: self.word(what), retry_after: None }
+        ModelError::Transient { message: self.word(what), retry_after: None, is_free: false }
     }
 
     pub(super) fn of_fault(&self, fault: Fault) -> ModelError {
         match fault {
             Fault::Reported(body) => self.of_response(StatusCode::OK, &HeaderMap::new(), &body),
             Fault::Refused(why) => ModelError::Permanent(self.word(&why)),
+            Fault::Unreachable(why) => {
+                ModelError::Transient { message: self.word(&why), retry_after: None, is_free: true }
+            }
             Fault::Broken(why) => self.transient(&why),
             Fault::Unfinished => self.transient("the reply ended before it was finished"),
         }
@@ -137,7 +142,7 @@ impl Failures {
             ModelError::ContextFull(message)
         } else if may_pass && !says(HOPELESS) {
             let retry_after = retry_after(headers).or_else(|| retry_delay(error));
-            ModelError::Transient { message, retry_after }
+            ModelError::Transient { message, retry_after, is_free: !status.is_success() }
         } else {
             ModelError::Permanent(message)
         }

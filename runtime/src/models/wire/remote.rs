@@ -70,6 +70,9 @@ impl Remote {
     async fn hear<T>(&self, next: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
         let silence = self.settings.longest_silence();
         match timeout(silence, next).await {
+            Ok(Err(error)) if error.is_connect() => {
+                Err(Fault::Unreachable(with_causes(&error.without_url())))
+            }
             Ok(heard) => heard.map_err(|error| Fault::Broken(with_causes(&error.without_url()))),
             Err(_) => Err(Fault::Broken(format!(
                 "the server was silent for {}; a slow model needs a longer `model.timeout`",

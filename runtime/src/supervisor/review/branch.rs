@@ -30,7 +30,7 @@ impl Supervisor {
         let past = self.past(from).await?;
         check_step(from, &past, Some(step))?;
         let earlier = past.iter().map(|fact| &fact.record).take_while(
-            |record| !matches!(record, Record::ModelReplied { step: at, .. } if *at >= step),
+            |record| !matches!(record, Record::ModelReplied { step: at, attempt, .. } if *at >= step && attempt.delegate.is_none()),
         );
         if job.settings.scope != key_and_settings(from, &past)?.1.scope {
             return Err(Fault::new("scope", "must be that of the job that it goes on from").into());
@@ -45,7 +45,7 @@ impl Supervisor {
         self.try_sandbox(&mut planned).await?;
         seat.open_after(protection, started(&planned)?, &past);
         seat.append(Record::JobBranched { from: from.into(), before_step: step });
-        for message in JobState::of(earlier).messages {
+        for message in JobState::of(earlier).history.messages().iter().cloned() {
             seat.append(Record::MessageInherited { message });
         }
         self.drive(seat, planned, model, Some(message)).await

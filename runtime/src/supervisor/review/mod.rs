@@ -59,7 +59,7 @@ async fn with_objects<T: Send + 'static>(
 /// The number of the job's last step; 0 if it made none.
 fn last_step(past: &[Fact]) -> u64 {
     let steps = past.iter().filter_map(|fact| match &fact.record {
-        Record::ModelReplied { step, .. } => Some(*step),
+        Record::ModelReplied { step, attempt, .. } if attempt.delegate.is_none() => Some(*step),
         Record::CallRequested { subject, .. } => Some(subject.call.step()),
         _ => None,
     });

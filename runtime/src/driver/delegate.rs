@@ -1,0 +1,97 @@
+//! `delegate`: a child with a fresh context, inside its parent's run.
+//!
+//! It has the same gate and journal, and so the same budget, rights and taint, and the same end.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use flyball_actors::attempt::Sender;
+use flyball_actors::call::{CallId, CallResult, CallStatus};
+use flyball_actors::ending::{Halt, Status};
+use flyball_actors::tool::{Context, Executor, Lasting, Registered};
+use flyball_policies::document::Fault;
+use flyball_policies::manifest::SideEffect;
+use flyball_policies::span;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::conversation::Conversation;
+use super::crew::{Crew, cut_short};
+use super::state::{Course, JobState};
+use crate::tools::{builtin, parse, schema_of};
+
+pub(super) const NAME: &str = "delegate";
+const DESCRIPTION: &str = "Hand one part of the work to another agent, and get its answer. It has \
+    your tools, workspace and budget, but sees nothing of this conversation. Several such calls in \
+    one step run at the same time.";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    /// What to do and to report, with all that is needed to know.
+    #[schemars(length(min = 1))]
+    task: String,
+}
+
+pub(super) fn tool() -> Result<Registered, Fault> {
+    let mut manifest =
+        builtin::manifest(NAME, SideEffect::None, DESCRIPTION, schema_of::<Arguments>());
+    (manifest.in_process, manifest.timeout) = (true, Some(span::LONGEST));
+    builtin::registered(manifest, Delegate)
+}
+
+/// How many delegates lie on the way to the one that `call` starts, with that one.
+pub(super) fn depth(call: &CallId) -> usize {
+    call.depth().div_ceil(2)
+}
+
+struct Delegate;
+
+#[async_trait]
+impl Executor for Delegate {
+    async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
+        let (Arguments { task }, crew) = (parse(NAME, arguments)?, Crew::of(&context)?);
+        let (run, call) = (context.run(), context.id());
+        if depth(call) > crew.max_depth {
+            let text =
+                "`delegate` was denied: work cannot be handed on any further. Do it yourself.";
+            return Err(CallResult::new(CallStatus::Denied, text));
+        }
+        let earlier = crew.open().delegates.remove(call);
+        let task = earlier.is_none().then(|| Arc::new(task.into()));
+        let state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
+        let (models, system) =
+            (Arc::clone(&crew.delegate_models), Arc::clone(&crew.delegate_system));
+        let mut child = Conversation::new(Arc::clone(&crew), models, system, state);
+        let at_work = run.clock.delegating();
+        let ended = async {
+            if let Some(task) = task {
+                child.add(task, Sender::Parent, None).await?;
+            }
+            child.go_on(&Course::default()).await
+        };
+        let ended = ended.await;
+        drop(at_work);
+        let files = child.state.history.messages().iter().flat_map(|it| it.files());
+        BTreeSet::from_iter(files).iter().for_each(|it| context.shows(&context.workspace().join(it)));
+        let why = match ended {
+            Ok(()) => return Ok(child.state.output.into()),
+            Err(_) if run.check().is_err() => return Err(cut_short()),
+            Err(halt) if halt == Halt::stuck() => "it was stuck".into(),
+            Err(halt) if halt.status == Status::Failed => halt.reason,
+            // A budget or a wait concerns the whole job.
+            Err(halt) => {
+                crew.gate.park(halt).await;
+                return Err(cut_short());
+            }
+        };
+        let text = format!("The delegate did not finish: {why}. What it changed stays changed.");
+        Err(CallResult::new(CallStatus::Failed, text))
+    }
+
+    fn lasting(&self) -> Option<Lasting> {
+        Some(Lasting::Together)
+    }
+}
