@@ -64,8 +64,8 @@ pub use flyball_policies::privacy::{
     Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Tally,
 };
 pub use flyball_policies::rate::{Rate, RateLimits, Standing};
-pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
 pub use flyball_policies::retry::Retry;
+pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
 pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};

@@ -12,6 +12,7 @@ mod conversation;
 mod durability;
 mod gate;
 mod job_file;
+mod loops;
 mod privacy;
 mod replay;
 mod terminal;

@@ -110,7 +110,7 @@ impl Plan {
         let (workspace, domains) =
             (Workspace::new(confinement.boundary.clone()), allowed_domains.clone());
         let held = Held { tool, workspace, domains, timeout, declared: Default::default() };
- self.commands.insert(name, Arc::new(held));
+        self.commands.insert(name, Arc::new(held));
     }
 
     /// The name of one of the author's commands, if it has any.

@@ -45,7 +45,8 @@ impl Gate {
         calls: &[&ToolCall],
     ) -> Result<Vec<CallResult>, Halt> {
         let (unanswered, is_delegated) = (AtomicBool::new(false), delegate.is_some());
-        let origin = Origin { caller, nested: false, may_park: true, is_delegated, unanswered: &unanswered };
+        let origin =
+            Origin { caller, nested: false, may_park: true, is_delegated, unanswered: &unanswered };
         let ids = (0..).map(|position| CallId::within(delegate, step, position));
         self.conduct(
             ids.zip(calls).map(|(id, call)| Passage::new(self, origin, id, call)).collect(),
@@ -62,7 +63,8 @@ impl Gate {
     ) -> Result<CallResult, Halt> {
         let (unanswered, _never_idle) = (AtomicBool::new(false), self.run.clock.hold());
         let origin = Origin {
-            caller: "author", nested: false,
+            caller: "author",
+            nested: false,
             may_park: false,
             is_delegated: false,
             unanswered: &unanswered,
@@ -150,7 +152,8 @@ async fn pass_nested(gate: Arc<Gate>, parent: Arc<Call>, id: CallId, call: ToolC
     let (unanswered, manifest) = (AtomicBool::new(false), parent.tool.manifest());
     let origin = Origin {
         caller: &manifest.name,
-        nested: true, may_park: false,
+        nested: true,
+        may_park: false,
         is_delegated: false,
         unanswered: &unanswered,
     };

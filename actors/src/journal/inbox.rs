@@ -22,7 +22,8 @@ impl Journal {
         if self.job_row(job).await?.is_none_or(|row| row.inbox.len() >= most) {
             return Ok(false);
         }
-        let entry = |message| Entry::of(Some(job), &Record::MessagePosted { message: Arc::new(message) });
+        let entry =
+            |message| Entry::of(Some(job), &Record::MessagePosted { message: Arc::new(message) });
         // Only the job's run can redact it, and does so in the record of its taking.
         self.push(Entry { raw: Some(entry(message).data), ..entry(UNSHOWN.into()) }, None);
         self.sync().await.map(|()| true)

@@ -142,7 +142,9 @@ impl Asker {
                     Size { counted_tokens: 0, uncounted_bytes: opening_bytes + weigh(message) };
                 (size, size.likely())
             }
-            None => (state.history.size(&choice.to.name, opening_bytes), state.history.last_step().0),
+            None => {
+                (state.history.size(&choice.to.name, opening_bytes), state.history.last_step().0)
+            }
         };
         let attempt = Attempt {
             delegate: state.delegate.clone(),

@@ -150,7 +150,8 @@ impl Conversation {
     /// Passes on what the LoopGuard has to say, and tells whether there was anything.
     async fn advise(&mut self, course: &Course) -> Result<bool, Halt> {
         let (model, history) = (self.asker.likely(), &self.state.history);
-        let worst_usd = model.worst_cost(history.size(&model.to.name, self.opening_bytes).at_most());
+        let worst_usd =
+            model.worst_cost(history.size(&model.to.name, self.opening_bytes).at_most());
         let (tokens, last_usd) = history.last_step();
         let outlook =
             Outlook { tier: self.tier, tokens, last_usd, worst_usd, goes_on: course.goes_on() };
@@ -183,7 +184,8 @@ impl Conversation {
     }
 
     async fn compact(&mut self, cut: Cut) -> Result<(), Halt> {
-        let record = summary::write(self.crew.gate.run(), &mut self.asker, &mut self.state, cut).await?;
+        let record =
+            summary::write(self.crew.gate.run(), &mut self.asker, &mut self.state, cut).await?;
         self.record(record).await?;
         self.asker.forget_history();
         self.offer_tools().await

@@ -75,7 +75,9 @@ impl Executor for Delegate {
         let ended = ended.await;
         drop(at_work);
         let files = child.state.history.messages().iter().flat_map(|it| it.files());
-        BTreeSet::from_iter(files).iter().for_each(|it| context.shows(&context.workspace().join(it)));
+        BTreeSet::from_iter(files)
+            .iter()
+            .for_each(|it| context.shows(&context.workspace().join(it)));
         let why = match ended {
             Ok(()) => return Ok(child.state.output.into()),
             Err(_) if run.check().is_err() => return Err(cut_short()),

@@ -33,7 +33,8 @@ pub(super) async fn write(
     let messages = state.history.messages();
     let took_unseen = cut.replaced == messages.len();
     let pieces: Vec<_> = messages[..cut.replaced].iter().flat_map(|it| pieces(it)).collect();
-    let files: BTreeSet<_> = messages[..cut.replaced].iter().flat_map(|it| it.files()).cloned().collect();
+    let files: BTreeSet<_> =
+        messages[..cut.replaced].iter().flat_map(|it| it.files()).cloned().collect();
     let drawn = |text: String| {
         let mut message = Message::from(text);
         message.drawn_from = files.iter().cloned().collect();
@@ -125,7 +126,8 @@ mod tests {
     fn no_cut_leaves_part_of_a_value() {
         let text = "pay with 4111 1111 1111 1111 and then ".repeat(20);
         for most in 60..200 {
-            let rest = abridged(&Scanner::default(), &text, most).replace("4111 1111 1111 1111", "");
+            let rest =
+                abridged(&Scanner::default(), &text, most).replace("4111 1111 1111 1111", "");
             assert!(!rest.contains('1'), "{rest}");
         }
     }

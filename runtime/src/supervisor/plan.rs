@@ -96,7 +96,11 @@ impl Supervisor {
     }
 
     /// The job's models with their keys fetched, and what else its driver needs.
-    pub(super) fn connect(&self, job: &Job, planned: &mut Planned) -> Result<(Models, Brief), Error> {
+    pub(super) fn connect(
+        &self,
+        job: &Job,
+        planned: &mut Planned,
+    ) -> Result<(Models, Brief), Error> {
         let brief = Brief::new(&planned.settings, job.decider.clone(), job.stricter);
         let both = self.models(job, planned).and_then(|models| Ok((models, brief?)));
         both.map_err(|fault| job.invalid(fault))
@@ -104,36 +108,37 @@ impl Supervisor {
 
     fn models(&self, job: &Job, planned: &mut Planned) -> Result<Models, Fault> {
         let Planned { settings, keys, .. } = planned;
-        let mut choice = |key: &str, model: Option<&ModelSettings>, own: Option<&Arc<dyn Model>>| {
-            let (connected, provider) = match (own, model) {
-                (Some(own), _) => (Arc::clone(own), "custom"),
-                (None, Some(model)) => {
-                    let connected = connect(model, &self.0.http);
-                    let connected =
-                        connected.map_err(|it| Fault::new(it.key, it.message).within(key))?;
-                    keys.extend(connected.secrets);
-                    (connected.model, model.provider.as_str())
+        let mut choice =
+            |key: &str, model: Option<&ModelSettings>, own: Option<&Arc<dyn Model>>| {
+                let (connected, provider) = match (own, model) {
+                    (Some(own), _) => (Arc::clone(own), "custom"),
+                    (None, Some(model)) => {
+                        let connected = connect(model, &self.0.http);
+                        let connected =
+                            connected.map_err(|it| Fault::new(it.key, it.message).within(key))?;
+                        keys.extend(connected.secrets);
+                        (connected.model, model.provider.as_str())
+                    }
+                    (None, None) => {
+                        let advice = "give it a `[model]` table with a `provider` and a `name`";
+                        return Err(Fault::new(key, format!("the job has none; {advice}")));
+                    }
+                };
+                if settings.budget.max_cost_usd > 0.0 && model.is_none_or(|it| it.price.is_none()) {
+                    let advice =
+                        "give `price = { input = ..., output = ... }` in dollars a million tokens";
+                    let why = format!("needs the price of each model; in `{key}`, {advice}");
+                    return Err(Fault::new("budget.max_cost_usd", why));
                 }
-                (None, None) => {
-                    let advice = "give it a `[model]` table with a `provider` and a `name`";
-                    return Err(Fault::new(key, format!("the job has none; {advice}")));
-                }
+                let to = Addressee {
+                    model: connected,
+                    provider: provider.into(),
+                    endpoint: model.map(|it| it.endpoint().into()).unwrap_or_default(),
+                    name: model.map(|it| it.name.clone()).unwrap_or_default(),
+                    local: model.is_some_and(|it| it.locality == Locality::Local),
+                };
+                Ok(Choice::new(to, model))
             };
-            if settings.budget.max_cost_usd > 0.0 && model.is_none_or(|it| it.price.is_none()) {
-                let advice =
-                    "give `price = { input = ..., output = ... }` in dollars a million tokens";
-                let why = format!("needs the price of each model; in `{key}`, {advice}");
-                return Err(Fault::new("budget.max_cost_usd", why));
-            }
-            let to = Addressee {
-                model: connected,
-                provider: provider.into(),
-                endpoint: model.map(|it| it.endpoint().into()).unwrap_or_default(),
-                name: model.map(|it| it.name.clone()).unwrap_or_default(),
-                local: model.is_some_and(|it| it.locality == Locality::Local),
-            };
-            Ok(Choice::new(to, model))
-        };
         let mut all = vec![choice("model", settings.model.as_ref(), job.model.as_ref())?];
         for (key, model) in settings.models().skip(usize::from(settings.model.is_some())) {
             all.push(choice(&key, Some(model), None)?);
@@ -152,7 +157,8 @@ impl Supervisor {
         let needs_worker = |(tool, verdict): &(&Manifest, Verdict)| {
             !tool.in_process && verdict.decision != Decision::Deny
         };
-        if (planned.plan.any_command().is_some() || planned.plan.verdicts().iter().any(needs_worker))
+        if (planned.plan.any_command().is_some()
+            || planned.plan.verdicts().iter().any(needs_worker))
             && !self.0.proven.contains(&confinement.level)
         {
             let lost = sandbox::check(&program.clone()?, confinement).await?;

@@ -75,8 +75,9 @@ impl Supervisor {
         let (privacy, boundary) =
             (settings.privacy.clone(), plan.terms.confinement.boundary.clone());
         let (stored, earlier) = (self.journal().classes().await?, Past::of(past));
-        let has_files =
-            settings.builtin_tools || plan.verdicts().iter().any(|(tool, _)| !tool.in_process) || plan.any_command().is_some();
+        let has_files = settings.builtin_tools
+            || plan.verdicts().iter().any(|(tool, _)| !tool.in_process)
+            || plan.any_command().is_some();
         let found = tokio::task::spawn_blocking(move || {
             let stored = (boundary.workspace(), stored);
             let places = Places::find(&privacy, has_files.then_some(&boundary), stored, &earlier)?;
