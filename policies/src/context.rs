@@ -14,6 +14,8 @@ pub struct Size {
     pub counted_tokens: u64,
     /// What was added since, or everything if nothing was reported.
     pub uncounted_bytes: u64,
+    /// How many more tokens that reply can be as input than it was as output.
+    pub leeway: u64,
 }
 
 impl Size {
@@ -24,7 +26,7 @@ impl Size {
 
     /// The tokens that it has at most, which a cost limit reserves. No token is less than a byte.
     pub fn at_most(self) -> u64 {
-        let overhead = if self.counted_tokens == 0 { OVERHEAD } else { 0 };
+        let overhead = if self.counted_tokens == 0 { OVERHEAD } else { self.leeway };
         self.counted_tokens.saturating_add(self.uncounted_bytes).saturating_add(overhead)
     }
 }
@@ -110,8 +112,8 @@ mod tests {
 
     #[test]
     fn a_reservation_takes_each_uncounted_byte_for_a_token() {
-        let size = Size { counted_tokens: 1000, uncounted_bytes: 300 };
-        assert_eq!((size.likely(), size.at_most()), (1100, 1300));
+        let size = Size { counted_tokens: 1000, uncounted_bytes: 300, leeway: 20 };
+        assert_eq!((size.likely(), size.at_most()), (1100, 1320));
         assert!(Room(1300).is_tight(size) && !Room(1400).is_tight(size));
     }
 

@@ -139,7 +139,7 @@ impl Asker {
         let (size, known_tokens) = match only {
             Some(message) => {
                 let size =
-                    Size { counted_tokens: 0, uncounted_bytes: opening_bytes + weigh(message) };
+                    Size { uncounted_bytes: opening_bytes + weigh(message), ..Size::default() };
                 (size, size.likely())
             }
             None => {

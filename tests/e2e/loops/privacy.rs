@@ -71,12 +71,16 @@ async fn a_summary_or_a_childs_answer_still_counts_as_holding_the_files_it_was_d
     });
     for (model, purpose) in [(summarised, "summary"), (delegated, "delegate")] {
         let site = site();
-        let (supervisor, job) = (site.supervisor().await, job(&model, &[]).workspace(site.workspace()).id("j"));
+        let (supervisor, job) =
+            (site.supervisor().await, job(&model, &[]).workspace(site.workspace()).id("j"));
         assert_eq!(ending(&supervisor.run(job.clone()).await.unwrap()), COMPLETED);
         let log = supervisor.transmissions(Some("j")).await.unwrap();
         assert_eq!((&*log[2].purpose, log[2].source_files.len()), (purpose, 1));
         assert!(!json!(model.requests()).to_string().contains(EMAIL));
-        supervisor.set_class(site.workspace().join("notes"), PrivacyClass::Sensitive).await.unwrap();
+        supervisor
+            .set_class(site.workspace().join("notes"), PrivacyClass::Sensitive)
+            .await
+            .unwrap();
         assert_eq!(ending(&supervisor.send(job, "More.").await.unwrap().wait().await), BLOCKED);
     }
 }

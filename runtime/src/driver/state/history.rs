@@ -46,6 +46,7 @@ pub(crate) struct History {
 struct LastReply {
     attempt: Attempt,
     usage: Usage,
+    leeway: u64,
     /// The size of its request with it, unless that has been compacted since.
     bytes: Option<u64>,
 }
@@ -76,7 +77,8 @@ impl History {
         let last = last.filter(|it| it.attempt.model == model && !it.usage.estimated);
         let counted = last.and_then(|it| Some((it.usage.total(), it.bytes?)));
         let (counted_tokens, bytes) = counted.filter(|(tokens, _)| *tokens > 0).unwrap_or_default();
-        Size { counted_tokens, uncounted_bytes: (opening_bytes + self.bytes).saturating_sub(bytes) }
+        let uncounted_bytes = (opening_bytes + self.bytes).saturating_sub(bytes);
+        Size { counted_tokens, uncounted_bytes, leeway: last.map_or(0, |it| it.leeway) }
     }
 
     /// Whether it holds reasoning that its provider would now refuse.
@@ -133,7 +135,9 @@ impl History {
             self.bound.get_or_insert(false);
         }
         let bytes = Some(attempt.opening_bytes + self.bytes);
-        self.last_reply = Some(LastReply { attempt: attempt.clone(), usage, bytes });
+        let leeway =
+            self.weights.last().map_or(0, |it| it.bytes.saturating_sub(usage.output_tokens));
+        self.last_reply = Some(LastReply { attempt: attempt.clone(), usage, leeway, bytes });
     }
 
     /// Takes a message of another job, whose prompt and tools may have been other ones.
