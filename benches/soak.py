@@ -1,0 +1,238 @@
+#!/usr/bin/env python3
+"""Runs one job for 50,000 steps against a model on loopback that keeps failing. Linux only.
+
+Exits 1 unless the job completes with exact counts, and the memory and the time a step in its last
+tenth are within 1.2 of those in its second.
+"""
+
+import argparse
+import collections
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+LIMIT = 1.2
+CONTEXT_TOKENS = 16_000
+FAILURE_RATE = 0.04
+FAILURES = ["408", "429", "500", "503", "dropped", "garbled", "error_in_200", "overflow"]
+SILENCE_EVERY = 5_000
+
+JOB = """
+task = "Keep the notes in order."
+workspace = "work"
+until = "test -f finished"
+[model]
+name = "mock"
+base_url = "http://127.0.0.1:{port}/v1"
+context_tokens = {context}
+max_output_tokens = 1000
+timeout = "3s"
+price = {{ input = 0.1, output = 0.4 }}
+[retry]
+first_delay = "1ms"
+[policy]
+tier = "automation"
+grants = [{{ tool = "shell" }}]
+[budget]
+max_turns = 0
+max_duration = 0
+max_total_tool_calls = 0
+max_cost_usd = 1000
+"""
+
+
+def call(tool, **arguments):
+    function = {"name": tool, "arguments": json.dumps(arguments)}
+    return {"tool_calls": [{"index": 0, "id": "call", "type": "function", "function": function}]}
+
+
+def event(body):
+    return f"data: {json.dumps(body)}\n\n"
+
+
+def chunk(delta, finish=None, **rest):
+    return event({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **rest})
+
+
+def is_paired(messages):
+    waiting = []
+    for message in messages:
+        if message["role"] == "tool":
+            if not waiting or waiting.pop(0) != message["tool_call_id"]:
+                return False
+        elif waiting:
+            return False
+        else:
+            waiting = [it["id"] for it in message.get("tool_calls") or []]
+    return not waiting
+
+
+class Model(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self, steps):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.steps, self.step, self.pid = steps, 0, None
+        self.chance, self.counts = random.Random(1), collections.Counter()
+        # For each step: the clock, then the job's processor time and resident memory.
+        self.samples = []
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+    def failure(self):
+        if self.step == 100 and not self.counts["parked"]:
+            return "parked"
+        if self.counts["silence"] < (self.step + SILENCE_EVERY // 2) // SILENCE_EVERY:
+            return "silence"
+        return self.chance.choice(FAILURES) if self.chance.random() < FAILURE_RATE else None
+
+    def reply(self, request):
+        if not request.get("tools"):
+            self.counts["summaries"] += 1
+            return {"content": "The notes read so far are in order. " * 10}
+        self.step += 1
+        self.sample()
+        n, messages = self.step, request["messages"]
+        if messages[0]["role"] == "system" and len(messages) > 8:
+            return {"content": f"Part {n} is done."}
+        if n == self.steps - 1:
+            return call("write_file", path="finished", content="")
+        if n == self.steps or n % 200 == 0:
+            return {"content": f"Finished at step {n}."}
+        return {
+            10: call("write_file", path="log.txt", content=f"Step {n}\n"),
+            50: call("shell", command=f"echo {n}"),
+            90: call("wait", duration="1ms"),
+            130: call("delegate", task=f"Check part {n}."),
+        }.get(n % 200) or call("read_file", path="notes.txt", offset=n % 900 + 1, limit=10)
+
+    def sample(self):
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        self.samples.append((time.monotonic(), seconds, int(fields[21]) * os.sysconf("SC_PAGESIZE")))
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        model, request, tokens = self.server, json.loads(raw), len(raw) // 4
+        if not is_paired(request["messages"]) or tokens > CONTEXT_TOKENS:
+            return self.refuse(400, "the history is invalid or too large")
+        failure = model.failure()
+        # A delegate that has just begun has nothing to summarise.
+        if failure is None or failure == "overflow" and len(request["messages"]) < 12:
+            usage = {"prompt_tokens": tokens, "completion_tokens": 30}
+            return self.send(200, chunk(model.reply(request), "stop", usage=usage) + "data: [DONE]\n\n")
+        model.counts[failure] += 1
+        half = chunk(call("write_file", path="from-a-broken-reply", content=""))
+        match failure:
+            case "dropped":
+                self.send(200, half, missing=100)
+            case "garbled":
+                self.send(200, half + "data: {\"choi\n\n")
+            case "error_in_200":
+                self.send(200, half + event({"error": {"type": "overloaded_error", "message": "busy"}}))
+            case "overflow":
+                self.refuse(400, "maximum context length exceeded")
+            case "parked":
+                self.refuse(429, "come back later", {"Retry-After": "400000"})
+            case "silence":
+                self.rfile.read(1)
+                self.close_connection = True
+            case status:
+                self.refuse(int(status), "busy", {"Retry-After-Ms": "2"})
+
+    def refuse(self, status, message, headers=None):
+        self.send(status, json.dumps({"error": {"message": message}}), headers=headers)
+
+    def send(self, status, body, missing=0, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body) + missing, **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body.encode())
+        self.close_connection = missing > 0
+
+    def log_message(self, *_):
+        pass
+
+
+def run(binary, model, folder):
+    """Runs the job, and resumes it when it parks. Gives its last event, and a count of all by type."""
+    events, arguments = collections.Counter(), ["run", "job.toml", "--id", "soak"]
+    environment = {**os.environ, "FLYBALL_STATE_DIR": str(folder / "state")}
+    while True:
+        command = [binary, *arguments, "--json"]
+        with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as job:
+            model.pid, last = job.pid, {}
+            for line in job.stdout:
+                last = json.loads(line)
+                events[last["type"]] += 1
+        if last.get("status") != "parked":
+            return last, events
+        arguments = ["resume", "soak"]
+
+
+def tenths(samples):
+    """For each tenth: the median time of a step and its mean processor time in ms, and MiB of memory."""
+    size = len(samples) // 10
+    for start in range(0, 10 * size, size):
+        clock, processor, memory = zip(*samples[start : start + size])
+        step = statistics.median(b - a for a, b in zip(clock, clock[1:]))
+        used = sum(max(b - a, 0) for a, b in zip(processor, processor[1:]))
+        yield 1e3 * step, 1e3 * used / size, statistics.mean(memory) / 2**20
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path, help="the flyball executable")
+    parser.add_argument("--steps", type=int, default=50_000, help="a multiple of 200")
+    options = parser.parse_args()
+    if options.steps < 200 or options.steps % 200:
+        parser.error("--steps must be a multiple of 200")
+    model = Model(options.steps)
+    threading.Thread(target=model.serve_forever, daemon=True).start()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "work").mkdir()
+        (folder / "work/notes.txt").write_text("".join(f"Note {n} is in plain words.\n" for n in range(1000)))
+        (folder / "job.toml").write_text(JOB.format(port=model.server_port, context=CONTEXT_TOKENS))
+        end, events = run(options.binary.resolve(), model, folder)
+        ran_broken = (folder / "work/from-a-broken-reply").exists()
+    print(json.dumps(end), dict(model.counts), sep="\n")
+    if end.get("status") != "completed":
+        sys.exit("the job did not complete")
+    rows = list(tenths(model.samples))
+    print("tenth  ms a step  processor ms  MiB")
+    for number, row in enumerate(rows, 1):
+        print("{:5}  {:9.2f}  {:12.2f}  {:.1f}".format(number, *row))
+    ratios = [last / second for last, second in zip(rows[9], rows[1])]
+    print("ratio  {:9.2f}  {:12.2f}  {:.2f}".format(*ratios))
+    summaries = model.counts.pop("summaries", 0)
+    checks = {
+        "every step is counted once": end["spent"]["steps"] == options.steps,
+        "every failure is reported": events["request_failed"] == model.counts.total(),
+        "every summary is reported": events["history_compacted"] == summaries,
+        "nothing of a broken reply ran": not ran_broken,
+        f"the last tenth is within {LIMIT} of the second": max(ratios) <= LIMIT,
+    }
+    for claim, holds in checks.items():
+        print("ok    " if holds else "FAILED", claim)
+    sys.exit(0 if all(checks.values()) else 1)
+
+
+if __name__ == "__main__":
+    main()
