@@ -178,7 +178,10 @@ impl JobLog {
     }
 
     /// Tells the observers of something that is not kept.
-    pub fn publish(&self, kind: EventKind) {
+    pub fn publish(&self, mut kind: EventKind) {
+        if let EventKind::Warning { text } = &mut kind {
+            *text = self.redacting(|redactor| redactor.for_record(text).into_owned());
+        }
         let event = Event::new(Some(Arc::clone(&self.job)), kind);
         self.observers.publish(&event);
         self.journal.observers.publish(&event);

@@ -1,6 +1,7 @@
 //! What a run's models may see, and what the job has seen.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -39,8 +40,17 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Privacy {
     pub(crate) fn new(clearance: Clearance, past: &[Fact]) -> Self {
         let (mut exposure, mut requests) = (Class::Standard, 0);
+        let mut folder = Path::new("");
         for fact in past {
             match &fact.record {
+                Record::JobStarted { workspace, .. } => folder = workspace,
+                // A file may have been classed since, and a summary may be all that is left of it.
+                Record::CallFinished { result, .. } => {
+                    let files = result.provenance.iter().flat_map(|it| &it.files);
+                    exposure = files
+                        .map(|file| clearance.classes.of(&folder.join(file)))
+                        .fold(exposure, Class::max);
+                }
                 Record::ClassedRead { class } => exposure = exposure.max(*class),
                 Record::RequestMade(request) => requests = requests.max(request.number),
                 _ => {}

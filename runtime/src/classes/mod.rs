@@ -102,19 +102,21 @@ impl Places {
     }
 
     /// Refuses a cloud job that could read a classed folder out of git's history.
-    pub(crate) fn check_git(
+    pub(crate) async fn check_git(
         &mut self,
         settings: &PrivacySettings,
         boundary: &Boundary,
     ) -> Result<(), Fault> {
         let advice = "add `.git` to `sandbox.deny`";
-        if let Some(copy) = git::first_copy(boundary, &self.chosen, git::Depth::History) {
+        if let Some(copy) = git::first_copy(boundary, &self.chosen, git::Depth::History).await {
             if !settings.allow_git_history {
                 let accept = "or accept that with `privacy.allow_git_history = true`";
                 return Err(Fault::new("privacy", format!("{copy}; {advice}, {accept}")));
             }
             self.warnings.push(format!("{copy}; the job accepts that"));
-        } else if let Some(copy) = git::first_copy(boundary, &self.automatic, git::Depth::Index) {
+        } else if let Some(copy) =
+            git::first_copy(boundary, &self.automatic, git::Depth::Index).await
+        {
             self.warnings.push(format!("{copy}; to prevent that, {advice}"));
         }
         Ok(())

@@ -113,8 +113,10 @@ fn walk(mut folders: Vec<PathBuf>, skipped: &[&str], mut visit: impl FnMut(&DirE
             match entry.file_type() {
                 Ok(kind) if kind.is_file() => visit(&entry),
                 Ok(kind) if kind.is_dir() => {
-                    let name = entry.file_name();
-                    folders.extend(skipped.iter().all(|it| name != *it).then(|| entry.path()));
+                    let (name, path) = (entry.file_name(), entry.path());
+                    let is_skipped = skipped.iter().any(|it| name == *it)
+                        || SYSTEM.iter().any(|it| path.as_os_str() == *it);
+                    folders.extend((!is_skipped).then_some(path));
                 }
                 _ => {}
             }

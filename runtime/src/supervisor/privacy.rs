@@ -92,9 +92,8 @@ impl Supervisor {
                 || boundary.roots(Access::Read).any(|root| root.starts_with(&place.path))
         };
         let all = places.all();
-        let reachable: Vec<_> = all.0.iter().filter(is_in_reach).cloned().collect();
-        let in_reach =
-            reachable.iter().map(|place| place.class).max().filter(|_| local).unwrap_or_default();
+        let reachable = all.0.iter().filter(|place| local && is_in_reach(place));
+        let in_reach = reachable.map(|place| place.class).max().unwrap_or_default();
         if !local {
             let chosen = places.chosen.iter().find(is_in_reach).cloned();
             let own = if has_files { all.of(boundary.workspace()) } else { Class::Standard };
@@ -104,14 +103,9 @@ impl Supervisor {
                 .and_then(|()| plan.hide(&hidden))
                 .map_err(|it| job.invalid(it))?;
         }
-        if !local && has_files && !reachable.is_empty() {
-            let (privacy, boundary) =
-                (settings.privacy.clone(), plan.terms.confinement.boundary.clone());
-            let checked = move || places.check_git(&privacy, &boundary).map(|()| places);
-            let checked = tokio::task::spawn_blocking(checked).await;
-            places = checked
-                .map_err(|it| StoreError::Io(it.to_string()))?
-                .map_err(|it| job.invalid(it))?;
+        if !local && has_files {
+            let checked = places.check_git(&settings.privacy, &plan.terms.confinement.boundary);
+            checked.await.map_err(|fault| job.invalid(fault))?;
         }
         warnings.append(&mut places.warnings);
         plan.clearance = Clearance {

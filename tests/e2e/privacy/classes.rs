@@ -156,12 +156,13 @@ fn a_class_stays_where_a_link_led_when_the_job_removes_the_link() {
 #[test]
 fn copies_in_git_refuse_a_cloud_job_unless_it_hides_or_accepts_them() {
     let (site, server) = (site(), Server::playing([shell("git show HEAD~:hr/pay.txt")]));
-    site.put("app.db", "");
-    git(&site, "git init; git add app.db; git commit -m a");
+    site.put(".env", "");
+    git(&site, "git init; git add .env; git commit -m a");
     let ran = site.play("a", &server, &[HR]).exits(0);
-    assert!((ran.out + &ran.err).contains("app.db, which is private"));
+    assert!((ran.out + &ran.err).contains(".env, which is private"));
     git(&site, "git add hr; git commit -m b; git rm -r --cached hr; git commit -m c");
     assert!(site.play("b", &server, &[HR]).exits(2).err.contains("allow_git_history"));
+    site.play("b", &server, &[HR, "sandbox.deny=['hr']"]).exits(2);
     site.play("c", &server, &[HR, "sandbox.deny=['.git']"]).exits(0);
     assert!(!server.was_sent("walnut"));
     site.play("d", &server, &[HR, "privacy.allow_git_history=true"]).exits(0);

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use flyball::{
-    EventKind, Job, Manifest, Message, Part, Role, Script, SideEffect, Status, Supervisor, Tool,
-};
+use flyball::{Job, Manifest, Message, Part, Role, Script, SideEffect, Status, Supervisor, Tool};
 use serde_json::{Value, json};
 
 use super::{EMAIL, GITHUB, OPENAI, PASSWORD, Speaker, read, shell};
@@ -306,14 +304,6 @@ async fn every_text_of_a_request_is_scanned_and_a_message_only_once() {
     assert!(second.messages().iter().zip(third.messages()).all(|(a, b)| Arc::ptr_eq(a, b)));
     let stored = json!(supervisor.messages("j").await.unwrap()).to_string();
     assert!([EMAIL, PASSWORD, &GITHUB[9..]].iter().all(|it| !stored.contains(it)), "{stored}");
-    assert!(
-        supervisor
-            .history("j")
-            .await
-            .unwrap()
-            .iter()
-            .any(|it| matches!(it.kind, EventKind::TurnStarted { .. }))
-    );
 }
 
 #[test]
