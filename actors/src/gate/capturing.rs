@@ -62,7 +62,11 @@ impl Gate {
         let call = Arc::clone(call);
         self.with_captures(move |capturing, run, objects| {
             for (call, before) in std::mem::take(&mut capturing.cut_short) {
-                let after = Capturer::again(objects, before)?;
+                let after = match Capturer::again(objects, before) {
+                    // An import left the capture behind. The job goes on, and an undo says what it lacks.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => continue,
+                    after => after?,
+                };
                 run.log.append(objects.record(call, before, after, true)?);
             }
             let capture = capturing.capture(run, objects, &call, &run.halting)?;

@@ -32,18 +32,27 @@ impl Link {
         Self { role: None, storage, folder }
     }
 
-    /// Asks until a holder answers, becoming the holder if there is none.
+    /// A failure names the folder, since its disk need not be the workspace's.
     pub(super) fn ask(&mut self, request: &Request) -> Result<Response, StoreError> {
+        self.insist(request).map_err(|error| match error {
+            StoreError::Io(cause) => {
+                StoreError::Io(format!("{}: {cause}", self.folder.path().display()))
+            }
+            other => other,
+        })
+    }
+
+    /// Asks until a holder answers, becoming the holder if there is none.
+    fn insist(&mut self, request: &Request) -> Result<Response, StoreError> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match self.attempt(request) {
                 Ok(response) => return response,
                 Err(error) if !holder_is_away(&error) => return Err(error.into()),
                 Err(error) if Instant::now() >= deadline => {
-                    let folder = self.folder.path().display();
                     let advice = "if a flyball process is suspended, continue or end it";
                     return Err(StoreError::Io(format!(
-                        "the holder of {folder} does not answer ({error}); {advice}"
+                        "the process that holds it does not answer ({error}); {advice}"
                     )));
                 }
                 Err(_) => std::thread::sleep(Duration::from_millis(2)),

@@ -6,9 +6,9 @@ use std::time::Duration;
 use flyball::{AuditLevel, Supervisor};
 use serde_json::json;
 
-use super::processes::{GRANTED, kill_9, shell};
+use super::processes::{GRANTED, kill_9, shell, start};
 use crate::mock::{Server, call};
-use crate::site::{Ran, Site};
+use crate::site::{Ran, Site, wait_for};
 
 /// A site with the job `done`, which has completed, and `parked`, which waits for an answer.
 fn two_jobs() -> (Site, Server) {
@@ -91,14 +91,41 @@ fn an_export_moves_a_parked_job_and_one_that_was_touched_imports_nothing() {
 }
 
 #[test]
+fn a_crashed_job_resumes_after_any_import_and_is_undone_after_a_raw_one() {
+    for raw in [false, true] {
+        let replies = [shell("echo a >> log; sleep 60"), shell("echo b >> log")];
+        let (site, server) = (Site::new(), Server::playing(replies));
+        site.job_file(&server.model(), GRANTED);
+        site.put("log", "before\n");
+        let child = start(&site, "j");
+        wait_for("the call", || site.read("log").filter(|log| log.ends_with("a\n")));
+        site.put(
+            "../moved",
+            flyball(&site, if raw { "export --raw" } else { "export" }).exits(0).out,
+        );
+        kill_9(child);
+        std::fs::remove_dir_all(site.root().join("state")).unwrap();
+
+        flyball(&site, "import moved").exits(0);
+        flyball(&site, "resume j").exits(0);
+        assert!(server.results()[0].contains("unknown"));
+        flyball(&site, "undo j --force").exits(if raw { 0 } else { 1 });
+        assert_eq!(site.read("log").unwrap(), if raw { "before\n" } else { "before\na\nb\n" });
+    }
+}
+
+#[test]
 fn prune_takes_the_finished_job_and_the_other_still_resumes() {
     let (site, _server) = two_jobs();
+    let has_rows = || flyball(&site, "export --raw").exits(0).out.contains("{\"row\":[\"xo/");
+    assert!(has_rows());
     assert_eq!(flyball(&site, "audit prune --older-than 1h --json").exits(0).out, "");
     assert_eq!(
         flyball(&site, "audit prune --older-than 0s --json").lines(),
         [json!({ "id": "done" })]
     );
     assert_eq!(flyball(&site, "audit verify --json").exits(0).last()["pruned_jobs"], 1);
+    assert!(!has_rows(), "what was captured goes with its job");
     flyball(&site, "resume parked --set approval.on_timeout=deny").exits(0);
 }
 

@@ -131,7 +131,7 @@ fn a_store_that_cannot_grow_stops_the_job_and_it_resumes_when_it_can() {
     limited.current_dir(site.root()).env_clear();
     limited.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let stopped = Ran::from(limited.output().unwrap()).exits(1);
-    assert!(stopped.err.contains("File too large"), "{}", stopped.err);
+    assert!(stopped.err.contains("state: File too large"), "{}", stopped.err);
     assert!((1..40).contains(&site.read("log").unwrap().lines().count()));
 
     site.flyball(&["resume", "j"]).exits(0);
