@@ -59,7 +59,7 @@ pub enum EventKind {
     /// The next piece of the model's text.
     #[non_exhaustive]
     TextDelta { text: String },
-    /// The pieces since the last whole reply, if there were any, belong to one that broke.
+    /// The pieces since the last whole reply belong to one that broke.
     #[non_exhaustive]
     TextDiscarded,
     /// The model's reply is whole.

@@ -102,13 +102,12 @@ impl Watched {
                 _ if waits => Fate::Waited,
                 _ => Fate::Ran,
             };
-            // The model cannot have been warned within one step, so it is not stopped for one either.
-            let found = match (self.watch.call(limits, (call, result), fate), self.finding) {
-                (Some(Finding::Stop(rut)), Some(Finding::Warn(_))) => Some(Finding::Warn(rut)),
-                (found, Some(Finding::Stop(_))) if !matches!(found, Some(Finding::Stop(_))) => None,
-                (found, _) => found,
+            self.finding = match (self.finding, self.watch.call(limits, (call, result), fate)) {
+                // A warning that was earned in this very step has not reached the model yet.
+                (Some(Finding::Warn(_)), Some(Finding::Stop(rut))) => Some(Finding::Warn(rut)),
+                (stop @ Some(Finding::Stop(_)), _) => stop,
+                (earlier, found) => found.or(earlier),
             };
-            self.finding = found.or(self.finding);
         }
     }
 }

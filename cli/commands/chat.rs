@@ -61,7 +61,10 @@ impl Chat {
         }
         let here = Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists());
         if let Some(file) = self.file.as_deref().or(here) {
-            return Ok(Job::from_file(file)?);
+            let mut job = Job::from_file(file)?;
+            // These say when the file's task is done, and that is not sent.
+            (job.settings.until, job.settings.auto_chat, job.settings.output) = Default::default();
+            return Ok(job);
         } else if self.overrides.set.is_empty() {
             return Err(Failure::usage(
                 "chat needs a model: give a job file (`flyball init` writes one), \

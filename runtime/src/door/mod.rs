@@ -51,7 +51,8 @@ pub(crate) struct Heard {
 pub(crate) enum Unheard {
     /// The request was blocked, which halts the run, or the run was over. No model may be tried.
     Halted(Halt),
-    Failed(ModelError),
+    /// With whether a reply had begun.
+    Failed(ModelError, bool),
 }
 
 /// One run's door to one model.
@@ -87,7 +88,7 @@ impl Door {
                 ModelError::Permanent(_) => "permanent",
             };
             run.log.append(Record::RequestFailed { number, failure: failure.into() });
-            Unheard::Failed(error)
+            Unheard::Failed(error, shown.has_begun)
         })?;
         shown.finish(&mut message, cut_off);
         self.ids.mend(&mut message);

@@ -12,11 +12,17 @@ pub(super) struct Shown<'a> {
     run: &'a Run,
     /// `None` for a reply that nobody is shown.
     output: Option<Output>,
+    /// Whether the model has given any sign of work.
+    pub(super) has_begun: bool,
 }
 
 impl<'a> Shown<'a> {
     pub(super) fn new(run: &'a Run, shown: bool) -> Self {
-        Self { run, output: shown.then(|| run.log.redacting(|redactor| Output::new(redactor))) }
+        Self {
+            run,
+            output: shown.then(|| run.log.redacting(|redactor| Output::new(redactor))),
+            has_begun: false,
+        }
     }
 
     /// Shows what was not streamed of `reply`, and what was held back.
@@ -40,6 +46,7 @@ impl<'a> Shown<'a> {
 impl TextStream for Shown<'_> {
     fn push(&mut self, text: &str) {
         self.run.clock.touch();
+        self.has_begun = true;
         if let Some(output) = self.output.as_mut().filter(|_| !text.is_empty()) {
             publish(
                 self.run,

@@ -108,8 +108,14 @@ impl Asker {
                     }
                     return Err(halt);
                 }
-                Err(Unheard::Failed(error)) => {
-                    let record = self.failed(model, &error, attempt, size, question.purpose);
+                Err(Unheard::Failed(error, had_begun)) => {
+                    if had_begun && question.purpose == Purpose::Step {
+                        run.log.publish(EventKind::text_discarded());
+                    }
+                    let may_be_billed =
+                        had_begun || matches!(error, ModelError::Transient { is_free: false, .. });
+                    let billed = may_be_billed.then_some(size);
+                    let record = self.failed(model, &error, attempt, billed, question.purpose);
                     crew.gate.spend(&record).await?;
                     state.apply(&record);
                     match error {
@@ -188,19 +194,14 @@ impl Asker {
         model: usize,
         error: &ModelError,
         mut attempt: Attempt,
-        size: Size,
+        billed: Option<Size>,
         purpose: Purpose,
     ) -> Record {
-        if purpose == Purpose::Step {
-            self.crew.gate.run().log.publish(EventKind::text_discarded());
-        }
         // What a broken reply used is not reported, so it counts as the most that it can have cost.
         let mut usage = Usage::default();
-        match error {
-            ModelError::Transient { is_free: false, .. } => {
-                (usage.input_tokens, usage.estimated) = (size.likely(), true);
-            }
-            _ => attempt.cost_usd = 0.0,
+        match billed {
+            Some(size) => (usage.input_tokens, usage.estimated) = (size.likely(), true),
+            None => attempt.cost_usd = 0.0,
         }
         let setback = match error {
             ModelError::Transient { retry_after, .. } => Some(Setback::Passing(*retry_after)),

@@ -8,6 +8,8 @@ use crate::settings::Settings;
 pub(super) const CUT_OFF: &str = "the model's answer was cut off at its limit on output; \
     raise `model.max_output_tokens` and resume";
 pub(super) const GAVE_UP: &str = "the model said the stop phrase while `until` still fails";
+pub(super) const UNPAIRED: &str =
+    "the calls and results in the stored conversation do not pair up, so it was not sent";
 pub(super) const ESTIMATED: &str =
     "the server reports no usage, so the limits on tokens and cost rest on estimates";
 

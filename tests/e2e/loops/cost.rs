@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use axum::response::IntoResponse;
 use flyball::{EventKind, Reply, Status, Supervisor};
 use serde_json::json;
 
@@ -12,6 +13,7 @@ use crate::site::{Site, wait_for};
 const TOO_DEAR: (Status, &str) = (Status::Stopped, "max_cost_usd");
 /// Input is free, and a reply costs at most a dollar.
 const DOLLAR: &str = "model={ price = { input = 0.0, output = 1000.0 }, max_output_tokens = 1000 }";
+const DOLLAR_KEYS: &str = "\nprice = { input = 0.0, output = 1000.0 }\nmax_output_tokens = 1000";
 
 #[tokio::test]
 async fn a_request_is_made_only_if_its_worst_case_fits() {
@@ -45,6 +47,21 @@ async fn a_broken_reply_counts_at_its_worst_and_a_refusal_not_at_all() {
     let outcome = run(job(&model, &[DOLLAR, "budget.max_cost_usd=2.5"])).await;
     assert_eq!((ending(&outcome), outcome.spent.cost_usd, model.count()), (TOO_DEAR, 2.0, 4));
     assert!(outcome.spent.estimated);
+}
+
+#[test]
+fn a_reply_that_had_begun_counts_also_if_it_ends_in_an_error_that_lasts() {
+    let server = Server::answering(|_| {
+        let begun = json!({ "choices": [{ "delta": mock::say("Half") }] });
+        let spent = json!({ "error": { "code": "insufficient_quota", "message": "No more." } });
+        format!("data: {begun}\n\ndata: {spent}\n\n").into_response()
+    });
+    let site = Site::new();
+    site.job_file(&(server.model() + DOLLAR_KEYS), "");
+    assert_eq!(
+        site.flyball(&["run", "job.toml", "--json"]).exits(1).last()["spent"]["cost_usd"],
+        1.0
+    );
 }
 
 #[tokio::test]
@@ -84,9 +101,7 @@ fn a_request_that_a_crash_cut_off_stays_paid_for() {
         mock::completion(request, mock::say("Late."))
     });
     let site = Site::new();
-    let model =
-        server.model() + "\nprice = { input = 0.0, output = 1000.0 }\nmax_output_tokens = 1000";
-    site.job_file(&model, "budget.max_cost_usd = 1.5");
+    site.job_file(&(server.model() + DOLLAR_KEYS), "budget.max_cost_usd = 1.5");
     let mut running = site.command(&["run", "job.toml", "--id", "j"]).spawn().unwrap();
     wait_for("the request", || server.requests().pop());
     running.kill().unwrap();

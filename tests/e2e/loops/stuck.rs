@@ -26,6 +26,13 @@ async fn calls_that_run_together_are_judged_in_the_order_in_which_they_were_aske
 }
 
 #[tokio::test]
+async fn a_model_that_repeats_itself_within_one_step_is_warned_before_it_is_stopped() {
+    let model = Acting::new(|_, _| Ok(Reply::new(vec![part("echo", json!({})); 8])));
+    assert_eq!(ending(&run(job(&model, &[])).await), STUCK);
+    assert_eq!((model.told(WARNING), model.count()), (vec![1], 2));
+}
+
+#[tokio::test]
 async fn the_same_answer_turn_after_turn_is_stuck_unless_a_person_asks() {
     let model = Acting::new(|_, _| says("Nothing to add."));
     assert_eq!(ending(&run(job(&model, &["auto_chat={}"])).await), STUCK);

@@ -40,6 +40,8 @@ pub(crate) struct History {
     last_reply: Option<LastReply>,
     /// Set while the history holds reasoning of [`BOUND_FORMAT`]: whether a compaction came since.
     bound: Option<bool>,
+    /// Whether a call lacks its result, or a result its call. Only a damaged journal leads to that.
+    pub(super) is_unpaired: bool,
 }
 
 #[derive(Debug)]
@@ -123,10 +125,16 @@ impl History {
         // A notice stays with the round that it follows, as results do.
         let is_results =
             message.role == Role::Tool || matches!(by, Some(Sender::Stuck | Sender::Budget));
+        self.check_pairing(&message);
         let bytes = weigh(&message);
         self.weights.push(Weighed { bytes, is_results });
         self.messages.push(message);
         self.bytes += bytes;
+    }
+
+    fn check_pairing(&mut self, next: &Message) {
+        let calls = self.messages.last().into_iter().flat_map(|it| it.calls());
+        self.is_unpaired |= !calls.map(|it| &it.id).eq(next.results().map(|it| &it.id));
     }
 
     pub(super) fn push_reply(&mut self, message: &Arc<Message>, attempt: &Attempt, usage: Usage) {
@@ -159,6 +167,7 @@ impl History {
         self.push(Arc::clone(summary), None);
         self.fresh = self.messages.len();
         self.last_ask = kept_ask.map(|at| self.fresh + at).or(self.last_ask);
+        kept.0.first().into_iter().for_each(|first| self.check_pairing(first));
         self.messages.extend(kept.0);
         self.weights.extend(kept.1);
         self.bound = self.bound.map(|_| true);

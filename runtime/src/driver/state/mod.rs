@@ -137,6 +137,7 @@ impl JobState {
     fn before_request(&self, frame: Frame<'_>) -> Next {
         let overflows = if self.overflow.is_some() { self.overflows } else { 0 };
         match (self.history.cut(frame, overflows), &self.overflow) {
+            _ if self.history.is_unpaired => Next::Fail(words::UNPAIRED.into()),
             (Some(cut), _) if overflows < MAX_OVERFLOWS => Next::Compact(cut),
             (_, Some(error)) => Next::Fail(words::no_room(error)),
             _ if self.history.has_stale_reasoning(frame.opening_bytes) => {

@@ -77,6 +77,16 @@ fn an_answer_that_was_cut_off_fails_the_job_and_a_resume_asks_again() {
 }
 
 #[test]
+fn a_history_with_results_but_not_their_calls_is_never_sent() {
+    let mut state = in_first_turn();
+    state.apply(&replied(1, calls(1), false));
+    state.apply(&finished(CallId::new(1, 0), CallStatus::Ok, ""));
+    let ((attempt, usage), summary) = (Default::default(), Arc::new("summary".into()));
+    state.apply(&Record::HistoryCompacted { attempt, usage, replaced: 2, summary });
+    assert_eq!(next(&state), Next::Fail(words::UNPAIRED.into()));
+}
+
+#[test]
 fn each_run_of_the_check_has_an_id_of_its_own() {
     let course = Course { until: Some("make".into()), ..Course::default() };
     let check =
