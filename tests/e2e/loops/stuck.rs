@@ -90,3 +90,21 @@ async fn the_count_outlasts_a_restart_and_starts_afresh_once_it_has_stopped_the_
     assert_eq!((ending(&resume(&supervisor, &job, &[]).await), model.count()), (STUCK, 7));
     assert_eq!((ending(&resume(&supervisor, &job, &[]).await), model.count()), (STUCK, 13));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_loop_guard_that_crashes_forgets_neither_the_rounds_nor_the_cost() {
+    let supervisor = Supervisor::temporary().await.unwrap();
+    let killer = supervisor.clone();
+    let model = Acting::new(move |_, n| {
+        if [2, 4].contains(&n) {
+            killer.bus().kill("loop_guard");
+        }
+        using(0, 10, calls("echo", json!({})))
+    });
+    let price = "model={ price = { input = 0.0, output = 1e5 }, max_output_tokens = 20 }";
+    let outcome = supervisor.run(job(&model, &[price, "budget.max_cost_usd=99"])).await.unwrap();
+    assert_eq!((ending(&outcome), model.told(WARNING), model.count()), (STUCK, vec![3], 6));
+    assert_eq!((outcome.spent.cost_usd, outcome.spent.estimated), (6.0, false));
+    let restarts = supervisor.bus().journal.entries(None, 0).await.unwrap();
+    assert_eq!(restarts.iter().filter(|it| it.kind == "actor_restarted").count(), 2);
+}
