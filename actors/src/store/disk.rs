@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(super) const CHUNK_BYTES: usize = 4096;
-const CACHE_BYTES: u64 = 32 << 20;
+/// A journal is seldom read back, so a larger cache only fills with what a long job has written.
+const CACHE_BYTES: u64 = 4 << 20;
 /// sled's own lock can outlast its closing: in its background threads, or in a child that has yet to exec.
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
