@@ -82,7 +82,8 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.steps, self.step, self.pid = steps, 0, None
         self.chance, self.counts = random.Random(1), collections.Counter()
-        # For each step: the clock, then the job's processor time and resident memory.
+        # For each step: the clock, then the job's processor time and resident memory, with and without files,
+        # and the processor time of this mock, whose work is constant and so shows how busy the machine is.
         self.samples = []
 
     def handle_error(self, request, client_address):
@@ -119,7 +120,10 @@ class Model(ThreadingHTTPServer):
     def sample(self):
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-        self.samples.append((time.monotonic(), seconds, int(fields[21]) * os.sysconf("SC_PAGESIZE")))
+        _, resident, of_files, *_ = map(int, Path(f"/proc/{self.pid}/statm").read_text().split())
+        mib = os.sysconf("SC_PAGESIZE") / 2**20
+        memory = resident * mib, (resident - of_files) * mib
+        self.samples.append((time.monotonic(), seconds, *memory, time.process_time()))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -190,10 +194,11 @@ def tenths(samples):
     """For each tenth: the median time of a step and its mean processor time in ms, and MiB of memory."""
     size = len(samples) // 10
     for start in range(0, 10 * size, size):
-        clock, processor, memory = zip(*samples[start : start + size])
+        clock, processor, resident, own, mock = zip(*samples[start : start + size])
         step = statistics.median(b - a for a, b in zip(clock, clock[1:]))
         used = sum(max(b - a, 0) for a, b in zip(processor, processor[1:]))
-        yield 1e3 * step, 1e3 * used / size, statistics.mean(memory) / 2**20
+        memory = statistics.mean(resident), statistics.mean(own)
+        yield 1e3 * step, 1e3 * used / size, *memory, 1e3 * (mock[-1] - mock[0]) / size
 
 
 def main():
@@ -216,18 +221,18 @@ def main():
     if end.get("status") != "completed":
         sys.exit("the job did not complete")
     rows = list(tenths(model.samples))
-    print("tenth  ms a step  processor ms  MiB")
+    print("tenth  ms a step  processor ms  resident MiB  without files  mock ms")
     for number, row in enumerate(rows, 1):
-        print("{:5}  {:9.2f}  {:12.2f}  {:.1f}".format(number, *row))
+        print("{:5}  {:9.2f}  {:12.2f}  {:12.1f}  {:13.1f}  {:7.2f}".format(number, *row))
     ratios = [last / second for last, second in zip(rows[9], rows[1])]
-    print("ratio  {:9.2f}  {:12.2f}  {:.2f}".format(*ratios))
+    print("ratio  {:9.2f}  {:12.2f}  {:12.2f}  {:13.2f}  {:7.2f}".format(*ratios))
     summaries = model.counts.pop("summaries", 0)
     checks = {
         "every step is counted once": end["spent"]["steps"] == options.steps,
         "every failure is reported": events["request_failed"] == model.counts.total(),
         "every summary is reported": events["history_compacted"] == summaries,
         "nothing of a broken reply ran": not ran_broken,
-        f"the last tenth is within {LIMIT} of the second": max(ratios) <= LIMIT,
+        f"the last tenth is within {LIMIT} of the second": max(ratios[:-1]) <= LIMIT,
     }
     for claim, holds in checks.items():
         print("ok    " if holds else "FAILED", claim)
