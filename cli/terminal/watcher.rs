@@ -106,7 +106,12 @@ impl Watcher {
 
     async fn show(&mut self, event: &Event, control: Option<&Control>) -> io::Result<()> {
         match &event.kind {
-            EventKind::Warning { text, .. } => tell(&format!("warning: {text}")),
+            EventKind::Warning { text, .. } => {
+                if let Mode::Terminal(view) = &mut self.mode {
+                    view.end_line()?;
+                }
+                tell(&format!("warning: {text}"));
+            }
             EventKind::ApprovalRequested { request, .. } if !self.is_attended() => {
                 let (id, call) = (&request.id, words::call(&request.tool, &request.arguments));
                 tell(&format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}"));

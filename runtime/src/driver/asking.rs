@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flyball_actors::attempt::Attempt;
@@ -58,13 +59,12 @@ pub(super) struct Asker {
     since: Instant,
     /// The door to the model that was asked last. Another model's would not know the latest calls.
     door: Option<(usize, Door)>,
-    has_warned: bool,
 }
 
 impl Asker {
     pub(super) fn new(crew: Arc<Crew>, models: Arc<[Choice]>) -> Self {
         let roster = Roster::new(models.len());
-        Self { crew, models, roster, since: Instant::now(), door: None, has_warned: false }
+        Self { crew, models, roster, since: Instant::now(), door: None }
     }
 
     /// The model that the next request would go to first.
@@ -178,10 +178,13 @@ impl Asker {
         door.ask(self.crew.gate.run(), Prompt { purpose, system, tools, messages, shown }).await
     }
 
-    fn heard(&mut self, model: usize, heard: Heard, attempt: Attempt) -> (Heard, Attempt) {
+    fn heard(&self, model: usize, heard: Heard, attempt: Attempt) -> (Heard, Attempt) {
         let run = self.crew.gate.run();
         let is_limited = run.terms.budget.max_cost_usd > 0.0 || run.terms.budget.max_tokens > 0;
-        if heard.usage.estimated && is_limited && !std::mem::replace(&mut self.has_warned, true) {
+        if heard.usage.estimated
+            && is_limited
+            && !self.crew.has_warned.swap(true, Ordering::Relaxed)
+        {
             run.log.publish(EventKind::warning(words::ESTIMATED.into()));
         }
         let cost_usd = self.models[model].cost(&heard.usage);

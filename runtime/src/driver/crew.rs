@@ -1,5 +1,6 @@
 //! What the conversations of one run share: the gate, the models, and the calls left open.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use flyball_actors::call::{CallResult, CallStatus};
@@ -74,6 +75,8 @@ pub(super) struct Crew {
     pub(super) delegate_models: Arc<[Choice]>,
     pub(super) delegate_system: Arc<str>,
     pub(super) max_depth: usize,
+    /// Whether observers know that usage is estimated.
+    pub(super) has_warned: AtomicBool,
     /// What an earlier run left. Each call takes its own.
     pub(super) open: Mutex<Open>,
 }

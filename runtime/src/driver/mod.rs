@@ -78,6 +78,7 @@ pub(crate) async fn drive(
         delegate_models: models.delegated,
         delegate_system: words::delegate_system(&settings).into(),
         max_depth: settings.delegate.max_depth,
+        has_warned: false.into(),
         open: Mutex::new(std::mem::take(&mut state.open)),
     });
     crew.gate.run().driver.get_or_init(|| Arc::downgrade(&crew) as _);
