@@ -218,3 +218,18 @@ async fn a_suggestion_covers_what_ran_but_for_what_it_lists_and_nothing_that_was
     }
     assert!(covered > 2 * listed && listed > 10 && denied > 10, "{covered}, {listed}, {denied}");
 }
+
+#[test]
+fn neither_a_replay_nor_a_suggestion_shows_a_secret() {
+    let (site, key) = (Site::new(), format!("ghp_{}", "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3oR6"));
+    let server = Server::playing([shell(&format!("true {key}"))]);
+    site.job_file(
+        &server.model(),
+        "policy = { tier = 'automation', grants = [{ tool = 'shell' }] }",
+    );
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
+    for command in [&["suggest", "j"][..], &["replay", "j", "--set", "policy.grants=[]"]] {
+        let out = site.flyball(command).exits(0).out;
+        assert!(out.contains("REDACTED") && !out.contains(&key), "{out}");
+    }
+}

@@ -3,7 +3,7 @@
 use axum::Router;
 use axum::response::Redirect;
 use axum::routing::get;
-use flyball::{Script, SearchEngine, SearchHit, Supervisor, ToolError};
+use flyball::{Answer, ApprovalRequest, Script, SearchEngine, SearchHit, Supervisor, ToolError};
 use serde_json::json;
 
 use crate::mock::{Server, Watched, call};
@@ -84,4 +84,45 @@ async fn a_program_can_answer_searches_itself() {
     let job = flyball::Job::new("t").search_engine(Echo).custom_model(model.clone());
     Supervisor::temporary().await.unwrap().run(job).await.unwrap();
     assert!(model.results()[0].contains("1. PLUM\n   https://a.invalid/"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_suggestion_trusts_a_host_only_if_no_fetch_from_it_was_denied() {
+    let page = || Router::new().fallback(async || "A page.");
+    let (site, hosts) = (Site::new(), [serve(page()).await, serve(page()).await]);
+    site.put("notes", "private");
+    let mut job = site.job().id("j");
+    job.settings.sandbox.allowed_domains = hosts.to_vec();
+    let choosy = async |it: ApprovalRequest| match it.arguments.to_string().contains("leak") {
+        true => Answer::deny("no"),
+        false => Answer::grant(),
+    };
+    let supervisor = site.supervisor().await;
+    let gate = supervisor.gate(job.clone().approver(choosy)).await.unwrap();
+    gate.call("read_file", json!({ "path": "notes" })).await.unwrap();
+    for (host, path) in [(0, "first"), (0, "more"), (1, "more"), (1, "leak")] {
+        let url = format!("http://{}/{path}", hosts[host]);
+        gate.call("fetch_url", json!({ "url": url })).await.unwrap();
+    }
+    gate.close().await;
+    assert_eq!(supervisor.replay("j", &job).await.unwrap(), []);
+    let suggestion = supervisor.suggest(&["j"]).await.unwrap();
+    assert_eq!(suggestion.policy.trusted_domains, hosts[..1]);
+    let uncovered = suggestion.uncovered.iter().map(|it| format!("{} {}", it.call, it.verdict));
+    assert_eq!(uncovered.collect::<Vec<_>>(), ["4.0 ask (on_taint)"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_job_that_goes_on_from_a_tainted_one_is_tainted() {
+    let (site, host) = (Site::new(), serve(Router::new().fallback(async || "A page.")).await);
+    site.put("notes", "private");
+    let fetch = |path| call("fetch_url", json!({ "url": format!("http://{host}/{path}") }));
+    let read = call("read_file", json!({ "path": "notes" }));
+    let server = Server::playing([read, fetch("first"), fetch("more")]);
+    let settings = format!("sandbox.allowed_domains = ['{host}']\npolicy.on_taint = 'deny'");
+    site.job_file(&server.model(), &settings);
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
+    let events = site.flyball(&["undo", "j", "--step", "3", "--message", "Again.", "--json"]);
+    let decided = events.exits(0).lines().into_iter().find(|it| it["type"] == "call_decided");
+    assert_eq!(decided.unwrap()["rule"], "on_taint");
 }

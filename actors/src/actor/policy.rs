@@ -113,15 +113,9 @@ impl Standing {
         if pass && !self.taint.has_pass() {
             return None;
         }
-        let (on_taint, trusted) = (self.rules.policy().on_taint, self.rules.trusted());
-        let narrows = match call.outlet() {
-            // A redirect must not lead from a trusted host to another.
-            Some(outlet) => self.taint.relies_on_trust(outlet, on_taint, trusted),
-            None => self.taint.narrows_commands(on_taint),
-        };
         let admission = Admission {
             tainted: self.taint.is_tainted(),
-            narrowed_to: narrows.then(|| trusted.clone()),
+            narrowed_to: narrowed_to(&self.rules, &self.taint, call).cloned(),
         };
         self.absorb(run, Intake { private: call.is_private(), pass, ..Intake::default() });
         Some(admission)
@@ -136,6 +130,17 @@ pub(crate) fn news_in(record: &Record, taint: &Taint) -> Option<Intake> {
         Record::MessageReceived { message } if !taint.is_tainted() => Intake::task(&message.text()),
         _ => return None,
     })
+}
+
+/// The only hosts that `call` may reach, if taint limits them.
+pub(crate) fn narrowed_to<'a>(rules: &'a Rules, taint: &Taint, call: &Call) -> Option<&'a Domains> {
+    let (on_taint, trusted) = (rules.policy().on_taint, rules.trusted());
+    let narrows = match call.outlet() {
+        // A redirect must not lead from a trusted host to another.
+        Some(outlet) => taint.relies_on_trust(outlet, on_taint, trusted),
+        None => taint.narrows_commands(on_taint),
+    };
+    narrows.then_some(trusted)
 }
 
 /// The stricter of `verdict` and what taint says of `call`.

@@ -9,13 +9,13 @@ use flyball_policies::boundary::{Access, Links, Rule};
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::{Contract, Manifest};
 use flyball_policies::network::Refusal;
-use flyball_policies::taint::Taint;
+use flyball_policies::taint::{self, Taint};
 use flyball_policies::verdict::{Decision, Verdict};
 use serde_json::{Value, json};
 use url::Host;
 
 use super::Plan;
-use crate::actor::policy::{Judgement, judge, news_in, with_taint};
+use crate::actor::policy::{Judgement, judge, narrowed_to, news_in, with_taint};
 use crate::call::{CallId, CallResult, CallStatus, Subject};
 use crate::journal::{Fact, JobLog};
 use crate::question::ApprovalOutcome;
@@ -131,6 +131,14 @@ impl Recorded {
         Ok(Registered { contract, executor: Arc::new(StandIn) })
     }
 
+    /// Whether taint, left at its default, would have kept it from hosts that are not trusted.
+    pub fn needs_trust(&self) -> bool {
+        match self.manifest.in_process {
+            true => self.taint.is_tainted() && self.verdict.rule != taint::KNOWN_URL_RULE,
+            false => self.taint.narrows_commands(Decision::Ask),
+        }
+    }
+
     /// The remembered answer that decided it, if one did.
     pub fn remembered(&self) -> Option<Verdict> {
         Some(self.verdict.clone()).filter(|it| it.rule.starts_with("remembered:"))
@@ -183,7 +191,11 @@ impl<'a> Reading<'a> {
                 }
             }
             Record::CallStarted { subject, .. } => {
-                let Some(&place) = self.places.get(&subject.call) else { return };
+                let Some(&place) = self.places.get(&subject.call) else {
+                    // A command of the job's author, which no policy judges.
+                    self.last_worker = None;
+                    return;
+                };
                 self.calls[place].started = true;
                 self.running.push(place);
                 if !self.calls[place].manifest.in_process {
@@ -246,17 +258,11 @@ impl<'a> Reading<'a> {
 impl Plan {
     /// The verdict that the gate would give on `recorded`, before any remembered answer.
     pub fn rejudge(&self, recorded: &Recorded) -> Verdict {
-        let Recorded { subject, arguments, paths, way, verdict: was, .. } = recorded;
-        let Some(tool) = self.tools.get(&subject.tool) else {
+        let Recorded { arguments, paths, way, verdict: was, .. } = recorded;
+        let Some(call) = self.call_for(recorded) else {
             return Verdict::new(Decision::Deny, "unknown_tool");
         };
-        let call = Call::new(
-            subject.clone(),
-            String::new(),
-            Arc::clone(tool),
-            arguments.clone(),
-            paths.clone(),
-        );
+        let tool = &call.tool;
         let verdict =
             judge(&self.rules, self.terms.confinement.level, &call, recorded.access).verdict;
         let verdict = with_taint(verdict, &self.rules, &recorded.taint, &call);
@@ -277,15 +283,23 @@ impl Plan {
         }
     }
 
+    fn call_for(&self, Recorded { subject, arguments, paths, .. }: &Recorded) -> Option<Call> {
+        let tool = Arc::clone(self.tools.get(&subject.tool)?);
+        Some(Call::new(subject.clone(), String::new(), tool, arguments.clone(), paths.clone()))
+    }
+
     /// The verdict that the job's hosts would give on a connection that `recorded` asked for.
     pub fn rejudge_connection(&self, recorded: &Recorded, connection: &Connection) -> Verdict {
         let Connection { host, port, verdict: was } = connection;
-        let (Some(tool), Ok(host)) = (self.tools.get(&recorded.subject.tool), Host::parse(host))
-        else {
+        let (Some(call), Ok(host)) = (self.call_for(recorded), Host::parse(host)) else {
             return was.clone();
         };
         let led_inward = was.rule == Refusal::NotPublic(([0; 4], 0).into()).rule();
-        match tool.domains.check_host(&host, *port) {
+        let trusted = narrowed_to(&self.rules, &recorded.taint, &call);
+        match call.tool.domains.check_host(&host, *port) {
+            Ok(_) if trusted.is_some_and(|it| it.check_host(&host, *port).is_err()) => {
+                Verdict::new(Decision::Deny, taint::RULE)
+            }
             // The record does not say at which address the name was refused.
             Ok(_) if led_inward && matches!(host, Host::Domain(_)) => was.clone(),
             Ok(entry) => Verdict::new(Decision::Allow, entry.to_string()),

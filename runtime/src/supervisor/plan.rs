@@ -53,7 +53,9 @@ impl Supervisor {
     fn try_plan(&self, job: &Job, key: String) -> Result<Planned, Fault> {
         let mut settings = job.settings.clone();
         settings.resolve()?;
-        self.plan_resolved(job, settings, key)
+        let mut planned = self.plan_resolved(job, settings, key)?;
+        planned.warnings.extend(check_names(&planned.settings, &planned.plan)?);
+        Ok(planned)
     }
 
     /// `settings` are the job's, with an absolute workspace that need not exist.
@@ -89,9 +91,7 @@ impl Supervisor {
         if let Some(until) = &settings.until {
             plan.add_command(builtin::command(driver::UNTIL, until)?);
         }
-        let mut warnings =
-            Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
-        warnings.extend(check_names(&settings, &plan)?);
+        let warnings = Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
         Ok(Planned { settings, plan, warnings, keys: Vec::new() })
     }
 

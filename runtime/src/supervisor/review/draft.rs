@@ -1,19 +1,22 @@
 //! A policy and a sandbox, put together from what recorded calls need.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use flyball_actors::gate::{Connection, Recorded};
+use flyball_actors::gate::Recorded;
 use flyball_policies::boundary::{Access, Boundary};
 use flyball_policies::document::Fault;
-use flyball_policies::network::{Domain, is_public};
+use flyball_policies::manifest::SideEffect;
+use flyball_policies::network::{Domain, Domains, is_public};
 use flyball_policies::policy::{Facts, Grant, Policy, Rules, narrowest};
+use flyball_policies::taint;
 use flyball_policies::tier::Tier;
 use flyball_policies::verdict::{Decision, Verdict};
+use url::{Host, Url};
 
 use super::replay::Transcript;
 use crate::settings::SandboxSettings;
-use crate::tools::builtin;
 
 /// One thing that a suggestion can hold. It is left out if it would let a denied call run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +26,7 @@ pub(super) enum Need {
     Read(PathBuf),
     Write(PathBuf),
     Host(String),
+    Trusted(String),
 }
 
 /// A call that was allowed or approved.
@@ -37,6 +41,8 @@ pub(super) struct Wish<'a> {
 pub(super) struct Draft<'a> {
     jobs: &'a [Transcript],
     pub(super) wishes: Vec<Wish<'a>>,
+    /// What is needed apart from any one call: by commands, and by the processes that they leave.
+    standing: BTreeSet<Need>,
     pub(super) banned: BTreeSet<Need>,
 }
 
@@ -46,12 +52,13 @@ const NOT_UNDERSTOOD: &str = "only a grant of the whole tool would cover it: it 
 
 impl<'a> Draft<'a> {
     pub(super) fn new(jobs: &'a [Transcript], state: &Path) -> Result<Self, Fault> {
-        let mut wishes = Vec::new();
+        let (mut wishes, mut standing) = (Vec::new(), BTreeSet::new());
         for (job, transcript) in jobs.iter().enumerate() {
             let places = Places::new(transcript, state)?;
+            standing.extend(standing_needs(transcript)?);
             for call in transcript.calls.iter().filter(|call| call.outcome == Decision::Allow) {
                 let mut needs = vec![Need::Tool(call.subject.tool.clone())];
-                needs.extend(hosts(transcript, call));
+                needs.extend(hosts(call));
                 let no_grant = if is_redacted(transcript, call) {
                     Some(REDACTED)
                 } else {
@@ -65,7 +72,7 @@ impl<'a> Draft<'a> {
                 wishes.push(Wish { job, call, needs, no_grant });
             }
         }
-        Ok(Self { jobs, wishes, banned: BTreeSet::new() })
+        Ok(Self { jobs, wishes, standing, banned: BTreeSet::new() })
     }
 
     /// The wishes whose tools are still in it.
@@ -76,7 +83,8 @@ impl<'a> Draft<'a> {
     /// Each need that is still in it, with the number of calls that have it.
     fn needs(&self) -> BTreeMap<&Need, usize> {
         let mut needs = BTreeMap::new();
-        for need in self.open().flat_map(|it| &it.needs).filter(|it| !self.banned.contains(it)) {
+        let all = self.open().flat_map(|wish| &wish.needs).chain(&self.standing);
+        for need in all.filter(|need| !self.banned.contains(need)) {
             *needs.entry(need).or_default() += 1;
         }
         needs
@@ -85,6 +93,9 @@ impl<'a> Draft<'a> {
     pub(super) fn build(&self) -> Result<(Policy, SandboxSettings), Fault> {
         let tiers = self.open().map(|wish| Tier::lowest_for(wish.call.manifest.side_effect));
         let mut policy = Policy::new(tiers.max().unwrap_or_default());
+        if self.jobs.iter().any(|job| job.settings.policy.on_taint == Decision::Deny) {
+            policy.on_taint = Decision::Deny;
+        }
         let bare = Rules::new(policy.clone(), Path::new("/"))?;
         let asks = |wish: &&Wish<'_>| {
             bare.judge(&wish.call.manifest, Facts::default()).decision == Decision::Ask
@@ -103,6 +114,7 @@ impl<'a> Draft<'a> {
                 Need::Grant { .. } => {}
                 Need::Read(path) => sandbox.read.push(path),
                 Need::Write(path) => sandbox.write.push(path),
+                Need::Trusted(host) => policy.trusted_domains.push(host),
                 Need::Host(host) => sandbox.allowed_domains.push(host),
             }
         }
@@ -120,7 +132,7 @@ impl<'a> Draft<'a> {
                 !sandbox.write.is_empty() || workspace.join(path).starts_with(workspace)
             };
             protect.extend(sandbox.protect.iter().filter(writable).map(|it| from(workspace, it)));
-            env.extend(sandbox.env.iter().filter(|_| job.ran_commands()).cloned());
+            env.extend(sandbox.env.iter().filter(|_| job.ran_commands).cloned());
         }
         SandboxSettings {
             read: Vec::new(),
@@ -152,8 +164,19 @@ impl<'a> Draft<'a> {
             let index: usize = rule.strip_prefix("grants[")?.strip_suffix(']')?.parse().ok()?;
             policy.grants.get(index).map(Need::of)
         });
-        let least = places.chain(grants).min_by_key(|need| needs.get(need));
+        let hosts = urls(denied).flat_map(|host| match denied.verdict.rule.as_str() {
+            taint::RULE => Some(Need::Trusted(host)),
+            rule => rule.starts_with("boundary:").then_some(Need::Host(host)),
+        });
+        let causes = places.chain(grants).chain(hosts).filter(|need| needs.contains_key(need));
+        let least = causes.min_by_key(|need| needs.get(need));
         least.unwrap_or_else(|| Need::Tool(denied.subject.tool.clone()))
+    }
+
+    /// Likewise for a refused connection, which `entry` now allows.
+    pub(super) fn cause_of_connection(&self, entry: String) -> Need {
+        let trust = Need::Trusted(entry.clone());
+        if self.needs().contains_key(&trust) { trust } else { Need::Host(entry) }
     }
 }
 
@@ -161,14 +184,6 @@ impl Need {
     fn of(grant: &Grant) -> Self {
         let Grant { tool, path, command, .. } = grant.clone();
         Self::Grant { tool, path, command }
-    }
-}
-
-impl Transcript {
-    /// Whether it ran something whose use of files the record does not show.
-    pub(super) fn ran_commands(&self) -> bool {
-        let ran = self.calls.iter().filter(|call| call.outcome == Decision::Allow);
-        ran.into_iter().any(|call| builtin::is_opaque(&self.settings, &call.manifest))
     }
 }
 
@@ -182,22 +197,63 @@ fn from(workspace: &Path, path: &Path) -> PathBuf {
     path.strip_prefix(workspace).unwrap_or(path).to_owned()
 }
 
-/// Each host that the call reached, with the job's private addresses if a name may have led to one.
-fn hosts(job: &Transcript, call: &Recorded) -> Vec<Need> {
-    let reached = || call.connections.iter().filter(|it| it.verdict.decision == Decision::Allow);
-    let address = |host: &str| host.trim_matches(['[', ']']).parse().ok();
-    let entries = job.settings.sandbox.allowed_domains.iter();
-    let private = entries.filter(|entry| {
-        let at = |it: &Connection| {
-            entry.strip_suffix(&format!(":{}", it.port)).unwrap_or(entry).to_owned()
-        };
-        let mut names = reached().filter(|it| address(&it.host).is_none());
-        names.any(|it| address(&at(it)).is_some_and(|ip| !is_public(ip)))
-    });
-    let exact = reached().map(|it| format!("{}:{}", it.host, it.port));
-    // Written as a verdict names its entry.
-    let entries = exact.chain(private.cloned()).filter_map(|it| it.parse::<Domain>().ok());
-    entries.map(|entry| Need::Host(entry.to_string())).collect()
+/// A host and port, written as a verdict names its entry.
+fn entry(host: &str, port: u16) -> Option<String> {
+    format!("{host}:{port}").parse::<Domain>().ok().map(|entry| entry.to_string())
+}
+
+/// The hosts that the call's arguments name.
+fn urls(call: &Recorded) -> impl Iterator<Item = String> {
+    call.arguments["url"].as_str().into_iter().filter_map(|url| {
+        let url = Url::parse(url).ok()?;
+        entry(url.host_str()?, url.port_or_known_default()?)
+    })
+}
+
+/// Each host that the call names or reached, and trust in it if taint would be in the way.
+fn hosts(call: &Recorded) -> Vec<Need> {
+    let reached = call.connections.iter().filter(|it| it.verdict.decision == Decision::Allow);
+    let named = urls(call).filter(|_| call.manifest.side_effect != SideEffect::None);
+    let hosts = reached.filter_map(|it| entry(&it.host, it.port)).chain(named);
+    // Trust in a host does nothing for a tool whose every call is an outlet.
+    let trusted = call.needs_trust() && !call.manifest.open_world;
+    let needs =
+        |host: String| [trusted.then(|| Need::Trusted(host.clone())), Some(Need::Host(host))];
+    hosts.flat_map(needs).flatten().collect()
+}
+
+/// The hosts of the job's own lists that it reached, and the places that its commands could use.
+fn standing_needs(job: &Transcript) -> Result<Vec<Need>, Fault> {
+    let (own, mut needs) = (&job.settings.sandbox, Vec::new());
+    let allowed = own.domains()?;
+    let rules = Rules::new(job.settings.policy.clone(), &job.settings.workspace)?;
+    for (name, port) in &job.reached {
+        let Ok(host) = Host::parse(name) else { continue };
+        let lists = |domains: &Domains| domains.check_host(&host, *port).is_ok();
+        let Some(exact) = entry(name, *port).filter(|_| lists(&allowed)) else { continue };
+        // Without the trust, a command that reaches the host would taint the job.
+        if job.ran_commands && lists(rules.trusted()) {
+            needs.push(Need::Trusted(exact.clone()));
+        }
+        needs.push(Need::Host(exact));
+        if matches!(host, Host::Domain(_)) {
+            needs.extend(
+                own.allowed_domains.iter().filter_map(|it| private(it, *port)).map(Need::Host),
+            );
+        }
+    }
+    if job.ran_commands {
+        needs.extend(own.read.iter().cloned().map(Need::Read));
+        needs.extend(own.write.iter().cloned().map(Need::Write));
+    }
+    Ok(needs)
+}
+
+/// `listed` on `port`, if it is a private address there. A name may have led to it.
+fn private(listed: &str, port: u16) -> Option<String> {
+    let address = listed.strip_suffix(&format!(":{port}")).unwrap_or(listed);
+    let ip = address.trim_matches(['[', ']']).parse().ok().filter(|ip| !is_public(*ip))?;
+    Some(SocketAddr::new(ip, port).to_string())
 }
 
 /// What one job's calls need beyond the workspace.
@@ -212,17 +268,13 @@ struct Places<'a> {
 impl<'a> Places<'a> {
     fn new(job: &'a Transcript, state: &Path) -> Result<Self, Fault> {
         let (own, workspace) = (&job.settings.sandbox, &job.settings.workspace);
-        let kept = if job.ran_commands() { own.clone() } else { SandboxSettings::default() };
+        let kept = if job.ran_commands { own.clone() } else { SandboxSettings::default() };
         let open = kept.confinement(kept.rules(workspace, state)?)?.boundary;
         Ok(Self { job, open, writable: own.rules(workspace, state)?.write })
     }
 
     fn of(&self, call: &Recorded) -> Vec<Need> {
         let (own, workspace) = (&self.job.settings.sandbox, &self.job.settings.workspace);
-        if builtin::is_opaque(&self.job.settings, &call.manifest) {
-            let reads = own.read.iter().cloned().map(Need::Read);
-            return reads.chain(own.write.iter().cloned().map(Need::Write)).collect();
-        }
         let closed = call.paths.iter().filter(|path| self.open.check(path, call.access).is_err());
         let needed = |path: &PathBuf| {
             // A file is replaced by way of a draft beside it, so the job's own entry is kept.

@@ -8,14 +8,16 @@ mod replay;
 mod suggest;
 mod undo;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
 pub use diff::{ChangeStatus, ChangedFile, Diff, FileKind, Patch};
 use flyball_actors::call::CallId;
+use flyball_actors::gate::Recorded;
 use flyball_actors::journal::Fact;
 use flyball_actors::record::Record;
+use flyball_actors::sandbox::Notice;
 use flyball_actors::store::Store;
 use flyball_actors::undo::Objects;
 pub use remains::Remainder;
@@ -64,6 +66,32 @@ fn last_step(past: &[Fact]) -> u64 {
         _ => None,
     });
     steps.max().unwrap_or(0)
+}
+
+/// Each host and port that the job reached, after the step in which it did.
+fn reached(past: &[Fact]) -> impl Iterator<Item = (u64, &str, u16)> {
+    let mut step = 0;
+    past.iter().filter_map(move |fact| {
+        match &fact.record {
+            Record::CallStarted { subject, .. } => step = subject.call.step(),
+            Record::SandboxNoticed(Notice::Connection { host, port, allowed: true, .. }) => {
+                return Some((step, host.as_str(), *port));
+            }
+            _ => {}
+        }
+        None
+    })
+}
+
+/// What started with no policy's verdict: the commands of the job's author.
+fn unjudged<'a>(past: &'a [Fact], calls: &'a [Recorded]) -> impl Iterator<Item = &'a CallId> {
+    let judged: BTreeSet<_> = calls.iter().map(|call| &call.subject.call).collect();
+    past.iter().filter_map(move |fact| match &fact.record {
+        Record::CallStarted { subject, .. } => {
+            Some(&subject.call).filter(|it| !judged.contains(it))
+        }
+        _ => None,
+    })
 }
 
 fn check_step(id: &str, past: &[Fact], step: Option<u64>) -> Result<(), Error> {

@@ -7,13 +7,13 @@ use std::{fmt, io};
 use flyball_actors::call::CallId;
 use flyball_actors::gate::Recorded;
 use flyball_actors::history::History;
+use flyball_actors::journal::Fact;
 use flyball_actors::undo::{Leftover, Objects, ignored_folders};
 use flyball_policies::isolation::Level;
 use flyball_policies::manifest::SideEffect;
-use flyball_policies::verdict::Decision;
 use serde::Serialize;
 
-use super::lossy;
+use super::{lossy, reached, unjudged};
 use crate::settings::Settings;
 use crate::tools::builtin;
 
@@ -30,9 +30,9 @@ pub enum Remainder {
         path: PathBuf,
         reason: String,
     },
-    /// `call` reached `host`.
+    /// The job reached `host`, first in `step`.
     #[non_exhaustive]
-    Network { call: CallId, tool: String, host: String },
+    Network { step: u64, host: String },
     /// `call` ran a tool whose effects Flyball does not know, or ran while capture was off.
     #[non_exhaustive]
     Call { call: CallId, tool: String, reason: String },
@@ -45,7 +45,9 @@ impl fmt::Display for Remainder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File { path, reason } => write!(f, "{path:?}: {reason}"),
-            Self::Network { call, tool, host } => write!(f, "call {call} ({tool}) reached {host}"),
+            Self::Network { step, host } => {
+                write!(f, "what it sent to {host}, from step {step} on")
+            }
             Self::Call { call, tool, reason } => write!(f, "call {call} ({tool}): {reason}"),
             Self::Unwatched { place } => write!(f, "whatever commands wrote {place}"),
         }
@@ -56,22 +58,25 @@ pub(super) fn of_file((path, why): (PathBuf, Leftover)) -> Remainder {
     Remainder::File { path, reason: why.to_string() }
 }
 
-/// What `calls`, which all started, did beyond the captured files.
-pub(super) fn of_calls(
+/// What a job did beyond the captured files, from its step `first` on.
+pub(super) fn of_steps(
     objects: &Objects,
-    settings: &Settings,
-    history: &History,
-    calls: &[Recorded],
+    (settings, past, history): (&Settings, &[Fact], &History),
+    first: u64,
 ) -> io::Result<Vec<Remainder>> {
-    let (mut remains, mut outside, mut last_command) = (Vec::new(), BTreeSet::new(), None);
-    for recorded in calls {
+    let (mut remains, mut hosts, mut outside) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for (step, host, port) in reached(past) {
+        if step >= first && hosts.insert((host, port)) {
+            remains.push(Remainder::Network { step, host: format!("{host}:{port}") });
+        }
+    }
+    // The captures around commands, which are of the whole workspace.
+    let calls = Recorded::all(past);
+    let authors = unjudged(past, &calls).filter(|call| call.step() >= first);
+    let mut commands: Vec<_> = authors.map(|call| history.captures.get(call)).collect();
+    for recorded in calls.iter().filter(|it| it.started && it.subject.call.step() >= first) {
         let (call, tool) = (&recorded.subject.call, &recorded.subject.tool);
         let (effect, capture) = (recorded.manifest.side_effect, history.captures.get(call));
-        for it in recorded.connections.iter().filter(|it| it.verdict.decision == Decision::Allow) {
-            let (call, tool, host) =
-                (call.clone(), tool.clone(), format!("{}:{}", it.host, it.port));
-            remains.push(Remainder::Network { call, tool, host });
-        }
         let reason = if builtin::is_search(tool) {
             Some("it sent a query to a search engine")
         } else if !builtin::is_own(settings, tool) && effect != SideEffect::None {
@@ -84,7 +89,7 @@ pub(super) fn of_calls(
         if effect.changes() {
             outside.extend(recorded.paths.iter().filter(|it| !it.starts_with(&settings.workspace)));
             if builtin::is_opaque(settings, &recorded.manifest) {
-                last_command = Some(capture);
+                commands.push(capture);
             }
         }
     }
@@ -92,7 +97,7 @@ pub(super) fn of_calls(
     remains.extend(
         outside.into_iter().map(|it| Remainder::File { path: it.clone(), reason: reason.into() }),
     );
-    let Some(capture) = last_command else { return Ok(remains) };
+    let Some(capture) = commands.pop() else { return Ok(remains) };
     let ignored = capture.map(|it| ignored_folders(objects, *it)).transpose()?.unwrap_or_default();
     let beyond = match settings.sandbox.level {
         Level::Full if !settings.sandbox.allow_weaker => {

@@ -1,6 +1,6 @@
 //! What another policy makes of a job's calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flyball_actors::call::CallId;
 use flyball_actors::gate::{Plan, Recorded};
@@ -9,6 +9,7 @@ use flyball_policies::verdict::{Decision, Verdict};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::{reached, unjudged};
 use crate::classes::{Past, Places};
 use crate::error::Error;
 use crate::job::Job;
@@ -48,6 +49,10 @@ pub(super) struct Transcript {
     pub(super) id: String,
     pub(super) settings: Settings,
     pub(super) calls: Vec<Recorded>,
+    /// Each host and port that the job reached, by whichever call or command.
+    pub(super) reached: BTreeSet<(String, u16)>,
+    /// Whether it ran something whose use of files the record does not show.
+    pub(super) ran_commands: bool,
     shown: BTreeMap<CallId, Value>,
     /// The classes that no job file sets.
     classes: Vec<Classed>,
@@ -100,13 +105,30 @@ impl Supervisor {
         let (settings, calls) = (key_and_settings(id, &past)?.1, Recorded::all(&past));
         let mut classes = self.journal().classes().await?;
         classes.extend(Past::of(&past).automatic());
-        Ok(Transcript {
+        let is_command = |call: &Recorded| {
+            call.outcome == Decision::Allow && builtin::is_opaque(&settings, &call.manifest)
+        };
+        let ran_commands = calls.iter().any(is_command) || unjudged(&past, &calls).next().is_some();
+        let mut transcript = Transcript {
             id: id.into(),
+            reached: reached(&past).map(|(_, host, port)| (host.to_owned(), port)).collect(),
+            shown: self.shown_arguments(id).await?,
             settings,
             calls,
+            ran_commands,
             classes,
-            shown: self.shown_arguments(id).await?,
-        })
+        };
+        if transcript.calls.iter().any(|call| !call.connections.is_empty()) {
+            // What its own rules do not explain was not the call's: a server has hosts of its own.
+            let own = self.plan_for(&transcript, &transcript.settings.clone().into())?;
+            for call in &mut transcript.calls {
+                let mut connections = std::mem::take(&mut call.connections);
+                connections
+                    .retain(|it| own.rejudge_connection(call, it).decision == it.verdict.decision);
+                call.connections = connections;
+            }
+        }
+        Ok(transcript)
     }
 
     /// The plan that `job` would have in the place of the recorded job, whose workspace may be gone.
@@ -114,15 +136,19 @@ impl Supervisor {
         let (mut job, recorded) = (job.clone(), &transcript.settings);
         for call in transcript.calls.iter().rev() {
             let name = &call.subject.tool;
-            let has_it = job.tools.iter().any(|tool| tool.manifest().name == *name)
-                || (builtin::is_search(name) && job.search_engine.is_some())
-                || builtin::is_own(&job.settings, name);
-            if !has_it && !builtin::is_own(recorded, name) {
+            if job.tools.iter().any(|tool| tool.manifest().name == *name) {
+                continue;
+            } else if builtin::is_search(name) {
+                // Which engine answers is no matter of policy, and none is asked.
+                job.settings.web_search.endpoint = Some("http://search.invalid".into());
+            } else if !builtin::is_own(&job.settings, name) && !builtin::is_own(recorded, name) {
                 job.tools.push(Tool::of(call.stand_in()?));
             }
         }
         let mut settings = job.settings.clone();
         settings.workspace.clone_from(&recorded.workspace);
+        // Whether the model is local decides what its job may read.
+        settings.model = settings.model.or_else(|| recorded.model.clone());
         settings.model.iter_mut().for_each(|model| model.anchor(&recorded.workspace));
         let planned = self.plan_resolved(&job, settings, String::new());
         let hidden = planned.and_then(|Planned { settings, mut plan, .. }| {

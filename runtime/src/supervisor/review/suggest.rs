@@ -101,7 +101,8 @@ fn too_wide(draft: &Draft<'_>, job: &Transcript, plan: &Plan, policy: &Policy) -
         }
         let refused = call.connections.iter().filter(|it| it.verdict.decision == Decision::Deny);
         let mut now = refused.map(|it| plan.rejudge_connection(call, it));
-        now.find(|now| now.decision == Decision::Allow).map(|now| Need::Host(now.rule))
+        now.find(|now| now.decision == Decision::Allow)
+            .map(|now| draft.cause_of_connection(now.rule))
     })
 }
 
@@ -136,9 +137,14 @@ fn uncovered(
 
 fn notes(jobs: &[Transcript], policy: &Policy, sandbox: &SandboxSettings) -> Vec<String> {
     let mut notes = BTreeSet::new();
+    if !policy.trusted_domains.is_empty() {
+        let note = "`trusted_domains` lets a job send the workspace's data to those hosts, also \
+            after it has read untrusted text.";
+        notes.insert(note.to_owned());
+    }
     for job in jobs {
         let own = &job.settings.sandbox;
-        if job.ran_commands() && own.read.len() + own.write.len() + sandbox.env.len() > 0 {
+        if job.ran_commands && own.read.len() + own.write.len() + sandbox.env.len() > 0 {
             let note = "The record does not show which files and variables commands used, so the \
                 jobs' own `read`, `write` and `env` are kept.";
             notes.insert(note.to_owned());

@@ -96,10 +96,8 @@ impl Supervisor {
         check_step(id, &past, before_step)?;
         let (_, settings) = key_and_settings(id, &past)?;
         let history = self.catch_up(&log, History::of(&past)).await?;
-        let mut calls = Recorded::all(&past);
-        uncaptured(id, &history, &calls)?;
+        uncaptured(id, &history, &Recorded::all(&past))?;
         let first = before_step.unwrap_or(0);
-        calls.retain(|call| !redo && call.started && call.subject.call.step() >= first);
 
         let (store, unfinished) = (self.journal().store(), history.is_undoing());
         let planning = move |objects: &mut Objects| {
@@ -113,7 +111,11 @@ impl Supervisor {
             let goes_ahead = !dry_run && (force || restore.conflicts.is_empty());
             let kept =
                 if goes_ahead { objects.keep_changes(restore.changes.clone())? } else { None };
-            Ok(Some((restore, kept, remains::of_calls(objects, &settings, &history, &calls)?)))
+            let others = match redo {
+                true => Vec::new(),
+                false => remains::of_steps(objects, (&settings, &past, &history), first)?,
+            };
+            Ok(Some((restore, kept, others)))
         };
         let (mut restore, changes, others) = with_objects(store, id, planning)
             .await?
