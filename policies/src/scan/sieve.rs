@@ -64,7 +64,7 @@ const fn classes(lane: usize, byte: u8) -> u32 {
         let may_end_escape = matches!(byte, b'n' | b'r' | b't' | b'm' | b'0' | b'2' | b'D');
         return (PLACEHOLDER | PEM | URL | AT_SIGN | NAME)
             | class_if(!is_alnum(byte) || may_end_escape, ISSUER | IBAN | SCHEME)
-            | class_if(!is_alnum(byte) || matches!(byte, b'n' | b'r' | b't'), NUMBER)
+            | class_if(!is_alnum(byte) || matches!(byte, b'n' | b'r' | b't' | b'm'), NUMBER)
             | class_if(byte == b' ', USER_FLAG)
             | class_if(byte == b'\n', LINE);
     };

@@ -30,8 +30,11 @@ pub(super) struct Earlier {
 }
 
 impl Earlier {
-    fn made(&self, path: &Path) -> bool {
-        let born = || Timestamp::try_from(path.metadata().ok()?.created().ok()?).ok();
+    /// A compose file counts as the job's if the job gave it its values.
+    fn made(&self, path: &Path, naming: Naming) -> bool {
+        let time =
+            if naming == Naming::Compose { fs::Metadata::modified } else { fs::Metadata::created };
+        let born = || Timestamp::try_from(time(&path.metadata().ok()?).ok()?).ok();
         // File times lag the clock by up to a tick.
         let tick = jiff::SignedDuration::from_millis(20);
         !self.runs.is_empty()
@@ -56,7 +59,7 @@ pub(super) fn run(
         let Some(naming) = Naming::of(&entry.file_name()) else { return };
         let path = entry.path();
         let class = match naming {
-            _ if is_named(&path) || earlier.made(&path) => return,
+            _ if is_named(&path) || earlier.made(&path, naming) => return,
             Naming::Is(class) => class,
             Naming::Compose if may_set_environment(&path) => Class::Sensitive,
             Naming::Compose => return,

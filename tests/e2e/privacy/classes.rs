@@ -112,6 +112,21 @@ fn databases_and_compose_files_are_sensitive_unless_the_job_made_them_or_names_t
 }
 
 #[test]
+fn a_compose_file_stays_open_to_the_job_that_gave_it_its_values() {
+    let script = [
+        read("compose.yml"),
+        shell("echo '  A: b' >> compose.yml"),
+        read("a"),
+        read("compose.yml"),
+    ];
+    let (site, server) = (Site::new(), Server::playing(script));
+    site.put("compose.yml", "environment:\n");
+    site.play("j", &server, &["budget.max_total_tool_calls=2"]).exits(3);
+    site.with(&["resume", "j"], &["budget.max_total_tool_calls=9"]).exits(0);
+    assert_eq!(server.results()[3], "environment:\n  A: b\n");
+}
+
+#[test]
 fn a_job_that_has_read_classed_content_never_goes_on_with_a_cloud_model() {
     let site = site();
     site.put("a.txt", "pear");

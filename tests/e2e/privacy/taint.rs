@@ -129,6 +129,24 @@ async fn a_command_that_has_reached_a_stranger_narrows_the_next_to_trusted_hosts
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_search_follows_taint_too() {
+    let (site, web) = (site(), Web::start().await);
+    let search = call("web_search", json!({ "query": "walnut" }));
+    let server = Server::playing([read("notes.txt"), web.fetch("/a"), search]);
+    site.play(
+        "j",
+        &server,
+        &[
+            &web.allowed(),
+            &format!("web_search.endpoint=http://{}", web.address),
+            "policy.on_taint=deny",
+        ],
+    )
+    .exits(0);
+    assert!(server.results()[2].contains("on_taint") && web.take_hits() == ["/a"]);
+}
+
 #[tokio::test]
 async fn an_open_world_tool_is_untrusted_and_a_yes_to_all_its_calls_does_not_cover_taint() {
     let mut manifest = Manifest::new("post", SideEffect::Read, "Talks to strangers.");

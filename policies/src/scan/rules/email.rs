@@ -2,7 +2,7 @@
 
 use super::shape::is_among;
 use crate::scan::kind::{Finding, Kind};
-use crate::scan::text::{Text, is_alnum, is_word};
+use crate::scan::text::{Text, is_alnum, is_digit, is_word};
 
 /// Endings of files, units and fields that follow an `@` in code, and are no top-level domain in use for mail.
 const NOT_DOMAINS: &str = "png jpg jpeg gif svg webp ico js mjs ts tsx jsx css json html txt yaml yml toml lock tgz gz \
@@ -25,8 +25,17 @@ pub(super) fn mailbox_reach(text: &Text, end: usize) -> usize {
 /// The address whose `@` is at `at`.
 pub(in crate::scan) fn email(text: &Text, at: usize) -> Option<Finding> {
     let reach = mailbox_reach(text, at);
-    let escape =
-        usize::from(reach < at && text.back(reach, 1) == b'\\' && b"nrt".contains(&text.at(reach)));
+    // What is left of `\n`, or of a terminal's colour code.
+    let code = text.run(reach, (at - reach).min(3), is_digit) + 1;
+    let escape = match text.at(code - 1) {
+        b'm' if code < at && text.starts_word(code) => code - reach,
+        first => usize::from(
+            code - 1 == reach
+                && reach < at
+                && text.back(reach, 1) == b'\\'
+                && b"nrt".contains(&first),
+        ),
+    };
     let mut start = text.run(reach + escape, at - reach - escape, |byte| b".+-%'".contains(&byte));
     // The prefix of a string literal, as in `b'kim@example.org'`.
     if at - start > 2 && b"bfru".contains(&text.at(start)) && text.at(start + 1) == b'\'' {

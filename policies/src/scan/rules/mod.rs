@@ -26,10 +26,15 @@ use number::Number;
 /// A card, a social security number or a phone number.
 pub(super) fn number(text: &Text, at: usize) -> Option<Finding> {
     Number::read(text, at)?.readings(text).find_map(|number| {
-        if bank::is_card(text, &number) {
-            Some(Finding::new(Kind::CreditCard, at, number.end))
-        } else if bank::is_ssn(text, &number) {
-            Some(Finding::new(Kind::Ssn, at, number.end))
+        // At the start of a line, a plus may be a diff's.
+        let mut bare = number;
+        if text.at(at) == b'+' && text.back(at, 1) == b'\n' {
+            (bare.start, bare.plus) = (at + 1, false);
+        }
+        if bank::is_card(text, &bare) {
+            Some(Finding::new(Kind::CreditCard, bare.start, number.end))
+        } else if bank::is_ssn(text, &bare) {
+            Some(Finding::new(Kind::Ssn, bare.start, number.end))
         } else {
             phone::phone(text, &number)
         }

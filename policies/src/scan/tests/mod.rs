@@ -72,6 +72,9 @@ fn marked() -> Vec<(Kind, String)> {
         (Ssn, "social security number «536228145»"),
         (CreditCard, "«4111 1111 1111 1111» 12/29"),
         (CreditCard, "1,«378282246310005»,x"),
+        (CreditCard, "a diff\n+«4111 1111 1111 1111»"),
+        (Ssn, "\x1b[1;31m«536-22-8145»\x1b[0m"),
+        (Email, "\x1b[1;31m«kim@example.org»\x1b[0m"),
         (Iban, "«DE89 3704 0044 0532 0130 00» EUR"),
         (Iban, "«GB82WEST12345698765432»."),
     ];
