@@ -42,6 +42,8 @@ enum Command {
     Init(job_file::Init),
     /// Check a job file, its key and its sandbox, and run nothing
     Check(job_file::Check),
+    /// Try each of the sandbox's protections on this machine
+    Doctor(commands::doctor::Doctor),
     /// List a job's tools, each with the verdict that it would get
     Tools(job_file::Tools),
     /// List the stored jobs
@@ -88,6 +90,7 @@ impl Command {
             Self::Chat(command) => command.run(out).await,
             Self::Init(command) => command.run(out),
             Self::Check(command) => command.run(out).await,
+            Self::Doctor(command) => command.run(out).await,
             Self::Tools(command) => command.run(out).await,
             Self::Jobs(command) => command.run(out).await,
             Self::Show(command) => command.run(out).await,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use flyball_policies::boundary::arguments;
+use flyball_policies::manifest::SideEffect;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use crate::call::Subject;
@@ -41,6 +43,7 @@ impl Permit {
         journal.ready().await?;
         run.check()?;
         let in_process = manifest.in_process || run.terms.confinement.level < Level::Process;
+        warn_of_free_text(run, &call);
         run.log.append(Record::CallStarted { subject: call.subject.clone(), in_process });
         if manifest.side_effect.changes() {
             let synced = journal.sync().await.map_err(Halt::from).and_then(|()| run.check());
@@ -58,5 +61,19 @@ impl Permit {
     pub(crate) fn into_context(self, workers: Arc<WorkerSlot>) -> Context {
         let Self { run, call, reentry } = self;
         Context { cancel: run.halting.child_token(), run, call, workers, reentry }
+    }
+}
+
+/// Where no kernel holds a tool in, what its free text names is all that can be seen of its reach.
+fn warn_of_free_text(run: &Run, call: &Call) {
+    let (tool, manifest, level) = (&call.tool, call.tool.manifest(), run.terms.confinement.level);
+    // A file tool's text is a file's content.
+    let reaches =
+        manifest.side_effect != SideEffect::None && tool.tool.executor.path_use().is_none();
+    if reaches && level != Level::None && (manifest.in_process || level < Level::Full) {
+        let boundary = tool.workspace.boundary();
+        for violation in arguments::warnings(manifest, &call.arguments, boundary, &tool.domains) {
+            run.log.append(Record::BoundaryWarned { subject: call.subject.clone(), violation });
+        }
     }
 }

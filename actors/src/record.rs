@@ -191,6 +191,13 @@ pub enum Record {
         #[serde(flatten)]
         violation: Violation,
     },
+    /// A call's free text names what its rules would refuse. It runs all the same.
+    BoundaryWarned {
+        #[serde(flatten)]
+        subject: Subject,
+        #[serde(flatten)]
+        violation: Violation,
+    },
 
     RequestMade(Box<Outgoing>),
     RequestFailed {
@@ -344,7 +351,9 @@ impl Record {
                 "policy"
             }
             Self::CallPostponed { .. } => "gate",
-            Self::CallStarted { .. } | Self::CallFinished { .. } => "gate",
+            Self::CallStarted { .. } | Self::CallFinished { .. } | Self::BoundaryWarned { .. } => {
+                "gate"
+            }
             Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
             Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
             Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
@@ -379,6 +388,7 @@ impl Record {
             Self::RequestMade(request) if request.blocked.is_some() => Level::Warning,
             Self::ValuesPassed { .. } => Level::Warning,
             Self::BoundaryViolated { .. }
+            | Self::BoundaryWarned { .. }
             | Self::WorkerReplaced { .. }
             | Self::ActorRestarted { .. } => Level::Warning,
             Self::BudgetReset {} | Self::RateReset { .. } => Level::Warning,

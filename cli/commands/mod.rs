@@ -3,6 +3,7 @@
 pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod chat;
+pub(crate) mod doctor;
 pub(crate) mod job_file;
 pub(crate) mod jobs;
 pub(crate) mod privacy;

@@ -46,6 +46,7 @@ pub use flyball_actors::question::{
     Answer, ApprovalOutcome, ApprovalRequest, ApprovalSettings, Approver, OnTimeout, Remembered,
 };
 pub use flyball_actors::record::Level as AuditLevel;
+pub use flyball_actors::sandbox::{Diagnosis, Mechanism, Protection, Trial};
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
 pub use flyball_actors::tool::Context;
@@ -82,4 +83,4 @@ pub use supervisor::{
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
 #[cfg(feature = "prometheus")]
 pub use telemetry::{Prometheus, TelemetryError};
-pub use tools::{SearchEngine, SearchHit, Tool, ToolError, worker_main};
+pub use tools::{SearchEngine, SearchHit, Tool, ToolError, diagnose, worker_main};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use flyball_policies::boundary::{Access, Violation};
+use flyball_policies::boundary::{Access, Violation, arguments};
+use flyball_policies::manifest::SideEffect;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Rules};
 use flyball_policies::taint::{Intake, Taint, is_stranger};
@@ -176,9 +177,12 @@ pub(crate) fn judge(rules: &Rules, level: Level, call: &Call, access: Access) ->
     }
     let boundary = call.tool.workspace.boundary();
     let mut paths = manifest.paths_in(&call.arguments).zip(&call.paths);
-    match paths.try_for_each(|((_, given), path)| {
+    let files = paths.try_for_each(|((_, given), path)| {
         boundary.check(path, access).map_err(|it| it.named(given))
-    }) {
+    });
+    let mut urls =
+        manifest.urls_in(&call.arguments).filter(|_| manifest.side_effect != SideEffect::None);
+    match files.and(urls.try_for_each(|(_, url)| arguments::check_url(url, &call.tool.domains))) {
         Ok(()) => Judgement { verdict, violation: None },
         Err(violation) => Judgement::refusing(violation),
     }

@@ -27,6 +27,7 @@ const FILE_SIZE: u64 = 1 << 20;
 
 /// What the sandbox can do on this machine.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Diagnosis {
     /// The kernel's mechanisms.
     pub mechanisms: Vec<Protection>,
@@ -36,6 +37,7 @@ pub struct Diagnosis {
 
 /// One promise, and whether it was kept.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Trial {
     /// A stable name.
     pub name: &'static str,

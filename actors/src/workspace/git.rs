@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use flyball_policies::boundary::{Access, Boundary, Rules, Violation, git};
 
-use super::real_path;
+use super::{links_in, real_path};
 
 /// Settings files can include each other.
 const MAX_FILES: usize = 64;
@@ -46,7 +46,10 @@ pub fn git_controls(rules: &Rules) -> Vec<PathBuf> {
     let Ok(boundary) = Boundary::new(rules.clone()) else { return Vec::new() };
     // A job opens one by naming it, and a folder that holds the whole workspace cannot be closed.
     let is_named = |path: &Path| boundary.roots(Access::Write).any(|root| root.starts_with(path));
-    let found = [files, folders, linked].concat().into_iter().filter_map(|it| real_path(&it).ok());
+    let found = [files, folders, linked]
+        .concat()
+        .into_iter()
+        .flat_map(|it| links_in(&it).into_iter().chain(real_path(&it)));
     found.filter(|it| boundary.check(it, Access::Write).is_ok() && !is_named(it)).collect()
 }
 

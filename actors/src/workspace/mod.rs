@@ -23,7 +23,7 @@ use folder::Missing;
 pub use folder::{Entry, Folder, Kind};
 pub use git::git_controls;
 pub(crate) use git::is_bare_repository;
-pub use resolve::{Follow, real_path};
+pub use resolve::{Follow, links_in, real_path};
 
 /// The longest path that Linux takes.
 const MAX_PATH_BYTES: usize = 4096;

@@ -1,5 +1,6 @@
 //! Finds the place that a path names. Unlike `canonicalize`, it serves paths that do not exist yet.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs;
 use std::io::ErrorKind;
@@ -27,6 +28,17 @@ pub enum Follow {
 pub fn real_path(path: &Path) -> Result<PathBuf, PathError> {
     let absolute = std::path::absolute(path).map_err(|error| Problem::from(error).at(path))?;
     walk(&absolute, Follow::All, |_| Ok(()))
+}
+
+/// The links that [`real_path`] follows. Whoever can change one can change where the path leads.
+pub fn links_in(path: &Path) -> Vec<PathBuf> {
+    let links = RefCell::new(Vec::new());
+    // Of a path that cannot be resolved, `real_path` says why.
+    _ = walk(path, Follow::All, |link| {
+        links.borrow_mut().push(link.to_owned());
+        Ok(())
+    });
+    links.into_inner()
 }
 
 pub(super) fn walk(

@@ -3,6 +3,7 @@
 //! File tools and the sandbox ask the same [`Boundary`], so they cannot disagree. Every path that
 //! comes in is absolute, with `..` and links already resolved.
 
+pub mod arguments;
 mod builtin;
 pub mod git;
 mod pattern;

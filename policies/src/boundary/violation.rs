@@ -35,6 +35,7 @@ crate::named_enum! {
         Depth = "max_depth",
         Domain = "domain_not_listed",
         Address = "address_not_public",
+        NoHost = "no_host",
         SystemCall = "system_call",
         Limit = "resource_limit",
     }
@@ -111,6 +112,7 @@ impl Violation {
             Rule::Address => {
                 "it is a loopback, private or link-local address; the job can add that exact address to `sandbox.allowed_domains`"
             }
+            Rule::NoHost => "it is not a URL with a plain host, so it cannot be checked",
             Rule::SystemCall => {
                 "it needs a system call that is refused unless `sandbox.level` is `process`"
             }

@@ -94,6 +94,10 @@ pub struct Manifest {
     /// The arguments that hold paths. By default: `path`, `paths`, and names that end in `_path`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path_arguments: Option<Vec<String>>,
+    /// The arguments that hold URLs or hosts. By default: `url`, `urls`, `domain`, `domains`, and
+    /// names that end in `_url`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url_arguments: Option<Vec<String>>,
     /// How long one call may take. By default, the job's `sandbox.timeout`.
     #[serde(default, with = "span::optional", skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
@@ -152,6 +156,7 @@ impl Manifest {
             allowed_paths: Vec::new(),
             allowed_domains: Vec::new(),
             path_arguments: None,
+            url_arguments: None,
             timeout: None,
             max_output_bytes: MAX_OUTPUT_BYTES,
             max_calls_per_turn: 0,
@@ -202,15 +207,29 @@ impl Manifest {
         &'a self,
         arguments: &'a Value,
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let holds_path = move |name: &str| match &self.path_arguments {
-            Some(names) => names.iter().any(|it| it == name),
-            None => matches!(name, "path" | "paths") || name.ends_with("_path"),
-        };
-        let named =
-            arguments.as_object().into_iter().flatten().filter(move |(name, _)| holds_path(name));
-        named.flat_map(|(name, value)| {
-            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            values.iter().filter_map(Value::as_str).map(|path| (name.as_str(), path))
-        })
+        let usual = |name: &str| matches!(name, "path" | "paths") || name.ends_with("_path");
+        texts_in(arguments, self.path_arguments.as_deref(), usual)
     }
+
+    /// Each URL or host in `arguments`, after the name of the argument that holds it.
+    pub fn urls_in<'a>(&'a self, arguments: &'a Value) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let usual = |name: &str| {
+            matches!(name, "url" | "urls" | "domain" | "domains") || name.ends_with("_url")
+        };
+        texts_in(arguments, self.url_arguments.as_deref(), usual)
+    }
+}
+
+fn texts_in<'a>(
+    arguments: &'a Value,
+    declared: Option<&'a [String]>,
+    usual: fn(&str) -> bool,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let wanted =
+        move |name: &str| declared.map_or_else(|| usual(name), |it| it.iter().any(|it| it == name));
+    let named = arguments.as_object().into_iter().flatten().filter(move |(name, _)| wanted(name));
+    named.flat_map(|(name, value)| {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values.iter().filter_map(Value::as_str).map(|text| (name.as_str(), text))
+    })
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use flyball_actors::sandbox::Confinement;
+use flyball_actors::workspace::{git_controls, links_in};
 use flyball_policies::boundary::{Boundary, Links, Rules};
 use flyball_policies::document::Fault;
 use flyball_policies::isolation::Level;
@@ -99,7 +100,7 @@ impl SandboxSettings {
         if workspace.starts_with(&state) {
             return Err(Fault::new("workspace", "it lies in Flyball's state folder"));
         }
-        Ok(Rules {
+        let mut rules = Rules {
             read: all("sandbox.read", &self.read)?,
             write: all("sandbox.write", &self.write)?,
             deny: self.denied(workspace)?,
@@ -109,7 +110,21 @@ impl SandboxSettings {
             links: self.links,
             max_depth: self.max_depth,
             ..Rules::new(workspace)
-        })
+        };
+        let links = |path: &PathBuf| links_in(&paths::from(workspace, path));
+        let is_writable = |link: &PathBuf| {
+            link.starts_with(workspace) || rules.write.iter().any(|it| link.starts_with(it))
+        };
+        for (key, named) in [("sandbox.read", &self.read), ("sandbox.write", &self.write)] {
+            if let Some(link) = named.iter().flat_map(links).find(is_writable) {
+                let why =
+                    "is a link that the job could point elsewhere; name the place where it leads";
+                return Err(Fault::new(key, format!("`{}` {why}", link.display())));
+            }
+        }
+        rules.protected.extend(self.protect.iter().flat_map(links));
+        rules.protected.extend(git_controls(&rules));
+        Ok(rules)
     }
 
     /// Each entry as written, and also where it really leads, since paths are judged after their links.

@@ -1,7 +1,10 @@
 //! The way into a worker.
 
+use flyball_actors::sandbox::{self, Diagnosis, Level, Program};
+
 use super::custom::Tool;
 use super::{builtin, file_tool};
+use crate::error::Error;
 
 /// Lets this program act as its own sandboxed worker. Call it first in `main`.
 ///
@@ -16,7 +19,7 @@ use super::{builtin, file_tool};
 /// }
 /// ```
 pub fn worker_main(tools: &[Tool]) {
-    flyball_actors::sandbox::worker_main(|name, input| {
+    sandbox::worker_main(|name, input| {
         let served = match name.strip_prefix(file_tool::IN_WORKER) {
             Some(name) => builtin::serve(name, input),
             None => {
@@ -25,4 +28,9 @@ pub fn worker_main(tools: &[Tool]) {
         };
         served.ok_or_else(|| format!("`{name}` was not given to `flyball::worker_main`"))
     });
+}
+
+/// Tries each of the sandbox's protections on this machine. It needs [`worker_main`].
+pub async fn diagnose() -> Result<Diagnosis, Error> {
+    Ok(sandbox::diagnose(&Program::current()?, Level::Full).await?)
 }

@@ -11,6 +11,6 @@ mod web;
 mod worker;
 
 pub use custom::{Tool, ToolError};
-pub use entry::worker_main;
+pub use entry::{diagnose, worker_main};
 pub(crate) use typed::{parse, schema_of};
 pub use web::search::{SearchEngine, SearchHit};

@@ -171,14 +171,8 @@ async fn relay(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     let mut lists = shared.lists.subscribe();
     let domains = lists.borrow().opening(&request);
     let admitted = net::admit(&domains, &request.host, request.port).await;
-    let (allowed, rule) = match &admitted {
-        Ok(net::Admitted { rule, .. }) | Err(NotAdmitted::Unresolved { rule, .. }) => {
-            (true, &**rule)
-        }
-        Err(NotAdmitted::Refused(refusal)) => (false, refusal.rule()),
-    };
-    let (host, port, rule) = (request.host.to_string(), request.port, rule.to_owned());
-    (shared.notices)(Notice::Connection { host, port, allowed, rule });
+    let port = request.port;
+    Notice::of_connection(request.host.to_string(), port, &admitted).for_each(&*shared.notices);
 
     let mut server = match admitted {
         Ok(admitted) => match admitted.connect().await {
@@ -189,7 +183,6 @@ async fn relay(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
             }
         },
         Err(NotAdmitted::Refused(refusal)) => {
-            (shared.notices)(Notice::Refused(refusal.clone().into()));
             // With no call in flight, there is no result to put it in.
             _ = shared.refusals.send(refusal.clone());
             return answer(client, "403 Forbidden", &refusal.to_string()).await;

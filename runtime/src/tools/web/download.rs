@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use flyball_actors::net::{self, NotAdmitted};
+use flyball_actors::net;
 use flyball_actors::sandbox::Notice;
 use flyball_policies::network::Domains;
 use mime::Mime;
@@ -82,14 +82,7 @@ async fn request(reach: Reach<'_>, url: &Url) -> Result<Response, WebError> {
         return Err(WebError::Argument("the URL names no host".into()));
     };
     let admitted = net::admit(reach.domains, &host, port).await;
-    let (allowed, rule) = match &admitted {
-        Ok(net::Admitted { rule, .. }) | Err(NotAdmitted::Unresolved { rule, .. }) => {
-            (true, rule.as_str())
-        }
-        Err(NotAdmitted::Refused(refusal)) => (false, refusal.rule()),
-    };
-    let (host, rule) = (host.to_string(), rule.to_owned());
-    (reach.audit)(Notice::Connection { host, port, allowed, rule });
+    Notice::of_connection(host.to_string(), port, &admitted).for_each(reach.audit);
     let checked = Checked(admitted.map_err(WebError::NotAdmitted)?.addresses);
     // A proxy from the environment would resolve the name again, and out of sight.
     send(client_builder(url).no_proxy().dns_resolver(checked), url).await

@@ -67,8 +67,9 @@ async fn fetch(
 ) -> (Result<String, String>, Vec<(bool, String)>) {
     let audited = Mutex::new(Vec::new());
     let audit = |notice| {
-        let Notice::Connection { allowed, rule, .. } = notice else { panic!("{notice:?}") };
-        audited.lock().unwrap().push((allowed, rule));
+        if let Notice::Connection { allowed, rule, .. } = notice {
+            audited.lock().unwrap().push((allowed, rule));
+        }
     };
     let reach = Reach { domains: &Domains::parse(allowed).unwrap(), audit: &audit };
     let arguments = FetchUrl { url: url.to_owned(), part: Some(part) };
