@@ -15,6 +15,7 @@ mod job_file;
 mod loops;
 mod privacy;
 mod replay;
+mod sandbox;
 mod terminal;
 mod tools;
 mod undo;

@@ -41,7 +41,7 @@ const SIGNS: &[(&[&str], &str)] = &[
     (&["No space left on device", "ENOSPC"], "/tmp and the home folder together hold at most `sandbox.memory`"),
     (&["Cannot fork", "fork: retry", "can't start new thread"], "the job may have only `sandbox.max_processes` processes and threads"),
     (&["can only add regular files", "unsupported file type"],
-     "git cannot read a hidden file that it tracks; `git update-index --assume-unchanged FILE` has it keep the committed one"),
+     "git cannot read a hidden file that it tracks; leave it out, as in `git add -A -- ':!FILE'`, and commit without `-a`"),
     (&["Device or resource busy", "EBUSY"], "a hidden or protected file, and a folder that holds one, cannot be moved or removed"),
 ];
 

@@ -136,20 +136,34 @@ impl<'a> Folder<'a> {
         }
         let draft = format!(".flyball-{:016x}.tmp", fastrand::u64(..));
         let mode = Mode::from_bits_truncate(if before.is_some() { 0o600 } else { 0o666 });
-        let file = openat(
-            &self.fd,
-            &*draft,
-            NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
-            mode,
-        )?;
-        let written = fill(file.into(), content, before.as_ref())
-            .and_then(|()| Ok(renameat(&self.fd, &*draft, &self.fd, name)?));
-        if written.is_err()
+        let flags = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+        let file = match openat(&self.fd, &*draft, flags, mode) {
+            Err(Errno::EROFS) if before.is_some() => return self.overwrite(name, content),
+            file => file?,
+        };
+        let renamed = fill(file.into(), content, before.as_ref())
+            .map(|()| renameat(&self.fd, &*draft, &self.fd, name));
+        if !matches!(renamed, Ok(Ok(())))
             && let Err(error) = unlinkat(&self.fd, &*draft, UnlinkatFlags::NoRemoveDir)
         {
             tracing::warn!(%error, draft, "could not remove the draft of a failed write");
         }
-        written.and_then(|()| self.sync())
+        match renamed? {
+            Ok(()) => self.sync(),
+            Err(Errno::EBUSY) => self.overwrite(name, content),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// A file that a sandbox or a container shows by itself is a mount, which nothing can replace.
+    fn overwrite(&self, name: &OsStr, content: &[u8]) -> Result<(), Problem> {
+        let fd =
+            openat(&self.fd, name, NO_LINK | OFlag::O_WRONLY | OFlag::O_NONBLOCK, Mode::empty())?;
+        Kind::of(&fstat(&fd)?).require_file()?;
+        let mut file = File::from(fd);
+        file.write_all(content)?;
+        file.set_len(content.len() as u64)?;
+        Ok(file.sync_all()?)
     }
 
     pub(super) fn remove(&self, name: &OsStr) -> Result<(), Problem> {

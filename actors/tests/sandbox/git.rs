@@ -12,6 +12,7 @@ use crate::site::{Site, fails, printed, runtime, sh, succeeds, until};
 pub(crate) fn trials() -> Vec<libtest_mimic::Trial> {
     trials![
         everyday_work_goes_and_leaves_secrets_out,
+        a_tracked_secret_stays_as_it_was_committed,
         a_job_can_make_clone_and_remove_repositories,
         hooks_and_settings_cannot_be_changed_or_swapped,
         hooks_that_are_kept_among_the_project_s_files_are_protected,
@@ -55,6 +56,19 @@ async fn everyday_work_goes_and_leaves_secrets_out() {
         "Fig:second\nFig:first\na\nb\n"
     );
     assert_eq!(site.violations(), []);
+}
+
+async fn a_tracked_secret_stays_as_it_was_committed() {
+    let site = repository();
+    outside(
+        &site,
+        "echo old > tls.pem; git add tls.pem; git commit -qm key; echo walnut > tls.pem",
+    );
+    let worker = site.worker(Level::Full).await;
+    let done = sh(&worker, "echo 2 >> a; git diff; git commit -am second").await;
+    assert!(!done.output.contains("walnut") && done.hint.unwrap().contains("':!FILE'"));
+    succeeds(&worker, "git add -A -- ':!tls.pem' && git commit -qm second").await;
+    assert_eq!(outside(&site, "git show HEAD:a HEAD:tls.pem"), "1\n2\nold\n");
 }
 
 async fn a_job_can_make_clone_and_remove_repositories() {

@@ -6,6 +6,7 @@
 mod request;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -90,7 +91,11 @@ impl Proxy {
         let own = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"].into_iter().filter(is_own);
         let own = own.map(|name| name.trim_matches(['[', ']'])).collect::<Vec<_>>().join(",");
 
-        let password = (holder != Holder::Command).then(|| format!("{:032x}", fastrand::u128(..)));
+        let password = (holder != Holder::Command).then(|| {
+            // The standard hasher is keyed from the system's randomness.
+            let key = RandomState::new();
+            format!("{:016x}{:016x}", key.hash_one(0), key.hash_one(1))
+        });
         self.shared.lists.send_modify(|lists| match &password {
             Some(password) => _ = lists.by_pass.insert(password.clone(), (domains, holder)),
             None => lists.of_commands = domains,
