@@ -45,6 +45,7 @@ impl From<Error> for Failure {
         match error {
             Error::Conflicts(_) | Error::Workspace(_) => Self::failed(error),
             Error::Store(_) | Error::NotOpen(_) | Error::Ended { .. } => Self::failed(error),
+            Error::Provenance(_) | Error::Mcp(_) => Self::failed(error),
             _ => Self::usage(error),
         }
     }

@@ -10,7 +10,9 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approvals, audit, chat, job_file, jobs, privacy, replay, run, undo};
+use crate::commands::{
+    approvals, artifacts, audit, chat, job_file, jobs, mcp, privacy, replay, run, trust, undo,
+};
 use crate::failure::Done;
 use crate::output::Output;
 
@@ -46,6 +48,12 @@ enum Command {
     Doctor(commands::doctor::Doctor),
     /// List a job's tools, each with the verdict that it would get
     Tools(job_file::Tools),
+    /// Consent to the MCP servers and plugins that a job names, and pin them
+    Trust(trust::Trust),
+    /// Serve a job's tools over MCP on standard input and output, behind its gate
+    Mcp(mcp::Mcp),
+    /// List, add, verify, update or remove servers, plugins, models and libraries
+    Artifacts(artifacts::Artifacts),
     /// List the stored jobs
     Jobs(jobs::Jobs),
     /// Show what a job did
@@ -92,6 +100,9 @@ impl Command {
             Self::Check(command) => command.run(out).await,
             Self::Doctor(command) => command.run(out).await,
             Self::Tools(command) => command.run(out).await,
+            Self::Trust(command) => command.run(out).await,
+            Self::Mcp(command) => command.run().await,
+            Self::Artifacts(command) => command.run(out).await,
             Self::Jobs(command) => command.run(out).await,
             Self::Show(command) => command.run(out).await,
             Self::Post(command) => command.run(out).await,

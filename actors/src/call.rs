@@ -152,7 +152,8 @@ impl CallResult {
         )
     }
 
-    pub(crate) fn unknown(tool: &str, cause: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn unknown(tool: &str, cause: impl fmt::Display) -> Self {
         let advice = "It may or may not have had its effect, and it was not run again. Check before you repeat it.";
         Self::new(
             CallStatus::Unknown,

@@ -221,6 +221,7 @@ impl EventKind {
                 target: violation.path,
             },
             Record::RateWaited { window, wait_ms } => Self::RateWaited { window, wait_ms },
+            Record::ExtensionFaulted { text, .. } => Self::Warning { text },
             Record::PolicyChanged(_) => Self::PolicyChanged,
             Record::BudgetReset {} => Self::BudgetReset,
             Record::WorkerReplaced { cause } => Self::WorkerReplaced { cause },

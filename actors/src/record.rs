@@ -1,5 +1,6 @@
 //! What the journal says. These shapes are the store's format: a change needs a new version of it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use flyball_policies::named_enum;
 use flyball_policies::placeholder::Held;
 use flyball_policies::policy::Policy;
 use flyball_policies::privacy::{Class, Classed, Tally};
+use flyball_policies::provenance::Checksum;
 use flyball_policies::taint::Intake;
 use flyball_policies::verdict::{Decision, Verdict};
 use jiff::Timestamp;
@@ -38,7 +40,7 @@ named_enum! {
         Warning = "warning",
         /// A job failed.
         Error = "error",
-        /// The runtime itself failed.
+        /// The runtime itself failed, or a file is not what its checksum says.
         Critical = "critical",
     }
 }
@@ -312,6 +314,50 @@ pub enum Record {
         failure: Option<String>,
     },
 
+    /// `id` names an artifact, here and in the entries below.
+    ConsentGiven {
+        id: String,
+        source: String,
+        files: BTreeMap<PathBuf, Checksum>,
+        tools: Vec<String>,
+    },
+    /// What was pinned has changed, so it does not run.
+    ConsentLapsed {
+        id: String,
+        changes: Vec<String>,
+    },
+    ServerStarted {
+        id: String,
+        protocol: String,
+        version: Option<String>,
+    },
+    /// A server or plugin misbehaved, and the job went on.
+    ExtensionFaulted {
+        id: String,
+        text: String,
+    },
+    ArtifactInstalled {
+        id: String,
+        source: String,
+        sha256: Checksum,
+    },
+    ArtifactRemoved {
+        id: String,
+    },
+    ChecksumMismatched {
+        id: String,
+        source: String,
+        expected: String,
+        found: String,
+    },
+    DownloadRefused {
+        url: String,
+    },
+    SourceChanged {
+        source: String,
+        trusted: bool,
+    },
+
     /// Binds a job's chain, up to `seq`, into the store's own.
     JobHead {
         job: String,
@@ -362,6 +408,14 @@ impl Record {
             | Self::SandboxNoticed(_) => "isolation",
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { .. } => "undo",
             Self::UndoStarted { .. } | Self::UndoFinished {} => "undo",
+            Self::ServerStarted { .. } | Self::ExtensionFaulted { .. } => "extension",
+            Self::ConsentGiven { .. }
+            | Self::ConsentLapsed { .. }
+            | Self::ArtifactInstalled { .. }
+            | Self::ArtifactRemoved { .. }
+            | Self::ChecksumMismatched { .. }
+            | Self::DownloadRefused { .. }
+            | Self::SourceChanged { .. } => "provenance",
             Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
             Self::JobAdopted { .. } | Self::ScheduleFired { .. } => "service",
             Self::ScheduleRead(_) | Self::ScheduleRemoved { .. } => "service",
@@ -395,6 +449,10 @@ impl Record {
             Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => Level::Debug,
+            Self::ChecksumMismatched { .. } => Level::Critical,
+            Self::ConsentLapsed { .. }
+            | Self::ExtensionFaulted { .. }
+            | Self::DownloadRefused { .. } => Level::Warning,
             Self::AttemptFailed { .. } | Self::MessageAdded { by: Sender::Stuck, .. } => {
                 Level::Warning
             }

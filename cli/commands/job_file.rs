@@ -1,4 +1,4 @@
-//! `init`, `check` and `tools`. None of them touches the state folder.
+//! `init`, `check` and `tools`. They open the state folder only to read a job's consents.
 
 use std::fs::File;
 use std::io::Write;
@@ -47,7 +47,7 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) async fn run(self, out: Output) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
-        let warnings = without_state(async |supervisor| supervisor.check(&job).await).await?;
+        let warnings = without_state(&job, async |supervisor| supervisor.check(&job).await).await?;
         warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
         let checked = json!({ "settings": job.settings, "warnings": warnings });
         out.item(&checked, &format!("{} is ready to run.", self.file.display()))?;
@@ -75,7 +75,7 @@ struct Judged {
 impl Tools {
     pub(crate) async fn run(self, out: Output) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
-        let tools = without_state(async |supervisor| supervisor.tools(&job)).await?;
+        let tools = without_state(&job, async |supervisor| supervisor.tools(&job)).await?;
         let tools: Vec<_> =
             tools.into_iter().map(|(manifest, verdict)| Judged { manifest, verdict }).collect();
         let header = ["TOOL", "SIDE EFFECT", "VERDICT", "RULE", "SUMMARY"];
@@ -93,9 +93,13 @@ impl Tools {
 }
 
 async fn without_state<T>(
+    job: &Job,
     work: impl AsyncFnOnce(&Supervisor) -> Result<T, flyball::Error>,
 ) -> Result<T, Failure> {
-    let supervisor = Supervisor::temporary().await?;
+    let supervisor = match job.settings.mcp.len() + job.settings.plugins.len() {
+        0 => Supervisor::temporary().await?,
+        _ => Supervisor::open(Supervisor::default_folder()?).await?,
+    };
     let done = work(&supervisor).await;
     supervisor.shutdown().await?;
     Ok(done?)

@@ -1,14 +1,17 @@
 //! The commands, each with its flags.
 
 pub(crate) mod approvals;
+pub(crate) mod artifacts;
 pub(crate) mod audit;
 pub(crate) mod chat;
 pub(crate) mod doctor;
 pub(crate) mod job_file;
 pub(crate) mod jobs;
+pub(crate) mod mcp;
 pub(crate) mod privacy;
 pub(crate) mod replay;
 pub(crate) mod run;
+pub(crate) mod trust;
 pub(crate) mod undo;
 
 use std::process::ExitCode;

@@ -32,7 +32,8 @@ impl Fault {
 
     /// The same fault, in a document that holds the present one as `table`.
     pub fn within(self, table: &str) -> Self {
-        Self { key: format!("{table}.{}", self.key), ..self }
+        let dot = if self.key.is_empty() { "" } else { "." };
+        Self { key: format!("{table}{dot}{}", self.key), ..self }
     }
 
     /// Adds the line of the fault's key in `toml`, or else that of the nearest table above it.

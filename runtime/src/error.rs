@@ -71,6 +71,12 @@ pub enum Error {
     /// The workspace, or what was captured of it, could not be read or restored.
     #[error("{0}")]
     Workspace(String),
+    /// A download failed, a file has the wrong checksum, or a server could not be pinned.
+    #[error("{0}")]
+    Provenance(String),
+    /// The client of a gate that is served over MCP broke the protocol.
+    #[error("the MCP client cannot be served: {0}")]
+    Mcp(String),
     /// The store cannot be read or written, or the Supervisor has stopped.
     #[error(transparent)]
     Store(#[from] StoreError),

@@ -20,8 +20,14 @@ mod classes;
 mod door;
 mod driver;
 mod error;
+mod extension;
 mod job;
+mod mcp;
+#[cfg(feature = "mcp")]
+mod mcp_server;
 mod models;
+mod plugin;
+mod provenance;
 mod settings;
 mod supervisor;
 mod telemetry;
@@ -60,9 +66,13 @@ pub use flyball_policies::guard::{
 };
 pub use flyball_policies::isolation::Level as SandboxLevel;
 pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};
+pub use flyball_policies::mcp::Declaration as McpTool;
 pub use flyball_policies::policy::{Grant, Policy};
 pub use flyball_policies::privacy::{
     Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Tally,
+};
+pub use flyball_policies::provenance::{
+    Checksum, Kind as ArtifactKind, Pin, Status as ArtifactStatus,
 };
 pub use flyball_policies::rate::{Rate, RateLimits, Standing};
 pub use flyball_policies::retry::Retry;
@@ -71,14 +81,15 @@ pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;
-pub use models::{Effort, KeySource, Locality, ModelSettings, Price, Provider, Script};
+pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Provider, Script};
+pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use settings::{
-    AutoChat, CommandSettings, DelegateSettings, OutputSettings, SandboxSettings, Settings,
-    UndoSettings, WebSearchSettings,
+    AutoChat, CommandSettings, DelegateSettings, McpSettings, McpToolSettings, OutputSettings,
+    SandboxSettings, Settings, UndoSettings, WebSearchSettings,
 };
 pub use supervisor::{
-    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Remainder, Suggestion, Uncovered,
-    Undo, Undone,
+    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Proposal, Remainder, Suggestion,
+    Uncovered, Undo, Undone,
 };
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
 #[cfg(feature = "prometheus")]

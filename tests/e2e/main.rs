@@ -6,6 +6,7 @@
 mod mock;
 mod site;
 
+mod artifacts;
 mod budgets;
 mod command;
 mod conversation;
@@ -13,6 +14,8 @@ mod durability;
 mod gate;
 mod job_file;
 mod loops;
+mod mcp;
+mod plugins;
 mod privacy;
 mod replay;
 mod sandbox;

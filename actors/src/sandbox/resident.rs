@@ -30,6 +30,8 @@ pub struct Launch {
     pub read: Vec<PathBuf>,
     /// Further writable paths.
     pub write: Vec<PathBuf>,
+    /// A manifest's paths or globs, which narrow the boundary. Empty narrows nothing.
+    pub allowed_paths: Vec<String>,
 }
 
 /// A program's standard streams. It stalls if its output or errors are not read.
@@ -75,8 +77,11 @@ impl Worker {
         let host = annex.as_ref().unwrap_or(self);
         let pass = host.proxy.as_ref().map(|it| it.admit(launch.allowed_domains, Holder::Resident));
         let env = pass.iter().flat_map(|it| it.env.clone()).chain(launch.env).collect();
-        let request =
-            Request { work: Work::Program(launch.command), env, allowed_paths: Vec::new() };
+        let request = Request {
+            work: Work::Program(launch.command),
+            env,
+            allowed_paths: launch.allowed_paths,
+        };
 
         let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
         let streams = Streams::Apart {

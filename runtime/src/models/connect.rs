@@ -9,7 +9,7 @@ use super::anthropic::Anthropic;
 use super::chat::Chat;
 use super::gemini::Gemini;
 use super::http::Http;
-use super::key::is_secret_header;
+use super::key::{KeySource, is_secret_header};
 use super::ollama::Ollama;
 use super::provider::Provider;
 use super::responses::Responses;
@@ -59,7 +59,7 @@ fn api_of(provider: Provider) -> &'static dyn Api {
     }
 }
 
-fn headers(
+pub(super) fn headers(
     api: &dyn Api,
     settings: &ModelSettings,
 ) -> Result<(HeaderMap, Vec<String>), ConnectError> {
@@ -78,15 +78,24 @@ fn headers(
     }
     for (name, source) in &settings.headers {
         let fault = |message| ConnectError::new("headers", format!("`{name}`: {message}"));
-        let value = source.fetch().map_err(fault)?;
-        headers.insert(header_name(name)?, header_value(&value).map_err(fault)?);
-        if !value.is_empty() && (source.raw().is_none() || is_secret_header(name)) {
-            // Of "Bearer abc", the token alone is as secret as the whole.
-            let token = value.split_once(' ').filter(|_| name.to_lowercase().contains("auth"));
-            secrets.push(token.map_or(&*value, |(_, token)| token.trim()).to_owned());
-        }
+        let (value, secret) = fetch_header(name, source).map_err(fault)?;
+        headers.insert(header_name(name)?, value);
+        secrets.extend(secret);
     }
     Ok((headers, secrets))
+}
+
+/// The value of the header `name`, and the part of it that is a secret, if any is.
+pub(crate) fn fetch_header(
+    name: &str,
+    source: &KeySource,
+) -> Result<(HeaderValue, Option<String>), String> {
+    let value = source.fetch()?;
+    let is_secret = !value.is_empty() && (source.raw().is_none() || is_secret_header(name));
+    // Of "Bearer abc", the token alone is as secret as the whole.
+    let token = value.split_once(' ').filter(|_| name.to_lowercase().contains("auth"));
+    let secret = is_secret.then(|| token.map_or(&*value, |(_, token)| token.trim()).to_owned());
+    Ok((header_value(&value)?, secret))
 }
 
 fn header_value(text: &str) -> Result<HeaderValue, String> {

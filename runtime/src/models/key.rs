@@ -40,18 +40,18 @@ impl KeySource {
         if let Source::File(path) = &self.0 { Some(path) } else { None }
     }
 
-    pub(super) fn raw(&self) -> Option<&str> {
+    pub(crate) fn raw(&self) -> Option<&str> {
         if let Source::Raw(key) = &self.0 { Some(key.expose_secret()) } else { None }
     }
 
     /// Takes back the raw key that serialising `earlier` left out.
-    pub(super) fn keep_raw(&mut self, earlier: Option<&Self>) {
+    pub(crate) fn keep_raw(&mut self, earlier: Option<&Self>) {
         if let (Source::NotStored, Some(earlier)) = (&self.0, earlier) {
             self.clone_from(earlier);
         }
     }
 
-    pub(super) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn anchor(&mut self, folder: &Path) {
         if let Source::File(path) = &mut self.0 {
             *path = anchored(path, folder);
         }
@@ -116,14 +116,14 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 }
 
 /// Whether a header of this name is taken to carry a key even when its value is written out.
-pub(super) fn is_secret_header(name: &str) -> bool {
+pub(crate) fn is_secret_header(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let words = ["auth", "key", "token", "secret", "password", "credential", "cookie", "signature"];
     words.iter().any(|word| name.contains(word))
 }
 
 /// Writes headers with the values of harmless ones, which a resume needs.
-pub(super) fn serialize_headers<S: Serializer>(
+pub(crate) fn serialize_headers<S: Serializer>(
     headers: &BTreeMap<String, KeySource>,
     to: S,
 ) -> Result<S::Ok, S::Error> {

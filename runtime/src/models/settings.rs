@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::key::{self, KeySource};
+use super::pin::ModelPin;
 use super::price::Price;
 use super::provider::Provider;
 
@@ -98,6 +99,9 @@ pub struct ModelSettings {
     /// What its tokens cost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
+    /// The weights that it must have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<ModelPin>,
     /// The sampling temperature.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
@@ -160,6 +164,7 @@ impl ModelSettings {
             context_tokens: 128_000,
             max_output_tokens: 8192,
             price: None,
+            pin: None,
             temperature: None,
             top_p: None,
             reasoning_effort: None,
@@ -201,6 +206,9 @@ impl ModelSettings {
     /// Makes the relative paths of the script and of key files start at `folder`.
     pub(crate) fn anchor(&mut self, folder: &Path) {
         self.script = self.script.as_deref().map(|path| key::anchored(path, folder));
+        for file in self.pin.iter_mut().flat_map(|pin| &mut pin.file) {
+            *file = key::anchored(file, folder);
+        }
         self.api_key.iter_mut().chain(self.headers.values_mut()).for_each(|key| key.anchor(folder));
     }
 
@@ -251,6 +259,7 @@ impl ModelSettings {
             require(!self.name.trim().is_empty(), "name", "give the name of the model")?;
             self.url()?;
         }
+        self.pin.iter().try_for_each(|pin| pin.validate(self.provider))?;
         let above_zero = "must be greater than 0";
         require(self.context_tokens > 0, "context_tokens", above_zero)?;
         require(self.max_output_tokens > 0, "max_output_tokens", above_zero)?;

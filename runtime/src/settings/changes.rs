@@ -32,6 +32,10 @@ impl Settings {
                     let delegated = changed.delegate.model.iter_mut().zip(&self.delegate.model);
                     let models = models.chain(delegated);
                     models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
+                    changed
+                        .mcp
+                        .iter_mut()
+                        .for_each(|(name, it)| it.keep_raw_keys(self.mcp.get(name)));
                     return Ok(changed);
                 }
                 Err(fault) => first.take().filter(|it| it.key == fault.key).unwrap_or(fault),

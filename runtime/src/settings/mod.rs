@@ -2,11 +2,13 @@
 
 mod changes;
 mod course;
+mod mcp;
 pub(crate) mod paths;
 mod sandbox;
 mod undo;
 mod web_search;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
@@ -18,6 +20,7 @@ use flyball_policies::privacy::PrivacySettings;
 use flyball_policies::rate::RateLimits;
 use flyball_policies::retry::Retry;
 use flyball_policies::tier::Tier;
+pub use mcp::{McpSettings, McpToolSettings};
 pub use sandbox::SandboxSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -74,6 +77,12 @@ pub struct Settings {
     pub sandbox: SandboxSettings,
     /// What its model may see.
     pub privacy: PrivacySettings,
+    /// Its MCP servers, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, McpSettings>,
+    /// Its plugins: each a manifest, or a folder that holds `plugin.toml`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<PathBuf>,
     /// Where it searches the web.
     pub web_search: WebSearchSettings,
     /// What is kept of its changes.
@@ -102,6 +111,8 @@ impl Default for Settings {
             rate_limit: RateLimits::default(),
             sandbox: SandboxSettings::default(),
             privacy: PrivacySettings::default(),
+            mcp: BTreeMap::new(),
+            plugins: Vec::new(),
             web_search: WebSearchSettings::default(),
             undo: UndoSettings::default(),
         }
@@ -120,6 +131,10 @@ impl Settings {
         if !self.workspace.is_dir() {
             let message = format!("{} is not a folder", self.workspace.display());
             return Err(Fault::new("workspace", message));
+        }
+        self.mcp.iter_mut().try_for_each(|(name, it)| it.resolve(name, &self.workspace))?;
+        for plugin in &mut self.plugins {
+            *plugin = paths::real(&self.workspace, plugin, "plugins")?;
         }
         if self.name.is_empty() {
             self.name = "job".into();

@@ -8,6 +8,8 @@ use flyball_actors::call::CallResult;
 use flyball_actors::conversation::{Message, ToolCall};
 use flyball_actors::ending::Halt;
 use flyball_actors::record::Record;
+use flyball_policies::manifest::Manifest;
+use flyball_policies::verdict::Decision;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
@@ -59,6 +61,7 @@ impl Supervisor {
         planned.plan.without_loop();
         let protection = self.protect(&job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
+        self.start_extensions(&job, &planned).await?;
         seat.open(protection, started(&planned)?);
         let calls = TaskTracker::new();
         let in_flight = calls.clone();
@@ -90,6 +93,15 @@ impl Gate {
     /// The tools to offer a model: those that the present policy does not always deny.
     pub async fn tools(&self) -> Result<Vec<ToolSchema>, Error> {
         Ok(offered(&self.control().0).await?.to_vec())
+    }
+
+    /// The manifests of those tools.
+    pub async fn manifests(&self) -> Result<Vec<Manifest>, Error> {
+        let verdicts = self.control().0.verdicts().await?.into_iter();
+        Ok(verdicts
+            .filter(|(_, it)| it.decision != Decision::Deny)
+            .map(|(it, _)| it.clone())
+            .collect())
     }
 
     /// Takes one call through the gate. A refusal is a result; an error means that the job is over.
@@ -126,6 +138,11 @@ impl Gate {
                 by: Sender::User,
             })
             .await?)
+    }
+
+    /// Ends the job as completed, where the gate is shared and so cannot be [`close`](Self::close)d.
+    pub fn finish(&self) {
+        self.control().0.run().halt(Halt::completed());
     }
 
     /// Ends the job, and waits until its workers are gone and its ending is on disk.

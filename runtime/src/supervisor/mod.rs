@@ -4,7 +4,9 @@
 //! run with no loop, and `records` reads and answers what is stored.
 
 mod audit;
+mod extensions;
 mod gate;
+mod model_pin;
 mod plan;
 mod privacy;
 mod records;
@@ -12,6 +14,7 @@ mod review;
 mod running;
 mod start;
 mod stored;
+mod trust;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -34,9 +37,11 @@ pub use running::{Control, Outcome, Running};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+pub use trust::Proposal;
 
 use crate::error::Error;
 use crate::models::Http;
+use crate::provenance::Checksums;
 
 /// Runs jobs, and keeps their record in one state folder. Cheap to clone.
 ///
@@ -47,6 +52,7 @@ pub struct Supervisor(Arc<Shared>);
 struct Shared {
     bus: Arc<Bus>,
     http: Http,
+    checksums: Checksums,
     program: Option<Program>,
     /// The levels of sandbox that were found to work here in full.
     proven: DashSet<Level>,
@@ -103,6 +109,7 @@ impl SupervisorBuilder {
         let supervisor = Supervisor(Arc::new(Shared {
             bus: Bus::start(self.place).await?,
             http: Http::default(),
+            checksums: Checksums::default(),
             program: self.program,
             proven: DashSet::new(),
             running: DashMap::new(),

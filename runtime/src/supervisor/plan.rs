@@ -10,6 +10,7 @@ use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use super::Supervisor;
+use super::extensions::{Declared, Extensions, check_server_tool};
 use crate::door::{Addressee, Model};
 use crate::driver::{self, Brief, Choice, Models};
 use crate::error::Error;
@@ -23,6 +24,7 @@ pub(super) struct Planned {
     /// With every path resolved.
     pub(super) settings: Settings,
     pub(super) plan: Plan,
+    pub(super) extensions: Extensions,
     pub(super) warnings: Vec<String>,
     /// The secrets that the job is run with. They must stand in no text.
     pub(super) keys: Vec<String>,
@@ -36,6 +38,8 @@ impl Supervisor {
         self.connect(job, &mut planned)?;
         self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
+        self.check_pins(job, &planned.extensions).await?;
+        planned.warnings.extend(planned.extensions.take_warnings());
         Ok(planned.warnings)
     }
 
@@ -67,6 +71,8 @@ impl Supervisor {
     ) -> Result<Planned, Fault> {
         let mut sandbox = settings.sandbox.clone();
         settings.models().flat_map(|(_, it)| it.key_files()).for_each(|it| sandbox.hide(it));
+        let declared = Declared::read(&settings, &self.registry(), &mut sandbox)?;
+        let (extensions, theirs) = self.admit(declared, &settings)?;
         let model = settings.model.as_ref();
         let terms = Terms {
             key,
@@ -83,7 +89,7 @@ impl Supervisor {
             program: self.0.program.clone().map_or_else(Program::current, Ok),
             data: job.data.clone(),
         };
-        let own = job.tools.iter().map(|tool| tool.registered.clone());
+        let own = job.tools.iter().map(|tool| tool.registered.clone()).chain(theirs);
         let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
         let own = own.chain(driver::tools(&settings)?);
         let mut plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
@@ -91,8 +97,10 @@ impl Supervisor {
         if let Some(until) = &settings.until {
             plan.add_command(builtin::command(driver::UNTIL, until)?);
         }
-        let warnings = Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
-        Ok(Planned { settings, plan, warnings, keys: Vec::new() })
+        let mut warnings =
+            Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
+        warnings.extend(check_names(&settings, &plan)?);
+        Ok(Planned { keys: extensions.secrets(), settings, plan, extensions, warnings })
     }
 
     /// The job's models with their keys fetched, and what else its driver needs.
@@ -188,6 +196,10 @@ fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String>, Fault> {
     let in_rates = rated.map(|name| (format!("rate_limit.tool.{name}"), name.as_str()));
     let mut warnings = Vec::new();
     for (key, name) in in_policy.chain(in_rates) {
+        if let Some((server, _)) = name.split_once("__") {
+            warnings.extend(check_server_tool(&key, name, server, settings, known().collect())?);
+            continue;
+        }
         if name.ends_with('*') || known().chain(builtin::names()).any(|it| it == name) {
             continue;
         }

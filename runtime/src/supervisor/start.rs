@@ -86,6 +86,7 @@ impl Supervisor {
         let model = self.connect(job, &mut planned)?;
         let protection = self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
+        self.start_extensions(job, &planned).await?;
         seat.open(protection, started(&planned)?);
         self.drive(seat, planned, model, message).await
     }
@@ -109,7 +110,7 @@ impl Supervisor {
     pub(super) async fn launch<F>(
         &self,
         Seat { log, past, events, permit }: Seat,
-        Planned { plan, warnings, .. }: Planned,
+        Planned { plan, warnings, extensions, .. }: Planned,
         work: impl FnOnce(Arc<Gate>) -> F,
     ) -> Result<Running, Error>
     where
@@ -119,6 +120,7 @@ impl Supervisor {
         warnings.into_iter().for_each(|text| log.publish(EventKind::warning(text)));
         let job = Arc::clone(log.job());
         let gate = Gate::open(&self.0.bus, log, plan, &past);
+        extensions.attach(gate.run());
         let (control, work) = (Control(Arc::clone(&gate)), Box::pin(work(Arc::clone(&gate))));
         let (shared, (ended, ending)) = (Arc::clone(&self.0), oneshot::channel());
         shared.running.insert(Arc::clone(&job), control.clone());
@@ -131,6 +133,8 @@ impl Supervisor {
                     work.await
                 }
             };
+            gate.run().halt(halt.clone());
+            extensions.stop().await;
             shared.running.remove(gate.run().log.job());
             drop(permit);
             // Nobody need be waiting: the ending is in the journal.

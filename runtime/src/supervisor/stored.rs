@@ -112,6 +112,7 @@ impl Supervisor {
         let model = self.connect(&job, &mut planned)?;
         let protection = self.protect(&job, &mut planned, &seat.past).await?;
         self.try_sandbox(&mut planned).await?;
+        self.start_extensions(&job, &planned).await?;
         let settings = (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
         seat.open(protection, Record::JobResumed { changes, settings });
         if message.is_some() {

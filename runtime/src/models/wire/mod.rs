@@ -15,4 +15,5 @@ pub(super) use api::{
 };
 pub(super) use calls::{call_from_text, call_from_value, function_tools, parameters, wire_name};
 pub(super) use failure::Fault;
-pub(super) use remote::{Remote, with_causes};
+pub(super) use remote::Remote;
+pub(crate) use remote::with_causes;

@@ -146,6 +146,8 @@ impl Supervisor {
             }
         }
         let mut settings = job.settings.clone();
+        // Their tools stand in as they were recorded, which needs no consent.
+        (settings.mcp, settings.plugins) = Default::default();
         settings.workspace.clone_from(&recorded.workspace);
         // Whether the model is local decides what its job may read.
         settings.model = settings.model.or_else(|| recorded.model.clone());

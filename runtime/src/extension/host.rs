@@ -1,0 +1,179 @@
+//! Starts an extension, if its files are as they were pinned.
+//!
+//! It gets a worker of its own, so the job's commands share none of its variables, folders or hosts.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use flyball_actors::record::Record;
+use flyball_actors::run::Terms;
+use flyball_actors::sandbox::{Confinement, Launch, Pipes, Program, Resident, StartError, Worker};
+use flyball_policies::boundary::Boundary;
+use flyball_policies::network::Domains;
+use flyball_policies::provenance::Pin;
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+
+use super::{CommandLine, Extension, Reporter};
+use crate::provenance::{Checksums, blocking};
+
+/// Why an extension is not running.
+#[derive(Debug)]
+pub(crate) enum NotStarted {
+    /// It is no longer what was consented to.
+    Changed(Vec<String>),
+    Sandbox(StartError),
+    Failed(String),
+}
+
+impl fmt::Display for NotStarted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Changed(changes) => {
+                write!(f, "it needs `flyball trust` again, since {}", changes.join("; "))
+            }
+            Self::Sandbox(error) => error.fmt(f),
+            Self::Failed(why) => f.write_str(why),
+        }
+    }
+}
+
+fn failed(error: impl fmt::Display) -> NotStarted {
+    NotStarted::Failed(error.to_string())
+}
+
+/// One extension in one run. Dropping it kills all that it started.
+pub(crate) struct Host {
+    pub(crate) extension: Extension,
+    pub(crate) pin: Pin,
+    pub(crate) reporter: Reporter,
+    /// The job's. Nothing starts before they are known.
+    sandbox: OnceLock<(Confinement, Result<Program, StartError>)>,
+    checksums: Checksums,
+    /// With the folder of its copies of artifacts.
+    worker: Mutex<Option<(Worker, TempDir)>>,
+}
+
+impl Host {
+    pub(crate) fn new(extension: Extension, pin: Pin, checksums: Checksums) -> Self {
+        let reporter = Reporter::new(extension.id(), extension.title());
+        reporter.conceal(extension.secrets());
+        for name in extension.reach.env.iter().filter(|name| std::env::var_os(name).is_none()) {
+            reporter.warn(format!("is to get the variable {name}, which is not set"));
+        }
+        Self {
+            extension,
+            pin,
+            reporter,
+            sandbox: OnceLock::new(),
+            checksums,
+            worker: Mutex::default(),
+        }
+    }
+
+    /// Gives it the job's sandbox, from which its own is made.
+    pub(crate) fn confine(&self, terms: &Terms) {
+        self.sandbox.get_or_init(|| (terms.confinement.clone(), terms.program.clone()));
+    }
+
+    /// How its files differ from the pin.
+    pub(crate) async fn file_changes(&self) -> Vec<String> {
+        match self.extension.present(&self.checksums).await {
+            Ok(present) => present.file_changes(&self.pin),
+            Err(why) => vec![why],
+        }
+    }
+
+    /// Runs the command, with `env` beside the variables that it is given by name.
+    pub(crate) async fn spawn(
+        &self,
+        env: Vec<(String, String)>,
+        allowed_domains: Domains,
+    ) -> Result<(Resident, Pipes), NotStarted> {
+        let command = self.extension.command.as_ref().ok_or_else(|| failed("it has no command"))?;
+        let changes = self.file_changes().await;
+        if !changes.is_empty() {
+            let id = self.extension.id();
+            self.reporter.record(Record::ConsentLapsed { id, changes: changes.clone() });
+            return Err(NotStarted::Changed(changes));
+        }
+        let launch = Launch { env, allowed_domains, ..Launch::default() };
+        let mut slot = self.worker.lock().await;
+        if let Some(earlier) = &*slot {
+            match self.spawn_in(earlier, command, launch.clone()).await {
+                Ok(started) => return Ok(started),
+                Err(cause) => {
+                    self.reporter.record(Record::WorkerReplaced { cause: cause.to_string() })
+                }
+            }
+        }
+        let fresh = slot.insert(self.start_worker(command).await?);
+        self.spawn_in(fresh, command, launch).await
+    }
+
+    /// Kills all that it started, and waits until that is gone.
+    pub(crate) async fn stop(&self) {
+        let worker = self.worker.lock().await.take();
+        if let Some((worker, _stage)) = worker {
+            worker.stop().await;
+        }
+    }
+
+    async fn spawn_in(
+        &self,
+        (worker, stage): &(Worker, TempDir),
+        command: &CommandLine,
+        launch: Launch,
+    ) -> Result<(Resident, Pipes), NotStarted> {
+        let mut allowed_paths = self.extension.reach.allowed_paths.clone();
+        if !allowed_paths.is_empty() {
+            let own = self.own_files(command, stage);
+            allowed_paths.extend(own.iter().map(|it| globset::escape(&it.to_string_lossy())));
+        }
+        let command = command.words(&self.state(), stage.path()).map_err(failed)?;
+        worker.spawn(Launch { command, allowed_paths, ..launch }).await.map_err(NotStarted::Sandbox)
+    }
+
+    fn state(&self) -> PathBuf {
+        self.sandbox.get().and_then(|(it, _)| it.boundary.rules().state.clone()).unwrap_or_default()
+    }
+
+    /// What it may read and cannot change.
+    fn own_files(&self, command: &CommandLine, stage: &TempDir) -> Vec<PathBuf> {
+        let named = command.roots().into_iter().chain([stage.path().to_owned()]);
+        named
+            .filter_map(|it| it.canonicalize().ok())
+            .filter(|it| !it.starts_with(self.state()))
+            .collect()
+    }
+
+    async fn start_worker(&self, command: &CommandLine) -> Result<(Worker, TempDir), NotStarted> {
+        let (mut confinement, program) =
+            self.sandbox.get().cloned().ok_or_else(|| failed("its job has not begun"))?;
+        let stage = TempDir::with_prefix("flyball-stage-").map_err(failed)?;
+        let (staged, state, folder) = (command.clone(), self.state(), stage.path().to_owned());
+        blocking(move || staged.stage(&state, &folder)).await.map_err(failed)?.map_err(failed)?;
+
+        let (reach, own) = (&self.extension.reach, self.own_files(command, &stage));
+        let mut rules = confinement.boundary.rules().clone();
+        if reach.only_reads {
+            rules.protected.extend(rules.write.iter().chain([&rules.workspace]).cloned());
+        }
+        rules.read.extend(reach.read.iter().chain(&own).cloned());
+        rules.write.extend(reach.write.iter().cloned());
+        rules.protected.extend(own);
+        confinement.boundary = Boundary::new(rules).map_err(failed)?;
+        confinement.env.extend(reach.env.iter().cloned());
+
+        let reporter = self.reporter.clone();
+        let notices = Arc::new(move |notice| reporter.record(Record::SandboxNoticed(notice)));
+        let program = program.map_err(NotStarted::Sandbox)?;
+        let worker =
+            Worker::start(&program, &confinement, notices).await.map_err(NotStarted::Sandbox)?;
+        if !worker.lost().is_empty() {
+            self.reporter.record(Record::SandboxWeakened { lost: worker.lost().to_vec() });
+        }
+        Ok((worker, stage))
+    }
+}

@@ -1,0 +1,121 @@
+//! What a job says of a server, and what the server says of itself.
+
+use std::collections::BTreeSet;
+
+use flyball_policies::document::{Fault, nearest};
+use flyball_policies::manifest::Contract;
+use flyball_policies::mcp::Declaration;
+use flyball_policies::network::Domains;
+use flyball_policies::provenance::Kind;
+
+use crate::extension::{CommandLine, Extension, Reach, Reporter, shown, terms};
+use crate::provenance::Registry;
+use crate::settings::{McpSettings, Settings};
+
+/// What a server that has just started says of itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Introduction {
+    /// The revision of the protocol that was agreed on.
+    pub(crate) protocol: String,
+    pub(crate) version: Option<String>,
+    pub(crate) tools: Vec<Declaration>,
+    /// Whether the list of tools came to its end.
+    pub(crate) whole: bool,
+}
+
+/// The extension that the table `[mcp.NAME]` asks for.
+pub(crate) fn declare(
+    name: &str,
+    own: &McpSettings,
+    settings: &Settings,
+    registry: &Registry,
+) -> Result<Extension, Fault> {
+    let key = format!("mcp.{name}");
+    let within = |fault: Fault| fault.within(&key);
+    Domains::parse(&own.allowed_domains).map_err(|it| within(Fault::new("allowed_domains", it)))?;
+    let command = own.url.is_none().then(|| {
+        let mut command = CommandLine::new(&own.command, &settings.workspace, registry)?;
+        (command.pin, command.unpinned) = (own.pin.clone(), own.unpinned.clone());
+        Ok(command)
+    });
+    let command = command.transpose().map_err(within)?;
+    let headers = own.headers.iter().map(|(name, source)| match source.raw() {
+        Some(_) => name.clone(),
+        None => format!("{name}: {source}"),
+    });
+    let without_query = |url: &String| url.split('?').next().unwrap_or_default().to_owned();
+    let extension = Extension {
+        kind: Kind::McpServer,
+        name: name.into(),
+        key: key.clone(),
+        source: own.url.as_ref().map_or_else(|| own.command.join(" "), without_query),
+        terms: terms([
+            ("command", own.command.clone()),
+            ("url", own.url.iter().cloned().collect()),
+            ("headers", headers.collect()),
+            ("workspace", shown(command.as_ref().map(|_| &settings.workspace).as_slice())),
+            ("env", own.env.clone()),
+            ("read", shown(&own.read)),
+            ("write", shown(&own.write)),
+            ("allowed_domains", own.allowed_domains.clone()),
+            ("unpinned", shown(&own.unpinned)),
+        ]),
+        command,
+        reach: Reach {
+            env: own.env.clone(),
+            read: own.read.clone(),
+            write: own.write.clone(),
+            ..Reach::default()
+        },
+    };
+    extension.check().map_err(within)?;
+    Ok(extension)
+}
+
+/// The contracts of the tools that the job offers, each after the server's name for it.
+///
+/// A tool that cannot have one is left out, with a warning.
+pub(crate) fn contracts(
+    server: &str,
+    own: &McpSettings,
+    tools: &[Declaration],
+    reporter: &Reporter,
+) -> Result<Vec<(String, Contract)>, Fault> {
+    let known = || tools.iter().map(|tool| tool.name.as_str());
+    let chosen = own.tools.iter().flatten().map(|name| ("tools".to_owned(), name));
+    for (key, name) in chosen.chain(own.tool.keys().map(|name| (format!("tool.{name}"), name))) {
+        if !known().any(|it| it == name) {
+            let message = format!(
+                "the server had no tool `{name}` when `flyball trust` last pinned them; give its own name for one"
+            );
+            let mut fault = Fault::new(format!("mcp.{server}.{key}"), message);
+            fault.suggestion = nearest(name, known()).map(str::to_owned);
+            return Err(fault);
+        }
+    }
+    // What reaches beyond the job has paths of its own, which the job's rules would refuse.
+    let has_only_the_jobs_files =
+        own.url.is_none() && own.read.len() + own.write.len() + own.allowed_domains.len() == 0;
+    let (mut contracts, mut taken) = (Vec::new(), BTreeSet::new());
+    for tool in
+        tools.iter().filter(|it| own.tools.as_ref().is_none_or(|all| all.contains(&it.name)))
+    {
+        let (mut manifest, set) =
+            (tool.manifest(server), own.tool.get(&tool.name).cloned().unwrap_or_default());
+        manifest.side_effect = set.side_effect.or(own.side_effect).unwrap_or(manifest.side_effect);
+        manifest.open_world = set.open_world.or(own.open_world).unwrap_or(manifest.open_world);
+        manifest.idempotent = set.idempotent.unwrap_or(manifest.idempotent);
+        manifest.timeout = set.timeout.or(own.timeout);
+        manifest.in_process = own.url.is_some();
+        manifest.path_arguments = set.path_arguments.or((!has_only_the_jobs_files).then(Vec::new));
+        let is_free = taken.insert(manifest.name.clone());
+        let contract = Contract::new(manifest).map_err(|fault| fault.to_string());
+        match contract.and_then(|it| is_free.then_some(it).ok_or("its name is taken".into())) {
+            Ok(contract) => contracts.push((tool.name.clone(), contract)),
+            Err(why) => {
+                reporter.warn(format!("has a tool `{}` that is left out: {why}", tool.name))
+            }
+        }
+    }
+    Ok(contracts)
+}
