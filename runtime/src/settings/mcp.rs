@@ -68,15 +68,19 @@ pub struct McpSettings {
 #[non_exhaustive]
 pub struct McpToolSettings {
     /// The most that it can do.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub side_effect: Option<SideEffect>,
     /// Whether it talks to the outside world.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub open_world: Option<bool>,
     /// Whether a call that a crash of the job cut short may run again.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotent: Option<bool>,
     /// For one call.
     #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
     /// The arguments that the gate checks as paths of the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub path_arguments: Option<Vec<String>>,
 }
 

@@ -203,7 +203,10 @@ pub(super) fn check_server_tool(
         // A rule may name a tool that `tools` leaves out.
         Some(own) if own.tools.is_some() => known.iter().copied().find(is_meant).map(str::to_owned),
         Some(_) => {
-            known.iter().copied().find(is_meant).or(nearest(name, known.clone())).map(str::to_owned)
+            // With their common start, any two of a server's tools would look alike.
+            let own = known.iter().filter_map(|it| it.strip_prefix(server)?.strip_prefix("__"));
+            let near = nearest(tool, own).map(|it| format!("{server}__{it}"));
+            known.iter().copied().find(is_meant).map(str::to_owned).or(near)
         }
         None => nearest(server, settings.mcp.keys().map(String::as_str))
             .map(|it| format!("{it}__{tool}")),
