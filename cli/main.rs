@@ -8,7 +8,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use flyball::Telemetry;
 
 use crate::commands::{
     approvals, artifacts, audit, chat, job_file, jobs, mcp, privacy, replay, run, trust, undo,
@@ -127,8 +127,8 @@ impl Command {
 fn main() -> ExitCode {
     flyball::worker_main(&[]);
     let Cli { json, command } = Cli::parse();
-    let filter = EnvFilter::from_default_env();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let warn = |text: &str| output::tell(&format!("warning: {text}"));
+    let _sent_at_exit = Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
     let done = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let done = runtime.block_on(command.run(Output { json }));
         // A tool that was given up may still block its thread.

@@ -8,6 +8,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use crate::ending::Halt;
+use crate::witness;
 
 /// How often a request is sent. It may be the request itself that crashes the actor.
 const ATTEMPTS: usize = 3;
@@ -75,6 +76,7 @@ impl<M: Message> Address<M> {
             {
                 return Ok(answer);
             }
+            witness::request_lost(self.name);
             _ = timeout(SUCCESSION, present.changed()).await;
         }
         Err(self.crashed())
@@ -91,7 +93,10 @@ impl<M: Message> Address<M> {
         for _ in 0..ATTEMPTS {
             let actor = present.borrow_and_update().clone()?;
             match actor.send_message(message) {
-                Ok(()) => return answer.await.map_err(|_| self.crashed()),
+                Ok(()) => {
+                    let answer = answer.await.inspect_err(|_| witness::request_lost(self.name));
+                    return answer.map_err(|_| self.crashed());
+                }
                 Err(MessagingErr::SendErr(undelivered)) => message = undelivered,
                 Err(_) => break,
             }

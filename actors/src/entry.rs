@@ -33,6 +33,9 @@ pub struct Entry {
     pub source: String,
     /// Shared by the entries of one call or step.
     pub correlation: String,
+    /// The id of the trace that its run is in, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
     /// What kind of fact it is.
     #[serde(rename = "type")]
     pub kind: String,
@@ -72,6 +75,7 @@ impl Entry {
             level,
             source,
             correlation,
+            trace_id: None,
             kind,
             data,
             hash: String::new(),

@@ -31,4 +31,5 @@ pub mod tool;
 pub mod transmission;
 pub mod undo;
 mod veil;
+pub mod witness;
 pub mod workspace;

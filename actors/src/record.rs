@@ -65,6 +65,10 @@ pub enum Record {
         settings: Option<Value>,
     },
     JobEnded(Ending),
+    /// The run's own span, to which the next run links.
+    RunTraced {
+        traceparent: String,
+    },
     CancelRequested {},
     /// A message that waits for its turn.
     MessageReceived {
@@ -400,6 +404,7 @@ impl Record {
             Self::CallStarted { .. } | Self::CallFinished { .. } | Self::BoundaryWarned { .. } => {
                 "gate"
             }
+            Self::RunTraced { .. } => "telemetry",
             Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
             Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
             Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
@@ -426,6 +431,7 @@ impl Record {
     pub(crate) fn level(&self) -> Level {
         match self {
             Self::RuntimeFailed { .. } => Level::Critical,
+            Self::RunTraced { .. } => Level::Debug,
             Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Failed => Level::Error,
             Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Stopped => Level::Warning,
             Self::CallDecided { verdict, .. } if verdict.decision == Decision::Deny => {

@@ -309,6 +309,7 @@ impl Context {
             allowed_domains: self.domains().clone(),
             allowed_paths: self.manifest().allowed_paths.clone(),
             scanner: self.scanner(),
+            trace: self.run.log.witness().map(|it| it.variables()).unwrap_or_default(),
         }
     }
 

@@ -16,7 +16,7 @@ const OWN_WORDS: &[&str] = &[
     "id", "job", "key", "call", "request", "hash", "capture", "changes", "memory", "author", "opened", "since",
     "status", "decision", "outcome", "rule", "role", "format", "side_effect", "kind", "class", "category",
     "severity", "over_budget", "side", "manifest", "access", "digest",
-    "by", "limit", "within", "resume_at",
+    "by", "limit", "within", "resume_at", "traceparent",
 ];
 
 /// Fields whose whole shape is a model's or a provider's.

@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench steps -- [--peer NAME=COMMAND]... [--only PART]... [--plot FILE.svg]`
 
+mod export;
 mod figure;
 mod mock;
 mod parts;
@@ -44,6 +45,7 @@ enum Part {
     Policy,
     Token,
     Store,
+    Export,
 }
 
 /// What this program is started as by itself, so that each run has a process of its own.
@@ -53,6 +55,8 @@ enum Role {
     Floor(runner::Workload),
     /// Run the workload with the library
     Library(runner::Workload),
+    /// The same, with the export that the `OTEL_*` variables ask for
+    Exporting(runner::Workload),
     /// Run a command, then print its time and peak memory
     Weigh {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -66,6 +70,10 @@ fn main() -> Fallible {
     match options.role {
         Some(Role::Floor(workload)) => return runner::floor(&workload),
         Some(Role::Library(workload)) => return runner::library(&workload),
+        Some(Role::Exporting(workload)) => {
+            let _sent_at_exit = flyball::Telemetry::install(&[], |text| eprintln!("{text}"))?;
+            return runner::library(&workload);
+        }
         Some(Role::Weigh { command }) => return runner::weigh(&command),
         None => {}
     }
@@ -78,6 +86,7 @@ fn main() -> Fallible {
             Part::Effects => parts::effects(&mock, rounds)?,
             Part::Policy => parts::policy(rounds)?,
             Part::Token => parts::first_token(&mock, rounds)?,
+            Part::Export => export::run(&mock, rounds)?,
             Part::Store => parts::store(rounds)?,
         }
     }

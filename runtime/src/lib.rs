@@ -92,6 +92,8 @@ pub use supervisor::{
     Uncovered, Undo, Undone,
 };
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
+#[cfg(feature = "otel")]
+pub use telemetry::Telemetry;
 #[cfg(feature = "prometheus")]
 pub use telemetry::{Prometheus, TelemetryError};
 pub use tools::{SearchEngine, SearchHit, Tool, ToolError, diagnose, worker_main};

@@ -19,6 +19,7 @@ mod plugins;
 mod privacy;
 mod replay;
 mod sandbox;
+mod telemetry;
 mod terminal;
 mod tools;
 mod undo;

@@ -13,6 +13,7 @@ use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
 
 use crate::address::answer;
 use crate::ending::{Halt, Status};
@@ -75,7 +76,7 @@ impl Desk {
         reply: Reply<T>,
         work: impl Future<Output = Result<T, Halt>> + Send + 'static,
     ) {
-        self.tasks.spawn(async move { answer(reply, work.await) });
+        self.tasks.spawn(async move { answer(reply, work.await) }.in_current_span());
     }
 }
 

@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::address::answer;
 use crate::call::{CallResult, CallStatus};
@@ -50,8 +51,9 @@ async fn execute(context: Context) -> CallResult {
     let _ends_with_the_call = cancel.drop_guard_ref();
     let (executor, arguments) = (Arc::clone(&tool.tool.executor), call.real_arguments().clone());
     // In a task of its own, neither a panic nor a tool that blocks can keep the call from its result.
-    let mut task =
-        AbortOnDropHandle::new(tokio::spawn(async move { executor.run(context, arguments).await }));
+    let mut task = AbortOnDropHandle::new(tokio::spawn(
+        async move { executor.run(context, arguments).await }.in_current_span(),
+    ));
     // A call that the driver serves ends when those that it made have.
     let is_lasting = tool.tool.executor.lasting().is_some();
     let (limit, grace) = if manifest.in_process && !is_lasting {
@@ -143,9 +145,8 @@ impl Actor for IsolationActor {
         match message {
             IsolationMessage::Run { permit, reply } => {
                 let slot = Arc::clone(workers.slots.entry(permit.run().id).or_default());
-                workers
-                    .tasks
-                    .spawn(async move { answer(reply, execute(permit.into_context(slot)).await) });
+                let call = async move { answer(reply, execute(permit.into_context(slot)).await) };
+                workers.tasks.spawn(call.in_current_span());
             }
             IsolationMessage::Stop { run, reply } => {
                 let slot = workers.slots.remove(&run).unwrap_or_default();

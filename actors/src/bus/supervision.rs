@@ -14,6 +14,7 @@ use crate::address::{Address, Down, answer};
 use crate::journal::Journal;
 use crate::record::Record;
 use crate::store::StoreError;
+use crate::witness;
 
 pub(super) const SHUT_DOWN: &str = "the runtime was shut down";
 /// How long an actor may take over the message in hand when it is told to stop.
@@ -94,9 +95,11 @@ impl Supervision {
         };
         let Some(cause) = failure else {
             tracing::warn!(actor, cause, "restarted an actor");
+            witness::actor_restarted(actor);
             return self.journal.append(Record::ActorRestarted { actor: actor.into(), cause });
         };
         tracing::error!(cause, "the runtime stops");
+        witness::runtime_failed();
         self.journal.append(Record::RuntimeFailed { cause: cause.clone() });
         self.failed.send_modify(|failure| _ = failure.get_or_insert(cause.clone()));
         child.close(&cause);

@@ -3,6 +3,7 @@
 
 pub mod key;
 pub mod metric;
+pub mod moment;
 
 /// The version of the conventions.
 pub const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.41.1";
@@ -17,11 +18,27 @@ pub mod operation {
     pub const EXECUTE_TOOL: &str = "execute_tool";
 }
 
+/// The fields by which `tracing` sets what OpenTelemetry's spans have beside attributes.
+pub mod field {
+    pub const NAME: &str = "otel.name";
+    pub const KIND: &str = "otel.kind";
+    pub const STATUS: &str = "otel.status_code";
+    pub const DESCRIPTION: &str = "otel.status_description";
+}
+
 /// The conventions' value for whatever is not in a known set, such as a tool that a model made up.
 pub const OTHER: &str = "_OTHER";
 
+/// The provider and the name of a model that the program has plugged in.
+pub const CUSTOM: &str = "custom";
+
+/// What a model is called, also if its job gives it no `name`.
+pub fn model(name: &str) -> &str {
+    if name.is_empty() { CUSTOM } else { name }
+}
+
 /// The conventions' name for the provider that a job file calls `name`.
-pub fn provider(name: &'static str) -> &'static str {
+pub fn provider(name: &str) -> &str {
     match name {
         "openai_responses" => "openai",
         "gemini" => "gcp.gemini",

@@ -16,6 +16,7 @@ use crate::attempt::{Attempt, Sender};
 use crate::call::{CallId, Subject};
 use crate::ending::Halt;
 use crate::record::Record;
+use crate::witness::RateWait;
 
 /// A waiting job looks at its window at least this often, since it may have been reset.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -119,18 +120,19 @@ impl Gate {
             return Ok(false);
         }
         let _deliberate = self.run.clock.hold();
-        let mut waited = false;
+        let mut waiting = None;
         loop {
             let standings = self.slots(&windows, true).await?;
             let full =
                 windows.iter().zip(standings).filter(|(_, standing)| standing.remaining == 0);
             let Some((wait, window)) = full.map(|(window, it)| (it.next_slot, &window.key)).max()
             else {
-                return Ok(waited);
+                return Ok(waiting.is_some());
             };
-            if !std::mem::replace(&mut waited, true) {
+            if waiting.is_none() {
                 let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX);
                 self.run.log.append(Record::RateWaited { window: window.clone(), wait_ms });
+                waiting = Some(RateWait::begin(self.run.log.job(), window, wait_ms));
             }
             self.run.unless_halted(tokio::time::sleep(wait.min(LOOK_AGAIN))).await?;
         }

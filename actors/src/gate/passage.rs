@@ -7,6 +7,7 @@ use flyball_policies::document::nearest;
 use flyball_policies::manifest::MAX_OUTPUT_BYTES;
 use flyball_policies::tier::Tier;
 use flyball_policies::verdict::{Decision, Verdict};
+use tracing::Instrument;
 
 use super::Gate;
 use super::asking::{Answered, Asking};
@@ -26,6 +27,7 @@ use crate::permit::{Allowed, Permit};
 use crate::record::Record;
 use crate::ruts::Mark;
 use crate::tool::{Call, Held, Lasting};
+use crate::witness::Witness;
 use crate::workspace::PathError;
 
 pub(super) struct Passage<'a> {
@@ -152,7 +154,8 @@ impl<'a> Passage<'a> {
             && let Ok((call, verdict)) = self.examine().await?
             && verdict.decision == Decision::Ask
         {
-            self.asking.open(&call, &verdict).await?;
+            let span = self.traced();
+            self.asking.open(&call, &verdict).instrument(span).await?;
             return Ok(true);
         }
         Ok(false)
@@ -169,6 +172,18 @@ impl<'a> Passage<'a> {
             false => None,
         };
         run.check()?;
+        let span = self.traced();
+        self.pass().instrument(span).await
+    }
+
+    /// The call's span, which begins when this is first asked for.
+    fn traced(&self) -> tracing::Span {
+        let passing = |it: &dyn Witness| it.passing(&self.subject, self.asked, self.tool.is_some());
+        self.gate.run.log.witness().map_or_else(tracing::Span::none, passing)
+    }
+
+    async fn pass(&mut self) -> Result<(), Stop> {
+        let run = &self.gate.run;
         let result = match self.admit().await? {
             Ok(permit) => {
                 let result = self.execute(permit).await;
@@ -363,6 +378,7 @@ impl<'a> Passage<'a> {
     }
 
     fn conclude(&mut self, result: CallResult) {
+        let _traced = self.traced().entered();
         let limit = self.tool.map_or(MAX_OUTPUT_BYTES, |tool| tool.manifest().max_output_bytes);
         let (log, call) = (&self.gate.run.log, self.admitted.as_ref().map(|(call, _)| &**call));
         let (result, screened) = log.redacting(|redactor| match self.origin.nested {

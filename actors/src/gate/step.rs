@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
+use tracing::{Instrument, Span};
 
 use super::Gate;
 use super::origin::{Origin, Stop};
@@ -122,7 +123,12 @@ impl Gate {
     }
 
     pub(super) fn reentry(self: &Arc<Self>, parent: Arc<Call>) -> Arc<dyn Reentry> {
-        Arc::new(Nested { gate: Arc::clone(self), parent, made: AtomicUsize::new(0) })
+        Arc::new(Nested {
+            gate: Arc::clone(self),
+            parent,
+            made: AtomicUsize::new(0),
+            span: Span::current(),
+        })
     }
 }
 
@@ -131,6 +137,7 @@ struct Nested {
     gate: Arc<Gate>,
     parent: Arc<Call>,
     made: AtomicUsize,
+    span: Span,
 }
 
 impl Nested {
@@ -184,7 +191,7 @@ impl Reentry for Nested {
             call,
         );
         // In a task of its own, the call gets its result even if the tool that made it is dropped.
-        let passed = self.gate.nested.spawn(passing).await;
+        let passed = self.gate.nested.spawn(passing.instrument(self.span.clone())).await;
         passed.unwrap_or_else(|error| {
             CallResult::new(CallStatus::Failed, format!("`{tool}` crashed: {error}"))
         })

@@ -104,6 +104,7 @@ impl Journal {
             false,
         );
         ended.correlation = format!("{}/{}", request.job, request.call);
+        ended.trace_id = self.trace_of(&request.id).await?;
         // First and in one commit, since only the answer to an open request is remembered.
         let mut remembered = answer.remembered(request);
         // It is found by its id, so its arguments are only for show.
@@ -143,6 +144,13 @@ impl Journal {
 
     pub(super) async fn approval_row(&self, id: &str) -> Result<Option<ApprovalRow>, StoreError> {
         self.row(keys::named(keys::APPROVALS, id)).await
+    }
+
+    /// The trace in which a request was opened. Its answer may come from another process.
+    async fn trace_of(&self, id: &str) -> Result<Option<String>, StoreError> {
+        let Some(row) = self.approval_row(id).await? else { return Ok(None) };
+        let entry = self.row::<Entry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
+        Ok(entry.and_then(|entry| entry.trace_id))
     }
 
     /// With `raw` values, an approver sees a call just as the model wrote it.

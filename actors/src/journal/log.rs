@@ -1,11 +1,13 @@
 //! One job's part of the journal, as its driver writes it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use flyball_policies::privacy::Redactor;
 use jiff::Timestamp;
+use serde_json::Value;
+use tracing::Span;
 
 use super::Journal;
 use crate::ending::Ending;
@@ -14,6 +16,7 @@ use crate::event::{Event, EventKind, Events, Observers};
 use crate::record::Record;
 use crate::store::{Lease, StoreError};
 use crate::veil;
+use crate::witness::Witness;
 
 /// A lease that is being let go, or only looked at, is free within this many tries.
 const LEASE_TRIES: u32 = 40;
@@ -37,6 +40,7 @@ pub struct JobLog {
     redactor: Mutex<Redactor>,
     /// Whether the redactor is the job's own, so that its placeholders are worth keeping.
     protected: AtomicBool,
+    witness: OnceLock<Arc<dyn Witness>>,
 }
 
 impl Journal {
@@ -49,6 +53,7 @@ impl Journal {
             observers: Observers::default(),
             redactor: Mutex::default(),
             protected: AtomicBool::new(false),
+            witness: OnceLock::new(),
         }))
     }
 
@@ -87,6 +92,20 @@ impl JobLog {
         &self.journal
     }
 
+    /// Has `witness` follow the run from here on. A run has only one.
+    pub fn report_to(&self, witness: Arc<dyn Witness>) {
+        self.witness.get_or_init(|| witness);
+    }
+
+    pub fn witness(&self) -> Option<&dyn Witness> {
+        self.witness.get().map(|witness| &**witness)
+    }
+
+    /// The run's span.
+    pub fn span(&self) -> Span {
+        self.witness().map_or_else(Span::none, |witness| witness.span().clone())
+    }
+
     pub fn subscribe(&self) -> Events {
         self.observers.subscribe()
     }
@@ -113,6 +132,8 @@ impl JobLog {
         let values = redactor.take_unsaved();
         if !values.is_empty() && self.protected.load(Ordering::Acquire) {
             self.push(veil::held(Some(&self.job), &values));
+            let held = Record::ValuesHeld { values };
+            self.witness().into_iter().for_each(|witness| witness.saw(&held, &Value::Null));
         }
         done
     }
@@ -135,6 +156,7 @@ impl JobLog {
     }
 
     fn event(&self, record: Record, entry: &Entry) -> Option<EventKind> {
+        self.witness().into_iter().for_each(|witness| witness.saw(&record, &entry.data));
         if !self.observers.any() && !self.journal.observers.any() {
             return None;
         }
@@ -160,7 +182,8 @@ impl JobLog {
         self.push(self.entry(record, false));
     }
 
-    fn push(&self, entry: Entry) {
+    fn push(&self, mut entry: Entry) {
+        entry.trace_id = self.witness().and_then(|witness| witness.trace()).map(Into::into);
         match &*self.lease.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(lease) => self.journal.push(entry, Some(Arc::clone(lease))),
             None => tracing::warn!(
@@ -203,6 +226,7 @@ impl JobLog {
 
     /// Lets go of the job, with `ending` as the observers' last event.
     pub fn release(&self, ending: Ending) {
+        self.witness().into_iter().for_each(|witness| witness.ended(&ending));
         self.lease.lock().unwrap_or_else(PoisonError::into_inner).take();
         let last = EventKind::of(Record::JobEnded(ending))
             .map(|kind| Event::new(Some(Arc::clone(&self.job)), kind));

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use tokio::sync::watch;
 
+use crate::conventions::metric;
 use crate::entry::Entry;
 use crate::store::protocol::{Request, Response};
 use crate::store::{Lease, Store, StoreError};
@@ -76,8 +78,12 @@ impl Outbox {
             };
             (queue.synced + queue.waiting.len() as u64, commit)
         };
+        let began = Instant::now();
         let answer = self.store.ask(commit).await;
         let mut queue = self.queue();
+        if answer.is_ok() && queue.synced < through {
+            metric::COMMIT_TIME.time(began.elapsed(), &[]);
+        }
         queue.failing = answer.is_err() && !queue.waiting.is_empty();
         let signal = match answer? {
             Response::Signal(signal) => signal,

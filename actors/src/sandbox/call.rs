@@ -41,6 +41,8 @@ pub struct Limits {
     pub allowed_paths: Vec<String>,
     /// Knows the values that a cut of the output must not split.
     pub scanner: Scanner,
+    /// The variables by which what it starts can join the job's trace.
+    pub trace: Vec<(String, String)>,
 }
 
 impl Default for Limits {
@@ -51,6 +53,7 @@ impl Default for Limits {
             allowed_domains: Domains::default(),
             allowed_paths: Vec::new(),
             scanner: Scanner::default(),
+            trace: Vec::new(),
         }
     }
 }

@@ -7,6 +7,7 @@ mod calls;
 mod model;
 mod screen;
 mod shown;
+mod traced;
 mod verdict;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use flyball_actors::event::EventKind;
 use flyball_actors::record::Record;
 use flyball_actors::run::Run;
 use flyball_actors::transmission::Outgoing;
+pub(crate) use model::Profile;
 pub use model::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
 pub(crate) use screen::Prompt;
 use sha2::{Digest, Sha256};
@@ -79,14 +81,10 @@ impl Door {
         let (number, bytes) = self.let_out(run, prompt).map_err(Unheard::Halted)?;
         let mut shown = Shown::new(run, prompt.shown);
         run.clock.touch();
-        let reply = self.to.model.reply(self.screen.request(), &mut shown).await;
+        let reply = traced::reply(run, &*self.to.model, self.screen.request(), &mut shown).await;
         let Reply { mut message, usage, cut_off } = reply.map_err(|error| {
             // The provider's own words may quote the request.
-            let failure = match error {
-                ModelError::Transient { .. } => "transient",
-                ModelError::ContextFull(_) => "context_full",
-                ModelError::Permanent(_) => "permanent",
-            };
+            let failure = traced::error_type(&error);
             run.log.append(Record::RequestFailed { number, failure: failure.into() });
             Unheard::Failed(error, shown.has_begun)
         })?;

@@ -26,7 +26,35 @@ pub trait Model: Send + Sync {
     fn request_bytes(&self, request: &Request) -> usize {
         request.text_bytes
     }
+
+    #[doc(hidden)]
+    fn profile(&self) -> Option<&Profile> {
+        None
+    }
 }
+
+/// What telemetry says of a model.
+#[derive(Default)]
+pub struct Profile {
+    /// As a job file names it.
+    pub(crate) provider: &'static str,
+    pub(crate) name: String,
+    pub(crate) server: Option<(String, u16)>,
+    pub(crate) stream: bool,
+    pub(crate) max_tokens: Option<u64>,
+    pub(crate) temperature: Option<f64>,
+    pub(crate) top_p: Option<f64>,
+    pub(crate) price: Option<Pricing>,
+}
+
+impl Profile {
+    /// That of a model with no server, which is its own provider.
+    pub(crate) fn named(name: &'static str) -> Self {
+        Self { provider: name, name: name.into(), ..Self::default() }
+    }
+}
+
+type Pricing = Box<dyn Fn(&Usage) -> f64 + Send + Sync>;
 
 /// Takes a reply's text while it arrives.
 pub trait TextStream: Send {

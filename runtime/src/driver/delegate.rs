@@ -20,6 +20,7 @@ use serde_json::Value;
 use super::conversation::Conversation;
 use super::crew::{Crew, cut_short};
 use super::state::{Course, JobState};
+use crate::telemetry;
 use crate::tools::{builtin, parse, schema_of};
 
 pub(super) const NAME: &str = "delegate";
@@ -64,6 +65,8 @@ impl Executor for Delegate {
         let state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
         let (models, system) =
             (Arc::clone(&crew.delegate_models), Arc::clone(&crew.delegate_system));
+        let span =
+            telemetry::Delegated::open(run, NAME, &models[0].to.provider, &models[0].to.name);
         let mut child = Conversation::new(Arc::clone(&crew), models, system, state);
         let at_work = run.clock.delegating();
         let ended = async {
@@ -72,7 +75,7 @@ impl Executor for Delegate {
             }
             child.go_on(&Course::default()).await
         };
-        let ended = ended.await;
+        let ended = span.around(ended).await;
         drop(at_work);
         let files = child.state.history.messages().iter().flat_map(|it| it.files());
         BTreeSet::from_iter(files)

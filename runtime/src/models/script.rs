@@ -1,6 +1,7 @@
 //! A stand-in for a model, which plays prepared replies.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use flyball_actors::conversation::{Part, Role, ToolCall};
@@ -8,8 +9,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::key::read_text;
+use super::provider::Provider;
 use super::settings::ConnectError;
-use crate::door::{Model, ModelError, Reply, Request, TextStream};
+use crate::door::{Model, ModelError, Profile, Reply, Request, TextStream};
 
 const LARGEST_SCRIPT: u64 = 16 * 1024 * 1024;
 
@@ -99,6 +101,12 @@ impl Script {
 
 #[async_trait]
 impl Model for Script {
+    fn profile(&self) -> Option<&Profile> {
+        static PROFILE: LazyLock<Profile> =
+            LazyLock::new(|| Profile::named(Provider::Script.as_str()));
+        Some(&PROFILE)
+    }
+
     async fn reply(
         &self,
         request: &Request,

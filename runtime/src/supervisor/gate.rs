@@ -62,6 +62,7 @@ impl Supervisor {
         let protection = self.protect(&job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(&job, &planned).await?;
+        seat.observe(&planned);
         seat.open(protection, started(&planned)?);
         let calls = TaskTracker::new();
         let in_flight = calls.clone();

@@ -106,6 +106,7 @@ impl SupervisorBuilder {
 
     /// Opens the store and starts the actors.
     pub async fn start(self) -> Result<Supervisor, Error> {
+        flyball_actors::conventions::metric::describe();
         let supervisor = Supervisor(Arc::new(Shared {
             bus: Bus::start(self.place).await?,
             http: Http::default(),

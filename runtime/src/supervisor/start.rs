@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flyball_actors::conventions::CUSTOM;
 use flyball_actors::conversation::{Message, Role};
 use flyball_actors::ending::Halt;
 use flyball_actors::event::{EventKind, Events};
@@ -9,9 +10,12 @@ use flyball_actors::gate::Gate;
 use flyball_actors::journal::{Fact, JobLog};
 use flyball_actors::record::Record;
 use flyball_actors::store::StoreError;
+use flyball_actors::witness::Witness;
 use flyball_policies::document::Fault;
+use flyball_policies::privacy::Mode;
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tracing::Instrument;
 
 use super::Supervisor;
 use super::plan::{Planned, require_task};
@@ -20,6 +24,7 @@ use super::running::{Control, Outcome, Running};
 use crate::driver::{self, Brief, JobState, Models};
 use crate::error::Error;
 use crate::job::Job;
+use crate::telemetry::{self, Opening};
 
 const MAX_ID_BYTES: usize = 128;
 
@@ -32,6 +37,19 @@ pub(super) struct Seat {
 }
 
 impl Seat {
+    /// Begins the run's trace. This comes before its first record, so that each has the trace's id.
+    pub(super) fn observe(&self, Planned { settings, .. }: &Planned) {
+        let model = settings.model.as_ref();
+        let opening = Opening {
+            name: &settings.name,
+            provider: model.map_or(CUSTOM, |model| model.provider.as_str()),
+            model: model.map(|model| model.name.as_str()).filter(|name| !name.is_empty()),
+            redacts: settings.privacy.mode != Mode::Warn,
+            past: &self.past,
+        };
+        telemetry::observe(&self.log, &opening);
+    }
+
     /// Appends the run's first record.
     pub(super) fn open(&mut self, Protection { redactor, classes }: Protection, record: Record) {
         self.log.protect(redactor, &self.past);
@@ -87,6 +105,7 @@ impl Supervisor {
         let protection = self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(job, &planned).await?;
+        seat.observe(&planned);
         seat.open(protection, started(&planned)?);
         self.drive(seat, planned, model, message).await
     }
@@ -116,15 +135,16 @@ impl Supervisor {
     where
         F: Future<Output = (Halt, String)> + Send + 'static,
     {
+        log.witness().and_then(Witness::traced).into_iter().for_each(|record| log.append(record));
         self.journal().sync().await?;
         warnings.into_iter().for_each(|text| log.publish(EventKind::warning(text)));
-        let job = Arc::clone(log.job());
+        let (job, span) = (Arc::clone(log.job()), log.span());
         let gate = Gate::open(&self.0.bus, log, plan, &past);
         extensions.attach(gate.run());
         let (control, work) = (Control(Arc::clone(&gate)), Box::pin(work(Arc::clone(&gate))));
         let (shared, (ended, ending)) = (Arc::clone(&self.0), oneshot::channel());
         shared.running.insert(Arc::clone(&job), control.clone());
-        self.0.runs.spawn(async move {
+        let run = async move {
             let mut work = work;
             let (halt, output) = match shared.closing.run_until_cancelled(&mut work).await {
                 Some(done) => done,
@@ -139,7 +159,8 @@ impl Supervisor {
             drop(permit);
             // Nobody need be waiting: the ending is in the journal.
             _ = ended.send(gate.close(halt, output).await);
-        });
+        };
+        self.0.runs.spawn(run.instrument(span));
         Ok(Running { job, events, control: Some(control), ending })
     }
 

@@ -114,6 +114,7 @@ impl Supervisor {
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(&job, &planned).await?;
         let settings = (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
+        seat.observe(&planned);
         seat.open(protection, Record::JobResumed { changes, settings });
         if message.is_some() {
             let settled = settle_open_calls(&seat.log, &seat.past, "a new message came first");

@@ -9,6 +9,7 @@ mod frames;
 mod remote;
 #[cfg(test)]
 mod tests;
+mod traced;
 
 pub(super) use api::{
     Api, Decoder, Items, NO_TEXT, count, keep, kept, object, or_no_text, text, under, usage,

@@ -15,7 +15,8 @@ use super::api::Api;
 use super::body::Body;
 use super::failure::{Failures, Fault};
 use super::frames::Frames;
-use crate::door::{Model, ModelError, Reply, Request, TextStream};
+use super::traced;
+use crate::door::{Model, ModelError, Profile, Reply, Request, TextStream};
 use crate::models::settings::ModelSettings;
 
 /// A stream spends some 300 bytes on each token.
@@ -36,6 +37,7 @@ pub(crate) struct Remote {
     headers: HeaderMap,
     failures: Failures,
     body: Mutex<Body>,
+    profile: Profile,
 }
 
 impl Remote {
@@ -48,7 +50,8 @@ impl Remote {
         secrets: Vec<String>,
     ) -> Self {
         let failures = Failures { server: url[..Position::AfterPath].to_owned(), secrets };
-        Self { api, settings, client, url, headers, failures, body: Mutex::default() }
+        let profile = traced::profile(&settings, &url);
+        Self { api, settings, client, url, headers, failures, body: Mutex::default(), profile }
     }
 
     fn encode(&self, request: &Request) -> serde_json::Result<Bytes> {
@@ -60,6 +63,7 @@ impl Remote {
     async fn attempt(&self, body: Bytes, stream: &mut dyn TextStream) -> Result<Reply, ModelError> {
         let sent = self.client.post(self.url.clone()).headers(self.headers.clone()).body(body);
         let response = self.hear(sent.send()).await.map_err(|it| self.failures.of_fault(it))?;
+        traced::answered(response.status());
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }
@@ -88,12 +92,15 @@ impl Remote {
     ) -> Result<Reply, Fault> {
         let (mut frames, mut decoder) = (Frames::default(), self.api.decoder());
         let format = self.settings.provider.as_str();
-        let mut size = 0;
+        let (mut size, mut first) = (0, Some(traced::began));
         while !decoder.is_over() {
             let chunk = self.hear(response.chunk()).await;
             let mut take = |json: &str| match decoder.is_over() {
                 true => Ok(()),
-                false => decoder.take(json, stream),
+                false => {
+                    first.take().into_iter().for_each(|began| began(json));
+                    decoder.take(json, stream)
+                }
             };
             match chunk {
                 Ok(Some(bytes)) => {
@@ -171,6 +178,10 @@ impl Model for Remote {
     /// A request that cannot be encoded sends nothing, and `reply` says why.
     fn request_bytes(&self, request: &Request) -> usize {
         self.encode(request).map_or(0, |body| body.len())
+    }
+
+    fn profile(&self) -> Option<&Profile> {
+        Some(&self.profile)
     }
 }
 

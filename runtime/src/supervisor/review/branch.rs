@@ -44,6 +44,7 @@ impl Supervisor {
         let protection = self.protect(&job, &mut planned, &past).await?;
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(&job, &planned).await?;
+        seat.observe(&planned);
         seat.open_after(protection, started(&planned)?, &past);
         seat.append(Record::JobBranched { from: from.into(), before_step: step });
         for message in JobState::of(earlier).history.messages().iter().cloned() {

@@ -1,0 +1,194 @@
+//! Bounds what waits for the collector, counts what never reaches it, and says so once.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use flyball_actors::conventions::{key, metric};
+use opentelemetry::{Context, InstrumentationScope};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::logs::{LogBatch, LogExporter, LogProcessor, SdkLogRecord};
+use opentelemetry_sdk::metrics::Temporality;
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::trace::{Span, SpanData, SpanExporter, SpanProcessor};
+use tokio::runtime::Runtime;
+
+use super::config::Route;
+
+/// Tells the user of the first trouble, and of no other.
+pub(super) struct Alarm {
+    warn: Box<dyn Fn(&str) + Send + Sync>,
+    rung: AtomicBool,
+}
+
+impl Alarm {
+    pub(super) fn new(warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warn: Box::new(warn), rung: AtomicBool::new(false) }
+    }
+
+    pub(super) fn ring(&self, text: fmt::Arguments<'_>) {
+        if !self.rung.swap(true, Ordering::Relaxed) {
+            (self.warn)(&text.to_string());
+        }
+    }
+}
+
+impl fmt::Debug for Alarm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Alarm").field("rung", &self.rung).finish_non_exhaustive()
+    }
+}
+
+/// One signal's way to the collector.
+pub(super) struct Line {
+    pub(super) route: Route,
+    pub(super) runtime: &'static Runtime,
+    alarm: Arc<Alarm>,
+    /// The items that are queued or being sent.
+    pending: AtomicUsize,
+    cause: Mutex<Option<String>>,
+}
+
+impl Line {
+    pub(super) fn new(route: Route, runtime: &'static Runtime, alarm: Arc<Alarm>) -> Self {
+        Self { route, runtime, alarm, pending: AtomicUsize::new(0), cause: Mutex::default() }
+    }
+
+    /// Notes why the last request failed, if it did.
+    pub(super) fn explain(&self, cause: Option<String>) {
+        *self.cause.lock().unwrap_or_else(PoisonError::into_inner) = cause;
+    }
+
+    /// Gives up what is still pending.
+    pub(super) fn abandon(&self, waited: Duration) {
+        let pending = self.pending.swap(0, Ordering::Relaxed);
+        self.lose(pending, "timeout", format_args!("it took more than {waited:?} at the exit"));
+    }
+
+    fn admits(&self) -> bool {
+        let room = |pending| (pending < self.route.queue).then_some(pending + 1);
+        let admitted = self.pending.fetch_update(Ordering::Relaxed, Ordering::Relaxed, room);
+        if admitted.is_err() {
+            self.lose(1, "queue_full", format_args!("it does not keep up, and the queue is full"));
+        }
+        admitted.is_ok()
+    }
+
+    /// The SDK calls an exporter on a thread that does nothing else, so this may block.
+    fn send(&self, items: usize, export: impl Future<Output = OTelSdkResult>) -> OTelSdkResult {
+        let sent = self.runtime.block_on(export);
+        let less = |pending: usize| Some(pending.saturating_sub(items));
+        _ = self.pending.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
+        if let Err(error) = &sent {
+            let cause = self.cause.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let cause = cause.unwrap_or_else(|| error.to_string());
+            self.lose(items, "export_failed", format_args!("{cause}"));
+        }
+        sent
+    }
+
+    fn lose(&self, items: usize, reason: &str, cause: fmt::Arguments<'_>) {
+        if items > 0 {
+            let labels = [(key::SIGNAL, self.route.signal.as_str()), (key::REASON, reason)];
+            metric::DROPPED.add(items as u64, &labels);
+        }
+        let collector = self.route.collector();
+        self.alarm
+            .ring(format_args!("telemetry for the collector at {collector} is lost: {cause}"));
+    }
+}
+
+impl fmt::Debug for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to {}", self.route.signal.as_str(), self.route.collector())
+    }
+}
+
+/// A processor or an exporter whose items are accounted for. The SDK drops without a count.
+#[derive(Debug)]
+pub(super) struct Counted<T>(pub(super) T, pub(super) Arc<Line>);
+
+impl<P: SpanProcessor> SpanProcessor for Counted<P> {
+    fn on_start(&self, span: &mut Span, context: &Context) {
+        self.0.on_start(span, context);
+    }
+
+    fn on_end(&self, span: SpanData) {
+        if span.span_context.is_sampled() && self.1.admits() {
+            self.0.on_end(span);
+        }
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.0.force_flush()
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
+
+impl<P: LogProcessor> LogProcessor for Counted<P> {
+    fn emit(&self, record: &mut SdkLogRecord, scope: &InstrumentationScope) {
+        if self.1.admits() {
+            self.0.emit(record, scope);
+        }
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.0.force_flush()
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
+
+impl<E: SpanExporter> SpanExporter for Counted<E> {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        self.1.send(batch.len(), self.0.export(batch))
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
+
+impl<E: LogExporter> LogExporter for Counted<E> {
+    async fn export(&self, batch: LogBatch<'_>) -> OTelSdkResult {
+        self.1.send(batch.iter().count(), self.0.export(batch))
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
+
+impl<E: PushMetricExporter> PushMetricExporter for Counted<E> {
+    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
+        self.1.send(0, self.0.export(metrics))
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.0.force_flush()
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn temporality(&self) -> Temporality {
+        self.0.temporality()
+    }
+}

@@ -1,0 +1,200 @@
+//! Sends traces, metrics and logs to a collector, as the `OTEL_*` variables say.
+
+mod bridge;
+mod config;
+mod losses;
+mod transport;
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use flyball_actors::conventions::{self, key};
+use opentelemetry::metrics::MeterProvider;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry::{InstrumentationScope, KeyValue};
+use opentelemetry_appender_tracing::layer::OpenTelemetryTracingBridge;
+use opentelemetry_otlp::ExporterBuildError;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::logs::{self, BatchLogProcessor, SdkLoggerProvider};
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
+use opentelemetry_sdk::trace::{self, BatchSpanProcessor, SdkTracerProvider};
+use tracing::{Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{EnvFilter, Layer};
+
+use self::bridge::Bridge;
+use self::config::{Signal, Variables};
+use self::losses::{Alarm, Counted, Line};
+use super::recorder::{self, TelemetryError};
+
+/// How long the last exports may take, all together.
+const FLUSH_WITHIN: Duration = Duration::from_millis(2500);
+const NAME: &str = "flyball";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The export to an OpenTelemetry collector. With no `OTEL_*` variable set, it sends nothing.
+///
+/// Keep it until the program ends. Dropping it sends what is left, and blocks for 3 seconds at most.
+///
+/// ```
+/// let telemetry = flyball::Telemetry::install(&[], |warning| eprintln!("{warning}"))?;
+/// // Run jobs here.
+/// drop(telemetry);
+/// # Ok::<(), flyball::TelemetryError>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "the export ends when this is dropped"]
+pub struct Telemetry {
+    traces: Option<(SdkTracerProvider, Arc<Line>)>,
+    metrics: Option<(SdkMeterProvider, Arc<Line>)>,
+    logs: Option<(SdkLoggerProvider, Arc<Line>)>,
+}
+
+impl Telemetry {
+    /// Installs a global subscriber and recorder, for a program that has neither. The subscriber also
+    /// logs to standard error, as `RUST_LOG` says.
+    ///
+    /// For `targets` see [`layer`](Self::layer), and for `warn` see [`from_env`](Self::from_env).
+    pub fn install(
+        targets: &[&str],
+        warn: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Self, TelemetryError> {
+        let telemetry = Self::from_env(warn);
+        let to_terminal = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let subscriber = tracing_subscriber::registry()
+            .with(to_terminal.with_filter(EnvFilter::from_default_env()))
+            .with(telemetry.layer(targets));
+        tracing::subscriber::set_global_default(subscriber)
+            .map_err(|_| TelemetryError::HasSubscriber)?;
+        telemetry.install_recorder()?;
+        Ok(telemetry)
+    }
+
+    /// Starts the exporters, and installs nothing.
+    ///
+    /// Trouble with a variable or the collector is no error: `warn` is told of the first, on any thread.
+    pub fn from_env(warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        let alarm = Arc::new(Alarm::new(warn));
+        let resource = std::cell::LazyCell::new(resource);
+        let traces = start(Signal::Traces, &alarm, |line| {
+            let batches = trace::BatchConfigBuilder::default()
+                .with_max_queue_size(line.route.queue)
+                .with_scheduled_delay(line.route.delay);
+            let exporter = Counted(transport::spans(line)?, Arc::clone(line));
+            let processor =
+                BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
+            let provider = SdkTracerProvider::builder().with_resource(resource.clone());
+            Ok(provider.with_span_processor(Counted(processor.build(), Arc::clone(line))).build())
+        });
+        let metrics = start(Signal::Metrics, &alarm, |line| {
+            let exporter = Counted(transport::metrics(line)?, Arc::clone(line));
+            let provider = SdkMeterProvider::builder().with_resource(resource.clone());
+            Ok(provider.with_periodic_exporter(exporter).build())
+        });
+        let logs = start(Signal::Logs, &alarm, |line| {
+            let batches = logs::BatchConfigBuilder::default()
+                .with_max_queue_size(line.route.queue)
+                .with_scheduled_delay(line.route.delay);
+            let exporter = Counted(transport::logs(line)?, Arc::clone(line));
+            let processor = BatchLogProcessor::builder(exporter).with_batch_config(batches.build());
+            let provider = SdkLoggerProvider::builder().with_resource(resource.clone());
+            Ok(provider.with_log_processor(Counted(processor.build(), Arc::clone(line))).build())
+        });
+        Self { traces, metrics, logs }
+    }
+
+    /// A layer for the program's own subscriber. It exports Flyball's spans and logs, and those of the
+    /// `tracing` `targets`, such as the program's crate, from level `INFO` up.
+    pub fn layer<S>(&self, targets: &[&str]) -> impl Layer<S> + use<S>
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let spans = self.traces.as_ref().map(|(provider, _)| {
+            tracing_opentelemetry::layer()
+                .with_tracer(provider.tracer_with_scope(scope()))
+                .with_location(false)
+                .with_threads(false)
+                .with_target(false)
+                .with_tracked_inactivity(false)
+        });
+        let logs =
+            self.logs.as_ref().map(|(provider, _)| OpenTelemetryTracingBridge::new(provider));
+        // Other crates' logs may quote a prompt or a result, so none leaves unless it is named.
+        let named = targets.iter().copied().chain([conventions::TARGET]);
+        let is_on = spans.is_some() || logs.is_some();
+        let filter: Targets = named.filter(|_| is_on).map(|it| (it, Level::INFO)).collect();
+        Layer::and_then(spans, logs).with_filter(filter)
+    }
+
+    /// Installs the global `metrics` recorder, if metrics are to be exported.
+    pub fn install_recorder(&self) -> Result<(), TelemetryError> {
+        let Some((provider, _)) = &self.metrics else { return Ok(()) };
+        recorder::add(Bridge::new(provider.meter_with_scope(scope())))
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + FLUSH_WITHIN;
+        // Side by side, so that a collector that hangs is waited for only once.
+        let flushes = [
+            self.traces.take().map(|(it, line)| (aside(move || drop(it.shutdown())), line)),
+            self.logs.take().map(|(it, line)| (aside(move || drop(it.shutdown())), line)),
+            self.metrics.take().map(|(it, line)| (aside(move || drop(it.shutdown())), line)),
+        ];
+        for (done, line) in flushes.into_iter().flatten() {
+            if done.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err() {
+                line.abandon(FLUSH_WITHIN);
+            }
+        }
+    }
+}
+
+/// Does `flush` on another thread, and tells when it is done. A failed export reports itself.
+fn aside(flush: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
+    let (finished, done) = mpsc::sync_channel(1);
+    // Without a thread the sender is dropped, which counts as a flush that did not finish.
+    drop(std::thread::Builder::new().spawn(move || {
+        flush();
+        finished.send(())
+    }));
+    done
+}
+
+fn start<P>(
+    signal: Signal,
+    alarm: &Arc<Alarm>,
+    provider: impl FnOnce(&Arc<Line>) -> Result<P, ExporterBuildError>,
+) -> Option<(P, Arc<Line>)> {
+    let route = Variables(|name: &str| std::env::var(name).ok()).route(signal).transpose()?;
+    let started = route.and_then(|route| {
+        let line = Arc::new(Line::new(route, transport::runtime()?, Arc::clone(alarm)));
+        Ok((provider(&line).map_err(|error| error.to_string())?, line))
+    });
+    started.inspect_err(|why| alarm.ring(format_args!("telemetry is not sent: {why}"))).ok()
+}
+
+fn scope() -> InstrumentationScope {
+    let scope = InstrumentationScope::builder(NAME).with_version(VERSION);
+    scope.with_schema_url(conventions::SCHEMA_URL).build()
+}
+
+/// The defaults, where no variable gives another value.
+fn resource() -> Resource {
+    let given = EnvResourceDetector::new().detect();
+    let is_named = std::env::var_os("OTEL_SERVICE_NAME").is_some_and(|name| !name.is_empty());
+    // Without an instance id, the counters of two processes would overwrite each other.
+    let defaults = [KeyValue::new(key::SERVICE_INSTANCE, format!("{:016x}", fastrand::u64(..)))]
+        .into_iter()
+        .chain((!is_named).then(|| KeyValue::new(key::SERVICE_NAME, NAME)))
+        .filter(|default| given.get_ref(&default.key).is_none());
+    let mut resource = Resource::builder().with_attributes(defaults);
+    if let (true, Ok(name)) = (is_named, std::env::var("OTEL_SERVICE_NAME")) {
+        // It beats a name among `OTEL_RESOURCE_ATTRIBUTES`.
+        resource = resource.with_service_name(name);
+    }
+    resource.build()
+}
