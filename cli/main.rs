@@ -1,6 +1,7 @@
 //! The `flyball` command. Each command is a thin layer over the `flyball` library.
 
 mod commands;
+mod console;
 mod failure;
 mod output;
 mod terminal;
@@ -54,6 +55,10 @@ enum Command {
     Mcp(mcp::Mcp),
     /// List, add, verify, update or remove servers, plugins, models and libraries
     Artifacts(artifacts::Artifacts),
+    /// Run the service: schedules, the HTTP API and the console
+    Serve(commands::serve::Serve),
+    /// List the service's schedules, with their last and next runs
+    Schedules(commands::serve::Schedules),
     /// List the stored jobs
     Jobs(jobs::Jobs),
     /// Show what a job did
@@ -103,6 +108,8 @@ impl Command {
             Self::Trust(command) => command.run(out).await,
             Self::Mcp(command) => command.run().await,
             Self::Artifacts(command) => command.run(out).await,
+            Self::Serve(command) => command.run(out).await,
+            Self::Schedules(command) => command.run(out).await,
             Self::Jobs(command) => command.run(out).await,
             Self::Show(command) => command.run(out).await,
             Self::Post(command) => command.run(out).await,

@@ -12,6 +12,7 @@ pub(crate) mod privacy;
 pub(crate) mod replay;
 pub(crate) mod run;
 pub(crate) mod trust;
+pub(crate) mod serve;
 pub(crate) mod undo;
 
 use std::process::ExitCode;

@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use crate::door::Model;
 use crate::driver::{Decider, Turn};
 use crate::error::Error;
+use crate::hosting::Hosting;
 use crate::models::ModelSettings;
 use crate::settings::Settings;
 use crate::tools::{SearchEngine, Tool, schema_of};
@@ -47,6 +48,7 @@ pub struct Job {
     pub(crate) stricter: Option<Stricter>,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) data: Option<Arc<dyn Any + Send + Sync>>,
+    pub(crate) hosting: Hosting,
     /// The job file and its text, for the line of a fault that is found later.
     source: Option<Arc<(PathBuf, String)>>,
 }
@@ -247,6 +249,7 @@ impl From<Settings> for Job {
             stricter: None,
             approver: None,
             data: None,
+            hosting: Hosting::default(),
             source: None,
         }
     }

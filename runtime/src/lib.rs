@@ -21,6 +21,7 @@ mod door;
 mod driver;
 mod error;
 mod extension;
+mod hosting;
 mod job;
 mod mcp;
 #[cfg(feature = "mcp")]
@@ -28,6 +29,8 @@ mod mcp_server;
 mod models;
 mod plugin;
 mod provenance;
+#[cfg(feature = "service")]
+pub mod service;
 mod settings;
 mod supervisor;
 mod telemetry;
@@ -53,6 +56,7 @@ pub use flyball_actors::question::{
 };
 pub use flyball_actors::record::Level as AuditLevel;
 pub use flyball_actors::sandbox::{Diagnosis, Mechanism, Protection, Trial};
+pub use flyball_actors::served::Origin;
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
 pub use flyball_actors::tool::Context;
@@ -78,6 +82,7 @@ pub use flyball_policies::rate::{Rate, RateLimits, Standing};
 pub use flyball_policies::retry::Retry;
 pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
 pub use flyball_policies::stuck::StuckLimits;
+pub use flyball_policies::schedule::{OnMissed, OnOverlap, Schedule};
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;

@@ -4,6 +4,7 @@ use super::Journal;
 use crate::ending::Status;
 use crate::entry::Entry;
 use crate::record::Record;
+use crate::store::protocol::Request;
 use crate::store::rows::{JobRow, JobSummary};
 use crate::store::{StoreError, keys};
 
@@ -11,11 +12,22 @@ impl Journal {
     /// Every job, oldest first.
     pub async fn jobs(&self) -> Result<Vec<JobSummary>, StoreError> {
         let mut jobs = Vec::new();
-        for (_, row) in self.table::<JobRow>(keys::JOBS).await? {
-            jobs.push(self.as_it_stands(row.summary).await?);
-        }
+        self.each_job(|job| jobs.push(job)).await?;
         jobs.sort_by_key(|job| job.started);
         Ok(jobs)
+    }
+
+    /// Shows every job to `visit`, in no useful order, with one page of them in memory at a time.
+    pub async fn each_job(&self, mut visit: impl FnMut(JobSummary)) -> Result<(), StoreError> {
+        let mut after = String::new();
+        loop {
+            let rows = self.rows(Request::Scan { prefix: keys::JOBS.into(), after }).await?;
+            let Some((last, _)) = rows.last() else { return Ok(()) };
+            after = last.clone();
+            for (_, row) in rows {
+                visit(self.as_it_stands(serde_json::from_str::<JobRow>(&row)?.summary).await?);
+            }
+        }
     }
 
     pub async fn job(&self, id: &str) -> Result<Option<JobSummary>, StoreError> {

@@ -58,7 +58,7 @@ impl KeySource {
     }
 
     /// Fetches the key. An error never holds any of it.
-    pub(super) fn fetch(&self) -> Result<String, String> {
+    pub(crate) fn fetch(&self) -> Result<String, String> {
         let (found, place) = match &self.0 {
             Source::Raw(key) => return Ok(key.expose_secret().to_owned()),
             Source::NotStored => {

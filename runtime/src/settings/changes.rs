@@ -27,15 +27,7 @@ impl Settings {
         loop {
             let fault = match document::from_value::<Self>(document.clone()) {
                 Ok(mut changed) => {
-                    let models = changed.model.iter_mut().zip(&self.model);
-                    let models = models.chain(changed.fallback.iter_mut().zip(&self.fallback));
-                    let delegated = changed.delegate.model.iter_mut().zip(&self.delegate.model);
-                    let models = models.chain(delegated);
-                    models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
-                    changed
-                        .mcp
-                        .iter_mut()
-                        .for_each(|(name, it)| it.keep_raw_keys(self.mcp.get(name)));
+                    changed.keep_raw_keys(self);
                     return Ok(changed);
                 }
                 Err(fault) => first.take().filter(|it| it.key == fault.key).unwrap_or(fault),
@@ -49,6 +41,14 @@ impl Settings {
         }
     }
 
+    /// Takes back the raw keys that storing `earlier` left out.
+    pub(crate) fn keep_raw_keys(&mut self, earlier: &Self) {
+        let models = self.model.iter_mut().zip(&earlier.model);
+        let models = models.chain(self.fallback.iter_mut().zip(&earlier.fallback));
+        let models = models.chain(self.delegate.model.iter_mut().zip(&earlier.delegate.model));
+        models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
+    }
+
     /// The keys whose values differ from those in `earlier`.
     pub(crate) fn changes_from(&self, earlier: &Self) -> Result<Vec<String>, Fault> {
         Ok(differing(&earlier.to_value()?, &self.to_value()?))
@@ -59,6 +59,7 @@ fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {
     let mut place = document;
     for part in key.split('.') {
         if place.is_null() {
+        self.mcp.iter_mut().for_each(|(name, it)| it.keep_raw_keys(earlier.mcp.get(name)));
             *place = Map::new().into();
         }
         let table = place.as_object_mut().ok_or_else(|| {

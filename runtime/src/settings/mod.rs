@@ -4,7 +4,8 @@ mod changes;
 mod course;
 mod mcp;
 pub(crate) mod paths;
-mod sandbox;
+pub(crate) mod sandbox;
+pub(crate) mod schedule;
 mod undo;
 mod web_search;
 
@@ -19,6 +20,7 @@ use flyball_policies::policy::Policy;
 use flyball_policies::privacy::PrivacySettings;
 use flyball_policies::rate::RateLimits;
 use flyball_policies::retry::Retry;
+use flyball_policies::schedule::Schedule;
 use flyball_policies::tier::Tier;
 pub use mcp::{McpSettings, McpToolSettings};
 pub use sandbox::SandboxSettings;
@@ -87,6 +89,9 @@ pub struct Settings {
     pub web_search: WebSearchSettings,
     /// What is kept of its changes.
     pub undo: UndoSettings,
+    /// When the service runs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
 }
 
 impl Default for Settings {
@@ -115,6 +120,7 @@ impl Default for Settings {
             plugins: Vec::new(),
             web_search: WebSearchSettings::default(),
             undo: UndoSettings::default(),
+            schedule: None,
         }
     }
 }
@@ -136,6 +142,7 @@ impl Settings {
         for plugin in &mut self.plugins {
             *plugin = paths::real(&self.workspace, plugin, "plugins")?;
         }
+        self.schedule.iter().try_for_each(|it| schedule::timetable(it).map(drop))?;
         if self.name.is_empty() {
             self.name = "job".into();
         }

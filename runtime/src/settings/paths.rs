@@ -6,7 +6,7 @@ use flyball_actors::workspace::real_path;
 use flyball_policies::document::Fault;
 
 /// `path` from `folder`, or from the home folder if it starts with `~`.
-pub(super) fn from(folder: &Path, path: &Path) -> PathBuf {
+pub(crate) fn from(folder: &Path, path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), dirs::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => folder.join(path),

@@ -54,7 +54,7 @@ pub struct SandboxSettings {
 }
 
 /// Reads `"4GiB"` or a number. Sizes are written as numbers, since the text form rounds.
-pub(super) fn bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+pub(crate) fn bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
     ByteSize::deserialize(from).map(|size| size.as_u64())
 }
 

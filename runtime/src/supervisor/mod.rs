@@ -12,7 +12,7 @@ mod privacy;
 mod records;
 mod review;
 mod running;
-mod start;
+pub(crate) mod start;
 mod stored;
 mod trust;
 
@@ -184,7 +184,7 @@ impl Supervisor {
         &self.0.bus
     }
 
-    fn journal(&self) -> &Journal {
+    pub(crate) fn journal(&self) -> &Journal {
         &self.0.bus.journal
     }
 }

@@ -14,6 +14,7 @@ use super::extensions::{Declared, Extensions, check_server_tool};
 use crate::door::{Addressee, Model};
 use crate::driver::{self, Brief, Choice, Models};
 use crate::error::Error;
+use crate::hosting::Hosting;
 use crate::job::Job;
 use crate::models::{Locality, ModelSettings, connect};
 use crate::settings::Settings;
@@ -28,6 +29,7 @@ pub(super) struct Planned {
     pub(super) warnings: Vec<String>,
     /// The secrets that the job is run with. They must stand in no text.
     pub(super) keys: Vec<String>,
+    pub(super) hosting: Hosting,
 }
 
 impl Supervisor {
@@ -89,6 +91,7 @@ impl Supervisor {
             program: self.0.program.clone().map_or_else(Program::current, Ok),
             data: job.data.clone(),
         };
+        job.hosting.vet(&settings, terms.confinement.boundary.rules())?;
         let own = job.tools.iter().map(|tool| tool.registered.clone()).chain(theirs);
         let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
         let own = own.chain(driver::tools(&settings)?);
@@ -100,7 +103,8 @@ impl Supervisor {
         let mut warnings =
             Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
         warnings.extend(check_names(&settings, &plan)?);
-        Ok(Planned { keys: extensions.secrets(), settings, plan, extensions, warnings })
+        let (keys, hosting) = (extensions.secrets(), job.hosting.clone());
+        Ok(Planned { keys, settings, plan, extensions, warnings, hosting })
     }
 
     /// The job's models with their keys fetched, and what else its driver needs.

@@ -103,6 +103,11 @@ impl Control {
         self.0.run().halt(Halt::interrupted());
     }
 
+    /// The run's events, from now on.
+    pub fn events(&self) -> Events {
+        self.0.run().log.subscribe()
+    }
+
     /// What the job has spent so far.
     pub async fn spent(&self) -> Result<Spent, Error> {
         Ok(self.0.spent().await?)

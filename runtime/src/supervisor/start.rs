@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use flyball_actors::conventions::CUSTOM;
 use flyball_actors::conversation::{Message, Role};
-use flyball_actors::ending::Halt;
+use flyball_actors::ending::{Ending, Halt, Status};
 use flyball_actors::event::{EventKind, Events};
 use flyball_actors::gate::Gate;
 use flyball_actors::journal::{Fact, JobLog};
+use flyball_actors::ledger::Ledger;
 use flyball_actors::record::Record;
 use flyball_actors::store::StoreError;
 use flyball_actors::witness::Witness;
@@ -79,6 +80,33 @@ impl Seat {
         self.log.append(record.clone());
         self.past.push(Fact { time: Timestamp::now(), record });
     }
+
+    async fn park_in_queue(self) -> Result<Running, Error> {
+        let ending =
+            end_without_run(&self.log, &self.past, Halt::new(Status::Parked, Halt::QUEUED)).await?;
+        Ok(self.ended(ending))
+    }
+
+    /// The handle on a run that is over.
+    pub(super) fn ended(self, ending: Ending) -> Running {
+        let (ended, receiver) = oneshot::channel();
+        _ = ended.send(ending);
+        let job = Arc::clone(self.log.job());
+        Running { job, events: self.events, control: None, ending: receiver }
+    }
+}
+
+/// Ends a job that has no driver. An error is the store's.
+pub(super) async fn end_without_run(
+    log: &JobLog,
+    past: &[Fact],
+    halt: Halt,
+) -> Result<Ending, Error> {
+    let output = JobState::of(past.iter().map(|fact| &fact.record)).output;
+    match log.end(Ending { halt: halt.clone(), output, spent: Ledger::of(past).spent }).await {
+        ending if ending.halt == halt => Ok(ending),
+        failure => Err(StoreError::Down(failure.halt.reason).into()),
+    }
 }
 
 impl Supervisor {
@@ -119,6 +147,9 @@ impl Supervisor {
     ) -> Result<Running, Error> {
         if let Some(message) = message {
             seat.append(Record::MessageReceived { message: Arc::new(message) });
+        }
+        if planned.hosting.queued {
+            return seat.park_in_queue().await;
         }
         let state = JobState::of(seat.past.iter().map(|fact| &fact.record));
         let settings = planned.settings.clone();
@@ -191,14 +222,14 @@ impl Supervisor {
     }
 }
 
-pub(super) fn started(Planned { settings, plan, .. }: &Planned) -> Result<Record, Fault> {
+pub(super) fn started(Planned { settings, plan, hosting, .. }: &Planned) -> Result<Record, Fault> {
     Ok(Record::JobStarted {
         name: settings.name.clone(),
         scope: settings.scope.clone(),
         workspace: settings.workspace.clone(),
         key: plan.terms.key.clone(),
         settings: settings.to_value()?,
-        origin: None,
+        origin: hosting.origin.clone(),
     })
 }
 
@@ -222,7 +253,7 @@ fn check_id(id: &str) -> Result<(), Fault> {
     Err(Fault::new("id", rule))
 }
 
-pub(super) fn random_hex(bytes: usize) -> Result<String, StoreError> {
+pub(crate) fn random_hex(bytes: usize) -> Result<String, StoreError> {
     let mut random = vec![0; bytes];
     getrandom::fill(&mut random).map_err(|error| StoreError::Io(error.to_string()))?;
     Ok(hex::encode(random))

@@ -1,6 +1,5 @@
 //! Goes on with a stored job, or ends it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use flyball_actors::conversation::Message;
@@ -8,17 +7,14 @@ use flyball_actors::ending::{Ending, Halt, Status};
 use flyball_actors::gate::settle_open_calls;
 use flyball_actors::history::History;
 use flyball_actors::journal::{Fact, JobLog};
-use flyball_actors::ledger::Ledger;
 use flyball_actors::record::Record;
 use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::{self, Fault};
 use jiff::Timestamp;
-use tokio::sync::oneshot;
 
 use super::Supervisor;
 use super::running::Running;
-use super::start::{Seat, check_message};
-use crate::driver::JobState;
+use super::start::{Seat, check_message, end_without_run};
 use crate::error::Error;
 use crate::job::Job;
 use crate::settings::Settings;
@@ -49,6 +45,9 @@ impl Supervisor {
         let seat = self.seat(id).await?;
         match last_ending(&seat.past) {
             Some(ending) if ending.halt.status == Status::Completed && !has_post(&seat.past) => {
+                Ok(repeat(seat, ending))
+            }
+            Some(ending) if matches!(ending.halt.status, Status::Stopped | Status::Failed) && job.hosting.unless_finished => {
                 Ok(repeat(seat, ending))
             }
             _ => self.carry_on(seat, job, None).await,
@@ -136,7 +135,7 @@ impl Supervisor {
         let freed = async {
             loop {
                 match self.journal().try_log(id)? {
-                    Some(log) => return self.end_cancelled(log).await,
+                    Some(log) => return self.end_idle(log, Halt::cancelled()).await,
                     None if self.job(id).await?.status.is_finished() => return Ok(()),
                     None => tokio::time::sleep(LOOK_EVERY).await,
                 }
@@ -146,20 +145,14 @@ impl Supervisor {
         self.job(id).await
     }
 
-    async fn end_cancelled(&self, log: JobLog) -> Result<(), Error> {
+    /// Ends a job that has no driver with `halt`, unless it has finished.
+    pub(crate) async fn end_idle(&self, log: JobLog, halt: Halt) -> Result<(), Error> {
         let past = self.journal().past(log.job()).await?;
         if last_ending(&past).is_some_and(|ending| ending.halt.status.is_finished()) {
             return Ok(());
         }
-        let halt = Halt::cancelled();
         settle_open_calls(&log, &past, &halt.to_string());
-        // This log has not the job's own redactor, so the words are taken as that has left them.
-        let output = JobState::of(&self.records(log.job()).await?).output;
-        match log.end(Ending { halt, output, spent: Ledger::of(&past).spent_at_most() }).await.halt
-        {
-            failure if failure.status == Status::Failed => Err(failure.into()),
-            _ => Ok(()),
-        }
+        self.end_without_run(&log, &past, halt).await.map(drop)
     }
 }
 
@@ -199,12 +192,5 @@ fn last_ending(past: &[Fact]) -> Option<Ending> {
 
 fn repeat(seat: Seat, ending: Ending) -> Running {
     seat.log.release(ending.clone());
-    let (ended, receiver) = oneshot::channel();
-    _ = ended.send(ending);
-    Running {
-        job: Arc::clone(seat.log.job()),
-        events: seat.events,
-        control: None,
-        ending: receiver,
-    }
+    seat.ended(ending)
 }

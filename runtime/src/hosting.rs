@@ -1,0 +1,34 @@
+//! What the service adds to a job that it runs.
+
+use std::sync::Arc;
+
+use flyball_actors::served::Origin;
+use flyball_policies::boundary::Rules;
+use flyball_policies::document::Fault;
+
+use crate::settings::Settings;
+
+type Vet = Arc<dyn Fn(&Settings) -> Result<(), Fault> + Send + Sync>;
+
+/// The default changes nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Hosting {
+    /// It is stored with a new job.
+    pub(crate) origin: Option<Origin>,
+    /// Whether the job is checked and recorded, and then parked rather than run.
+    pub(crate) queued: bool,
+    /// Whether a resume leaves the job alone if it has been cancelled, or has failed, meanwhile.
+    pub(crate) unless_finished: bool,
+    /// May refuse the job.
+    pub(crate) vet: Option<Vet>,
+}
+
+impl Hosting {
+    /// Has `settings` judged, with the paths that `rules` have resolved them to.
+    pub(crate) fn vet(&self, settings: &Settings, rules: &Rules) -> Result<(), Fault> {
+        let Some(vet) = &self.vet else { return Ok(()) };
+        let mut settings = settings.clone();
+        (settings.sandbox.read, settings.sandbox.write) = (rules.read.clone(), rules.write.clone());
+        vet(&settings)
+    }
+}

@@ -1,0 +1,115 @@
+//! The audit trail.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use flyball_actors::entry::Entry;
+use flyball_actors::journal::{AuditError, Broken, Filter, Verified};
+use flyball_actors::record::Level;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Answer, Problem, Shared, page_size};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wanted {
+    /// Only the entries of this job.
+    job: Option<String>,
+    /// Only those of this level or a higher one.
+    #[param(value_type = Option<String>, pattern = "^(debug|info|warning|error|critical)$")]
+    level: Option<Level>,
+    /// Only those of these types, with commas between them.
+    #[serde(rename = "type")]
+    kinds: Option<String>,
+    /// Only those about this tool.
+    tool: Option<String>,
+    /// Only those about a tool with this label.
+    label: Option<String>,
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Timestamp>,
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<Timestamp>,
+    /// Only those whose type, job or data holds this text, in any letter case.
+    q: Option<String>,
+    /// The `next` of the page before.
+    cursor: Option<u64>,
+    #[param(minimum = 1, maximum = 500, default = 100)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Entries {
+    /// Each with its `id`, `time`, `job`, `seq`, `level`, `source`, `correlation`, `type`, `data` and `hash`.
+    #[schema(value_type = Vec<Object>)]
+    items: Vec<Entry>,
+    /// The `cursor` of the next page. A page of a rare match can be short or empty, and still have one.
+    next: Option<u64>,
+}
+
+fn holds(value: &Value, words: &str) -> bool {
+    match value {
+        Value::String(text) => text.to_lowercase().contains(words),
+        Value::Array(items) => items.iter().any(|it| holds(it, words)),
+        Value::Object(all) => all.values().any(|it| holds(it, words)),
+        _ => false,
+    }
+}
+
+/// Searches the audit trail, newest first.
+#[utoipa::path(get, path = "/api/v1/audit", tag = "audit", operation_id = "search_audit", params(Wanted),
+    responses((status = 200, description = "A page of entries.", body = Entries)))]
+pub(super) async fn search(State(api): Shared, Query(wanted): Query<Wanted>) -> Answer<Entries> {
+    let Wanted { job, level, kinds, tool, label, since, until, q, cursor, limit } = wanted;
+    let (limit, words, mut filter) =
+        (page_size(limit)?, q.map(|it| it.to_lowercase()), Filter::default());
+    filter.kinds = kinds.iter().flat_map(|it| it.split(',')).map(str::to_owned).collect();
+    (filter.job, filter.level, filter.tool) = (job.filter(|job| !job.is_empty()), level, tool);
+    (filter.label, filter.since, filter.until) = (label, since, until);
+    let matches = |entry: &Entry| {
+        words.as_deref().is_none_or(|words| {
+            [&entry.kind, &entry.correlation].iter().any(|it| it.to_lowercase().contains(words))
+                || holds(&entry.data, words)
+        })
+    };
+    let _turn = api.long_read().await;
+    let (items, next) =
+        api.journal().entries_before(&filter, matches, cursor.unwrap_or(u64::MAX), limit).await?;
+    Ok(Json(Entries { items, next }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Known {
+    /// The `head` of an earlier check, which the trail must still lead through.
+    head: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Chain {
+    intact: bool,
+    /// If it is: its `entries`, `jobs`, `pruned_jobs`, `last_id` and `head`.
+    #[schema(value_type = Option<Object>)]
+    verified: Option<Verified>,
+    /// If it is not: the `flaw`, the `entry` and the `detail`.
+    #[schema(value_type = Option<Object>)]
+    broken: Option<Broken>,
+}
+
+/// Checks the hash chains of the whole store.
+#[utoipa::path(post, path = "/api/v1/audit/verify", tag = "audit", operation_id = "verify_audit", params(Known),
+    responses((status = 200, description = "The state of the chains.", body = Chain)))]
+pub(super) async fn verify(State(api): Shared, Query(known): Query<Known>) -> Answer<Chain> {
+    let _turn = api.long_read().await;
+    match api.supervisor.verify(known.head.as_deref()).await {
+        Ok(verified) => Ok(Json(Chain { intact: true, verified: Some(verified), broken: None })),
+        Err(AuditError::Broken(broken)) => {
+            Ok(Json(Chain { intact: false, verified: None, broken: Some(broken) }))
+        }
+        Err(error) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "store", error)),
+    }
+}

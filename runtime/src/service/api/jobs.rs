@@ -1,0 +1,230 @@
+//! Reading jobs.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use flyball_actors::ending::Status;
+use flyball_actors::journal::Filter;
+use flyball_actors::served::Origin;
+use flyball_actors::store::rows::JobSummary;
+use flyball_policies::budget::Spent;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Answer, Api, Problem, Shared, page_size};
+
+/// The most files, and the most bytes of patches, in one answer.
+const MAX_DIFF: (usize, usize) = (1000, 2 << 20);
+
+/// A job at a glance.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Job {
+    id: String,
+    name: String,
+    /// Its user or tenant.
+    scope: Option<String>,
+    workspace: String,
+    /// `running`, `parked`, `interrupted`, `completed`, `failed` or `stopped`.
+    #[schema(value_type = String)]
+    status: Status,
+    /// Why its last run ended. A job that waits for a place is parked as `queued`.
+    reason: String,
+    /// The `kind` is `api` or `schedule`. A job that is not the service's has none.
+    #[schema(value_type = Option<Object>)]
+    origin: Option<Origin>,
+    #[schema(value_type = String, format = DateTime)]
+    started: Timestamp,
+    /// When its status last changed.
+    #[schema(value_type = String, format = DateTime)]
+    updated: Timestamp,
+    /// Its turns, steps, calls, tokens, cost and running time.
+    #[schema(value_type = Object)]
+    spent: Spent,
+    /// The model's last words when its last run ended. Lists leave them out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<String>,
+}
+
+impl Api {
+    async fn glance(&self, mut job: JobSummary) -> Job {
+        // A run that ends just now has no answer, and its row is a moment behind.
+        if let Some(control) = self.supervisor.control(&job.id)
+            && let Ok(spent) = control.spent().await
+        {
+            job.spent = spent;
+        }
+        let JobSummary { id, name, scope, status, reason, origin, started, updated, spent, .. } =
+            job;
+        let workspace = job.workspace.to_string_lossy().into_owned();
+        Job {
+            id,
+            name,
+            scope,
+            workspace,
+            status,
+            reason,
+            origin,
+            started,
+            updated,
+            spent,
+            output: None,
+        }
+    }
+
+    pub(super) async fn shown(&self, id: &str) -> Result<Job, Problem> {
+        let mut job = self.glance(self.job(id).await?).await;
+        if job.status != Status::Running && job.reason != "crashed" {
+            let filter = of_job(id, &["job_ended"]);
+            let (ended, _) =
+                self.journal().entries_before(&filter, |it| !it.is_note(), u64::MAX, 1).await?;
+            job.output = ended.first().and_then(|it| it.data["output"].as_str()).map(str::to_owned);
+        } else if self.supervisor.control(id).is_none() {
+            let _turn = self.long_read().await;
+            job.spent = self.supervisor.job(id).await?.spent;
+        }
+        Ok(job)
+    }
+}
+
+fn of_job(id: &str, kinds: &[&str]) -> Filter {
+    let mut filter = Filter::default();
+    (filter.job, filter.kinds) = (Some(id.into()), kinds.iter().map(|&it| it.into()).collect());
+    filter
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wanted {
+    /// Only the jobs with this status.
+    #[param(value_type = Option<String>, pattern = "^(running|parked|interrupted|completed|failed|stopped)$")]
+    status: Option<Status>,
+    /// Only those whose id or name holds this, in any letter case.
+    q: Option<String>,
+    /// The `next` of the page before.
+    #[param(pattern = "^[0-9]{1,19}_")]
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 500, default = 100)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Jobs {
+    items: Vec<Job>,
+    /// The `cursor` of the next page, if there is one.
+    next: Option<String>,
+    /// How many of all jobs have each status.
+    counts: BTreeMap<String, u64>,
+}
+
+/// Lists the jobs, newest first.
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", operation_id = "list_jobs", params(Wanted),
+    responses((status = 200, description = "A page of jobs.", body = Jobs)))]
+pub(super) async fn list(State(api): Shared, Query(wanted): Query<Wanted>) -> Answer<Jobs> {
+    fn place(job: &JobSummary) -> (i128, &str) {
+        (job.started.as_nanosecond(), &job.id)
+    }
+    let limit = page_size(wanted.limit)?;
+    let before = wanted.cursor.as_deref().map(|cursor| {
+        let parsed = cursor.split_once('_').and_then(|(time, id)| Some((time.parse().ok()?, id)));
+        parsed.ok_or_else(|| Problem::bad_request("`cursor` must be the `next` of a page"))
+    });
+    let (before, words) = (before.transpose()?, wanted.q.as_deref().map(str::to_lowercase));
+    let _turn = api.long_read().await;
+    let (mut page, mut counts) = (Vec::new(), BTreeMap::new());
+    let mut keep = |job: JobSummary| {
+        *counts.entry(job.status.to_string()).or_default() += 1;
+        let holds = |words| [&job.id, &job.name].iter().any(|it| it.to_lowercase().contains(words));
+        if wanted.status.is_none_or(|status| status == job.status)
+            && before.is_none_or(|before| place(&job) < before)
+            && words.as_deref().is_none_or(holds)
+        {
+            page.insert(page.partition_point(|it| place(it) > place(&job)), job);
+            page.truncate(limit + 1);
+        }
+    };
+    api.journal().each_job(&mut keep).await?;
+    let has_more = page.len() > limit;
+    page.truncate(limit);
+    let next = page.last().filter(|_| has_more).map(place).map(|(time, id)| format!("{time}_{id}"));
+    let mut items = Vec::new();
+    for job in page {
+        items.push(api.glance(job).await);
+    }
+    Ok(Json(Jobs { items, next, counts }))
+}
+
+/// Shows one job.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", operation_id = "show_job", params(("id" = String, Path)),
+    responses((status = 200, description = "The job.", body = Job)))]
+pub(super) async fn show(State(api): Shared, Path(id): Path<String>) -> Answer<Job> {
+    api.shown(&id).await.map(Json)
+}
+
+/// Gives the settings of a job's last run, as the audit trail has them.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/settings", tag = "jobs", operation_id = "show_settings", params(("id" = String, Path)),
+    responses((status = 200, description = "The keys of a job file.", body = Object)))]
+pub(super) async fn settings(State(api): Shared, Path(id): Path<String>) -> Answer<Value> {
+    api.job(&id).await?;
+    let _turn = api.long_read().await;
+    let (mut runs, mut settings) =
+        (api.journal().trail(of_job(&id, &["job_started", "job_resumed"])), json!({}));
+    while let Some(mut run) = runs.next().await? {
+        if !run.is_note() && run.data["settings"].is_object() {
+            settings = run.data["settings"].take();
+        }
+    }
+    Ok(Json(settings))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Step {
+    /// Only what this step changed.
+    step: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Changes {
+    /// Each with its `path` and `status`, and its `patch` while there is room for 2 MiB of those.
+    #[schema(value_type = Vec<Object>)]
+    files: Vec<Value>,
+    /// How many files changed. At most 1,000 are listed.
+    total: usize,
+    /// The calls that could change files and ran while capture was off.
+    uncaptured_calls: Vec<String>,
+}
+
+/// Shows what a job changed in its workspace. Files are given as they are, with any secrets in them.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/diff", tag = "jobs", operation_id = "show_diff", params(("id" = String, Path), Step),
+    responses((status = 200, description = "The files that changed.", body = Changes)))]
+pub(super) async fn diff(
+    State(api): Shared,
+    Path(id): Path<String>,
+    Query(Step { step }): Query<Step>,
+) -> Answer<Changes> {
+    api.job(&id).await?;
+    api.within_ceiling(&id).await?;
+    let _turn = api.long_read().await;
+    let diff = api.supervisor.diff(&id, step).await?;
+    let (mut files, mut room) = (Vec::new(), MAX_DIFF.1);
+    for file in diff.files.iter().take(MAX_DIFF.0) {
+        let mut shown = json!(file);
+        if room > 0 && file.not_captured.is_none() {
+            let patch = diff.patch(file).await?;
+            (shown["added"], shown["removed"], shown["binary"]) =
+                (patch.added.into(), patch.removed.into(), patch.binary.into());
+            if !patch.binary && patch.text.len() <= room {
+                room -= patch.text.len();
+                shown["patch"] = patch.text.into();
+            }
+        }
+        files.push(shown);
+    }
+    let uncaptured_calls = diff.uncaptured_calls.iter().map(ToString::to_string).collect();
+    Ok(Json(Changes { files, total: diff.files.len(), uncaptured_calls }))
+}

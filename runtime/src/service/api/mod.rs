@@ -1,0 +1,156 @@
+//! The routes under `/api/v1`. Each is declared once, for the router and for the OpenAPI document.
+
+mod approvals;
+mod audit;
+mod events;
+mod jobs;
+mod overview;
+mod steering;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use axum::{Json, Router};
+use flyball_actors::journal::Journal;
+use flyball_actors::store::rows::JobSummary;
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+use utoipa::PartialSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::http::Problem;
+use super::roster::{Refusal, Roster};
+use super::settings::ServiceSettings;
+use super::watch::News;
+use crate::error::Error;
+use crate::supervisor::Supervisor;
+use crate::telemetry::Prometheus;
+
+const DOCUMENT: &str = "/api/v1/openapi.json";
+/// How many requests may read a whole table or history at once. Further ones wait.
+const LONG_READS: usize = 4;
+const MAX_PAGE: usize = 500;
+
+type Answer<T> = Result<Json<T>, Problem>;
+type Shared = axum::extract::State<Arc<Api>>;
+
+pub(super) struct Api {
+    roster: Arc<Roster>,
+    supervisor: Supervisor,
+    settings: ServiceSettings,
+    news: Arc<News>,
+    metrics: Prometheus,
+    closing: CancellationToken,
+    long_reads: Semaphore,
+}
+
+impl Api {
+    pub(super) fn new(
+        roster: &Arc<Roster>,
+        settings: &ServiceSettings,
+        news: Arc<News>,
+        metrics: Prometheus,
+        closing: CancellationToken,
+    ) -> Self {
+        let (roster, supervisor) = (Arc::clone(roster), roster.supervisor.clone());
+        Self {
+            roster,
+            supervisor,
+            settings: settings.clone(),
+            news,
+            metrics,
+            closing,
+            long_reads: Semaphore::new(LONG_READS),
+        }
+    }
+
+    fn journal(&self) -> &Journal {
+        self.supervisor.journal()
+    }
+
+    async fn job(&self, id: &str) -> Result<JobSummary, Problem> {
+        Ok(self.journal().job(id).await?.ok_or_else(|| Error::NoSuchJob(id.into()))?)
+    }
+
+    async fn long_read(&self) -> Option<SemaphorePermit<'_>> {
+        self.long_reads.acquire().await.ok()
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let (status, error) = match refusal {
+            Refusal::Job(error) => return error.into(),
+            Refusal::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            Refusal::QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+        };
+        Self::new(status, error, refusal).retry_after(Duration::from_secs(5))
+    }
+}
+
+fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
+    let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=MAX_PAGE).contains(limit));
+    limit.ok_or_else(|| Problem::bad_request(format!("`limit` must be from 1 to {MAX_PAGE}")))
+}
+
+pub(super) fn router(api: Api) -> Router {
+    let (router, document) = OpenApiRouter::new()
+        .routes(routes!(jobs::list, steering::submit))
+        .routes(routes!(jobs::show))
+        .routes(routes!(jobs::settings))
+        .routes(routes!(jobs::diff))
+        .routes(routes!(steering::cancel))
+        .routes(routes!(steering::resume))
+        .routes(routes!(steering::message))
+        .routes(routes!(events::stream))
+        .routes(routes!(events::one))
+        .routes(routes!(events::socket))
+        .routes(routes!(approvals::open))
+        .routes(routes!(approvals::request, approvals::answer))
+        .routes(routes!(approvals::grants))
+        .routes(routes!(approvals::revoke))
+        .routes(routes!(audit::search))
+        .routes(routes!(audit::verify))
+        .routes(routes!(overview::status))
+        .routes(routes!(overview::schedules))
+        .routes(routes!(overview::spending))
+        .routes(routes!(overview::health))
+        .routes(routes!(overview::metrics))
+        .split_for_parts();
+    let document = bytes::Bytes::from(completed(json!(document)).to_string());
+    let serve = async move || ([(header::CONTENT_TYPE, "application/json")], document);
+    router.route(DOCUMENT, get(serve)).with_state(Arc::new(api))
+}
+
+/// Adds what holds for every route, and the route of the document itself.
+fn completed(mut document: Value) -> Value {
+    let about = "Runs, watches and answers the jobs of one Flyball service.";
+    document["info"] =
+        json!({ "title": "Flyball", "version": env!("CARGO_PKG_VERSION"), "description": about });
+    document["security"] = json!([{ "token": [] }]);
+    document["components"]["securitySchemes"] =
+        json!({ "token": { "type": "http", "scheme": "bearer" } });
+    document["components"]["schemas"]["Problem"] = json!(Problem::schema());
+    document["paths"]["/api/v1/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"] = json!({
+        "type": "object",
+        "description": "The keys of a job file, with an absolute workspace.",
+        "required": ["task", "workspace", "model"],
+        "properties": { "task": { "type": "string" }, "workspace": { "type": "string" }, "model": { "type": "object" } },
+        "examples": [{ "task": "Summarise the notes.", "workspace": "/srv/notes", "model": { "provider": "ollama", "name": "qwen3" } }],
+    });
+    let found = json!({ "description": "This document.", "content": { "application/json": { "schema": { "type": "object" } } } });
+    document["paths"][DOCUMENT] = json!({ "get": { "operationId": "openapi", "tags": ["service"], "responses": { "200": found } } });
+    let problem =
+        json!({ "application/json": { "schema": { "$ref": "#/components/schemas/Problem" } } });
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|all| all.values_mut());
+    for operation in paths.filter_map(Value::as_object_mut).flat_map(|all| all.values_mut()) {
+        operation["responses"]["4XX"] =
+            json!({ "description": "The request is refused.", "content": problem });
+        operation["responses"]["503"] = json!({ "description": "The service is stopping or full, or its store fails.", "content": problem });
+    }
+    document
+}

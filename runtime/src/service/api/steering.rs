@@ -1,0 +1,188 @@
+//! Starting, ending and carrying on jobs.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use flyball_actors::ending::Status;
+use flyball_actors::served::Origin;
+use flyball_policies::document::{self, Fault};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+use super::jobs::Job as Shown;
+use super::{Answer, Api, Problem, Shared};
+use crate::error::Error;
+use crate::job::Job;
+use crate::service::roster::{Launch, Refusal};
+
+const MAX_KEY_BYTES: usize = 255;
+
+/// Starts a job, or queues it. It is on disk before the answer is given.
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", operation_id = "submit_job",
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+        description = "Sending the same body with the same key again gives the same job.")),
+    request_body(content((Object = "application/json"), (String = "application/toml"))),
+    responses(
+        (status = 201, description = "The new job.", body = Shown),
+        (status = 200, description = "The job that this key has started before.", body = Shown)))]
+pub(super) async fn submit(
+    State(api): Shared,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Shown>), Problem> {
+    let mut job = parse(&headers, &body)?;
+    let mut origin = Origin::Api { digest: None };
+    let id = headers.get("idempotency-key").map(|key| match key.len() {
+        1..=MAX_KEY_BYTES => Ok(hex::encode(&Sha256::digest(key)[..12])),
+        _ => Err(Problem::bad_request("`Idempotency-Key` must have from 1 to 255 bytes")),
+    });
+    let id = id.transpose()?;
+    if let Some(id) = &id {
+        (job, origin) =
+            (job.id(id), Origin::Api { digest: Some(hex::encode(Sha256::digest(&body))) });
+        if let Some(earlier) = api.repeated(id, &origin).await? {
+            return Ok((StatusCode::OK, Json(earlier)));
+        }
+    }
+    api.roster.house.admit(&job.settings).map_err(Problem::above_ceiling)?;
+    match (api.roster.launch(job, origin.clone(), Launch::Start).await, id) {
+        (Ok(id), _) => Ok((StatusCode::CREATED, Json(api.shown(&id).await?))),
+        (Err(Refusal::Job(Error::IdInUse(_))), Some(id)) => match api.repeated(&id, &origin).await?
+        {
+            Some(earlier) => Ok((StatusCode::OK, Json(earlier))),
+            None => Err(Problem::conflict(
+                "a request with this `Idempotency-Key` is under way; send it again",
+            )),
+        },
+        (Err(refusal), _) => Err(refusal.into()),
+    }
+}
+
+fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Job, Problem> {
+    let kind = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|it| it.to_str().ok()?.parse::<mime::Mime>().ok());
+    let job = match kind.as_ref().map(mime::Mime::essence_str) {
+        Some("application/toml") => Job::from_toml(text(body)?)?,
+        Some("application/json") => Job::from_json(text(body)?)?,
+        _ => {
+            let why = "send the job with `Content-Type: application/toml` or `application/json`";
+            return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "bad_request", why));
+        }
+    };
+    if !job.settings.workspace.is_absolute() {
+        Err(Fault::new(
+            "workspace",
+            "give an absolute path, since a submitted job has no file for it to start at",
+        )
+        .into())
+    } else if job.settings.schedule.is_some() {
+        Err(Fault::new("schedule", "only a file in the service's folder can have one").into())
+    } else {
+        Ok(job)
+    }
+}
+
+fn text(body: &[u8]) -> Result<&str, Problem> {
+    str::from_utf8(body).map_err(|_| Problem::bad_request("the body is not UTF-8"))
+}
+
+impl Api {
+    /// The job that an earlier request with the same key has started.
+    async fn repeated(&self, id: &str, origin: &Origin) -> Result<Option<Shown>, Problem> {
+        match self.journal().job(id).await? {
+            Some(earlier) if earlier.origin.as_ref() == Some(origin) => {
+                self.shown(id).await.map(Some)
+            }
+            Some(_) => Err(Problem::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "key_reused",
+                "this `Idempotency-Key` was used for another body",
+            )),
+            None => Ok(None),
+        }
+    }
+
+    /// Whoever steers a job, or reads its files, has its rights.
+    pub(super) async fn within_ceiling(&self, id: &str) -> Result<(), Problem> {
+        if self.roster.house.has_ceiling() {
+            let _turn = self.long_read().await;
+            let job = self.supervisor.load(id).await?;
+            self.roster.house.admit(&job.settings).map_err(Problem::above_ceiling)?;
+        }
+        Ok(())
+    }
+
+    async fn carry_on(&self, id: &str, set: &[String], how: Launch) -> Answer<Shown> {
+        let origin = self.job(id).await?.origin.unwrap_or(Origin::Api { digest: None });
+        // Before the changes too, which could narrow a job whose history holds what the ceiling keeps away.
+        self.within_ceiling(id).await?;
+        let job = self.roster.stored(id).await?.set(set)?;
+        self.roster.house.admit(&job.settings).map_err(Problem::above_ceiling)?;
+        // A schedule's job is judged as the client's for this run.
+        let origin = if set.is_empty() { origin } else { Origin::Api { digest: None } };
+        self.roster.launch(job, origin, how).await?;
+        self.shown(id).await.map(Json)
+    }
+}
+
+/// Ends a job, whether it runs or waits. One that has finished is left as it is.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/cancel", tag = "jobs", operation_id = "cancel_job", params(("id" = String, Path)),
+    responses((status = 200, description = "The job as it now stands.", body = Shown)))]
+pub(super) async fn cancel(State(api): Shared, Path(id): Path<String>) -> Answer<Shown> {
+    let (supervisor, job) = (api.supervisor.clone(), api.job(&id).await?.id);
+    // A client that leaves must not stop this half way.
+    tokio::spawn(async move { supervisor.cancel(&job).await })
+        .await
+        .map_err(Problem::conflict)??;
+    api.shown(&id).await.map(Json)
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Resumption {
+    /// Settings to change, each as `KEY=VALUE`.
+    #[schema(example = json!(["budget.max_turns=50"]))]
+    set: Vec<String>,
+}
+
+/// Carries on a job that does not run. From then on it is the service's.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/resume", tag = "jobs", operation_id = "resume_job", params(("id" = String, Path)),
+    request_body = Option<Resumption>,
+    responses((status = 200, description = "The job as it now stands.", body = Shown)))]
+pub(super) async fn resume(
+    State(api): Shared,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Answer<Shown> {
+    let asked: Option<Resumption> =
+        if body.is_empty() { None } else { document::from_json(text(&body)?)? };
+    match api.job(&id).await?.status {
+        Status::Running => Err(Error::Running(id).into()),
+        Status::Completed => {
+            Err(Problem::conflict("the job has completed; send it a message to go on"))
+        }
+        _ => api.carry_on(&id, &asked.unwrap_or_default().set, Launch::Resume).await,
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Words {
+    #[schema(min_length = 1)]
+    text: String,
+}
+
+/// Gives a job a message. One that has finished starts a new turn with it.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/messages", tag = "jobs", operation_id = "send_message", params(("id" = String, Path)),
+    request_body = Words,
+    responses((status = 200, description = "The job as it now stands.", body = Shown)))]
+pub(super) async fn message(
+    State(api): Shared,
+    Path(id): Path<String>,
+    Json(words): Json<Words>,
+) -> Answer<Shown> {
+    api.carry_on(&id, &[], Launch::Send(words.text.into())).await
+}

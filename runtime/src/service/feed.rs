@@ -1,0 +1,152 @@
+//! One job's events for one client, from any point of its journal and on into the future.
+
+use std::collections::VecDeque;
+
+use flyball_actors::entry::Entry;
+use flyball_actors::event::{Event, EventKind, Events};
+use flyball_actors::store::StoreError;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::watch::Listener;
+use crate::supervisor::Supervisor;
+
+/// An event with its place in the journal. One that is not kept there has none.
+#[derive(Serialize)]
+pub(super) struct Placed {
+    #[serde(flatten)]
+    event: Event,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) seq: Option<u64>,
+    time: Timestamp,
+}
+
+impl Placed {
+    pub(super) fn of(entry: &Entry) -> Result<Option<Self>, StoreError> {
+        let event = |kind| Event::new(entry.job.as_deref().map(Into::into), kind);
+        let kind = entry.record()?.and_then(EventKind::of);
+        Ok(kind.map(|kind| Self { event: event(kind), seq: Some(entry.seq), time: entry.time }))
+    }
+
+    /// As JSON. If a text is longer than `max_text` it is cut, and `cut` says so.
+    pub(super) fn json(&self, max_text: Option<usize>) -> String {
+        let mut json = serde_json::json!(self);
+        if max_text.is_some_and(|most| cut(&mut json, most)) {
+            json["cut"] = true.into();
+        }
+        json.to_string()
+    }
+}
+
+fn cut(value: &mut Value, most: usize) -> bool {
+    match value {
+        Value::String(text) if text.len() > most => {
+            text.truncate(text.floor_char_boundary(most));
+            true
+        }
+        Value::Array(items) => {
+            items.iter_mut().filter_map(|it| cut(it, most).then_some(())).count() > 0
+        }
+        Value::Object(all) => {
+            all.values_mut().filter_map(|it| cut(it, most).then_some(())).count() > 0
+        }
+        _ => false,
+    }
+}
+
+pub(super) struct Feed {
+    supervisor: Supervisor,
+    job: String,
+    news: Listener,
+    after: u64,
+    ready: VecDeque<Placed>,
+    /// The run in this process, for the pieces of a reply.
+    live: Option<Events>,
+    /// The last reply that was read from the journal, and the last that the run has told of. While
+    /// the journal is ahead, pieces belong to a reply that the client has whole.
+    read_step: u64,
+    live_step: u64,
+}
+
+impl Feed {
+    pub(super) fn new(supervisor: Supervisor, job: String, news: Listener, after: u64) -> Self {
+        Self {
+            supervisor,
+            job,
+            news,
+            after,
+            ready: VecDeque::new(),
+            live: None,
+            read_step: 0,
+            live_step: 0,
+        }
+    }
+
+    /// Waits for the next event. There is none once the job has finished and all were given.
+    pub(super) async fn next(&mut self) -> Result<Option<Placed>, StoreError> {
+        while self.ready.is_empty() && self.fill().await? {
+            if self.ready.is_empty() {
+                self.wait().await;
+            }
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    /// Reads what the journal has, up to a page of events, and tells whether any are left or can come.
+    pub(super) async fn fill(&mut self) -> Result<bool, StoreError> {
+        let journal = self.supervisor.journal();
+        // First, so that the entries which are read include the ending.
+        let goes_on = journal.job(&self.job).await?.is_some_and(|job| !job.status.is_finished());
+        while self.ready.is_empty() && journal.end(Some(&self.job)).await? > self.after {
+            let entries = journal.entries(Some(&self.job), self.after).await?;
+            let Some(last) = entries.last() else { break };
+            self.after = last.seq;
+            for placed in entries.iter().filter_map(|entry| Placed::of(entry).transpose()) {
+                let placed = placed?;
+                if let EventKind::ModelReplied { step, .. } = placed.event.kind {
+                    self.read_step = step;
+                }
+                self.ready.push_back(placed);
+            }
+        }
+        Ok(goes_on || !self.ready.is_empty())
+    }
+
+    async fn wait(&mut self) {
+        if self.live.is_none() {
+            self.live = self.supervisor.control(&self.job).map(|control| control.events());
+            self.live_step = self.read_step;
+        }
+        loop {
+            let Some(live) = &mut self.live else { return self.news.heard(Some(&self.job)).await };
+            let event = tokio::select! {
+                event = live.next() => event,
+                () = self.news.heard(Some(&self.job)) => return,
+            };
+            let Some(event) = event else { return self.live = None };
+            match event.kind {
+                EventKind::ModelReplied { step, .. } => self.live_step = step,
+                // The reply before them is still on its way to the journal.
+                EventKind::TextDelta { .. } if self.live_step > self.read_step => {
+                    let synced = self.supervisor.journal().sync().await;
+                    if synced.is_ok()
+                        && self.fill().await.is_ok()
+                        && self.live_step == self.read_step
+                    {
+                        self.ready.push_back(Placed { event, seq: None, time: Timestamp::now() });
+                    }
+                    return;
+                }
+                EventKind::TextDelta { .. } if self.live_step == self.read_step => {
+                    return self.ready.push_back(Placed {
+                        event,
+                        seq: None,
+                        time: Timestamp::now(),
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The rules for every job that the service runs, and the ceiling for those that clients send.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use flyball_actors::served::Origin;
+use flyball_policies::ceiling::Ceiling;
+use flyball_policies::document::Fault;
+use flyball_policies::isolation::Level;
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access, geteuid};
+use serde_json::Value;
+
+use super::settings::ServiceSettings;
+use crate::job::Job;
+use crate::models::{ModelSettings, Provider};
+use crate::settings::{Settings, paths};
+
+pub(super) struct House {
+    /// The folder of scheduled jobs.
+    folder: Option<PathBuf>,
+    /// The service's own file, and those that hold its secrets.
+    hidden: Vec<PathBuf>,
+    /// The links by which these were named. Whoever changes one chooses what the next service reads.
+    links: Vec<PathBuf>,
+    ceiling: Option<Ceiling>,
+}
+
+fn real(path: &Path, key: &str) -> Result<PathBuf, Fault> {
+    paths::real(Path::new("."), path, key)
+}
+
+impl House {
+    pub(super) fn new(settings: &ServiceSettings) -> Result<Self, Fault> {
+        let folder = settings.jobs.as_deref().map(|folder| real(folder, "jobs")).transpose()?;
+        if let Some(folder) = folder.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Fault::new("jobs", format!("{} is not a folder", folder.display())));
+        }
+        let secrets =
+            settings.webhooks.iter().flat_map(|hook| [hook.url.file(), hook.secret.file()]);
+        let hidden: Vec<_> = secrets.chain([settings.file.as_deref()]).flatten().collect();
+        let mut links = Vec::new();
+        for named in hidden.iter().copied().chain(settings.jobs.as_deref()) {
+            for link in named.ancestors().filter(|path| path.is_symlink()) {
+                let place = real(link.parent().unwrap_or(link), "jobs")?;
+                links.extend(link.file_name().map(|name| place.join(name)));
+            }
+        }
+        let mut ceiling = settings.ceiling.clone();
+        for root in ceiling.iter_mut().flat_map(|it| it.workspaces.iter_mut().chain(&mut it.read)) {
+            *root = real(root, "ceiling.workspaces")?;
+        }
+        let hidden = hidden.into_iter().map(|file| real(file, "")).collect::<Result<_, _>>()?;
+        Ok(Self { folder, hidden, links, ceiling })
+    }
+
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    pub(super) fn has_ceiling(&self) -> bool {
+        self.ceiling.is_some()
+    }
+
+    /// Makes `job` one of the service's. It is judged once more with the very paths that it gets,
+    /// since a link on the way to them may change in between.
+    pub(super) fn adopt(self: &Arc<Self>, mut job: Job, origin: Origin) -> Job {
+        let sandbox = &mut job.settings.sandbox;
+        sandbox.protect.extend(self.folder.clone().filter(|it| !sandbox.protect.contains(it)));
+        for file in &self.hidden {
+            if !sandbox.deny.contains(&globset::escape(&file.to_string_lossy())) {
+                sandbox.hide(file);
+            }
+        }
+        let (house, is_sent) = (Arc::clone(self), matches!(origin, Origin::Api { .. }));
+        job.hosting.vet = Some(Arc::new(move |settings| {
+            house.keeps_out(settings)?;
+            if is_sent { house.under_ceiling(settings) } else { Ok(()) }
+        }));
+        job.hosting.origin = Some(origin);
+        job
+    }
+
+    /// Judges a client's job by the ceiling, before anything that it names is opened.
+    pub(super) fn admit(&self, settings: &Settings) -> Result<(), Fault> {
+        if self.ceiling.is_none() {
+            return Ok(());
+        }
+        let mut settings = settings.clone();
+        let workspace = real(&settings.workspace, "workspace")?;
+        for (key, roots) in [
+            ("sandbox.read", &mut settings.sandbox.read),
+            ("sandbox.write", &mut settings.sandbox.write),
+        ] {
+            *roots = roots
+                .iter()
+                .map(|root| paths::real(&workspace, root, key))
+                .collect::<Result<_, _>>()?;
+        }
+        settings.model.iter_mut().for_each(|model| model.anchor(&workspace));
+        self.under_ceiling(&Settings { workspace, ..settings })
+    }
+
+    fn under_ceiling(&self, settings: &Settings) -> Result<(), Fault> {
+        let Some(ceiling) = &self.ceiling else { return Ok(()) };
+        let mut settings = settings.clone();
+        settings.model.iter_mut().try_for_each(spell_out)?;
+        let defaults = Settings { model: Some(ModelSettings::default()), ..Settings::default() };
+        let values: [Value; 2] = [settings.to_value()?, defaults.to_value()?];
+        ceiling.admit(&values[0], &values[1])
+    }
+
+    /// Requires that the job cannot change what the service is going to run.
+    fn keeps_out(&self, settings: &Settings) -> Result<(), Fault> {
+        let sandbox = &settings.sandbox;
+        for root in sandbox.write.iter().chain([&settings.workspace]) {
+            if let Some(link) = self.links.iter().find(|link| link.starts_with(root)) {
+                let why = format!(
+                    "the job could change the link {}, which leads to the service's own files",
+                    link.display()
+                );
+                return Err(Fault::new(
+                    if *root == settings.workspace { "workspace" } else { "sandbox.write" },
+                    why,
+                ));
+            }
+        }
+        let key = match sandbox.level {
+            Level::Full if sandbox.allow_weaker => "sandbox.allow_weaker",
+            Level::Full => return Ok(()),
+            _ => "sandbox.level",
+        };
+        let Some(folder) = self.folder.as_ref().filter(|it| !is_out_of_reach(it)) else {
+            return Ok(());
+        };
+        let why = format!(
+            "only the whole of the `full` sandbox keeps a job out of {}; use it, or have another user own that folder",
+            folder.display()
+        );
+        Err(Fault::new(key, why))
+    }
+}
+
+/// Writes out the address, key and script that the model would be given.
+fn spell_out(model: &mut ModelSettings) -> Result<(), Fault> {
+    model.script = model.script.as_deref().map(|path| real(path, "model.script")).transpose()?;
+    if model.provider != Provider::Script {
+        (model.api_key, model.base_url) = (model.key_source(), Some(model.endpoint().into()));
+    }
+    Ok(())
+}
+
+/// Whether this user can change nothing in or above `folder`, with or without a sandbox.
+fn is_out_of_reach(folder: &Path) -> bool {
+    let is_closed = |path: &Path| match access(path, AccessFlags::W_OK) {
+        Err(Errno::EROFS) => true,
+        Err(Errno::EACCES) => path.metadata().is_ok_and(|it| it.uid() != geteuid().as_raw()),
+        _ => false,
+    };
+    let files = folder
+        .read_dir()
+        .is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| is_closed(&it.path()))));
+    files && folder.ancestors().all(is_closed)
+}

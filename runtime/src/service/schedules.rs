@@ -1,0 +1,237 @@
+//! Keeps the schedules: records each firing, and then starts its job.
+//!
+//! The commit that starts the job also settles its firing. So after a crash a firing is either still
+//! pending, and is started then, or has its job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use flyball_actors::record::Record;
+use flyball_actors::served::{Fired, Firing, Origin, ScheduleFile, ScheduleRow};
+use flyball_policies::schedule::OnOverlap;
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::folder::{self, Stamp};
+use super::roster::{Launch, Refusal, Roster};
+use crate::error::Error;
+use crate::job::Job;
+use crate::settings::schedule::timetable;
+use crate::supervisor::Supervisor;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A fault can lie outside the file, as a missing key does.
+const READ_BROKEN_EVERY: Duration = Duration::from_secs(30);
+
+/// A schedule with its last and next runs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ScheduleState {
+    /// Its file, as the service last read it.
+    #[serde(flatten)]
+    pub read: ScheduleFile,
+    /// Its last firing.
+    pub last: Option<Firing>,
+    /// The last job that it started.
+    pub last_job: Option<String>,
+    /// How that job stands.
+    pub last_status: Option<crate::Status>,
+    /// Its next firing, unless the file is broken. One that has passed has yet to be seen by a service.
+    pub next: Option<Timestamp>,
+}
+
+impl Supervisor {
+    /// The schedules that the service keeps, or kept when it last ran.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleState>, Error> {
+        let mut all = Vec::new();
+        for ScheduleRow { read, through, last, last_job, .. } in self.journal().schedules().await? {
+            let sound = read.schedule.as_ref().filter(|_| read.fault.is_none());
+            let next = sound.and_then(|schedule| timetable(schedule).ok()?.next(through));
+            let last_status = self.status_of(last_job.as_deref()).await?;
+            all.push(ScheduleState { read, last, last_job, last_status, next });
+        }
+        Ok(all)
+    }
+
+    async fn status_of(&self, job: Option<&str>) -> Result<Option<crate::Status>, Error> {
+        let Some(job) = job else { return Ok(None) };
+        Ok(self.journal().job(job).await?.map(|job| job.status))
+    }
+}
+
+struct Keeper {
+    roster: Arc<Roster>,
+    /// The folder at the last look. A file is taken as it is only when two looks agree, since it
+    /// may be half written, or about to be put back by an editor.
+    listed: Option<BTreeMap<String, (PathBuf, Stamp)>>,
+    files: BTreeMap<String, Known>,
+}
+
+struct Known {
+    stamp: Stamp,
+    read_again: Option<Instant>,
+    job: Option<Job>,
+}
+
+pub(super) async fn keep(roster: Arc<Roster>, folder: Option<PathBuf>) {
+    let mut keeper = Keeper { roster, listed: None, files: BTreeMap::new() };
+    let mut told = BTreeSet::new();
+    while !keeper.roster.is_draining() {
+        let mut troubles = BTreeSet::new();
+        match keeper.look(folder.as_deref()).await {
+            Ok(()) if folder.is_none() => return,
+            Ok(()) => {}
+            Err(error) => drop(troubles.insert(format!("the job files were not read: {error}"))),
+        }
+        for (name, job) in
+            keeper.files.iter().filter_map(|(name, it)| Some((name, it.job.as_ref()?)))
+        {
+            if let Err(error) = keeper.tend(name, job).await {
+                troubles.insert(format!("the schedule {name} is held up: {error}"));
+            }
+        }
+        troubles.difference(&told).for_each(|text| (keeper.roster.tell)(text));
+        told = troubles;
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+impl Keeper {
+    async fn record(&self, record: Record) -> Result<(), Error> {
+        Ok(self.roster.supervisor.journal().record(None, &record).await?)
+    }
+
+    async fn look(&mut self, folder: Option<&Path>) -> Result<(), Error> {
+        let listed = folder.map(folder::list).transpose();
+        let listed = listed.map_err(|error| Error::Unfit(error.to_string()))?.unwrap_or_default();
+        let before = match self.listed.take() {
+            Some(before) => before,
+            None => {
+                for row in self.roster.supervisor.journal().schedules().await? {
+                    self.files.entry(row.read.name).or_insert(Known {
+                        stamp: None,
+                        read_again: Some(Instant::now()),
+                        job: None,
+                    });
+                }
+                listed.clone()
+            }
+        };
+        self.listed = Some(listed.clone());
+        let is_gone = |name: &&String| !listed.contains_key(*name) && !before.contains_key(*name);
+        for name in self.files.keys().filter(is_gone).cloned().collect::<Vec<_>>() {
+            self.forget(&name).await?;
+            self.files.remove(&name);
+        }
+        for (name, (file, stamp)) in
+            listed.iter().filter(|(name, it)| before.get(*name) == Some(it))
+        {
+            let is_current = |it: &Known| {
+                it.stamp == *stamp && it.read_again.is_none_or(|at| at > Instant::now())
+            };
+            if !self.files.get(name).is_some_and(is_current) {
+                let known = self.read(name, file, *stamp).await?;
+                self.files.insert(name.clone(), known);
+            }
+        }
+        Ok(())
+    }
+
+    async fn forget(&self, name: &str) -> Result<(), Error> {
+        match self.roster.supervisor.journal().schedule(name).await? {
+            Some(_) => self.record(Record::ScheduleRemoved { name: name.into() }).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn read(&self, name: &str, file: &Path, stamp: Stamp) -> Result<Known, Error> {
+        let Roster { supervisor, house, tell, .. } = &*self.roster;
+        let earlier = supervisor.journal().schedule(name).await?.map(|row| row.read);
+        let checked = async {
+            let Some(job) = folder::read(name, file)? else { return Ok(None) };
+            supervisor
+                .check(&house.adopt(job.clone(), Origin::Schedule { name: name.into() }))
+                .await?;
+            Ok(Some(job))
+        };
+        let (job, fault) = match checked.await {
+            Ok(None) => {
+                return self.forget(name).await.map(|()| Known {
+                    stamp,
+                    read_again: None,
+                    job: None,
+                });
+            }
+            Ok(job) => (job, None),
+            Err(Error::Invalid { fault, .. }) => (None, Some(fault.to_string())),
+            Err(error) => (None, Some(error.to_string())),
+        };
+        if let Some(fault) = &fault
+            && self.files.get(name).is_none_or(|known| known.stamp != stamp)
+        {
+            tell(&format!("{}: {fault}", file.display()));
+        }
+        let schedule = match &job {
+            Some(job) => job.settings.schedule.clone(),
+            None => earlier.as_ref().and_then(|it| it.schedule.clone()),
+        };
+        let read_again = fault.is_some().then(|| Instant::now() + READ_BROKEN_EVERY);
+        let read =
+            ScheduleFile::new(name.into(), file.to_string_lossy().as_ref().into(), schedule, fault);
+        if earlier.as_ref() != Some(&read) {
+            self.record(Record::ScheduleRead(Box::new(read))).await?;
+        }
+        Ok(Known { stamp, read_again, job })
+    }
+
+    /// Records the firing that has come, if one has, and starts the job of the one that is pending.
+    async fn tend(&self, name: &str, job: &Job) -> Result<(), Refusal> {
+        let supervisor = &self.roster.supervisor;
+        let row = supervisor.journal().schedule(name).await.map_err(Error::from)?;
+        let (Some(row), Some(schedule)) = (row, &job.settings.schedule) else { return Ok(()) };
+        let now = Timestamp::now();
+        let due = timetable(schedule).map_err(Error::from)?.due(row.through, now);
+        if due.is_none() && row.pending.is_none() {
+            return Ok(());
+        }
+        let busy = supervisor
+            .status_of(row.last_job.as_deref())
+            .await?
+            .is_some_and(|it| !it.is_finished());
+        let fired = |firing| self.record(Record::ScheduleFired { name: name.into(), firing });
+        let mut pending = row.pending;
+        if let Some(due) = due {
+            let id = format!("{name}-{}", due.at.strftime("%Y%m%dT%H%M%SZ"));
+            let firing = Firing::pending(due.at, due.missed, id);
+            fired(match schedule.skips(due, now, busy, pending.is_some()) {
+                Some(why) => firing.without_job(Fired::Skipped, why.into()),
+                None => pending.insert(firing).clone(),
+            })
+            .await?;
+        }
+        let Some((id, firing)) = pending.and_then(|it| Some((it.job.clone()?, it))) else {
+            return Ok(());
+        };
+        match (row.last_job.filter(|_| busy), schedule.on_overlap) {
+            (Some(earlier), OnOverlap::Replace) => drop(supervisor.cancel(&earlier).await?),
+            (Some(_), OnOverlap::Wait | OnOverlap::Skip) => return Ok(()),
+            _ => {}
+        }
+        let origin = Origin::Schedule { name: name.into() };
+        match self.roster.launch(job.clone().id(id), origin, Launch::Start).await {
+            Ok(_) | Err(Refusal::Draining) => Ok(()),
+            Err(Refusal::Job(error))
+                if !matches!(error, Error::Store(_) | Error::TooManyJobs(_)) =>
+            {
+                (self.roster.tell)(&format!(
+                    "the schedule {name} could not start its job: {error}"
+                ));
+                Ok(fired(firing.without_job(Fired::Failed, error.to_string())).await?)
+            }
+            Err(passing) => Err(passing),
+        }
+    }
+}
