@@ -1,0 +1,136 @@
+// The service's API, and the shapes of its answers.
+
+/**
+ * @typedef {{turns: number, steps: number, tool_calls: number, input_tokens: number, output_tokens: number,
+ *   cost_usd?: number, estimated?: boolean, running_ms: number}} Spent
+ * @typedef {{id: string, name: string, workspace: string, status: string, reason: string, started: string,
+ *   updated: string, resume_at?: string, spent: Spent, output?: string, origin: {kind: string, name?: string} | null}} Job
+ * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, side_effect: string,
+ *   reason: string, caller: string, preview: string | null, workspace: string, opened: string}} Approval
+ * @typedef {{version: string, running: number, max_running: number, queued: number, open_approvals: number,
+ *   draining: boolean, ceiling: boolean, last_entry: number}} Status
+ * @typedef {{type: string, time: string, seq?: number, cut?: boolean} & Record<string, any>} JobEvent
+ * @typedef {Record<string, string | number | undefined>} Query
+ */
+
+/**
+ * What a page is given. Its `signal` aborts when the page is left.
+ * @typedef {{signal: AbortSignal, status: Status, id: string, query: URLSearchParams,
+ *   onChange: (refresh: () => unknown) => void}} Visit
+ */
+
+const KEY = "flyball-token";
+const RECONNECT_MS = 1000;
+
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function token() {
+  return sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+}
+
+/**
+ * @param {string} value
+ * @param {boolean} lasting Whether it outlasts the tab.
+ */
+export function saveToken(value, lasting) {
+  (lasting ? localStorage : sessionStorage).setItem(KEY, value);
+}
+
+export function forgetToken() {
+  sessionStorage.removeItem(KEY);
+  localStorage.removeItem(KEY);
+}
+
+/**
+ * @param {string[]} path
+ * @param {Query} query
+ * @param {RequestInit} init
+ */
+async function request(path, query, init) {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
+  const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
+  const headers = { authorization: `Bearer ${token()}`, "content-type": "application/json" };
+  const response = await fetch(`api/v1/${path.map(encodeURIComponent).join("/")}?${search}`, { ...init, headers });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, problem.message ?? `The service answered ${response.status}.`);
+}
+
+/**
+ * @param {string[]} path
+ * @param {Query} query
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<any>}
+ */
+export async function get(path, query = {}, signal) {
+  return (await request(path, query, { signal })).json();
+}
+
+/**
+ * The first `pages` pages of a list, as one.
+ * @param {string[]} path
+ * @param {Query} query
+ * @param {number} pages
+ * @param {AbortSignal} signal
+ * @param {string | number} [cursor]
+ * @returns {Promise<any>}
+ */
+export async function getPages(path, query, pages, signal, cursor) {
+  const page = await get(path, { ...query, cursor }, signal);
+  if (pages === 1 || page.next === null) return page;
+  const rest = await getPages(path, query, pages - 1, signal, page.next);
+  return { ...rest, items: [...page.items, ...rest.items] };
+}
+
+/**
+ * @param {string[]} path
+ * @param {object} [body]
+ * @returns {Promise<any>}
+ */
+export async function post(path, body) {
+  return (await request(path, {}, { method: "POST", body: JSON.stringify(body) })).json();
+}
+
+/** @param {string[]} path */
+export async function remove(path) {
+  await request(path, {}, { method: "DELETE" });
+}
+
+/**
+ * Gives a job's events to `take` until the job has finished, and connects again when that breaks.
+ * `EventSource` cannot send a token.
+ * @param {string} job
+ * @param {{after: number}} place It is moved on with each event.
+ * @param {AbortSignal} signal
+ * @param {(events: JobEvent[]) => void} take
+ */
+export async function follow(job, place, signal, take) {
+  while (!signal.aborted) {
+    try {
+      const response = await request(["jobs", job, "events"], { after: place.after, max_text: 400 }, { signal });
+      if (response.status === 204 || !response.body) return;
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      let rest = "";
+      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+        const lines = (rest + chunk.value).split("\n");
+        rest = lines.pop() ?? "";
+        /** @type {JobEvent[]} */
+        const events = lines.filter((it) => it.startsWith("data:")).map((it) => JSON.parse(it.slice(5)));
+        place.after = events.findLast((it) => it.seq)?.seq ?? place.after;
+        take(events);
+      }
+    } catch (error) {
+      if (error instanceof Refusal && error.status < 429) throw error;
+      await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+    }
+  }
+}

@@ -1,0 +1,70 @@
+// Folds a job's events into the rows of its timeline. All the events of one call share a row.
+
+import { aim, span, spaced } from "./words.js";
+
+/**
+ * @typedef {import("./api.js").JobEvent} JobEvent
+ * @typedef {{kind: string, title: string, text: string, step: string, rule: string, state: string, events: JobEvent[]}} Row
+ */
+
+/** @type {Record<string, (event: JobEvent) => Partial<Row> | undefined>} */
+const ROWS = {
+  job_started: () => ({ title: "Started" }),
+  job_resumed: (it) => ({ title: "Resumed", text: it.changes.join(", ") }),
+  job_ended: (it) => ({ title: "Run ended", text: it.reason, state: it.reason === "queued" ? it.reason : it.status }),
+  turn_started: (it) => ({ kind: "prompt", title: `Turn ${it.turn}`, text: it.prompt }),
+  message_added: (it) => ({ kind: "prompt", title: "Message", text: it.text }),
+  model_replied: (it) => (it.text ? { kind: "model", title: "Model", text: it.text, step: String(it.step) } : undefined),
+  request_failed: (it) => ({ title: "Request", text: it.error, state: "failed" }),
+  rate_waited: (it) => ({ title: "Rate limit", text: `waited ${span(it.wait_ms)} for ${it.window}` }),
+  call_requested: (it) => ({ kind: "call", title: it.tool, text: aim(it.arguments), step: it.call, state: "pending" }),
+};
+
+/** @type {Record<string, (event: JobEvent) => Partial<Row>>} */
+const CHANGES = {
+  call_decided: (it) => ({ rule: `${it.decision} · ${it.rule}`, state: it.decision === "ask" ? "waiting" : "pending" }),
+  call_started: () => ({ state: "running" }),
+  call_finished: (it) => ({ state: it.status }),
+  boundary_violated: (it) => ({ rule: `deny · ${it.rule}` }),
+};
+
+export class Rows {
+  /** @type {Row[]} */
+  all = [];
+  /** Each call's row, by its id and by that of its request. @type {Map<string, Row>} */
+  #calls = new Map();
+  /** The reply that is coming in pieces. @type {Row | undefined} */
+  #coming;
+
+  /** @param {JobEvent} event */
+  add(event) {
+    if (event.type === "text_delta") {
+      this.#coming ??= this.#push({ kind: "model", title: "Model", state: "running" }, event);
+      this.#coming.text += event.text;
+      return;
+    }
+    const call = this.#calls.get(event.call ?? event.request?.call ?? event.id);
+    if (call && event.type !== "call_requested") {
+      call.events.push(event);
+      Object.assign(call, CHANGES[event.type]?.(event));
+      if (event.request) this.#calls.set(event.request.id, call);
+      return;
+    }
+    if (this.#coming) this.all.splice(this.all.lastIndexOf(this.#coming), 1);
+    this.#coming = undefined;
+    const other = () => ({ title: spaced(event.type), text: event.text ?? event.cause ?? event.summary ?? "" });
+    const row = event.type === "text_discarded" ? undefined : (ROWS[event.type] ?? other)(event);
+    const pushed = row && this.#push(row, event);
+    if (pushed?.kind === "call") this.#calls.set(event.call, pushed);
+  }
+
+  /**
+   * @param {Partial<Row>} part
+   * @param {JobEvent} event
+   */
+  #push(part, event) {
+    const row = { kind: "note", title: "", text: "", step: "", rule: "", state: "", events: [event], ...part };
+    this.all.push(row);
+    return row;
+  }
+}

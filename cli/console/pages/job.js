@@ -1,0 +1,144 @@
+import { follow, get, post } from "../api.js";
+import { approvalCard, diff, field } from "../call.js";
+import { button, choice, fill, h, heading, inTurn, keep, report, table, toast } from "../dom.js";
+import { timeline } from "../timeline.js";
+import { badge, count, money, parseSpan, span, standing, tokens, when } from "../words.js";
+
+/** @typedef {import("../api.js").Job} Job */
+
+const FINISHED = new Set(["completed", "failed", "stopped"]);
+
+/** @param {import("../api.js").Visit} visit */
+export function jobPage(visit) {
+  const { id, signal } = visit;
+  const [state, actions, about] = [h("div", "state"), h("div", "actions"), h("p", "muted about")];
+  const [meters, requests, answer, panel] = [h("div", "meters"), h("div", "stack"), h("div", "stack"), h("div", "stack")];
+  const head = heading(id, state, actions);
+  const events = timeline(visit);
+  const place = { after: 0 };
+  /** @type {any} */
+  let settings;
+  let following = false;
+
+  const refresh = inTurn(async () => {
+    /** @type {[Job, any]} */
+    const [job, open] = await Promise.all([get(["jobs", id], {}, signal), get(["approvals"], { job: id }, signal)]);
+    if (!following && (!settings || !FINISHED.has(job.status) || state.dataset.updated !== job.updated)) listen().catch(report);
+    state.dataset.updated = job.updated;
+    head.querySelector("h1")?.replaceChildren(h("span", {}, job.name));
+    document.title = `${job.name} · Flyball`;
+    fill(state, standing(job));
+    keep(actions, [job.status], () => h("div", "actions", controls(job)));
+    keep(requests, open.items, (it) => approvalCard(it, visit, refresh));
+    keep(answer, job.status === "completed" && job.output ? [job.output] : [], (it) => h("div", "card answer", field("Answer", it)));
+    settings ??= await get(["jobs", id, "settings"], {}, signal);
+    const facts = [settings.model?.name || settings.model?.provider, settings.policy?.tier].filter(Boolean).join(" · ");
+    keep(about, [facts], () => h("span", {}, h("span", "mono", id), " · ", when(job.started), ` · ${facts} · `, h("span", "mono", job.workspace)));
+    fill(meters, budgetBars(job.spent, settings.budget ?? {}));
+  });
+
+  async function listen() {
+    following = true;
+    await follow(id, place, signal, (batch) => {
+      if (batch.some((it) => it.type === "job_resumed" && it.changes.length > 0)) settings = undefined;
+      events.add(batch);
+    });
+    following = false;
+  }
+
+  /** @param {Job} job */
+  function controls({ status }) {
+    const act = (/** @type {string} */ verb) => post(["jobs", id, verb]).then(refresh);
+    const cancel = async () => confirm("Cancel this job? What is in flight is cut short.") && act("cancel");
+    return [
+      !["running", "completed"].includes(status) && button("Resume", "", () => act("resume")),
+      !FINISHED.has(status) && button("Cancel job", "danger", cancel),
+    ];
+  }
+
+  const words = h("input", { type: "text", required: true, placeholder: "Send the job a message", "aria-label": "Message" });
+  /** @param {Event} event */
+  function onsubmit(event) {
+    event.preventDefault();
+    const text = words.value;
+    words.value = "";
+    post(["jobs", id, "messages"], { text }).then(
+      () => (toast("The message is sent."), refresh()),
+      (error) => ((words.value = text), report(error)));
+  }
+  const composer = h("form", { class: "composer", onsubmit }, words, h("button", "button", "Send"));
+  const live = h("div", "stack", events.element, composer);
+
+  let tab = "timeline";
+  const load = inTurn(async () => {
+    [live.hidden, panel.hidden] = [tab !== "timeline", tab === "timeline"];
+    fill(panel, h("p", "muted", "Loading…"));
+    if (tab === "changes") fill(panel, changes(await get(["jobs", id, "diff"], {}, signal)));
+    if (tab === "sent") fill(panel, transmissions(await get(["transmissions"], { job: id }, signal)));
+    if (tab === "settings") fill(panel, h("div", "card answer", field("Settings of the last run", JSON.stringify(settings, null, 2))));
+  });
+  const tabs = choice("View", [["timeline", "Timeline"], ["changes", "Changes"], ["sent", "Requests"], ["settings", "Settings"]], tab, (it) => {
+    tab = it;
+    return load();
+  });
+  panel.hidden = true;
+  visit.onChange(refresh);
+  const audit = h("a", { href: `#/audit?job=${encodeURIComponent(id)}` }, "Audit entries");
+  return [head, about, requests, meters, answer, h("div", "tools", tabs, audit), live, panel];
+}
+
+/**
+ * @param {import("../api.js").Spent} spent
+ * @param {Record<string, any>} budget
+ */
+function budgetBars(spent, budget) {
+  /** @type {[string, number, number, (amount: number) => string][]} */
+  const gauges = [
+    ["Cost", spent.cost_usd ?? 0, budget.max_cost_usd, money],
+    ["Tokens", tokens(spent), budget.max_tokens, count],
+    ["Tool calls", spent.tool_calls, budget.max_total_tool_calls, count],
+    ["Turns", spent.turns, budget.max_turns, count],
+    ["Running time", spent.running_ms, parseSpan(budget.max_duration ?? ""), span],
+  ];
+  return gauges.map(([label, used, most, say]) => {
+    const share = most ? Math.min(1, used / most) : 0;
+    const bar = h("div", share >= 0.9 ? "used bad" : share >= 0.7 ? "used warn" : "used");
+    bar.style.width = `${100 * share}%`;
+    const meter = most ? { role: "meter", "aria-label": label, "aria-valuenow": Math.round(100 * share) } : {};
+    return h("div", "card meter",
+      h("div", "label", label),
+      h("div", {}, h("strong", {}, say(used)), h("span", "muted", most ? ` of ${say(most)}` : " no limit")),
+      h("div", { class: "bar", ...meter }, bar));
+  });
+}
+
+/** @param {{files: any[], total: number, uncaptured_calls: string[]}} changed */
+function changes({ files, total, uncaptured_calls: uncaptured }) {
+  const shown = files.filter((it) => it.kind !== "folder");
+  const file = (/** @type {any} */ it) =>
+    h("details", { class: "card file", open: shown.length <= 10 },
+      h("summary", {}, badge(it.status), h("span", "mono", it.path), it.patch && h("span", "muted", `+${it.added} −${it.removed}`)),
+      it.patch ? diff(it.patch) : h("p", "muted", it.binary ? "This file is not text." : "Its content is not shown here. Try flyball diff."));
+  return [
+    shown.length === 0 && h("div", "card empty", h("strong", {}, "No file has changed")),
+    uncaptured.length > 0 && h("p", "muted", `Changes by these calls were not captured: ${uncaptured.join(", ")}.`),
+    total > files.length && h("p", "muted", `These are the first ${count(files.length)} of ${count(total)} paths.`),
+    ...shown.map(file),
+  ];
+}
+
+/** @param {{items: any[], next: number | null}} log */
+function transmissions({ items, next }) {
+  const sent = table(["Model", "Status", "Time", "Files", "Bytes#", "Redactions#"]);
+  sent.element.hidden = items.length === 0;
+  fill(sent.body, items.map((it) => sent.row(
+    [h("div", "name", it.model), h("div", "sub", `${it.provider} · ${it.local ? "local" : "cloud"}`)],
+    [badge(it.status), it.reason && h("span", "why", it.reason)], when(it.time),
+    it.source_files.map((/** @type {{path: string}} */ file) => file.path.split("/").pop()).join(", ") || "–",
+    count(it.request_bytes), count(it.redactions))));
+  return [
+    items.length === 0 && h("div", "card empty", h("strong", {}, "Nothing has been sent to a model")),
+    sent.element,
+    next !== null && h("p", "muted", "These are the latest. flyball privacy log has all."),
+  ];
+}
