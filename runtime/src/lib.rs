@@ -81,8 +81,8 @@ pub use flyball_policies::provenance::{
 pub use flyball_policies::rate::{Rate, RateLimits, Standing};
 pub use flyball_policies::retry::Retry;
 pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
-pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::schedule::{OnMissed, OnOverlap, Schedule};
+pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;

@@ -47,6 +47,11 @@ impl Journal {
         Ok(self.job_row(id).await?.is_some_and(|row| row.cancel_requested))
     }
 
+    /// Whether a posted message waits for the job.
+    pub async fn has_mail(&self, id: &str) -> Result<bool, StoreError> {
+        Ok(self.job_row(id).await?.is_some_and(|row| !row.inbox.is_empty()))
+    }
+
     pub(super) async fn job_row(&self, id: &str) -> Result<Option<JobRow>, StoreError> {
         self.row(keys::named(keys::JOBS, id)).await
     }

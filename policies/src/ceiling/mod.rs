@@ -31,6 +31,16 @@ const HARMLESS: &[&str] = &[
     "approval.timeout",
     "approval.on_timeout",
     "rate_limit",
+    "retry",
+    "auto_chat",
+    "output.max_retries",
+    "delegate.max_depth",
+    "budget.park_after",
+    "budget.stuck",
+    "privacy.sensitive",
+    "privacy.restricted",
+    "privacy.secret_patterns",
+    "privacy.max_request_size",
     "policy.allow_tools",
     "policy.deny_tools",
     "sandbox.deny",
@@ -86,6 +96,8 @@ pub struct Ceiling {
     pub key_sources: Vec<String>,
     /// The highest value for each of these keys of its `[budget]`.
     pub budget: BTreeMap<String, Value>,
+    /// The lowest rates that it may give as a model's `price`. A limit on cost needs them.
+    pub price: BTreeMap<String, f64>,
     /// Keys that the ceiling has no rule for, and that a job may set all the same.
     pub open_keys: Vec<String>,
 }
@@ -103,6 +115,7 @@ impl Default for Ceiling {
             model_endpoints: Vec::new(),
             key_sources: Vec::new(),
             budget: BTreeMap::new(),
+            price: BTreeMap::new(),
             open_keys: Vec::new(),
         }
     }
@@ -115,6 +128,10 @@ impl Ceiling {
         Domains::parse(&self.domains).map_err(|error| Fault::new("domains", error))?;
         if let Some(bad) = self.model_endpoints.iter().find(|it| endpoint(it).is_none()) {
             return Err(Fault::new("model_endpoints", format!("`{bad}` is not a whole URL")));
+        }
+        if self.budget.contains_key("max_cost_usd") && self.price.is_empty() {
+            let why = "a limit on cost needs the lowest `input` and `output` that a job may give, since it names its own";
+            return Err(Fault::new("price", why));
         }
         self.budget.iter().try_for_each(|(key, most)| {
             let why = match amount(most) {
@@ -137,7 +154,21 @@ impl Ceiling {
             })
             .map_err(|why| above(&format!("budget.{key}"), &why))?;
         }
-        self.walk("", settings, defaults)
+        // Every further model is judged as the first is.
+        let mut settings = settings.clone();
+        let fallbacks = settings.as_object_mut().and_then(|all| all.remove("fallback"));
+        let fallbacks = fallbacks.iter().filter_map(Value::as_array).flatten().enumerate();
+        let delegated =
+            settings.get_mut("delegate").and_then(|it| it.as_object_mut()?.remove("model"));
+        let further = fallbacks.map(|(at, model)| (format!("fallback[{at}]"), model));
+        for (table, model) in
+            further.chain(delegated.iter().map(|it| ("delegate.model".into(), it)))
+        {
+            let renamed =
+                |fault: Fault| Fault { key: fault.key.replacen("model", &table, 1), ..fault };
+            self.walk("model", model, &defaults["model"]).map_err(renamed)?;
+        }
+        self.walk("", &settings, defaults)
     }
 
     fn walk(&self, table: &str, values: &Value, defaults: &Value) -> Result<(), Fault> {
@@ -205,8 +236,16 @@ impl Ceiling {
             "model.headers" if self.opens(key) => {
                 value.as_object()?.values().try_for_each(|it| each(it, "key sources", may_use))
             }
-            // A job that names its own price can spend any sum within its limit.
-            "model.price" if !self.budget.contains_key("max_cost_usd") => Ok(()),
+            "model.price" => value.as_object()?.iter().try_for_each(|(name, rate)| {
+                let least =
+                    self.price.get(name).or(self.price.get("input")).copied().unwrap_or(0.0);
+                let fits = rate.is_null() || rate.as_f64().is_some_and(|rate| rate >= least);
+                require(fits, || format!("must have a rate for `{name}` of at least {least}"))
+            }),
+            "policy.on_taint" if value == "deny" => Ok(()),
+            "privacy.mode" if value == "block" => Ok(()),
+            // A path would be read from anywhere.
+            "output.schema" if !value.is_string() => Ok(()),
             _ => return None,
         })
     }

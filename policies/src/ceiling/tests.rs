@@ -12,6 +12,7 @@ const CEILING: &str = r#"
     model_endpoints = ["https://models.example.com/v1/"]
     key_sources = ["env:KEY"]
     budget = { max_tokens = 1000, max_duration = "1h", max_cost_usd = 2.5 }
+    price = { input = 1.0, output = 5.0 }
     open_keys = ["model.headers", "until", "policy"]
 "#;
 
@@ -54,6 +55,8 @@ fn what_is_within_the_ceiling_is_admitted() {
         ("budget.max_duration", json!("59m 59s")),
         ("budget.max_turns", json!(0)),
         ("until", json!("make")),
+        ("model.price", json!({ "input": 1.0, "output": 6.0 })),
+        ("fallback", json!([{ "api_key": "env:KEY", "locality": "cloud" }])),
     ] {
         assert_eq!(refused(key, &value), None, "{key} = {value}");
     }
@@ -96,6 +99,14 @@ fn what_is_above_it_is_refused_with_its_key() {
 }
 
 #[test]
+fn every_further_model_is_judged_as_the_first_is() {
+    let fallbacks = json!([{ "name": "a" }, { "api_key": "env:OTHER" }]);
+    assert_eq!(refused("fallback", &fallbacks).unwrap(), "fallback[1].api_key");
+    let elsewhere = json!({ "base_url": "https://example.org" });
+    assert_eq!(refused("delegate.model", &elsewhere).unwrap(), "delegate.model.base_url");
+}
+
+#[test]
 fn a_key_that_it_has_no_rule_for_must_keep_its_default() {
     for key in
         ["novel.reach", "novel.other", "unheard_of", "sandbox.novel", "budget.novel", "until_x"]
@@ -109,6 +120,7 @@ fn a_key_that_it_has_no_rule_for_must_keep_its_default() {
 fn a_ceiling_that_would_not_hold_is_itself_refused() {
     for (text, key) in [
         ("budget.max_tokns = 1", "budget.max_tokns"),
+        ("budget.max_cost_usd = 1", "price"),
         ("budget.max_tokens = 0", "budget.max_tokens"),
         ("budget.max_duration = 5", "budget.max_duration"),
         ("domains = ['https://example.com']", "domains"),

@@ -104,7 +104,7 @@ impl Feed {
             self.after = last.seq;
             for placed in entries.iter().filter_map(|entry| Placed::of(entry).transpose()) {
                 let placed = placed?;
-                if let EventKind::ModelReplied { step, .. } = placed.event.kind {
+                if let EventKind::ModelReplied { step, delegate: None, .. } = placed.event.kind {
                     self.read_step = step;
                 }
                 self.ready.push_back(placed);
@@ -126,7 +126,7 @@ impl Feed {
             };
             let Some(event) = event else { return self.live = None };
             match event.kind {
-                EventKind::ModelReplied { step, .. } => self.live_step = step,
+                EventKind::ModelReplied { step, delegate: None, .. } => self.live_step = step,
                 // The reply before them is still on its way to the journal.
                 EventKind::TextDelta { .. } if self.live_step > self.read_step => {
                     let synced = self.supervisor.journal().sync().await;
@@ -138,7 +138,9 @@ impl Feed {
                     }
                     return;
                 }
-                EventKind::TextDelta { .. } if self.live_step == self.read_step => {
+                EventKind::TextDelta { .. } | EventKind::TextDiscarded
+                    if self.live_step == self.read_step =>
+                {
                     return self.ready.push_back(Placed {
                         event,
                         seq: None,

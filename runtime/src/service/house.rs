@@ -98,14 +98,14 @@ impl House {
                 .map(|root| paths::real(&workspace, root, key))
                 .collect::<Result<_, _>>()?;
         }
-        settings.model.iter_mut().for_each(|model| model.anchor(&workspace));
+        settings.models_mut().for_each(|model| model.anchor(&workspace));
         self.under_ceiling(&Settings { workspace, ..settings })
     }
 
     fn under_ceiling(&self, settings: &Settings) -> Result<(), Fault> {
         let Some(ceiling) = &self.ceiling else { return Ok(()) };
         let mut settings = settings.clone();
-        settings.model.iter_mut().try_for_each(spell_out)?;
+        settings.models_mut().try_for_each(spell_out)?;
         let defaults = Settings { model: Some(ModelSettings::default()), ..Settings::default() };
         let values: [Value; 2] = [settings.to_value()?, defaults.to_value()?];
         ceiling.admit(&values[0], &values[1])

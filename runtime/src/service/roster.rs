@@ -21,7 +21,6 @@ use super::house::House;
 use super::settings::ServiceSettings;
 use crate::error::Error;
 use crate::job::Job;
-use crate::models::ModelSettings;
 use crate::supervisor::{Running, Supervisor};
 
 /// When a job is looked at again that another process runs, or that the store failed.
@@ -117,7 +116,7 @@ impl Roster {
 
     async fn launch_adopted(self: Arc<Self>, mut job: Job, how: Launch) -> Result<String, Refusal> {
         let place = self.make_room()?;
-        let keyed = job.settings.model.iter().any(ModelSettings::has_raw_key).then(|| job.clone());
+        let keyed = job.settings.models().any(|(_, it)| it.has_raw_key()).then(|| job.clone());
         job.hosting.queued = place.is_none();
         let running = self.begin(job, how).await;
         let id = {
@@ -241,12 +240,17 @@ impl Roster {
         running: Option<Running>,
         place: OwnedSemaphorePermit,
     ) {
-        if let Some(running) = running {
-            running.wait().await;
-        }
+        let completed = match running.filter(|running| running.control().is_some()) {
+            Some(running) => running.wait().await.status == Status::Completed,
+            None => false,
+        };
         drop(place);
         self.lists().held.remove(&id);
-        self.consider(&id, None).await;
+        // A message can come just after the job has last looked for one.
+        match completed && self.supervisor.journal().has_mail(&id).await == Ok(true) {
+            true => self.enqueue(&id),
+            false => self.consider(&id, None).await,
+        }
     }
 
     /// Looks at how a job stands, and does what follows. It was `answered` at that time, if at all.
@@ -256,9 +260,15 @@ impl Roster {
             let Some(job) = journal.job(id).await?.filter(|job| job.origin.is_some()) else {
                 return Ok(());
             };
-            let waits = job.status == Status::Parked
-                && answered.is_none_or(|time| time < job.updated)
-                && (job.reason != "approval" || !journal.open_index(Some(id)).await?.is_empty());
+            let waits = match job.reason.as_str() {
+                _ if job.status != Status::Parked => false,
+                "approval" => {
+                    answered.is_none_or(|time| time < job.updated)
+                        && !journal.open_index(Some(id)).await?.is_empty()
+                }
+                "waiting" => !journal.has_mail(id).await?,
+                _ => true,
+            };
             self.place(&job, waits);
             Ok::<_, Error>(())
         };
@@ -271,6 +281,8 @@ impl Roster {
     pub(super) fn place(&self, job: &JobSummary, waits: bool) {
         let (id, now) = (&job.id, Timestamp::now());
         let time = match job.status {
+            // It is queued for a message.
+            Status::Completed if self.lists().queue.contains(id) => return,
             _ if job.status.is_finished() => {
                 let mut lists = self.lists();
                 lists.keyed.remove(id);
@@ -287,7 +299,7 @@ impl Roster {
             }
             Status::Running if self.lists().held.contains(id) => return,
             Status::Running => now + LOOK_AGAIN,
-            Status::Parked if waits && job.reason != Halt::QUEUED => match resume_at(job) {
+            Status::Parked if waits && job.reason != Halt::QUEUED => match job.resume_at {
                 Some(time) => time,
                 None => return,
             },
@@ -323,8 +335,4 @@ impl Roster {
             ));
         }
     }
-}
-
-fn resume_at(_job: &JobSummary) -> Option<Timestamp> {
-    None
 }

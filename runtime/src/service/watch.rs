@@ -57,7 +57,12 @@ pub(super) async fn start(
     // Those that were cut short have waited longest.
     jobs.sort_by_key(|job| (job.status != Status::Interrupted, job.updated));
     for job in &jobs {
-        roster.place(job, job.reason != "approval" || asking.contains(&job.id));
+        let waits = match job.reason.as_str() {
+            "approval" => asking.contains(&job.id),
+            "waiting" => !journal.has_mail(&job.id).await?,
+            _ => true,
+        };
+        roster.place(job, waits);
     }
     let (roster, news) = (Arc::clone(roster), Arc::clone(news));
     Ok(async move {
@@ -84,7 +89,9 @@ async fn catch_up(roster: &Roster, news: &News, seen: &mut u64) -> Result<(), St
             let is_ours = !entry.is_note();
             let Some(job) = entry.job else { continue };
             match entry.kind.as_str() {
-                "job_ended" | "job_resumed" if is_ours => roster.consider(&job, None).await,
+                "job_ended" | "job_resumed" | "job_adopted" | "message_posted" if is_ours => {
+                    roster.consider(&job, None).await
+                }
                 "approval_ended" if is_ours => roster.consider(&job, Some(entry.time)).await,
                 _ => {}
             }

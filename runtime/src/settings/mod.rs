@@ -168,7 +168,7 @@ impl Settings {
             .chain(self.delegate.model.iter().map(|it| ("delegate.model".to_owned(), it)))
     }
 
-    fn models_mut(&mut self) -> impl Iterator<Item = &mut ModelSettings> {
+    pub(crate) fn models_mut(&mut self) -> impl Iterator<Item = &mut ModelSettings> {
         self.model.iter_mut().chain(&mut self.fallback).chain(&mut self.delegate.model)
     }
 

@@ -81,31 +81,12 @@ impl Seat {
         self.past.push(Fact { time: Timestamp::now(), record });
     }
 
-    async fn park_in_queue(self) -> Result<Running, Error> {
-        let ending =
-            end_without_run(&self.log, &self.past, Halt::new(Status::Parked, Halt::QUEUED)).await?;
-        Ok(self.ended(ending))
-    }
-
     /// The handle on a run that is over.
     pub(super) fn ended(self, ending: Ending) -> Running {
         let (ended, receiver) = oneshot::channel();
         _ = ended.send(ending);
         let job = Arc::clone(self.log.job());
         Running { job, events: self.events, control: None, ending: receiver }
-    }
-}
-
-/// Ends a job that has no driver. An error is the store's.
-pub(super) async fn end_without_run(
-    log: &JobLog,
-    past: &[Fact],
-    halt: Halt,
-) -> Result<Ending, Error> {
-    let output = JobState::of(past.iter().map(|fact| &fact.record)).output;
-    match log.end(Ending { halt: halt.clone(), output, spent: Ledger::of(past).spent }).await {
-        ending if ending.halt == halt => Ok(ending),
-        failure => Err(StoreError::Down(failure.halt.reason).into()),
     }
 }
 
@@ -149,11 +130,29 @@ impl Supervisor {
             seat.append(Record::MessageReceived { message: Arc::new(message) });
         }
         if planned.hosting.queued {
-            return seat.park_in_queue().await;
+            let halt = Halt::new(Status::Parked, Halt::QUEUED);
+            let ending = self.end_without_run(&seat.log, &seat.past, halt).await?;
+            return Ok(seat.ended(ending));
         }
         let state = JobState::of(seat.past.iter().map(|fact| &fact.record));
         let settings = planned.settings.clone();
         self.launch(seat, planned, |gate| driver::drive(gate, model, settings, state)).await
+    }
+
+    /// Ends a run that has no driver.
+    pub(super) async fn end_without_run(
+        &self,
+        log: &JobLog,
+        past: &[Fact],
+        halt: Halt,
+    ) -> Result<Ending, Error> {
+        // The log may lack the job's own redactor, so the words are taken as that has left them.
+        let output = JobState::of(&self.records(log.job()).await?).output;
+        let spent = Ledger::of(past).spent_at_most();
+        match log.end(Ending { halt: halt.clone(), output, spent }).await {
+            failure if failure.halt.status != halt.status => Err(failure.halt.into()),
+            ending => Ok(ending),
+        }
     }
 
     /// Opens the gate, and closes it when `work` ends. A halt of the run must make `work` end.

@@ -14,7 +14,8 @@ use jiff::Timestamp;
 
 use super::Supervisor;
 use super::running::Running;
-use super::start::{Seat, check_message, end_without_run};
+use super::start::{Seat, check_message};
+use crate::driver::JobState;
 use crate::error::Error;
 use crate::job::Job;
 use crate::settings::Settings;
@@ -47,7 +48,10 @@ impl Supervisor {
             Some(ending) if ending.halt.status == Status::Completed && !has_post(&seat.past) => {
                 Ok(repeat(seat, ending))
             }
-            Some(ending) if matches!(ending.halt.status, Status::Stopped | Status::Failed) && job.hosting.unless_finished => {
+            Some(ending)
+                if matches!(ending.halt.status, Status::Stopped | Status::Failed)
+                    && job.hosting.unless_finished =>
+            {
                 Ok(repeat(seat, ending))
             }
             _ => self.carry_on(seat, job, None).await,

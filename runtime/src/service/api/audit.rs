@@ -1,4 +1,4 @@
-//! The audit trail.
+//! The audit trail, and the log of what was sent to models.
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -12,6 +12,7 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Answer, Problem, Shared, page_size};
+use crate::Transmission;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -112,4 +113,44 @@ pub(super) async fn verify(State(api): Shared, Query(known): Query<Known>) -> An
         }
         Err(error) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "store", error)),
     }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Sent {
+    /// Only the requests of this job.
+    job: Option<String>,
+    /// The `next` of the page before.
+    cursor: Option<u64>,
+    #[param(minimum = 1, maximum = 500, default = 100)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Transmissions {
+    /// Each as `flyball privacy log --json` prints it.
+    #[schema(value_type = Vec<Object>)]
+    items: Vec<Transmission>,
+    /// The `cursor` of the next page, if there is one.
+    next: Option<u64>,
+}
+
+/// Lists the requests that were made to models, or blocked, newest first.
+#[utoipa::path(get, path = "/api/v1/transmissions", tag = "audit", operation_id = "list_transmissions", params(Sent),
+    responses((status = 200, description = "A page of requests.", body = Transmissions)))]
+pub(super) async fn transmissions(
+    State(api): Shared,
+    Query(Sent { job, cursor, limit }): Query<Sent>,
+) -> Answer<Transmissions> {
+    let limit = page_size(limit)?;
+    if let Some(job) = &job {
+        api.job(job).await?;
+    }
+    let _turn = api.long_read().await;
+    let all = api.supervisor.transmissions(job.as_deref()).await?.into_iter().rev();
+    let mut rest = all.filter(|it| cursor.is_none_or(|cursor| it.id < cursor));
+    let items: Vec<_> = rest.by_ref().take(limit).collect();
+    let next = rest.next().and(items.last()).map(|last| last.id);
+    Ok(Json(Transmissions { items, next }))
 }

@@ -40,6 +40,10 @@ pub(super) struct Job {
     /// When its status last changed.
     #[schema(value_type = String, format = DateTime)]
     updated: Timestamp,
+    /// When it goes on, if it is parked until a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    resume_at: Option<Timestamp>,
     /// Its turns, steps, calls, tokens, cost and running time.
     #[schema(value_type = Object)]
     spent: Spent,
@@ -70,6 +74,7 @@ impl Api {
             started,
             updated,
             spent,
+            resume_at: job.resume_at,
             output: None,
         }
     }

@@ -115,6 +115,7 @@ pub(super) fn router(api: Api) -> Router {
         .routes(routes!(approvals::revoke))
         .routes(routes!(audit::search))
         .routes(routes!(audit::verify))
+        .routes(routes!(audit::transmissions))
         .routes(routes!(overview::status))
         .routes(routes!(overview::schedules))
         .routes(routes!(overview::spending))

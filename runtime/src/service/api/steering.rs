@@ -175,7 +175,7 @@ pub(super) struct Words {
     text: String,
 }
 
-/// Gives a job a message. One that has finished starts a new turn with it.
+/// Gives a job a message, which the model gets with its next request. One that has finished starts a new turn with it.
 #[utoipa::path(post, path = "/api/v1/jobs/{id}/messages", tag = "jobs", operation_id = "send_message", params(("id" = String, Path)),
     request_body = Words,
     responses((status = 200, description = "The job as it now stands.", body = Shown)))]
@@ -184,5 +184,12 @@ pub(super) async fn message(
     Path(id): Path<String>,
     Json(words): Json<Words>,
 ) -> Answer<Shown> {
-    api.carry_on(&id, &[], Launch::Send(words.text.into())).await
+    if api.job(&id).await?.status.is_finished() {
+        return api.carry_on(&id, &[], Launch::Send(words.text.into())).await;
+    }
+    api.within_ceiling(&id).await?;
+    match api.supervisor.post(&id, words.text).await?.status {
+        Status::Completed => api.carry_on(&id, &[], Launch::Resume).await,
+        _ => api.shown(&id).await.map(Json),
+    }
 }
