@@ -20,6 +20,7 @@ mod privacy;
 mod replay;
 mod sandbox;
 mod telemetry;
+mod service;
 mod terminal;
 mod tools;
 mod undo;

@@ -110,14 +110,14 @@ impl Feed {
                 self.ready.push_back(placed);
             }
         }
+        if self.live.is_none() && journal.end(Some(&self.job)).await? <= self.after {
+            self.live = self.supervisor.control(&self.job).map(|control| control.events());
+            self.live_step = self.read_step;
+        }
         Ok(goes_on || !self.ready.is_empty())
     }
 
     async fn wait(&mut self) {
-        if self.live.is_none() {
-            self.live = self.supervisor.control(&self.job).map(|control| control.events());
-            self.live_step = self.read_step;
-        }
         loop {
             let Some(live) = &mut self.live else { return self.news.heard(Some(&self.job)).await };
             let event = tokio::select! {

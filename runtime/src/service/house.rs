@@ -163,3 +163,21 @@ fn is_out_of_reach(folder: &Path) -> bool {
         .is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| is_closed(&it.path()))));
     files && folder.ancestors().all(is_closed)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_that_names_no_address_or_key_is_judged_by_those_that_it_would_get() {
+        let job =
+            Job::new("Work.").workspace("/").model(ModelSettings::new(Provider::default(), "a"));
+        let refused = |ceiling: &str| {
+            let settings = format!("[ceiling]\nworkspaces = ['/']\n{ceiling}");
+            let house = House::new(&flyball_policies::document::from_toml(&settings).unwrap());
+            house.unwrap().admit(&job.settings).unwrap_err().key
+        };
+        assert_eq!(refused("key_sources = ['env:OPENAI_API_KEY']"), "model.base_url");
+        assert_eq!(refused("model_endpoints = ['https://api.openai.com/v1']"), "model.api_key");
+    }
+}

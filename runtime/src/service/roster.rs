@@ -281,8 +281,8 @@ impl Roster {
     pub(super) fn place(&self, job: &JobSummary, waits: bool) {
         let (id, now) = (&job.id, Timestamp::now());
         let time = match job.status {
-            // It is queued for a message.
-            Status::Completed if self.lists().queue.contains(id) => return,
+            // If it is queued, that is for a message.
+            Status::Completed if self.lists().held.contains(id) => return,
             _ if job.status.is_finished() => {
                 let mut lists = self.lists();
                 lists.keyed.remove(id);

@@ -150,7 +150,7 @@ impl Supervisor {
         let output = JobState::of(&self.records(log.job()).await?).output;
         let spent = Ledger::of(past).spent_at_most();
         match log.end(Ending { halt: halt.clone(), output, spent }).await {
-            failure if failure.halt.status != halt.status => Err(failure.halt.into()),
+            failure if failure.halt.status != halt.status => Err(StoreError::Down(failure.halt.reason).into()),
             ending => Ok(ending),
         }
     }

@@ -1,0 +1,154 @@
+//! The routes.
+
+use serde_json::{Value, json};
+
+use super::served::{BEARER, Latch, Served, job, parking};
+use crate::mock::{Server, call, with_role};
+use crate::site::{Site, wait_for};
+
+fn write() -> Value {
+    call("write_file", json!({ "path": "a.txt", "content": "new\n" }))
+}
+
+fn each<'a>(page: &'a Value, key: &str) -> Vec<&'a str> {
+    page["items"].as_array().unwrap().iter().map(|it| it[key].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_job_is_approved_and_then_shown_from_every_side() {
+    let (site, model) = (Site::new(), Server::playing([write()]));
+    site.put("a.txt", "old\n");
+    let served = Served::on(&site, "");
+    let id = served.submit(&job(
+        &site,
+        &model,
+        json!({ "model.price": { "input": 1e4, "output": 1e5 } }),
+    ));
+    let request = format!("approvals/{}", served.request());
+    assert!(served.get(&request)["preview"].as_str().unwrap().contains("-old\n+new"));
+    assert_eq!(served.get("jobs")["items"][0]["spent"]["cost_usd"], 2.0);
+    served.post(&request, &json!({ "decision": "grant", "always": true })).is(200);
+    served.post(&request, &json!({ "decision": "deny" })).is(409);
+    assert_eq!(served.until(&id, "completed")["output"], "Done.");
+
+    let diff = served.get(&format!("jobs/{id}/diff"));
+    assert!(diff["files"][0]["patch"].as_str().unwrap().contains("+new"));
+    assert_eq!(served.get(&format!("jobs/{id}/settings"))["budget"]["max_turns"], 20);
+    assert_eq!(each(&served.get("transmissions"), "status"), ["sent", "sent"]);
+    let spending = served.get("spending");
+    let costs =
+        spending["items"].as_array().unwrap().iter().map(|it| it["cost_usd"].as_f64().unwrap());
+    assert_eq!(costs.sum::<f64>(), 4.0);
+    assert_eq!(served.post("audit/verify", &Value::Null).is(200)["intact"], true);
+    assert!(
+        served.ask("GET /metrics", &[BEARER], "").text.contains("flyball_service_queued_jobs 0")
+    );
+    let revoke = format!("DELETE /api/v1/grants/{}", each(&served.get("grants"), "id")[0]);
+    assert_eq!([(); 2].map(|()| served.ask(&revoke, &[BEARER], "").status), [204, 404]);
+}
+
+#[test]
+fn a_key_gives_one_job_also_at_once_and_after_a_restart() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    let body = job(&site, &model, json!({})).to_string();
+    let headers = [BEARER, "Content-Type: application/json", "Idempotency-Key: k"];
+    let served = Served::on(&site, "");
+    let at_once = [(); 4].map(|()| served.open("POST /api/v1/jobs", &headers, &body));
+    assert_eq!(at_once.map(super::served::answer).iter().filter(|it| it.status == 201).count(), 1);
+    let id = each(&served.get("jobs"), "id").concat();
+    served.until(&id, "completed");
+    drop(served);
+    let served = Served::on(&site, "");
+    assert_eq!(served.ask("POST /api/v1/jobs", &headers, &body).is(200)["id"], id);
+    assert_eq!(
+        served.ask("POST /api/v1/jobs", &headers, &(body + " ")).is(422)["error"],
+        "key_reused"
+    );
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[test]
+fn pages_give_each_item_once_and_in_order() {
+    let (site, model) = (Site::new(), Server::playing([write()]));
+    let served = Served::on(&site, "");
+    let mut ids = Vec::from_iter((0..5).map(|_| served.submit(&job(&site, &model, parking()))));
+    ids.iter().for_each(|id| drop(served.until(id, "approval")));
+    ids.reverse();
+    assert_eq!(each(&served.get("jobs"), "id"), ids);
+    for list in [
+        "jobs?status=parked",
+        "approvals?",
+        "audit?level=info",
+        "audit?q=WRITE_file",
+        "transmissions?",
+        &format!("audit?job={}", ids[0]),
+    ] {
+        let (mut paged, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor {
+            let page = served.get(&format!("{list}&limit=2{from}"));
+            paged.extend(page["items"].as_array().unwrap().clone());
+            cursor = (!page["next"].is_null())
+                .then(|| format!("&cursor={}", page["next"]).replace('"', ""));
+        }
+        assert!(paged.len() >= 5, "{list}");
+        assert_eq!(json!(paged), served.get(&format!("{list}&limit=500"))["items"], "{list}");
+    }
+    let none = served.get("jobs?status=failed");
+    assert_eq!((&none["items"], &none["counts"]), (&json!([]), &json!({ "parked": 5 })));
+    assert_eq!(each(&served.get(&format!("jobs?q={}", ids[2])), "id"), [&ids[2]]);
+}
+
+#[test]
+fn a_job_is_cancelled_resumed_with_changes_and_given_messages() {
+    let (site, latch) = (Site::new(), Latch::default());
+    let (model, served) = (latch.model([]), Served::on(&site, ""));
+    let id = served.submit(&job(&site, &model, json!({})));
+    let post = |verb: &str, body| served.post(&format!("jobs/{id}/{verb}"), &body);
+    wait_for("a request", || model.requests().pop());
+    post("resume", Value::Null).is(409);
+    assert_eq!(post("cancel", Value::Null).is(200)["reason"], "cancelled");
+    post("resume", json!({ "set": ["system=Be brief."] })).is(200);
+    post("messages", json!({ "text": "While it runs." })).is(200);
+    latch.open();
+    let has_heard = |words: &str| {
+        wait_for(words, || {
+            model
+                .requests()
+                .pop()
+                .filter(|it| with_role(it, "user").any(|it| it.to_string().contains(words)))
+        })
+    };
+    assert!(has_heard("While it runs.").to_string().contains("Be brief."));
+    served.until(&id, "completed");
+    post("messages", json!({ "text": "Afterwards." })).is(200);
+    has_heard("Afterwards.");
+}
+
+#[test]
+fn every_error_is_json_with_its_cause() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    let served = Served::on(&site, "");
+    for (more, key) in [
+        (json!({ "budgit": {} }), "budgit"),
+        (json!({ "workspace": "work" }), "workspace"),
+        (json!({ "model.api_key": "env:UNSET" }), "model.api_key"),
+        (json!({ "schedule.cron": "* * * * *" }), "schedule"),
+    ] {
+        assert_eq!(served.post("jobs", &job(&site, &model, more)).is(422)["key"], key);
+    }
+    for (request, status, cause) in [
+        ("POST /api/v1/jobs", 415, "application/toml"),
+        ("GET /api/v1/jobs/none", 404, "no job `none`"),
+        ("GET /api/v1/jobs/a%2Fb/events", 404, "no job"),
+        ("GET /api/v1/jobs?status=odd", 400, "odd"),
+        ("GET /api/v1/jobs?limit=0", 400, "limit"),
+        ("GET /api/v1/jobs?cursor=x", 400, "cursor"),
+        ("PUT /api/v1/jobs", 405, "method"),
+        ("POST /api/v1/approvals/none", 415, "application/json"),
+        ("GET /api/v2", 404, "openapi.json"),
+    ] {
+        let problem = served.ask(request, &[BEARER], "").is(status);
+        assert!(problem["message"].as_str().unwrap().contains(cause), "{request}: {problem}");
+    }
+    assert_eq!(served.get("jobs")["items"], json!([]));
+}

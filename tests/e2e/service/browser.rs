@@ -1,0 +1,190 @@
+//! Headless Chromium, driven through its DevTools protocol.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tungstenite::{Message, WebSocket};
+
+use crate::site::wait_for;
+
+const FLAGS: [&str; 10] = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--remote-debugging-port=0",
+];
+
+pub(super) struct Browser {
+    socket: WebSocket<TcpStream>,
+    session: Value,
+    calls: u64,
+    /// The page's uncaught errors, and what its policy has blocked.
+    pub(super) errors: Vec<String>,
+    _process: Process,
+    _profile: TempDir,
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        killpg(Pid::from_raw(self.0.id().try_into().unwrap()), Signal::SIGKILL).unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+impl Browser {
+    /// Without a browser it says that the test is skipped, unless `FLYBALL_CHROMIUM` names one.
+    pub(super) fn start() -> Option<Self> {
+        let on_path = |name: &&str| {
+            std::env::split_paths(&std::env::var_os("PATH").unwrap())
+                .any(|it| it.join(name).is_file())
+        };
+        let found = || {
+            ["chromium", "chromium-browser", "google-chrome"]
+                .into_iter()
+                .find(on_path)
+                .map(Into::into)
+        };
+        let Some(program) = std::env::var_os("FLYBALL_CHROMIUM").or_else(found) else {
+            // Unlike `eprintln`, this is shown also when the test passes.
+            let note = "SKIPPED: the console is not tested, since there is no `chromium` on PATH and no FLYBALL_CHROMIUM";
+            writeln!(std::io::stderr(), "\n{note}").unwrap();
+            return None;
+        };
+        let (profile, mut command) = (TempDir::new().unwrap(), Command::new(program));
+        command.args(FLAGS).arg(format!("--user-data-dir={}", profile.path().display()));
+        // Chromium does not start as root with its own sandbox.
+        command.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+        let process = Process(
+            command.stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap(),
+        );
+        let (port, path) = wait_for("the browser", || {
+            let said = std::fs::read_to_string(profile.path().join("DevToolsActivePort")).ok()?;
+            said.split_once('\n').map(|(port, path)| (port.to_owned(), path.to_owned()))
+        });
+        let stream = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        let (socket, _) =
+            tungstenite::client(format!("ws://127.0.0.1:{port}{path}"), stream).unwrap();
+        let mut browser = Self {
+            socket,
+            session: Value::Null,
+            calls: 0,
+            errors: Vec::new(),
+            _process: process,
+            _profile: profile,
+        };
+        let page = browser.call("Target.createTarget", json!({ "url": "about:blank" }));
+        let attached = browser.call(
+            "Target.attachToTarget",
+            json!({ "targetId": page["targetId"], "flatten": true }),
+        );
+        browser.session = attached["sessionId"].clone();
+        for domain in ["Runtime", "Log"] {
+            browser.call(&format!("{domain}.enable"), json!({}));
+        }
+        browser.resize(1280, 900);
+        Some(browser)
+    }
+
+    pub(super) fn call(&mut self, method: &str, params: Value) -> Value {
+        self.calls += 1;
+        let mut call = json!({ "id": self.calls, "method": method, "params": params });
+        if self.session.is_string() {
+            call["sessionId"] = self.session.clone();
+        }
+        self.socket.send(Message::text(call.to_string())).unwrap();
+        loop {
+            let said: Value =
+                serde_json::from_slice(&self.socket.read().unwrap().into_data()).unwrap();
+            if said["id"] == self.calls {
+                return said["result"].clone();
+            } else if said["method"] == "Runtime.exceptionThrown"
+                || said["params"]["entry"]["source"] == "security"
+            {
+                self.errors.push(said["params"].to_string());
+            }
+        }
+    }
+
+    pub(super) fn resize(&mut self, width: u32, height: u32) {
+        let size =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.call("Emulation.setDeviceMetricsOverride", size);
+    }
+
+    pub(super) fn go(&mut self, url: &str) {
+        self.call("Page.navigate", json!({ "url": url }));
+    }
+
+    pub(super) fn eval(&mut self, expression: &str) -> Value {
+        self.call("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }))["result"]["value"].clone()
+    }
+
+    /// Waits for a visible element that fits `selector` and holds `text`, and gives its middle.
+    #[track_caller]
+    pub(super) fn sees(&mut self, selector: &str, text: &str) -> Value {
+        let find = format!(
+            "{{ const it = [...document.querySelectorAll({})].find(it => it.checkVisibility() && it.textContent.includes({})); \
+             it.scrollIntoView({{ block: 'nearest' }}); const box = it.getBoundingClientRect(); [box.x + box.width / 2, box.y + box.height / 2] }}",
+            json!(selector),
+            json!(text)
+        );
+        wait_for(&format!("{selector} with {text}"), || {
+            Some(self.eval(&find)).filter(Value::is_array)
+        })
+    }
+
+    #[track_caller]
+    pub(super) fn click(&mut self, selector: &str, text: &str) {
+        let at = self.sees(selector, text);
+        for kind in ["mousePressed", "mouseReleased"] {
+            self.call(
+                "Input.dispatchMouseEvent",
+                json!({ "type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": 1 }),
+            );
+        }
+    }
+
+    pub(super) fn write(&mut self, text: &str) {
+        self.call("Input.insertText", json!({ "text": text }));
+    }
+
+    pub(super) fn press(&mut self, key: &str) {
+        let code = match key {
+            "Tab" => 9,
+            "Enter" => 13,
+            _ => 0,
+        };
+        let text = if key == "Enter" { "\r" } else { "" };
+        for kind in ["keyDown", "keyUp"] {
+            self.call(
+                "Input.dispatchKeyEvent",
+                json!({ "type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text }),
+            );
+        }
+    }
+
+    /// Presses Tab until the focus is on something that `expression`, of `it`, holds for.
+    #[track_caller]
+    pub(super) fn tab_to(&mut self, expression: &str) {
+        let there = (0..40).any(|_| {
+            self.press("Tab");
+            self.eval(&format!("{{ const it = document.activeElement; {expression} }}")) == true
+        });
+        assert!(there, "the keyboard does not reach {expression}");
+    }
+}

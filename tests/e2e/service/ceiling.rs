@@ -1,0 +1,77 @@
+//! The ceiling, with real paths and stored jobs. Its rules are tested beside them.
+
+use serde_json::json;
+
+use super::served::{BEARER, Served, job, parking};
+use crate::mock::{Server, call};
+use crate::site::Site;
+
+fn ceiling(model: &Server) -> String {
+    format!("[ceiling]\nworkspaces = ['work']\nmodel_endpoints = ['{}']\n", model.url)
+}
+
+#[test]
+fn a_submission_above_it_is_refused_with_the_key_named() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    site.put("../outside/a.txt", "");
+    std::os::unix::fs::symlink("../outside", site.workspace().join("link")).unwrap();
+    let served = Served::on(&site, &ceiling(&model));
+    for (more, key) in [
+        (json!({ "workspace": site.workspace().join("link") }), "workspace"),
+        (json!({ "workspace": site.root().join("missing") }), "workspace"),
+        (json!({ "sandbox.write": ["link"] }), "sandbox.write"),
+        (json!({ "sandbox.read": ["~"] }), "sandbox.read"),
+        (json!({ "policy.tier": "Automation" }), "policy.tier"),
+        (json!({ "policy.on_taint": "allow" }), "policy.on_taint"),
+        (json!({ "privacy.mode": "warn" }), "privacy.mode"),
+        (json!({ "until": "true" }), "until"),
+        (json!({ "output.schema": "../outside/a.txt" }), "output.schema"),
+        (json!({ "model.api_key": "ENV:FLYBALL_TOKEN" }), "model.api_key"),
+        (json!({ "model": { "provider": "script", "script": "link/a.txt" } }), "model.script"),
+        (
+            json!({ "fallback": [{ "name": "a", "base_url": format!("{}/other", model.url) }] }),
+            "fallback[0].base_url",
+        ),
+    ] {
+        let problem = served.post("jobs", &job(&site, &model, more)).is(403);
+        assert_eq!((&problem["error"], &problem["key"]), (&json!("above_ceiling"), &json!(key)));
+    }
+    assert!(model.requests().is_empty());
+    served.until(&served.submit(&job(&site, &model, json!({}))), "completed");
+}
+
+#[test]
+fn it_also_binds_a_resume_a_message_a_diff_and_a_remembered_yes() {
+    let write = call("write_file", json!({ "path": "a.txt", "content": "" }));
+    let (site, model) = (Site::new(), Server::playing([write]));
+    site.job_file(&model.model(), "policy.tier = 'automation'\nbudget.max_tokens = 1");
+    site.flyball(&["run", "job.toml", "--id", "wide"]).exits(3);
+    let served = Served::on(&site, &ceiling(&model));
+    served.post("jobs/wide/resume", &json!({ "set": ["policy.tier=operator"] })).is(403);
+    served.post("jobs/wide/messages", &json!({ "text": "Go." })).is(403);
+    served.ask("GET /api/v1/jobs/wide/diff", &[BEARER], "").is(403);
+
+    let id = served.submit(&job(&site, &model, parking()));
+    served.until(&id, "approval");
+    let widened = json!({ "set": ["policy.tier=automation"] });
+    assert_eq!(served.post(&format!("jobs/{id}/resume"), &widened).is(403)["key"], "policy.tier");
+    let request = format!("approvals/{}", served.request());
+    served.post(&request, &json!({ "decision": "grant", "always": true })).is(403);
+    served.post(&request, &json!({ "decision": "grant" })).is(200);
+    served.until(&id, "completed");
+}
+
+#[test]
+fn a_waiting_job_does_not_go_on_under_a_ceiling_that_has_been_lowered() {
+    let write = call("write_file", json!({ "path": "a.txt", "content": "" }));
+    let (site, model) = (Site::new(), Server::playing([write]));
+    let served = Served::on(&site, &ceiling(&model));
+    let id = served.submit(&job(&site, &model, parking()));
+    served.until(&id, "approval");
+    drop(served);
+    let served = Served::on(&site, &(ceiling(&model) + "tier = 'assistant'"));
+    site.flyball(&["approve", &served.request()]).exits(0);
+    let failed = served.until(&id, "failed");
+    assert!(failed["reason"].as_str().unwrap().starts_with("policy.tier"), "{failed}");
+    assert_eq!(site.read("a.txt"), None);
+}

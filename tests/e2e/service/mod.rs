@@ -1,0 +1,13 @@
+//! `flyball serve`. `served` and `browser` are the means; every other module holds tests.
+
+mod browser;
+mod served;
+
+mod access;
+mod api;
+mod ceiling;
+mod console;
+mod lifetime;
+mod schedules;
+mod streams;
+mod webhooks;
