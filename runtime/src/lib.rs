@@ -71,7 +71,7 @@ pub use flyball_policies::guard::{
 pub use flyball_policies::isolation::Level as SandboxLevel;
 pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};
 pub use flyball_policies::mcp::Declaration as McpTool;
-pub use flyball_policies::policy::{Grant, Policy};
+pub use flyball_policies::policy::{Condition, Grant, Policy};
 pub use flyball_policies::privacy::{
     Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Tally,
 };

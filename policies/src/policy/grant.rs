@@ -1,12 +1,13 @@
 //! Standing answers to the questions that a policy would ask.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
+use super::condition::{Condition, Test};
 use crate::command::{Command, commands};
 use crate::document::Fault;
 
@@ -24,12 +25,15 @@ pub struct Grant {
     /// in its `command` argument starts with the words of some grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Conditions that the call's arguments must meet, by the arguments' names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub when: BTreeMap<String, Condition>,
 }
 
 impl Grant {
     /// Grants every call of `tool`.
     pub fn tool(tool: impl Into<String>) -> Self {
-        Self { tool: tool.into(), path: None, command: None }
+        Self { tool: tool.into(), path: None, command: None, when: BTreeMap::new() }
     }
 
     /// Narrows the grant to paths that match `glob`.
@@ -42,6 +46,13 @@ impl Grant {
     #[must_use]
     pub fn command(self, words: impl Into<String>) -> Self {
         Self { command: Some(words.into()), ..self }
+    }
+
+    /// Narrows the grant to calls whose `argument` meets `condition`.
+    #[must_use]
+    pub fn when(mut self, argument: impl Into<String>, condition: Condition) -> Self {
+        self.when.insert(argument.into(), condition);
+        self
     }
 }
 
@@ -56,8 +67,23 @@ pub(super) struct Grants(Vec<Compiled>);
 #[derive(Debug)]
 struct Compiled {
     tool: String,
-    path: Option<GlobMatcher>,
+    path: Option<Glob>,
     command: Option<Command>,
+    tests: Vec<Test>,
+}
+
+#[derive(Debug)]
+struct Glob {
+    /// What all its matches start with. That rules most paths out for less than the matcher takes.
+    start: String,
+    matcher: GlobMatcher,
+}
+
+impl Glob {
+    fn is_match(&self, path: &Path) -> bool {
+        path.as_os_str().as_encoded_bytes().starts_with(self.start.as_bytes())
+            && self.matcher.is_match(path)
+    }
 }
 
 impl Grants {
@@ -66,7 +92,12 @@ impl Grants {
             let at = |key| move |why| Fault::new(format!("grants[{index}].{key}"), why);
             let path = grant.path.as_deref().map(|glob| compile(glob, workspace)).transpose();
             let command = grant.command.as_deref().map(leading_words).transpose();
+            let tests = grant.when.iter().map(|(argument, condition)| {
+                let key = format!("grants[{index}].when.{argument}");
+                Test::new(argument, condition).map_err(|why| Fault::new(key, why))
+            });
             Ok(Compiled {
+                tests: tests.collect::<Result<_, _>>()?,
                 tool: grant.tool.clone(),
                 path: path.map_err(at("path"))?,
                 command: command.map_err(at("command"))?,
@@ -77,12 +108,13 @@ impl Grants {
 
     /// The grants that cover the call, as a rule's name: one, or one for each command of a line.
     pub(super) fn covering(&self, tool: &str, facts: Facts<'_>) -> Option<String> {
-        let within = |glob: &GlobMatcher| {
+        let within = |glob: &Glob| {
             !facts.paths.is_empty() && facts.paths.iter().all(|path| glob.is_match(path))
         };
         let fitting = || {
             let all = self.0.iter().enumerate();
             all.filter(|(_, it)| names(&it.tool, tool) && it.path.as_ref().is_none_or(within))
+                .filter(|(_, it)| it.tests.iter().all(|test| test.holds(facts.arguments)))
         };
         if let Some((index, _)) = fitting().find(|(_, grant)| grant.command.is_none()) {
             return Some(format!("grants[{index}]"));
@@ -108,7 +140,7 @@ fn leading_words(text: &str) -> Result<Command, String> {
     })
 }
 
-fn compile(glob: &str, workspace: &Path) -> Result<GlobMatcher, String> {
+fn compile(glob: &str, workspace: &Path) -> Result<Glob, String> {
     if glob.is_empty() || glob.split('/').any(|part| part == "..") {
         return Err(format!(
             "`{glob}` can match no resolved path: write it from the workspace or from `/`"
@@ -119,8 +151,9 @@ fn compile(glob: &str, workspace: &Path) -> Result<GlobMatcher, String> {
     if glob.ends_with('/') {
         whole.push("**");
     }
-    let built = GlobBuilder::new(&whole.to_string_lossy()).literal_separator(true).build();
-    Ok(built
-        .map_err(|error| format!("`{glob}` is not a glob: {}", error.kind()))?
-        .compile_matcher())
+    let whole = whole.to_string_lossy();
+    let built = GlobBuilder::new(&whole).literal_separator(true).build();
+    let built = built.map_err(|error| format!("`{glob}` is not a glob: {}", error.kind()))?;
+    let start = whole.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+    Ok(Glob { start: start.trim_end_matches('/').into(), matcher: built.compile_matcher() })
 }

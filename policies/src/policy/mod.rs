@@ -1,5 +1,6 @@
 //! A job's policy, and the verdict that it gives on a call.
 
+mod condition;
 mod grant;
 mod narrowest;
 #[cfg(test)]
@@ -7,6 +8,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
+pub use condition::Condition;
 pub use grant::Grant;
 pub use narrowest::{narrowest, without_redundant};
 use serde::{Deserialize, Serialize};
