@@ -5,11 +5,13 @@ pub(crate) mod artifacts;
 pub(crate) mod audit;
 pub(crate) mod chat;
 pub(crate) mod doctor;
+mod inputs;
 pub(crate) mod job_file;
 pub(crate) mod jobs;
 pub(crate) mod mcp;
 pub(crate) mod privacy;
 pub(crate) mod replay;
+mod results;
 pub(crate) mod run;
 pub(crate) mod trust;
 pub(crate) mod serve;
@@ -32,7 +34,10 @@ pub(crate) struct Overrides {
 
 /// Does `work` with the user's state folder, and closes that in order however `work` ends.
 async fn with_state(work: impl AsyncFnOnce(&Supervisor) -> Done) -> Done {
-    let supervisor = Supervisor::open(Supervisor::default_folder()?).await?;
+    with(Supervisor::open(Supervisor::default_folder()?).await?, work).await
+}
+
+async fn with(supervisor: Supervisor, work: impl AsyncFnOnce(&Supervisor) -> Done) -> Done {
     let done = work(&supervisor).await;
     match supervisor.shutdown().await {
         Err(error) if matches!(done, Ok(ExitCode::SUCCESS)) => Err(Failure::from(error)),

@@ -31,7 +31,8 @@ impl ResultFiles {
     /// Opens the files before the job can put a link in their place, and keeps it from writing them.
     pub(super) fn open(&self, job: &mut Job) -> Result<Opened, Failure> {
         let mut open = |path: &Path, append: bool| {
-            let faulty = |error| Failure::usage(format!("cannot write {}: {error}", path.display()));
+            let faulty =
+                |error| Failure::usage(format!("cannot write {}: {error}", path.display()));
             let mut options = File::options();
             let file = options.create(true).write(true).append(append).truncate(!append).open(path);
             job.settings.sandbox.protect.push(std::path::absolute(path).map_err(faulty)?);
@@ -45,7 +46,11 @@ impl ResultFiles {
 }
 
 impl Opened {
-    pub(super) async fn write(self, supervisor: &Supervisor, outcome: &Outcome) -> Result<(), Failure> {
+    pub(super) async fn write(
+        self,
+        supervisor: &Supervisor,
+        outcome: &Outcome,
+    ) -> Result<(), Failure> {
         if let Some(mut file) = self.answer.filter(|_| outcome.status == Status::Completed) {
             writeln!(file, "{}", outcome.output.trim_end_matches('\n'))?;
         }
@@ -68,7 +73,8 @@ fn summary(outcome: &Outcome, events: &[Event]) -> String {
             // Its tool's name may be one that the model made up.
             EventKind::CallFinished { status: CallStatus::Invalid, .. } => {}
             EventKind::CallFinished { tool, status, .. } => {
-                let column = [CallStatus::Ok, CallStatus::Denied].iter().position(|it| it == status);
+                let column =
+                    [CallStatus::Ok, CallStatus::Denied].iter().position(|it| it == status);
                 calls.entry(tool).or_default()[column.unwrap_or(2)] += 1;
             }
             _ => {}
@@ -77,7 +83,9 @@ fn summary(outcome: &Outcome, events: &[Event]) -> String {
     calls.retain(|tool, _| tool.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
     if !calls.is_empty() {
         text += "\n| tool | succeeded | refused | failed |\n|---|--:|--:|--:|\n";
-        text.extend(calls.iter().map(|(tool, [a, b, c])| format!("| `{tool}` | {a} | {b} | {c} |\n")));
+        text.extend(
+            calls.iter().map(|(tool, [a, b, c])| format!("| `{tool}` | {a} | {b} | {c} |\n")),
+        );
     }
     text
 }

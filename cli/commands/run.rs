@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use flyball::Job;
+use flyball::{Job, Supervisor};
 
-use super::{Overrides, with_state};
+use super::inputs::Inputs;
+use super::results::ResultFiles;
+use super::{Overrides, with, with_state};
 use crate::failure::{Done, exit_code};
 use crate::output::Output;
 use crate::terminal::Watcher;
@@ -20,18 +22,29 @@ pub(crate) struct Run {
     id: Option<String>,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    results: ResultFiles,
+    /// Keep no state: the job cannot be resumed, shown or answered from elsewhere
+    #[arg(long)]
+    temporary: bool,
 }
 
 impl Run {
     pub(crate) async fn run(self, out: Output) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
-        let job = self.id.into_iter().fold(job, Job::id);
-        let mut watcher = Watcher::new(out, &job)?;
-        with_state(async |supervisor| {
-            let running = supervisor.start(watcher.attend(job)).await?;
-            Ok(exit_code(watcher.follow(running).await?.status))
-        })
-        .await
+        let mut job = self.id.into_iter().fold(self.inputs.give(job)?, Job::id);
+        let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
+        let work = async |supervisor: &Supervisor| {
+            let outcome = watcher.follow(supervisor.start(watcher.attend(job)).await?).await?;
+            results.write(supervisor, &outcome).await?;
+            Ok(exit_code(outcome.status))
+        };
+        match self.temporary {
+            true => with(Supervisor::temporary().await?, work).await,
+            false => with_state(work).await,
+        }
     }
 }
 

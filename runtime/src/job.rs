@@ -110,6 +110,12 @@ impl Job {
         Self { id: Some(id.into()), ..self }
     }
 
+    /// Gives one of the inputs that the job declares.
+    pub fn input(mut self, name: &str, value: impl Into<String>) -> Result<Self, Error> {
+        self.settings.give_input(name, value.into()).map_err(|fault| self.invalid(fault))?;
+        Ok(self)
+    }
+
     /// Sets the system prompt.
     #[must_use]
     pub fn system(mut self, prompt: impl Into<String>) -> Self {

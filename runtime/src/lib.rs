@@ -89,7 +89,7 @@ pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Provider, Script};
 pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use settings::{
-    AutoChat, CommandSettings, DelegateSettings, McpSettings, McpToolSettings, OutputSettings,
+    AutoChat, CommandSettings, DelegateSettings, Input, McpSettings, McpToolSettings, OutputSettings,
     SandboxSettings, Settings, UndoSettings, WebSearchSettings,
 };
 pub use supervisor::{

@@ -57,7 +57,8 @@ impl Test {
             return Err("`min` and `max` must be numbers, and `min` no more than `max`".into());
         }
         // Alone first, so that a stray `)` cannot reach out of the anchors.
-        let whole = |pattern| Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
+        let whole =
+            |pattern| Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
         let pattern = matches.as_deref().map(whole).transpose().map_err(|it| it.to_string())?;
         Ok(Self { argument: argument.into(), condition: condition.clone(), pattern })
     }
@@ -74,7 +75,10 @@ impl Test {
     fn holds_of(&self, value: &Value) -> bool {
         let (Condition { one_of, min, max, .. }, number) = (&self.condition, value.as_f64());
         one_of.as_ref().is_none_or(|values| values.contains(value))
-            && self.pattern.as_ref().is_none_or(|it| value.as_str().is_some_and(|text| it.is_match(text)))
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|it| value.as_str().is_some_and(|text| it.is_match(text)))
             && min.is_none_or(|min| number.is_some_and(|number| number >= min))
             && max.is_none_or(|max| number.is_some_and(|number| number <= max))
     }
@@ -94,13 +98,15 @@ mod tests {
 
     #[test]
     fn a_range_takes_only_numbers_within_it() {
-        let tried = json!([-1, 0, 49.99, 50, 50.01, "20", null, true, [], [1, 2], [1, 99], { "a": 1 }]);
+        let tried =
+            json!([-1, 0, 49.99, 50, 50.01, "20", null, true, [], [1, 2], [1, 99], { "a": 1 }]);
         assert_eq!(passing(&Condition::between(0, 50), tried), json!([0, 49.99, 50, [1, 2]]));
     }
 
     #[test]
     fn a_pattern_must_match_the_whole_text() {
-        let tried = json!(["a@shop.example", "a@shop.example.evil", "x\na@shop.example", "b", "ab", 7]);
+        let tried =
+            json!(["a@shop.example", "a@shop.example.evil", "x\na@shop.example", "b", "ab", 7]);
         let condition = Condition::matches(r"\w+@shop\.example|b");
         assert_eq!(passing(&condition, tried), json!(["a@shop.example", "b"]));
     }
@@ -113,7 +119,11 @@ mod tests {
 
     #[test]
     fn a_condition_that_says_nothing_or_nonsense_is_refused() {
-        let faulty = [Condition::between(2, 1), Condition::between(0, f64::NAN), Condition::matches("a)|(.*")];
+        let faulty = [
+            Condition::between(2, 1),
+            Condition::between(0, f64::NAN),
+            Condition::matches("a)|(.*"),
+        ];
         for condition in faulty.iter().chain([&Condition::default()]) {
             assert!(Test::new("it", condition).is_err(), "{condition:?}");
         }

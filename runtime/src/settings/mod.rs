@@ -6,6 +6,7 @@ mod mcp;
 pub(crate) mod paths;
 pub(crate) mod sandbox;
 pub(crate) mod schedule;
+mod input;
 mod undo;
 mod web_search;
 
@@ -23,6 +24,7 @@ use flyball_policies::retry::Retry;
 use flyball_policies::schedule::Schedule;
 use flyball_policies::tier::Tier;
 pub use mcp::{McpSettings, McpToolSettings};
+pub use input::Input;
 pub use sandbox::SandboxSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -40,6 +42,9 @@ pub struct Settings {
     pub name: String,
     /// The first message.
     pub task: String,
+    /// The values that are given for each run, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub input: BTreeMap<String, Input>,
     /// The system prompt.
     pub system: String,
     /// The folder that it works in.
@@ -99,6 +104,7 @@ impl Default for Settings {
         Self {
             name: String::new(),
             task: String::new(),
+            input: BTreeMap::new(),
             system: String::new(),
             workspace: ".".into(),
             scope: None,
