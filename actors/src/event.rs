@@ -224,6 +224,9 @@ impl EventKind {
             Record::ExtensionFaulted { text, .. } => Self::Warning { text },
             Record::PolicyChanged(_) => Self::PolicyChanged,
             Record::BudgetReset {} => Self::BudgetReset,
+            Record::ServiceRestarted { name, cause } => {
+                Self::warning(format!("the service {name} was restarted: {cause}"))
+            }
             Record::WorkerReplaced { cause } => Self::WorkerReplaced { cause },
             Record::ActorRestarted { actor, cause } => Self::ActorRestarted { actor, cause },
             _ => return None,

@@ -276,6 +276,21 @@ pub enum Record {
     RateReset {
         window: String,
     },
+    /// The real values of these placeholders went into the call's arguments.
+    ValuesRevealed {
+        #[serde(flatten)]
+        subject: Subject,
+        placeholders: Vec<String>,
+    },
+    /// `notify` is the target's place among the job's own.
+    NoticeSent {
+        notify: usize,
+        fault: Option<String>,
+    },
+    ServiceRestarted {
+        name: String,
+        cause: String,
+    },
     WorkerReplaced {
         cause: String,
     },
@@ -408,7 +423,10 @@ impl Record {
             Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
             Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
             Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
+            Self::ValuesRevealed { .. } => "gate",
+            Self::NoticeSent { .. } => "supervisor",
             Self::WorkerReplaced { .. }
+            | Self::ServiceRestarted { .. }
             | Self::SandboxWeakened { .. }
             | Self::SandboxNoticed(_) => "isolation",
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { .. } => "undo",
@@ -452,6 +470,9 @@ impl Record {
             | Self::WorkerReplaced { .. }
             | Self::ActorRestarted { .. } => Level::Warning,
             Self::BudgetReset {} | Self::RateReset { .. } => Level::Warning,
+            Self::NoticeSent { fault: Some(_), .. } | Self::ServiceRestarted { .. } => {
+                Level::Warning
+            }
             Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => Level::Debug,

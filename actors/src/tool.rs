@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::call::{CallId, CallResult, CallStatus, Subject};
 use crate::record::Record;
-use crate::run::{Run, WorkerFault, WorkerSlot};
+use crate::run::{Run, WorkerFault, WorkerSlot, start_worker};
 use crate::sandbox::{Finished, Limits, Task};
 use crate::workspace::{Follow, Workspace};
 
@@ -129,6 +129,8 @@ pub(crate) struct Call {
     pub(crate) paths: Vec<PathBuf>,
     /// The arguments with values for their placeholders, if they hold any.
     pub(crate) restored: OnceLock<Value>,
+    /// The placeholders that `privacy.reveal` has replaced there.
+    pub(crate) revealed: OnceLock<Vec<String>>,
     /// What taint leaves of the tool's hosts, if it takes any.
     pub(crate) narrowed: OnceLock<Domains>,
     /// The files whose content the tool says that it shows.
@@ -143,13 +145,26 @@ impl Call {
         arguments: Value,
         paths: Vec<PathBuf>,
     ) -> Self {
-        let (restored, narrowed, shown) = Default::default();
-        Self { subject, caller, tool, arguments, paths, restored, narrowed, shown }
+        let (restored, revealed, narrowed, shown) = Default::default();
+        Self { subject, caller, tool, arguments, paths, restored, revealed, narrowed, shown }
     }
 
     /// The arguments that the tool runs with.
     pub(crate) fn real_arguments(&self) -> &Value {
         self.restored.get().unwrap_or(&self.arguments)
+    }
+
+    /// The arguments as an approver is shown them, and answers for.
+    pub(crate) fn asked_arguments(&self) -> &Value {
+        if self.revealed.get().is_some() { self.real_arguments() } else { &self.arguments }
+    }
+
+    /// The file that it fills with text of its own, if that is all it does.
+    pub(crate) fn authored(&self) -> Option<&Path> {
+        self.paths
+            .first()
+            .filter(|_| self.tool.tool.executor.file_texts().len() == 1)
+            .map(PathBuf::as_path)
     }
 
     pub(crate) fn outlet(&self) -> Option<Outlet<'_>> {
@@ -315,13 +330,32 @@ impl Context {
 
     /// Runs `task` in the job's worker.
     pub async fn in_worker(&self, task: Task, limits: Limits) -> Result<Finished, CallResult> {
+        self.workers.run(&self.run, task, limits, &self.cancel).await.map_err(|it| self.told(it))
+    }
+
+    /// Runs `task` on `input` in a worker that shares only the job's folders, and ends with it.
+    pub async fn in_own_worker(
+        &self,
+        task: Task,
+        input: &[u8],
+        limits: Limits,
+    ) -> Result<Finished, CallResult> {
+        let worker =
+            start_worker(&self.run).await.map_err(|it| self.told(WorkerFault::NotStarted(it)))?;
+        let finished =
+            worker.run_with_input(task, input, limits, &self.cancel, &|| self.progress()).await;
+        worker.stop().await;
+        finished.map_err(|lost| self.told(WorkerFault::Lost(lost)))
+    }
+
+    fn told(&self, fault: WorkerFault) -> CallResult {
         let tool = &self.call.subject.tool;
-        self.workers.run(&self.run, task, limits, &self.cancel).await.map_err(|fault| match fault {
+        match fault {
             WorkerFault::NotStarted(why) => {
                 CallResult::new(CallStatus::Failed, format!("`{tool}` did not run: {why}"))
             }
             WorkerFault::Lost(lost) => CallResult::unknown(tool, lost),
-        })
+        }
     }
 
     /// Audits an access that the boundary refused while the tool ran.

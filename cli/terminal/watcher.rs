@@ -100,6 +100,7 @@ impl Watcher {
         heeding.abort();
         self.signals.mark_unchanged();
         let outcome = running.wait().await;
+        outcome.warnings.iter().for_each(|text| tell(&format!("warning: {text}")));
         self.conclude(&outcome, control.is_none())?;
         Ok(outcome)
     }

@@ -3,6 +3,7 @@
 //! Nothing here looks at what a text says, so no wording can get round it.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -35,6 +36,9 @@ pub struct Intake {
     /// Digests of the URLs that stood in it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub urls: Vec<String>,
+    /// The digest of the name of a file that it filled with the model's own text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wrote: Option<String>,
     /// It was a fetch that went only because its URL was known.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pass: bool,
@@ -44,6 +48,11 @@ impl Intake {
     /// The task, or a later message from the user.
     pub fn task(text: &str) -> Self {
         Self { urls: urls_in(text).take(MOST_URLS).collect(), ..Self::default() }
+    }
+
+    /// A file that was written whole.
+    pub fn written(file: &Path) -> Self {
+        Self { wrote: Some(file_digest(file)), ..Self::default() }
     }
 
     /// A page that was fetched, or the results of a search.
@@ -69,6 +78,8 @@ pub struct Taint {
     private: bool,
     urls: BTreeSet<String>,
     passes: u32,
+    /// The files that it wrote while it knew nothing private.
+    own: BTreeSet<String>,
 }
 
 impl Taint {
@@ -85,6 +96,9 @@ impl Taint {
         intake.urls.dedup();
         intake.urls.retain(|url| !self.urls.contains(url));
         intake.urls.truncate(MOST_URLS.saturating_sub(self.urls.len()));
+        intake
+            .wrote
+            .take_if(|file| self.private || self.own.len() >= MOST_URLS || self.own.contains(file));
         intake.untrusted &= !self.untrusted;
         intake.private &= !self.private;
         (intake != Intake::default()).then_some(intake)
@@ -96,6 +110,14 @@ impl Taint {
         self.private |= news.private;
         self.urls.extend(news.urls.iter().cloned());
         self.passes += u32::from(news.pass);
+        self.own.extend(news.wrote.clone());
+    }
+
+    /// Whether `files` hold only what the job wrote itself, so that reading them tells it nothing private.
+    pub fn wrote_all(&self, files: &[PathBuf]) -> bool {
+        !files.is_empty()
+            && !self.own.is_empty()
+            && files.iter().all(|it| self.own.contains(&file_digest(it)))
     }
 
     /// What taint says of a call, if it has a say. An `allow` is a pass, to be taken in as one.
@@ -154,6 +176,10 @@ fn is_trusted(url: &str, trusted: &Domains) -> bool {
 }
 
 /// Spellings that make the same request share a digest, so the spelling carries nothing.
+fn file_digest(file: &Path) -> String {
+    hex::encode(&Sha256::digest(file.as_os_str().as_encoded_bytes())[..12])
+}
+
 fn digest(url: &str) -> Option<String> {
     let mut url = Url::parse(url).ok()?;
     url.set_fragment(None);

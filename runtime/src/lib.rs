@@ -73,7 +73,7 @@ pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};
 pub use flyball_policies::mcp::Declaration as McpTool;
 pub use flyball_policies::policy::{Condition, Grant, Policy};
 pub use flyball_policies::privacy::{
-    Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Tally,
+    Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Reveal, Tally,
 };
 pub use flyball_policies::provenance::{
     Checksum, Kind as ArtifactKind, Pin, Status as ArtifactStatus,
@@ -89,8 +89,8 @@ pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Provider, Script};
 pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use settings::{
-    AutoChat, CommandSettings, DelegateSettings, Input, McpSettings, McpToolSettings, OutputSettings,
-    SandboxSettings, Settings, UndoSettings, WebSearchSettings,
+    AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, McpSettings, McpToolSettings, Notify,
+    OutputSettings, SandboxSettings, ServiceSettings, Settings, UndoSettings, WebSearchSettings,
 };
 pub use supervisor::{
     ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Proposal, Remainder, Suggestion,

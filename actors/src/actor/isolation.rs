@@ -17,7 +17,8 @@ use tracing::Instrument;
 use crate::address::answer;
 use crate::call::{CallResult, CallStatus};
 use crate::permit::Permit;
-use crate::run::{RunId, WorkerSlot};
+use crate::run::{Run, RunId, WorkerSlot};
+use crate::sandbox::StartError;
 use crate::tool::{Call, Context, Lasting};
 
 /// How long a tool in this process may take to end by itself once it is cancelled.
@@ -29,6 +30,11 @@ pub(crate) enum IsolationMessage {
     Run {
         permit: Permit,
         reply: RpcReplyPort<CallResult>,
+    },
+    /// Answered when the run's worker and its services are ready.
+    Start {
+        run: Arc<Run>,
+        reply: RpcReplyPort<Result<(), StartError>>,
     },
     /// Answered when nothing that the run started is left.
     Stop {
@@ -147,6 +153,12 @@ impl Actor for IsolationActor {
                 let slot = Arc::clone(workers.slots.entry(permit.run().id).or_default());
                 let call = async move { answer(reply, execute(permit.into_context(slot)).await) };
                 workers.tasks.spawn(call.in_current_span());
+            }
+            IsolationMessage::Start { run, reply } => {
+                let slot = Arc::clone(workers.slots.entry(run.id).or_default());
+                workers
+                    .tasks
+                    .spawn(async move { answer(reply, slot.worker(&run).await.map(drop)) });
             }
             IsolationMessage::Stop { run, reply } => {
                 let slot = workers.slots.remove(&run).unwrap_or_default();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use flyball_policies::boundary::{Access, Violation, arguments};
 use flyball_policies::manifest::SideEffect;
+use flyball_policies::guard::Origin;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Rules};
 use flyball_policies::taint::{Intake, Taint, is_stranger};
@@ -118,7 +119,11 @@ impl Standing {
             tainted: self.taint.is_tainted(),
             narrowed_to: narrowed_to(&self.rules, &self.taint, call).cloned(),
         };
-        self.absorb(run, Intake { private: call.is_private(), pass, ..Intake::default() });
+        let is_own = call.origin() == Origin::File && self.taint.wrote_all(&call.paths);
+        self.absorb(
+            run,
+            Intake { private: call.is_private() && !is_own, pass, ..Intake::default() },
+        );
         Some(admission)
     }
 }

@@ -43,7 +43,7 @@ pub(super) struct Asking<'a> {
 
 fn memory_keys(run: &Run, call: &Call) -> MemoryKeys {
     let place = (call.tool.workspace.boundary().workspace(), run.terms.scope.as_deref());
-    MemoryKeys::new(place, &call.subject.tool, &call.arguments, &call.paths)
+    MemoryKeys::new(place, &call.subject.tool, call.asked_arguments(), &call.paths)
 }
 
 impl<'a> Asking<'a> {
@@ -228,7 +228,7 @@ impl<'a> Asking<'a> {
             job: run.log.job().to_string(),
             call: call.subject.call.clone(),
             tool: call.subject.tool.clone(),
-            arguments: call.arguments.clone(),
+            arguments: call.asked_arguments().clone(),
             side_effect: call.tool.manifest().side_effect,
             reason: verdict.rule.clone(),
             caller: call.caller.clone(),

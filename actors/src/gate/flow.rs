@@ -13,6 +13,7 @@ use super::Gate;
 use crate::actor::policy::{Admission, PolicyMessage};
 use crate::call::{CallResult, CallStatus};
 use crate::ending::Halt;
+use crate::record::Record;
 use crate::tool::Call;
 
 impl Gate {
@@ -34,6 +35,9 @@ impl Gate {
         let Some(admission) = self.bus.policy.ask(admit).await?? else { return Ok(None) };
         if let Some(trusted) = &admission.narrowed_to {
             call.narrowed.get_or_init(|| call.tool.domains.intersection(trusted));
+        }
+        if let Some(placeholders) = call.revealed.get().cloned() {
+            run.log.append(Record::ValuesRevealed { subject: call.subject.clone(), placeholders });
         }
         let clearance = &run.privacy.clearance;
         let lists = call.tool.access() == Access::List;
@@ -63,7 +67,12 @@ impl Gate {
             _ if !has_run(result) => return Ok(()),
             Origin::Web if !admission.tainted && result.is_ok() => Intake::page(&result.text),
             origin if origin.is_untrusted() => Intake { untrusted: true, ..Intake::default() },
-            _ => return Ok(()),
+            _ => {
+                match call.authored().filter(|_| result.is_ok() && call.restored.get().is_none()) {
+                    Some(file) => Intake::written(file),
+                    None => return Ok(()),
+                }
+            }
         };
         let absorb =
             |reply| PolicyMessage::Absorb { run: Arc::clone(run), intake: intake.clone(), reply };

@@ -115,7 +115,11 @@ impl Plan {
 
     /// The name of one of the author's commands, if it has any.
     pub fn any_command(&self) -> Option<&str> {
-        self.commands.keys().next().map(String::as_str)
+        self.commands
+            .keys()
+            .chain(self.terms.services.iter().map(|it| &it.name))
+            .next()
+            .map(String::as_str)
     }
 
     /// Leaves out the tools that only a job with a loop can have.
@@ -248,6 +252,26 @@ impl Gate {
         Ok(Ok(self.run.log.journal().sync().await?))
     }
 
+    /// Waits until the job's services are ready.
+    pub async fn start_services(&self) -> Result<(), Halt> {
+        let start = |reply| IsolationMessage::Start { run: Arc::clone(&self.run), reply };
+        match self.run.terms.services.is_empty() {
+            true => Ok(()),
+            false => {
+                self.run.unless_halted(self.bus.isolation.ask(start)).await??.map_err(Halt::failed)
+            }
+        }
+    }
+
+    /// Ends the job's services, and all that its commands have left running.
+    pub async fn stop_worker(&self) -> Result<(), Halt> {
+        Ok(self
+            .bus
+            .isolation
+            .ask(|reply| IsolationMessage::Stop { run: self.run.id, reply })
+            .await?)
+    }
+
     /// Halts the run once no delegate is in the midst of changing something.
     pub async fn park(&self, halt: Halt) -> Halt {
         let _quiet = self.run.unless_halted(self.changing.lock()).await;
@@ -260,9 +284,7 @@ impl Gate {
         run.halt(halt.clone());
         self.nested.close();
         self.nested.wait().await;
-        if let Err(down) =
-            self.bus.isolation.ask(|reply| IsolationMessage::Stop { run: run.id, reply }).await
-        {
+        if let Err(down) = self.stop_worker().await {
             tracing::debug!(%down, "the workers went with their actor");
         }
         let spent = match self.spent().await {

@@ -20,6 +20,15 @@ impl Gate {
         if call.tool.tool.executor.lasting().is_some() {
             return Ok(Ok(()));
         }
+        let (revealed, used) = match self.reveal(call) {
+            Ok(revealed) => revealed,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if !used.is_empty() {
+            call.revealed.get_or_init(|| used);
+            call.restored.get_or_init(|| revealed);
+            return Ok(Ok(()));
+        }
         let (log, texts) = (&self.run.log, call.tool.tool.executor.file_texts());
         let (in_text, elsewhere) = log.redacting(|redactor| {
             let (job, fields) =
@@ -59,6 +68,22 @@ impl Gate {
             call.restored.get_or_init(|| restored);
             Ok(())
         }))
+    }
+
+    /// The arguments after `privacy.reveal`, and the placeholders that it has replaced. None may be left.
+    fn reveal(&self, call: &Call) -> Result<(Value, Vec<String>), Refusal> {
+        let all = self.run.privacy.clearance.reveal.iter();
+        let (mut rules, mut used) =
+            (all.filter(|it| it.tool == call.subject.tool).peekable(), Vec::new());
+        if rules.peek().is_none() {
+            return Ok((Value::Null, used));
+        }
+        self.run.log.redacting(|redactor| {
+            let (job, mut arguments) = (&*redactor.placeholders(), call.arguments.clone());
+            rules.try_for_each(|rule| rule.apply(job, &mut arguments, &mut used))?;
+            first_in(job, &arguments)
+                .map_or(Ok((arguments, used)), |left| Err(Refusal::NotAFileTool(left)))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod clock;
 mod privacy;
+mod services;
 mod workers;
 
 use std::any::Any;
@@ -15,8 +16,9 @@ use flyball_policies::network::Domains;
 use flyball_policies::policy::Policy;
 use flyball_policies::rate::RateLimits;
 pub use privacy::{Clearance, Privacy};
+pub use services::Service;
 use tokio_util::sync::CancellationToken;
-pub(crate) use workers::{WorkerFault, WorkerSlot};
+pub(crate) use workers::{WorkerFault, WorkerSlot, start_worker};
 
 use crate::ending::Halt;
 use crate::journal::JobLog;
@@ -38,6 +40,8 @@ pub struct Terms {
     /// Names the model's rate window: its endpoint and name.
     pub model: String,
     pub confinement: Confinement,
+    /// What runs in its worker from the start.
+    pub services: Vec<Service>,
     pub allowed_domains: Domains,
     /// For one call, unless its manifest says otherwise.
     pub timeout: Duration,

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use flyball_policies::privacy::{Class, Classes};
+use flyball_policies::privacy::{Class, Classes, Reveal};
 
 use crate::journal::{Fact, JobLog};
 use crate::record::Record;
@@ -20,6 +20,7 @@ pub struct Clearance {
     pub classes: Classes,
     /// The strictest class of what the run's commands can read.
     pub in_reach: Class,
+    pub reveal: Vec<Reveal>,
     /// 0 is no limit.
     pub max_request_bytes: u64,
 }

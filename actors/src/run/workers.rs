@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Run;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Run, services};
 use crate::record::Record;
 use crate::sandbox::{Finished, Limits, StartError, Task, Worker, WorkerLost};
 
@@ -18,7 +20,10 @@ pub(crate) enum WorkerFault {
 
 /// Dropping it kills the worker.
 #[derive(Default)]
-pub(crate) struct WorkerSlot(Mutex<Option<Arc<Worker>>>);
+pub(crate) struct WorkerSlot(Mutex<Option<(Arc<Worker>, Keepers)>>);
+
+/// The tasks that keep a worker's services running.
+type Keepers = Vec<AbortOnDropHandle<()>>;
 
 impl WorkerSlot {
     pub(crate) async fn run(
@@ -33,7 +38,7 @@ impl WorkerSlot {
             Ok(finished) => return Ok(finished),
             Err(lost) => lost,
         };
-        if self.0.lock().await.take_if(|present| Arc::ptr_eq(present, &worker)).is_some() {
+        if self.0.lock().await.take_if(|(present, _)| Arc::ptr_eq(present, &worker)).is_some() {
             worker.stop().await;
             run.log.append(Record::WorkerReplaced { cause: lost.to_string() });
         }
@@ -42,28 +47,37 @@ impl WorkerSlot {
 
     /// Kills the worker, and waits until all that it started is gone.
     pub(crate) async fn stop(&self) {
-        let worker = self.0.lock().await.take();
-        if let Some(worker) = worker {
+        let present = self.0.lock().await.take();
+        if let Some((worker, keepers)) = present {
+            drop(keepers);
             worker.stop().await;
         }
     }
 
-    async fn worker(&self, run: &Arc<Run>) -> Result<Arc<Worker>, StartError> {
+    /// The worker, with the run's services ready in it.
+    pub(crate) async fn worker(&self, run: &Arc<Run>) -> Result<Arc<Worker>, StartError> {
         let mut slot = self.0.lock().await;
-        if let Some(worker) = &*slot {
+        if let Some((worker, _)) = &*slot {
             return Ok(Arc::clone(worker));
         }
-        let audited = Arc::downgrade(run);
-        let notices = Arc::new(move |notice| {
-            if let Some(run) = audited.upgrade() {
-                run.noticed(notice);
-            }
-        });
-        let worker =
-            Worker::start(&run.terms.program.clone()?, &run.terms.confinement, notices).await?;
-        if !worker.lost().is_empty() {
-            run.log.append(Record::SandboxWeakened { lost: worker.lost().to_vec() });
-        }
-        Ok(Arc::clone(slot.insert(Arc::new(worker))))
+        let worker = Arc::new(start_worker(run).await?);
+        *slot = Some((Arc::clone(&worker), services::start(run, &worker).await?));
+        Ok(worker)
     }
+}
+
+/// Starts a worker under the run's terms. What its sandbox notices is audited.
+pub(crate) async fn start_worker(run: &Arc<Run>) -> Result<Worker, StartError> {
+    let audited = Arc::downgrade(run);
+    let notices = Arc::new(move |notice| {
+        if let Some(run) = audited.upgrade() {
+            run.noticed(notice);
+        }
+    });
+    let worker =
+        Worker::start(&run.terms.program.clone()?, &run.terms.confinement, notices).await?;
+    if !worker.lost().is_empty() {
+        run.log.append(Record::SandboxWeakened { lost: worker.lost().to_vec() });
+    }
+    Ok(worker)
 }

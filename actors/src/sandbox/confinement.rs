@@ -15,6 +15,8 @@ pub struct Confinement {
     pub boundary: Boundary,
     /// Names of variables that are passed through, beside those that every program needs.
     pub env: Vec<String>,
+    /// Variables that every call gets, over those of the sandbox.
+    pub variables: Vec<(String, String)>,
     /// Bytes of memory for all of the worker's processes together, and as many again for its
     /// temporary files. For this and the two limits below, 0 means none.
     pub memory: u64,
@@ -33,6 +35,7 @@ impl Confinement {
             level: Level::Full,
             boundary,
             env: Vec::new(),
+            variables: Vec::new(),
             memory: 4 << 30,
             max_processes: 2048,
             max_file_size: 8 << 30,
@@ -128,6 +131,9 @@ pub enum StartError {
         /// What the kernel said.
         cause: String,
     },
+    /// One of the job's services did not become ready.
+    #[error("{0}")]
+    Service(String),
     /// Anything else.
     #[error("cannot start a worker: {0}")]
     Failed(String),

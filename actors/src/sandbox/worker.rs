@@ -149,8 +149,12 @@ impl Worker {
             }
         };
         let pass = self.proxy.as_ref().map(|proxy| proxy.admit(limits.allowed_domains, holder));
-        let env =
-            pass.iter().flat_map(|it| it.env.clone()).chain(limits.trace).chain(own_env).collect();
+        let env = pass
+            .iter()
+            .flat_map(|it| it.env.clone())
+            .chain(self.confinement.variables.clone())
+            .chain(limits.trace).chain(own_env)
+            .collect();
         let request = Request { work, env, allowed_paths: limits.allowed_paths };
         let (reader, writer) = io::pipe()?;
         let streams = match input {

@@ -25,6 +25,8 @@ named_enum! {
         Web = "web",
         /// A tool that talks to the outside world.
         OpenWorldTool = "open_world_tool",
+        /// An input that the job marks as untrusted.
+        Input = "input",
         /// A file that the job may read.
         File = "file",
         /// Any other tool, such as a command.
@@ -35,7 +37,7 @@ named_enum! {
 impl Origin {
     /// Whether a stranger may have written it.
     pub fn is_untrusted(self) -> bool {
-        matches!(self, Self::Web | Self::OpenWorldTool)
+        matches!(self, Self::Web | Self::OpenWorldTool | Self::Input)
     }
 }
 

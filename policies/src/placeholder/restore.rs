@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Held, Placeholders};
-use crate::scan::Category;
+use crate::scan::{Category, Kind};
 
 /// The file that a file tool is about to write.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +20,8 @@ pub struct Destination<'a> {
 pub enum Refusal {
     #[error(
         "`{0}` is a placeholder for a value that you have not seen, and here it would be taken \
-         literally. Only `write_file` and `edit_file` put the value back, in a file's text. \
-         Work without the value, or have the command read it from its file"
+         literally. Only `write_file` and `edit_file` put the value back, in a file's text, and \
+         the arguments that `privacy.reveal` names. Work without the value, or have the command read it from its file"
     )]
     NotAFileTool(String),
     #[error(
@@ -44,6 +44,24 @@ pub enum Refusal {
 }
 
 impl Placeholders {
+    /// `text` with the real value for each placeholder of `kinds`, whose names are added to `used`.
+    pub(crate) fn reveal(
+        &self,
+        text: &str,
+        kinds: &[Kind],
+        used: &mut Vec<String>,
+    ) -> Result<String, Refusal> {
+        let (mut revealed, mut next) = (String::new(), 0);
+        for (at, held) in self.all_in(text).filter(|(_, held)| kinds.contains(&held.kind)) {
+            revealed += &text[next..at.start];
+            revealed +=
+                held.value.as_deref().ok_or_else(|| Refusal::Lost(held.placeholder.clone()))?;
+            used.extend((!used.contains(&held.placeholder)).then(|| held.placeholder.clone()));
+            next = at.end;
+        }
+        Ok(revealed + &text[next..])
+    }
+
     /// `text` with the real value for each of this job's placeholders.
     pub fn restore<'a>(&self, text: &'a str, to: Destination<'_>) -> Result<Cow<'a, str>, Refusal> {
         let (mut restored, mut next) = (String::new(), 0);

@@ -4,6 +4,7 @@ mod class;
 mod json;
 mod output;
 mod redactor;
+mod reveal;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use bytesize::ByteSize;
 pub use class::{Class, Classed, Classes, Naming, sets_environment};
 pub use output::Output;
 pub use redactor::{Redactor, Screened, Tally};
+pub use reveal::Reveal;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::named_enum;
@@ -54,6 +56,8 @@ pub struct PrivacySettings {
     pub kinds: Option<Vec<Kind>>,
     /// Values that are left as they are.
     pub exempt: Vec<String>,
+    /// Where a placeholder becomes its value on the way into a tool.
+    pub reveal: Vec<Reveal>,
     /// The most bytes in one request to a model; 0 is no limit.
     #[serde(deserialize_with = "bytes")]
     pub max_request_size: u64,
@@ -76,6 +80,7 @@ impl Default for PrivacySettings {
             secret_patterns: Vec::new(),
             kinds: None,
             exempt: Vec::new(),
+            reveal: Vec::new(),
             max_request_size: 4 << 20,
             allow_git_history: false,
         }

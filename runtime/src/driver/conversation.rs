@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use flyball_actors::attempt::Sender;
+use flyball_actors::call::CallStatus;
 use flyball_actors::conversation::{Message, ToolCall};
 use flyball_actors::ending::Halt;
 use flyball_actors::gate::Gate;
@@ -21,6 +22,9 @@ use crate::door::{Heard, ToolSchema};
 
 /// What the command of that key is called in the journal.
 pub(crate) const UNTIL: &str = "until";
+
+/// How often in a row an idempotent command of the author's is run again after it was cut short.
+const MAX_LOST: u32 = 2;
 
 pub(super) struct Conversation {
     pub(super) state: JobState,
@@ -58,11 +62,30 @@ impl Conversation {
     pub(super) async fn go_on(&mut self, course: &Course) -> Result<(), Halt> {
         let gate = Arc::clone(&self.crew.gate);
         self.offer_tools().await?;
+        let (mut has_services, mut lost) = (self.inbox.is_none(), 0);
         loop {
             self.look_for_messages().await?;
             let Choice { to, room, .. } = self.asker.likely();
             let frame = Frame { model: &to.name, room: *room, opening_bytes: self.opening_bytes };
-            match self.state.next(course, frame) {
+            let next = self.state.next(course, frame);
+            let is_work =
+                !matches!(next, Next::RunChore { .. } | Next::Fail(_) | Next::Complete(_));
+            if is_work && !std::mem::replace(&mut has_services, true) {
+                gate.start_services().await?;
+            }
+            match next {
+                Next::RunChore { call, command } => {
+                    // Nothing that the model has left running may change files under the author's hands.
+                    gate.stop_worker().await?;
+                    has_services = false;
+                    let result = gate.command(call, &command).await?;
+                    let is_lost = result.status == CallStatus::Unknown;
+                    lost = if is_lost { lost + 1 } else { 0 };
+                    if lost > MAX_LOST {
+                        return Err(Halt::failed(result.text));
+                    }
+                    self.state.chore_ended(&command.tool, result);
+                }
                 Next::StartTurn { turn, message, by } => {
                     gate.admit_turn(by).await?;
                     self.record(Record::TurnStarted { turn, message, by }).await?;

@@ -46,6 +46,8 @@ impl Brief {
         let shape = settings.output.schema.as_ref().map(|schema| Shape::new(schema, stricter));
         let course = Course {
             until: settings.until.as_ref().map(|until| until.command.clone()),
+            setup: settings.setup.clone(),
+            finish: settings.finish.clone(),
             auto_chat: settings.auto_chat.clone(),
             is_decided: decider.is_some(),
             shape: shape.transpose().map_err(|fault| fault.within("output"))?,

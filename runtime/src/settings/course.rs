@@ -65,7 +65,7 @@ impl<'de> Visitor<'de> for TextOrTable {
 
 impl CommandSettings {
     pub(super) fn validate(&self, key: &str) -> Result<(), Fault> {
-        require(!self.command.trim().is_empty(), key, "is empty, so it would always pass")?;
+        require(!self.command.trim().is_empty(), key, "has no command")?;
         require(!self.command.contains('\0'), key, "cannot hold a NUL character")?;
         let timeout = format!("{key}.timeout");
         require(self.timeout != Some(Duration::ZERO), &timeout, "must be more than 0")

@@ -1,6 +1,8 @@
 //! A job's settings: all that a job file can say, and all that a resume reads back.
 
+mod caches;
 mod changes;
+mod chores;
 mod course;
 mod mcp;
 pub(crate) mod paths;
@@ -13,6 +15,9 @@ mod web_search;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use caches::Cache;
+pub(crate) use chores::Rights;
+pub use chores::{Chore, Notify, ServiceSettings};
 pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 use flyball_actors::question::ApprovalSettings;
 use flyball_policies::budget::Budget;
@@ -33,6 +38,16 @@ pub use web_search::WebSearchSettings;
 
 use crate::models::{Locality, ModelSettings};
 
+flyball_policies::named_enum! {
+    /// How a run gets a workspace of its own.
+    pub enum Fresh {
+        /// A git clone of what is committed, whose `origin` is that of the original.
+        Clone = "clone",
+        /// A copy of every file.
+        Copy = "copy",
+    }
+}
+
 /// The keys of a job file. `docs/jobs.md` describes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -49,6 +64,12 @@ pub struct Settings {
     pub system: String,
     /// The folder that it works in.
     pub workspace: PathBuf,
+    /// Has it work in a copy of that folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fresh: Option<Fresh>,
+    /// In a stored job that does, the original. `workspace` is then the copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) copied_from: Option<PathBuf>,
     /// Its user or tenant. Remembered answers never cross from one scope to another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
@@ -97,6 +118,18 @@ pub struct Settings {
     /// When the service runs it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
+    /// The author's commands before the first turn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<Chore>,
+    /// Those after a completed last one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finish: Vec<Chore>,
+    /// The programs that run beside its calls, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub service: BTreeMap<String, ServiceSettings>,
+    /// Who is told that it has ended, or waits for an approval.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Notify>,
 }
 
 impl Default for Settings {
@@ -107,6 +140,8 @@ impl Default for Settings {
             input: BTreeMap::new(),
             system: String::new(),
             workspace: ".".into(),
+            fresh: None,
+            copied_from: None,
             scope: None,
             builtin_tools: true,
             model: None,
@@ -127,6 +162,10 @@ impl Default for Settings {
             web_search: WebSearchSettings::default(),
             undo: UndoSettings::default(),
             schedule: None,
+            setup: Vec::new(),
+            finish: Vec::new(),
+            service: BTreeMap::new(),
+            notify: Vec::new(),
         }
     }
 }
@@ -158,6 +197,7 @@ impl Settings {
         self.until.iter().try_for_each(|until| until.validate("until"))?;
         self.auto_chat.iter().try_for_each(AutoChat::validate)?;
         self.delegate.validate()?;
+        self.validate_chores()?;
         let limit = self.budget.max_cost_usd;
         course::require(
             limit.is_finite() && limit >= 0.0,

@@ -1,5 +1,7 @@
 //! Paths as people write them in settings.
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use flyball_actors::workspace::real_path;
@@ -16,4 +18,14 @@ pub(crate) fn from(folder: &Path, path: &Path) -> PathBuf {
 /// That path, absolute and with its links resolved. It need not exist.
 pub(crate) fn real(folder: &Path, path: &Path, key: &str) -> Result<PathBuf, Fault> {
     real_path(&from(folder, path)).map_err(|error| Fault::new(key, error))
+}
+
+/// Makes `path` under Flyball's part of the user's cache folder, for the user alone.
+pub(crate) fn cache_folder(key: &str, path: &Path) -> Result<PathBuf, Fault> {
+    let root = dirs::cache_dir()
+        .ok_or_else(|| Fault::new(key, "this user has no cache folder; set HOME"))?;
+    let folder = real(&root, Path::new("flyball"), key)?.join(path);
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    made.map_err(|error| Fault::new(key, format!("cannot make {}: {error}", folder.display())))?;
+    Ok(folder)
 }

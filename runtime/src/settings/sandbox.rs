@@ -13,6 +13,7 @@ use flyball_policies::network::Domains;
 use flyball_policies::span;
 use serde::{Deserialize, Serialize};
 
+use super::caches::Cache;
 use super::paths;
 
 /// What a job's tools can reach. Relative paths start at the workspace.
@@ -38,6 +39,8 @@ pub struct SandboxSettings {
     pub allowed_domains: Vec<String>,
     /// The names of the variables that are passed through to workers.
     pub env: Vec<String>,
+    /// The package managers whose downloads are kept between runs.
+    pub caches: Vec<Cache>,
     /// For one call, unless its manifest says otherwise.
     #[serde(with = "span")]
     pub timeout: Duration,
@@ -70,6 +73,7 @@ impl Default for SandboxSettings {
             max_depth: 64,
             allowed_domains: Vec::new(),
             env: Vec::new(),
+            caches: Vec::new(),
             timeout: Duration::from_secs(120),
             memory: 4 << 30,
             max_processes: 2048,

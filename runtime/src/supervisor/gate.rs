@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Supervisor;
 use super::running::{Control, Outcome, Running};
-use super::start::{random_hex, started};
+use super::start::started;
 use crate::door::ToolSchema;
 use crate::driver::offered;
 use crate::error::Error;
@@ -57,13 +57,14 @@ impl Supervisor {
     /// Opens a gate under `job`'s settings, as a new job.
     pub async fn gate(&self, job: Job) -> Result<Gate, Error> {
         let mut seat = self.new_seat(&job).await?;
-        let mut planned = self.plan(&job, random_hex(16)?)?;
+        let (mut planned, duplicate) = self.plan_anew(&job).await?;
         planned.plan.without_loop();
         let protection = self.protect(&job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(&job, &planned).await?;
         seat.observe(&planned);
         seat.open(protection, started(&planned)?);
+        duplicate.keep();
         let calls = TaskTracker::new();
         let in_flight = calls.clone();
         let stay_open = |gate: Arc<flyball_actors::gate::Gate>| async move {

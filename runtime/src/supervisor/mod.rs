@@ -7,6 +7,8 @@ mod audit;
 mod extensions;
 mod gate;
 mod model_pin;
+mod fresh;
+mod notices;
 mod plan;
 mod privacy;
 mod records;
@@ -21,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dashmap::{DashMap, DashSet};
+use dashmap::DashMap;
 use flyball_actors::bus::Bus;
 use flyball_actors::event::Events;
 use flyball_actors::journal::Journal;
@@ -34,7 +36,7 @@ pub use review::{
     Undo, Undone,
 };
 pub use running::{Control, Outcome, Running};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use trust::Proposal;
@@ -55,7 +57,7 @@ struct Shared {
     checksums: Checksums,
     program: Option<Program>,
     /// The levels of sandbox that were found to work here in full.
-    proven: DashSet<Level>,
+    proven: Mutex<Vec<Level>>,
     running: DashMap<Arc<str>, Control>,
     max_jobs: usize,
     seats: Arc<Semaphore>,
@@ -112,7 +114,7 @@ impl SupervisorBuilder {
             http: Http::default(),
             checksums: Checksums::default(),
             program: self.program,
-            proven: DashSet::new(),
+            proven: Mutex::default(),
             running: DashMap::new(),
             max_jobs: self.max_jobs,
             seats: Arc::new(Semaphore::new(self.max_jobs)),

@@ -11,14 +11,15 @@ use flyball_policies::verdict::{Decision, Verdict};
 
 use super::Supervisor;
 use super::extensions::{Declared, Extensions, check_server_tool};
+use super::notices::Notifier;
 use crate::door::{Addressee, Model};
 use crate::driver::{self, Brief, Choice, Models};
 use crate::error::Error;
 use crate::hosting::Hosting;
 use crate::job::Job;
 use crate::models::{Locality, ModelSettings, connect};
-use crate::settings::Settings;
-use crate::tools::builtin;
+use crate::settings::{Rights, Settings};
+use crate::tools::{builtin, chore};
 
 /// A job that is fit to run.
 pub(super) struct Planned {
@@ -30,12 +31,14 @@ pub(super) struct Planned {
     /// The secrets that the job is run with. They must stand in no text.
     pub(super) keys: Vec<String>,
     pub(super) hosting: Hosting,
+    pub(super) notifier: Option<Notifier>,
 }
 
 impl Supervisor {
     /// Checks all that [`start`](Self::start) would, keys and sandbox included, and gives its warnings.
     pub async fn check(&self, job: &Job) -> Result<Vec<String>, Error> {
         require_task(job)?;
+        job.settings.prompt(|_, text| text.into()).map_err(|fault| job.invalid(fault))?;
         let mut planned = self.plan(job, String::new())?;
         self.connect(job, &mut planned)?;
         self.protect(job, &mut planned, &[]).await?;
@@ -75,7 +78,12 @@ impl Supervisor {
         settings.models().flat_map(|(_, it)| it.key_files()).for_each(|it| sandbox.hide(it));
         let declared = Declared::read(&settings, &self.registry(), &mut sandbox)?;
         let (extensions, theirs) = self.admit(declared, &settings)?;
-        let model = settings.model.as_ref();
+        let (model, caches) = (settings.model.as_ref(), settings.caches()?);
+        sandbox.write.extend(caches.iter().map(|(_, folder)| folder.clone()));
+        let mut confinement =
+            sandbox.confinement(sandbox.rules(&settings.workspace, self.folder())?)?;
+        confinement.variables =
+            caches.into_iter().map(|(name, it)| (name, it.to_string_lossy().into())).collect();
         let terms = Terms {
             key,
             scope: settings.scope.clone(),
@@ -85,7 +93,8 @@ impl Supervisor {
             budget: settings.budget.clone(),
             rates: settings.rate_limit.clone(),
             model: model.map(ModelSettings::window).unwrap_or_default(),
-            confinement: sandbox.confinement(sandbox.rules(&settings.workspace, self.folder())?)?,
+            confinement,
+            services: settings.services(),
             allowed_domains: sandbox.domains()?,
             timeout: sandbox.timeout,
             program: self.0.program.clone().map_or_else(Program::current, Ok),
@@ -98,13 +107,18 @@ impl Supervisor {
         let mut plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
         plan.capture = settings.capture();
         if let Some(until) = &settings.until {
-            plan.add_command(builtin::command(driver::UNTIL, until)?);
+            plan.add_command(builtin::command(
+                driver::UNTIL,
+                until,
+                settings.input_variables().collect(),
+            )?);
         }
+        chore::commands(&settings)?.into_iter().for_each(|command| plan.add_command(command));
         let mut warnings =
             Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
         warnings.extend(check_names(&settings, &plan)?);
         let (keys, hosting) = (extensions.secrets(), job.hosting.clone());
-        Ok(Planned { keys, settings, plan, extensions, warnings, hosting })
+        Ok(Planned { keys, settings, plan, extensions, warnings, hosting, notifier: None })
     }
 
     /// The job's models with their keys fetched, and what else its driver needs.
@@ -113,6 +127,7 @@ impl Supervisor {
         job: &Job,
         planned: &mut Planned,
     ) -> Result<(Models, Brief), Error> {
+        fetch_rights(planned).map_err(|fault| job.invalid(fault))?;
         let brief = Brief::new(&planned.settings, job.decider.clone(), job.stricter);
         let both = self.models(job, planned).and_then(|models| Ok((models, brief?)));
         both.map_err(|fault| job.invalid(fault))
@@ -171,16 +186,26 @@ impl Supervisor {
         };
         if (planned.plan.any_command().is_some()
             || planned.plan.verdicts().iter().any(needs_worker))
-            && !self.0.proven.contains(&confinement.level)
+            // Held during the trial, so that jobs which start together make only one.
+            && let mut proven = self.0.proven.lock().await
+            && !proven.contains(&confinement.level)
         {
             let lost = sandbox::check(&program.clone()?, confinement).await?;
-            if lost.is_empty() {
-                self.0.proven.insert(confinement.level);
-            }
+            proven.extend(lost.is_empty().then_some(confinement.level));
             planned.warnings.extend(lost.iter().map(|it| format!("the sandbox is weaker: {it}")));
         }
         Ok(())
     }
+}
+
+/// A missing token is found before the night's work, not at the push that follows it.
+fn fetch_rights(planned: &mut Planned) -> Result<(), Fault> {
+    for (table, at, chore) in planned.settings.chores() {
+        let secrets = Rights::new(&chore.env, &chore.allowed_domains).and_then(|it| it.secrets());
+        planned.keys.extend(secrets.map_err(|fault| fault.within(&format!("{table}[{at}]")))?);
+    }
+    planned.notifier = Notifier::of(&planned.settings, &mut planned.keys)?;
+    Ok(())
 }
 
 pub(super) fn require_task(job: &Job) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use flyball_actors::store::StoreError;
 use flyball_policies::boundary::Access;
 use flyball_policies::document::Fault;
 use flyball_policies::isolation::Level;
-use flyball_policies::privacy::{Class, Classed, Redactor};
+use flyball_policies::privacy::{Class, Classed, Redactor, Reveal};
 use flyball_policies::verdict::Decision;
 
 use super::Supervisor;
@@ -19,6 +19,7 @@ use crate::classes::{Past, Places};
 use crate::error::Error;
 use crate::job::Job;
 use crate::settings::paths;
+use crate::tools::builtin;
 
 /// What a run's log must be given before its first record, and what it must hold after that.
 pub(super) struct Protection {
@@ -71,6 +72,7 @@ impl Supervisor {
         let Planned { settings, plan, warnings, keys, .. } = planned;
         let redactor =
             Redactor::new(&settings.privacy, keys).map_err(|fault| job.invalid(fault))?;
+        check_reveal(&settings.privacy.reveal, plan).map_err(|fault| job.invalid(fault))?;
         let local = settings.is_local();
         let (privacy, boundary) =
             (settings.privacy.clone(), plan.terms.confinement.boundary.clone());
@@ -111,10 +113,41 @@ impl Supervisor {
         plan.clearance = Clearance {
             classes: all,
             in_reach,
+            reveal: settings.privacy.reveal.clone(),
             max_request_bytes: settings.privacy.max_request_size,
         };
         Ok(Protection { redactor, classes })
     }
+}
+
+/// A revealed value must stay plain data: the gate has judged a path, a URL or a command without it.
+fn check_reveal(rules: &[Reveal], plan: &Plan) -> Result<(), Fault> {
+    for (at, Reveal { tool, arguments, .. }) in rules.iter().enumerate() {
+        let fault =
+            |key: &str, why: String| Err(Fault::new(format!("privacy.reveal[{at}].{key}"), why));
+        let Some((manifest, _)) = plan.verdicts().into_iter().find(|(it, _)| it.name == *tool)
+        else {
+            return fault("tool", format!("the job has no tool named `{tool}`"));
+        };
+        if builtin::names().any(|it| it == tool) {
+            return fault("tool", "must not be a built-in tool".into());
+        }
+        for name in arguments {
+            let probe = serde_json::json!({ name: "" });
+            if manifest.input_schema["properties"]
+                .as_object()
+                .is_some_and(|it| !it.contains_key(name))
+            {
+                return fault("arguments", format!("`{tool}` has no argument `{name}`"));
+            } else if manifest.paths_in(&probe).next().is_some()
+                || name.ends_with("url")
+                || name == "command"
+            {
+                return fault("arguments", format!("`{name}` is a path, a URL or a command"));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Refuses a cloud job that its classes would leave nothing to, or could not bind.

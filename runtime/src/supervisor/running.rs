@@ -32,6 +32,9 @@ pub struct Outcome {
     pub output: String,
     /// What the job has spent, in this run and those before.
     pub spent: Spent,
+    /// What went wrong after the ending, such as a notice that was not delivered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// When it can go on, if it is parked until a time.
     pub resume_at: Option<Timestamp>,
 }
@@ -39,7 +42,7 @@ pub struct Outcome {
 impl Outcome {
     pub(super) fn new(job: &str, Ending { halt, output, spent }: Ending) -> Self {
         let Halt { status, reason, resume_at } = halt;
-        Self { job: job.into(), status, reason, output, spent, resume_at }
+        Self { job: job.into(), status, reason, output, spent, resume_at, warnings: Vec::new() }
     }
 
     /// The answer of a completed job that was given [`Job::output`](crate::Job::output), or a schema.
@@ -57,7 +60,7 @@ pub struct Running {
     pub(super) job: Arc<str>,
     pub(super) events: Events,
     pub(super) control: Option<Control>,
-    pub(super) ending: oneshot::Receiver<Ending>,
+    pub(super) ending: oneshot::Receiver<Outcome>,
 }
 
 impl Running {
@@ -79,12 +82,9 @@ impl Running {
     /// Waits for the run's end.
     pub async fn wait(self) -> Outcome {
         drop((self.events, self.control));
-        let ending = self.ending.await.unwrap_or_else(|_| Ending {
-            halt: Halt::interrupted(),
-            output: String::new(),
-            spent: Spent::default(),
-        });
-        Outcome::new(&self.job, ending)
+        let lost =
+            Ending { halt: Halt::interrupted(), output: String::new(), spent: Spent::default() };
+        self.ending.await.unwrap_or_else(|_| Outcome::new(&self.job, lost))
     }
 }
 

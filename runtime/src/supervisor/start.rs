@@ -14,11 +14,14 @@ use flyball_actors::store::StoreError;
 use flyball_actors::witness::Witness;
 use flyball_policies::document::Fault;
 use flyball_policies::privacy::Mode;
+use flyball_policies::guard::{Inspection, Origin};
+use flyball_policies::taint::Intake;
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::Instrument;
 
 use super::Supervisor;
+use super::fresh::{self, Duplicate};
 use super::plan::{Planned, require_task};
 use super::privacy::Protection;
 use super::running::{Control, Outcome, Running};
@@ -109,14 +112,35 @@ impl Supervisor {
         job: &Job,
         message: Option<Message>,
     ) -> Result<Running, Error> {
-        let mut planned = self.plan(job, random_hex(16)?)?;
+        let mark = |name: &str, text: &str| {
+            Inspection::of(text, Origin::Input, name).wrap(text).into_owned()
+        };
+        let prompt = job.settings.prompt(mark).map_err(|fault| job.invalid(fault))?;
+        let (mut planned, duplicate) = self.plan_anew(job).await?;
         let model = self.connect(job, &mut planned)?;
         let protection = self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(job, &planned).await?;
         seat.observe(&planned);
         seat.open(protection, started(&planned)?);
+        duplicate.keep();
+        if job.settings.input.values().any(|input| input.untrusted) {
+            seat.append(Record::TakenIn(Intake { untrusted: true, ..Intake::default() }));
+        }
+        if !job.settings.input.is_empty() && !prompt.is_empty() {
+            seat.append(Record::MessageReceived { message: Arc::new(prompt.into()) });
+        }
         self.drive(seat, planned, model, message).await
+    }
+
+    /// The plan of a new job, in a fresh copy of its workspace if it asks for one.
+    pub(super) async fn plan_anew(&self, job: &Job) -> Result<(Planned, Duplicate), Error> {
+        let planned = self.plan(job, random_hex(16)?)?;
+        let Some(how) = planned.settings.fresh else { return Ok((planned, Duplicate::default())) };
+        let copied = fresh::copy(&planned, how, &self.journal().classes().await?).await;
+        let (settings, duplicate) = copied.map_err(|fault| job.invalid(fault))?;
+        let planned = self.plan_resolved(job, settings, planned.plan.terms.key);
+        Ok((planned.map_err(|fault| job.invalid(fault))?, duplicate))
     }
 
     pub(super) async fn drive(
@@ -159,7 +183,7 @@ impl Supervisor {
     pub(super) async fn launch<F>(
         &self,
         Seat { log, past, events, permit }: Seat,
-        Planned { plan, warnings, extensions, .. }: Planned,
+        Planned { plan, warnings, extensions, notifier, settings, .. }: Planned,
         work: impl FnOnce(Arc<Gate>) -> F,
     ) -> Result<Running, Error>
     where
@@ -171,6 +195,9 @@ impl Supervisor {
         let (job, span) = (Arc::clone(log.job()), log.span());
         let gate = Gate::open(&self.0.bus, log, plan, &past);
         extensions.attach(gate.run());
+        let notices = notifier
+            .map(|it| tokio::spawn(it.attend(gate.run().log.subscribe(), Arc::clone(gate.run()))));
+        let spent_copy = Duplicate::spent_by_finish(&settings);
         let (control, work) = (Control(Arc::clone(&gate)), Box::pin(work(Arc::clone(&gate))));
         let (shared, (ended, ending)) = (Arc::clone(&self.0), oneshot::channel());
         shared.running.insert(Arc::clone(&job), control.clone());
@@ -187,8 +214,16 @@ impl Supervisor {
             extensions.stop().await;
             shared.running.remove(gate.run().log.job());
             drop(permit);
+            let mut outcome = Outcome::new(gate.run().log.job(), gate.close(halt, output).await);
+            if let Some(notices) = notices {
+                outcome.warnings = notices.await.unwrap_or_else(|error| vec![error.to_string()]);
+            }
+            if let Some(copy) = spent_copy.filter(|_| outcome.status == Status::Completed) {
+                let removed = tokio::task::spawn_blocking(move || fresh::remove(&copy)).await;
+                outcome.warnings.extend(removed.err().map(|error| error.to_string()));
+            }
             // Nobody need be waiting: the ending is in the journal.
-            _ = ended.send(gate.close(halt, output).await);
+            _ = ended.send(outcome);
         };
         self.0.runs.spawn(run.instrument(span));
         Ok(Running { job, events, control: Some(control), ending })

@@ -13,7 +13,7 @@ use flyball_policies::document::{self, Fault};
 use jiff::Timestamp;
 
 use super::Supervisor;
-use super::running::Running;
+use super::running::{Outcome, Running};
 use super::start::{Seat, check_message};
 use crate::driver::JobState;
 use crate::error::Error;
@@ -107,6 +107,13 @@ impl Supervisor {
             return Err(Fault::new("task", "cannot change once the job has started").into());
         }
         job.settings.task.clone_from(&earlier.task);
+        if earlier.copied_from.is_some() && job.settings.copied_from.is_none() {
+            return Err(Fault::new(
+                "fresh",
+                "the job works in a copy; go on from `Supervisor::load`",
+            )
+            .into());
+        }
         let mut planned = self.plan(&job, key)?;
         let changes = planned.settings.changes_from(&earlier)?;
         if let Some(key) = FIXED.into_iter().find(|key| changes.iter().any(|it| it == key)) {

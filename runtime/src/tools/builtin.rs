@@ -122,16 +122,20 @@ fn register(writes_in_worker: bool) -> Tools {
     });
     let schema = schema_of::<shell::Command>();
     let shell = manifest("shell", SideEffect::Destructive, shell::DESCRIPTION, schema);
-    files.chain([registered(shell, Shell)]).collect()
+    files.chain([registered(shell, Shell(Vec::new()))]).collect()
 }
 
 /// What runs the commands that the job's author gives under `key`, if they are safe to run twice.
-pub(crate) fn command(key: &str, settings: &CommandSettings) -> Result<Registered, Fault> {
+pub(crate) fn command(
+    key: &str,
+    settings: &CommandSettings,
+    env: Vec<(String, String)>,
+) -> Result<Registered, Fault> {
     let schema = schema_of::<shell::Command>();
     let mut manifest =
         manifest(key, SideEffect::Destructive, "A command of the job's author.", schema);
     (manifest.idempotent, manifest.timeout) = (true, settings.timeout);
-    registered(manifest, Shell)
+    registered(manifest, Shell(env))
 }
 
 pub(crate) fn manifest(

@@ -1,6 +1,7 @@
 //! Tools: Flyball's own, a program's, and the entry point through which either runs in a worker.
 
 pub(crate) mod builtin;
+pub(crate) mod chore;
 mod custom;
 mod entry;
 mod file_tool;

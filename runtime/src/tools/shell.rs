@@ -1,8 +1,10 @@
 //! `shell`.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use flyball_actors::call::{CallResult, CallStatus};
-use flyball_actors::sandbox::{Exit, Finished, Task};
+use flyball_actors::sandbox::{Exit, Finished, Limits, Task};
 use flyball_actors::tool::{Context, Executor};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -24,7 +26,8 @@ pub(super) struct Command {
     command: String,
 }
 
-pub(super) struct Shell;
+/// Runs a line in the job's worker, with these variables.
+pub(super) struct Shell(pub(super) Vec<(String, String)>);
 
 #[async_trait]
 impl Executor for Shell {
@@ -34,25 +37,39 @@ impl Executor for Shell {
             let text = "`shell` did not run: `command` cannot hold a NUL character.";
             return Err(CallResult::new(CallStatus::Invalid, text));
         }
-        let mut limits = context.limits();
-        limits.max_output_bytes = limits.max_output_bytes.saturating_sub(FRAME_BYTES);
-        let timeout = humantime::format_duration(limits.timeout);
-        let task = Task::Command { line: command, env: Vec::new() };
-        let Finished { exit, output, hint } = context.in_worker(task, limits).await?;
-        let ending = match exit {
-            Exit::TimedOut => {
-                let name = context.manifest().name.as_str();
-                let table = if name == "shell" { "sandbox" } else { name };
-                format!("timed out after {timeout} (`{table}.timeout`), and was killed")
-            }
-            exit => exit.to_string(),
-        };
-        let line_end = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
-        let hint = hint.map(|hint| format!("\n{hint}")).unwrap_or_default();
-        let text = format!("{output}{line_end}[{ending}]{hint}");
-        match exit {
-            Exit::Code(0) => Ok(text.into()),
-            _ => Err(CallResult::new(CallStatus::Failed, text)),
-        }
+        let (limits, name) = (limits(&context), context.manifest().name.as_str());
+        let (timeout, task) =
+            (limits.timeout, Task::Command { line: command, env: self.0.clone() });
+        result(
+            context.in_worker(task, limits).await?,
+            if name == "shell" { "sandbox" } else { name },
+            timeout,
+        )
+    }
+}
+
+pub(super) fn limits(context: &Context) -> Limits {
+    let limits = context.limits();
+    Limits { max_output_bytes: limits.max_output_bytes.saturating_sub(FRAME_BYTES), ..limits }
+}
+
+/// A command's output, then how it ended. `timeout` is set in `table`.
+pub(super) fn result(
+    finished: Finished,
+    table: &str,
+    timeout: Duration,
+) -> Result<Value, CallResult> {
+    let (Finished { exit, output, hint }, timeout) =
+        (finished, humantime::format_duration(timeout));
+    let ending = match exit {
+        Exit::TimedOut => format!("timed out after {timeout} (`{table}.timeout`), and was killed"),
+        exit => exit.to_string(),
+    };
+    let line_end = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
+    let hint = hint.map(|hint| format!("\n{hint}")).unwrap_or_default();
+    let text = format!("{output}{line_end}[{ending}]{hint}");
+    match exit {
+        Exit::Code(0) => Ok(text.into()),
+        _ => Err(CallResult::new(CallStatus::Failed, text)),
     }
 }

@@ -6,14 +6,17 @@ use flyball_actors::attempt::Sender;
 use flyball_actors::call::{CallId, CallResult};
 use flyball_policies::answer::Shape;
 
+use super::chores::{Chores, FINISH};
 use super::{JobState, Next};
 use crate::driver::words;
-use crate::settings::AutoChat;
+use crate::settings::{AutoChat, Chore};
 
 /// What a job's settings say about going on. The default ends at the first answer.
 #[derive(Debug, Default)]
 pub(crate) struct Course {
     pub(crate) until: Option<String>,
+    pub(crate) setup: Vec<Chore>,
+    pub(crate) finish: Vec<Chore>,
     pub(crate) auto_chat: Option<AutoChat>,
     /// Whether the program has a function that decides.
     pub(crate) is_decided: bool,
@@ -36,10 +39,26 @@ pub(super) struct Review {
     pub(super) until: Option<CallResult>,
     /// What the program has said, if it was asked.
     pub(super) decision: Option<Option<String>>,
+    /// Once these have begun, the answer stands.
+    pub(super) finish: Chores,
 }
 
 impl JobState {
+    /// The next of `[[finish]]`, if one is left.
+    pub(super) fn finishing(&self, review: &Review, course: &Course) -> Option<Next> {
+        let call = CallId::new(self.step, review.commands + review.finish.tries);
+        review.finish.next(FINISH, &course.finish, call, Some(self.final_answer(course)))
+    }
+
+    /// Of an answer that has a shape, only the JSON.
+    fn final_answer(&self, course: &Course) -> &str {
+        course.shape.as_ref().and_then(|it| it.check(&self.output).ok()).unwrap_or(&self.output)
+    }
+
     pub(super) fn after_answer(&self, review: &Review, course: &Course) -> Next {
+        if review.finish.has_begun {
+            return Next::Complete(self.final_answer(course).to_owned());
+        }
         let turn = |prompt: String, by| Next::StartTurn {
             turn: self.turn + 1,
             message: Arc::new(prompt.into()),
@@ -74,7 +93,9 @@ impl JobState {
         }
         let corrections = self.corrections.unwrap_or(0);
         match course.shape.as_ref().map_or(Ok(&*self.output), |shape| shape.check(&self.output)) {
-            Ok(output) => Next::Complete(output.to_owned()),
+            Ok(output) => {
+                self.finishing(review, course).unwrap_or_else(|| Next::Complete(output.to_owned()))
+            }
             Err(why) if corrections < course.max_retries => Next::AddMessage {
                 message: Arc::new(words::misfit(&why).into()),
                 by: Sender::Schema,

@@ -1,5 +1,6 @@
 //! A conversation as a fold over a job's records, and the step that comes next. No I/O.
 
+mod chores;
 mod course;
 mod history;
 #[cfg(test)]
@@ -11,11 +12,13 @@ use std::sync::Arc;
 pub(crate) use course::Course;
 use flyball_actors::attempt::Sender;
 use flyball_actors::call::{CallId, CallResult};
-use flyball_actors::conversation::{Message, Part, Role, ToolResult};
+use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult};
+use flyball_actors::ending::Status;
 use flyball_actors::record::Record;
 pub(super) use history::{Cut, Frame, weigh};
 use jiff::Timestamp;
 
+use self::chores::{Chores, FINISH, SETUP};
 use self::course::Review;
 use self::history::{BOUND_FORMAT, History};
 use super::words;
@@ -40,6 +43,7 @@ pub(crate) struct JobState {
     pub(super) added: u64,
     /// Messages that each start a turn.
     inbox: VecDeque<Arc<Message>>,
+    setup: Chores,
     turn: u64,
     step: u64,
     phase: Phase,
@@ -95,6 +99,11 @@ pub(crate) enum Next {
         call: CallId,
         command: String,
     },
+    /// One of `[[setup]]` or `[[finish]]`.
+    RunChore {
+        call: CallId,
+        command: ToolCall,
+    },
     /// Asks the program's function about that turn.
     Decide {
         turn: u64,
@@ -118,6 +127,18 @@ impl JobState {
     pub(crate) fn next(&self, course: &Course, frame: Frame<'_>) -> Next {
         let turn =
             |message, by| Next::StartTurn { turn: self.turn + 1, message: Arc::clone(message), by };
+        let chore = match &self.phase {
+            Phase::Unstarted => {
+                self.setup.next(SETUP, &course.setup, CallId::new(0, self.setup.tries), None)
+            }
+            Phase::Answered(review) if review.finish.has_begun && self.inbox.is_empty() => {
+                self.finishing(review, course)
+            }
+            _ => None,
+        };
+        if let Some(next) = chore {
+            return next;
+        }
         match (&self.phase, self.inbox.front(), self.posted.front()) {
             (Phase::AwaitsResults(reply, _), ..) => {
                 Next::RunCalls { step: self.step, reply: Arc::clone(reply) }
@@ -185,7 +206,8 @@ impl JobState {
 
     fn apply_own(&mut self, record: &Record) {
         match record {
-            Record::JobStarted { settings, .. } => {
+            // A task with inputs comes as a message, with their values in it.
+            Record::JobStarted { settings, .. } if settings.get("input").is_none() => {
                 let task = settings["task"].as_str().filter(|task| !task.trim().is_empty());
                 self.inbox.extend(task.map(|task| Arc::new(task.into())));
             }
@@ -225,6 +247,16 @@ impl JobState {
                 self.history.compact(*replaced, summary);
             }
             Record::ReasoningDropped { format, .. } => self.history.drop_reasoning(format),
+            Record::CommandRequested { subject, .. } => {
+                self.chores_of(&subject.tool).into_iter().for_each(|it| it.has_begun = true);
+            }
+            Record::CallFinished { subject, result } if self.chores_of(&subject.tool).is_some() => {
+                self.chore_ended(&subject.tool, result.clone());
+            }
+            Record::JobEnded(ending) if ending.halt.status == Status::Failed => {
+                let table = ending.halt.reason.split('[').next().unwrap_or_default();
+                self.chores_of(table).into_iter().for_each(Chores::reported);
+            }
             Record::CallFinished { subject, result } => match subject.call.place() {
                 Some((_, step, position)) if step == self.step => {
                     self.answer(position, result.clone())
@@ -232,6 +264,21 @@ impl JobState {
                 _ => {}
             },
             _ => {}
+        }
+    }
+
+    /// The table that the command `name` belongs to, if it is that table's time. No model has a say then.
+    fn chores_of(&mut self, name: &str) -> Option<&mut Chores> {
+        match &mut self.phase {
+            Phase::Unstarted if name.starts_with(SETUP) => Some(&mut self.setup),
+            Phase::Answered(review) if name.starts_with(FINISH) => Some(&mut review.finish),
+            _ => None,
+        }
+    }
+
+    pub(super) fn chore_ended(&mut self, name: &str, result: CallResult) {
+        if let Some(chores) = self.chores_of(name) {
+            chores.ended(result);
         }
     }
 
