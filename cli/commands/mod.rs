@@ -13,8 +13,8 @@ pub(crate) mod privacy;
 pub(crate) mod replay;
 mod results;
 pub(crate) mod run;
-pub(crate) mod trust;
 pub(crate) mod serve;
+pub(crate) mod trust;
 pub(crate) mod undo;
 
 use std::process::ExitCode;

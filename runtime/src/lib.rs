@@ -89,8 +89,9 @@ pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Provider, Script};
 pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use settings::{
-    AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, McpSettings, McpToolSettings, Notify,
-    OutputSettings, SandboxSettings, ServiceSettings, Settings, UndoSettings, WebSearchSettings,
+    AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, McpSettings,
+    McpToolSettings, Notify, OutputSettings, SandboxSettings, ServiceSettings, Settings,
+    UndoSettings, WebSearchSettings,
 };
 pub use supervisor::{
     ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Proposal, Remainder, Suggestion,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use flyball_policies::boundary::{Access, Violation, arguments};
-use flyball_policies::manifest::SideEffect;
 use flyball_policies::guard::Origin;
+use flyball_policies::manifest::SideEffect;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Rules};
 use flyball_policies::taint::{Intake, Taint, is_stranger};

@@ -76,7 +76,12 @@ impl Worker {
         let annex = self.annex(launch.read, launch.write).await?;
         let host = annex.as_ref().unwrap_or(self);
         let pass = host.proxy.as_ref().map(|it| it.admit(launch.allowed_domains, Holder::Resident));
-        let env = pass.iter().flat_map(|it| it.env.clone()).chain(host.confinement.variables.clone()).chain(launch.env).collect();
+        let env = pass
+            .iter()
+            .flat_map(|it| it.env.clone())
+            .chain(host.confinement.variables.clone())
+            .chain(launch.env)
+            .collect();
         let request = Request {
             work: Work::Program(launch.command),
             env,

@@ -153,7 +153,8 @@ impl Worker {
             .iter()
             .flat_map(|it| it.env.clone())
             .chain(self.confinement.variables.clone())
-            .chain(limits.trace).chain(own_env)
+            .chain(limits.trace)
+            .chain(own_env)
             .collect();
         let request = Request { work, env, allowed_paths: limits.allowed_paths };
         let (reader, writer) = io::pipe()?;

@@ -59,7 +59,7 @@ fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {
     let mut place = document;
     for part in key.split('.') {
         if place.is_null() {
-        self.mcp.iter_mut().for_each(|(name, it)| it.keep_raw_keys(earlier.mcp.get(name)));
+            self.mcp.iter_mut().for_each(|(name, it)| it.keep_raw_keys(earlier.mcp.get(name)));
             *place = Map::new().into();
         }
         let table = place.as_object_mut().ok_or_else(|| {

@@ -5,9 +5,9 @@
 
 mod audit;
 mod extensions;
+mod fresh;
 mod gate;
 mod model_pin;
-mod fresh;
 mod notices;
 mod plan;
 mod privacy;

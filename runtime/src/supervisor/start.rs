@@ -13,8 +13,8 @@ use flyball_actors::record::Record;
 use flyball_actors::store::StoreError;
 use flyball_actors::witness::Witness;
 use flyball_policies::document::Fault;
-use flyball_policies::privacy::Mode;
 use flyball_policies::guard::{Inspection, Origin};
+use flyball_policies::privacy::Mode;
 use flyball_policies::taint::Intake;
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -174,7 +174,9 @@ impl Supervisor {
         let output = JobState::of(&self.records(log.job()).await?).output;
         let spent = Ledger::of(past).spent_at_most();
         match log.end(Ending { halt: halt.clone(), output, spent }).await {
-            failure if failure.halt.status != halt.status => Err(StoreError::Down(failure.halt.reason).into()),
+            failure if failure.halt.status != halt.status => {
+                Err(StoreError::Down(failure.halt.reason).into())
+            }
             ending => Ok(ending),
         }
     }
