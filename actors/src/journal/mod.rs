@@ -77,12 +77,6 @@ impl Journal {
         }
     }
 
-    /// Appends a fact about a job from outside its run, durably. It is not scanned.
-    pub async fn record(&self, job: &str, record: Record) -> Result<(), StoreError> {
-        self.push(Entry::of(Some(job), &record), None);
-        self.sync().await
-    }
-
     /// Appends an embedder's own entry, durably. Tells false, and appends nothing, if there is no such job.
     pub async fn note(
         &self,

@@ -138,7 +138,7 @@ impl Feed {
                     }
                     return;
                 }
-                EventKind::TextDelta { .. } | EventKind::TextDiscarded
+                EventKind::TextDelta { .. } | EventKind::TextDiscarded { .. }
                     if self.live_step == self.read_step =>
                 {
                     return self.ready.push_back(Placed {

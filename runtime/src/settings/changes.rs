@@ -47,6 +47,7 @@ impl Settings {
         let models = models.chain(self.fallback.iter_mut().zip(&earlier.fallback));
         let models = models.chain(self.delegate.model.iter_mut().zip(&earlier.delegate.model));
         models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
+        self.mcp.iter_mut().for_each(|(name, it)| it.keep_raw_keys(earlier.mcp.get(name)));
     }
 
     /// The keys whose values differ from those in `earlier`.
@@ -59,7 +60,6 @@ fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {
     let mut place = document;
     for part in key.split('.') {
         if place.is_null() {
-            self.mcp.iter_mut().for_each(|(name, it)| it.keep_raw_keys(earlier.mcp.get(name)));
             *place = Map::new().into();
         }
         let table = place.as_object_mut().ok_or_else(|| {

@@ -62,7 +62,7 @@ impl Notifier {
                 let kept = run
                     .log
                     .journal()
-                    .record(job, Record::NoticeSent { notify: at, fault: fault.clone() })
+                    .record(Some(job), &Record::NoticeSent { notify: at, fault: fault.clone() })
                     .await;
                 let fault = fault.or(kept.err().map(|error| error.to_string()));
                 faults.extend(fault.map(|why| format!("notify[{at}] failed: {why}")));

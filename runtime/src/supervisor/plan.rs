@@ -62,9 +62,7 @@ impl Supervisor {
     fn try_plan(&self, job: &Job, key: String) -> Result<Planned, Fault> {
         let mut settings = job.settings.clone();
         settings.resolve()?;
-        let mut planned = self.plan_resolved(job, settings, key)?;
-        planned.warnings.extend(check_names(&planned.settings, &planned.plan)?);
-        Ok(planned)
+        self.plan_resolved(job, settings, key)
     }
 
     /// `settings` are the job's, with an absolute workspace that need not exist.

@@ -87,7 +87,7 @@ impl Seat {
     /// The handle on a run that is over.
     pub(super) fn ended(self, ending: Ending) -> Running {
         let (ended, receiver) = oneshot::channel();
-        _ = ended.send(ending);
+        _ = ended.send(Outcome::new(self.log.job(), ending));
         let job = Arc::clone(self.log.job());
         Running { job, events: self.events, control: None, ending: receiver }
     }

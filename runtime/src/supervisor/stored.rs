@@ -13,7 +13,7 @@ use flyball_policies::document::{self, Fault};
 use jiff::Timestamp;
 
 use super::Supervisor;
-use super::running::{Outcome, Running};
+use super::running::Running;
 use super::start::{Seat, check_message};
 use crate::driver::JobState;
 use crate::error::Error;
