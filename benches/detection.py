@@ -15,18 +15,25 @@ import random
 import re
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 
 import phonenumbers
 from faker import Faker
 
 KINDS = {"email": "email", "phone_number": "phone", "ssn": "ssn", "credit_card_number": "credit_card", "iban": "iban"}
 LOCALES = "en_US en_GB de_DE fr_FR es_ES it_IT nl_NL pl_PL pt_BR sv_SE en_IN en_AU ja_JP".split()
-STAND_INS = {"organization": "company", "person": "name", "age": "random_digit", "zipcode": "postcode", "ip_address": "ipv4"}
+STAND_INS = dict(organization="company", person="name", age="random_digit", zipcode="postcode", ip_address="ipv4")
+
+# Pieces of text, each with the kind of value that it is, if it is one.
+Sample = list[tuple[str, str | None]]
 
 
-def sentences(locales, rounds):
-    """Presidio's templates, filled by Faker. Each is a list of (text, kind or None)."""
-    package = pathlib.Path(importlib.util.find_spec("presidio_evaluator").submodule_search_locations[0])
+def sentences(locales: list[str], rounds: int) -> Iterator[Sample]:
+    """Presidio's templates, filled by Faker."""
+    found = importlib.util.find_spec("presidio_evaluator")
+    if not found or not found.submodule_search_locations:
+        sys.exit(__doc__)
+    package = pathlib.Path(found.submodule_search_locations[0])
     templates = (package / "data_generator/raw_data/templates.txt").read_text().splitlines()
     Faker.seed(1)
     fakers, american, choice = [Faker(it) for it in locales], Faker("en_US"), random.Random(1).choice
@@ -39,7 +46,7 @@ def sentences(locales, rounds):
         yield parts
 
 
-def numbers(before, style):
+def numbers(before: str, style: int) -> Iterator[Sample]:
     """libphonenumber's example of a fixed line and a mobile for each region."""
     for region in sorted(phonenumbers.SUPPORTED_REGIONS):
         for kind in (phonenumbers.PhoneNumberType.FIXED_LINE, phonenumbers.PhoneNumberType.MOBILE):
@@ -47,7 +54,7 @@ def numbers(before, style):
                 yield [(before, None), (phonenumbers.format_number(number, style), "phone"), (".", None)]
 
 
-def measure(title, samples):
+def measure(title: str, samples: Iterable[Sample]) -> None:
     text, values = bytearray(), []
     for parts in samples:
         for part, kind in parts:
@@ -57,12 +64,12 @@ def measure(title, samples):
     lines = subprocess.run([sys.argv[1], "scan", "--json"], input=text, capture_output=True, check=True).stdout
     found = [json.loads(line) for line in lines.splitlines()]
     covered = {at for it in found for at in range(it["start"], it["end"])}
-    hits, totals, ends = collections.Counter(), collections.Counter(), [end for _, end, _ in values]
+    hits, totals, ends = collections.Counter[str](), collections.Counter[str](), [end for _, end, _ in values]
     for start, end, kind in values:
         totals[kind] += 1
         hits[kind] += all(at in covered or not chr(text[at]).isalnum() for at in range(start, end))
     nearest = [values[bisect.bisect_right(ends, it["start"]) :][:1] for it in found]
-    right = sum(bool(value) and value[0][0] < it["end"] for it, value in zip(found, nearest))
+    right = sum(bool(value) and value[0][0] < it["end"] for it, value in zip(found, nearest, strict=True))
     by_kind = ", ".join(f"{kind} {hits[kind] / total:.2f}" for kind, total in sorted(totals.items()))
     print(f"{title}: {len(values)} values, recall {hits.total() / len(values):.3f}", end="")
     print(f", precision {right / max(len(found), 1):.3f} ({by_kind})")

@@ -17,14 +17,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 TOKEN = "made-up-token-0123456789"
 LIMIT_MB = 300
 CLIENTS = 32
 
 
-async def read_message(reader):
+async def read_message(reader: asyncio.StreamReader) -> tuple[str, Any]:
     """The first line and the body of a request or an answer."""
     lines = (await reader.readuntil(b"\r\n\r\n")).decode().lower().split("\r\n")
     length = next(int(line.split(":")[1]) for line in lines if line.startswith("content-length:"))
@@ -34,14 +36,14 @@ async def read_message(reader):
 class Model:
     """Asks to write a file if the task is `park`. Otherwise it is silent until it is released."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self.waiting, self.released = 0, asyncio.Event()
 
-    async def serve(self, reader, writer):
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
                 messages = (await read_message(reader))[1]["messages"]
-                reply = {"role": "assistant", "content": "Done."}
+                reply: dict[str, Any] = {"role": "assistant", "content": "Done."}
                 if messages[-1]["content"] == "park":
                     call = {"name": "write_file", "arguments": '{"path": "a", "content": ""}'}
                     reply = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": call}]}
@@ -57,13 +59,14 @@ class Model:
 
 
 class Service:
-    def __init__(self, binary, root):
+    def __init__(self, binary: str, root: Path) -> None:
         env = {"PATH": os.environ["PATH"], "FLYBALL_STATE_DIR": str(root / "state"), "FLYBALL_TOKEN": TOKEN}
-        words = [binary, "serve", "--json", "--listen", "127.0.0.1:0", "--config", root / "service.toml"]
+        words = [binary, "serve", "--json", "--listen", "127.0.0.1:0", "--config", str(root / "service.toml")]
         self.process = subprocess.Popen(words, env=env, stdout=subprocess.PIPE)
+        assert self.process.stdout
         self.port = int(json.loads(self.process.stdout.readline())["url"].rsplit(":", 1)[1])
 
-    async def ask(self, path, body=None):
+    async def ask(self, path: str, body: object = None) -> Any:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         text = json.dumps(body) if body else ""
         head = f"{'POST' if body else 'GET'} /api/v1/{path} HTTP/1.1\r\nhost: localhost\r\n"
@@ -74,37 +77,38 @@ class Service:
         assert status.split()[1].startswith("2"), (status, answer)
         return answer
 
-    async def post_all(self, posts):
+    async def post_all(self, posts: Iterable[tuple[str, object]]) -> list[Any]:
         posts = iter(posts)
 
-        async def client():
+        async def client() -> list[Any]:
             return [await self.ask(path, body) for path, body in posts]
 
         return [answer for answers in await asyncio.gather(*(client() for _ in range(CLIENTS))) for answer in answers]
 
-    async def every(self, path):
-        items, cursor = [], ""
+    async def every(self, path: str) -> list[Any]:
+        items: list[Any] = []
+        cursor: str | None = ""
         while cursor is not None:
             page = await self.ask(f"{path}?limit=500{cursor}")
             items, cursor = items + page["items"], page["next"] and f"&cursor={page['next']}"
         return items
 
-    async def settles(self, counts, also=lambda: True):
+    async def settles(self, counts: dict[str, int], also: Callable[[], bool] = lambda: True) -> None:
         deadline = time.monotonic() + 1800
         while (found := (await self.ask("jobs?limit=1"))["counts"]) != counts or not also():
             assert time.monotonic() < deadline and "failed" not in found, found
             await asyncio.sleep(2)
 
-    def peak_mb(self):
+    def peak_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
-    def kill(self):
+    def kill(self) -> None:
         self.process.kill()
         self.process.wait()
 
 
-async def main(binary, waiting, parked, root):
+async def main(binary: str, waiting: int, parked: int, root: Path) -> bool:
     model, peaks, last = Model(), [], time.monotonic()
     listener = await asyncio.start_server(model.serve, "127.0.0.1", 0, backlog=4096)
     url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/v1"
@@ -117,7 +121,7 @@ async def main(binary, waiting, parked, root):
         "budget": {"idle_timeout": 0},
     }
 
-    def report(what):
+    def report(what: str) -> None:
         nonlocal last
         peaks.append(service.peak_mb())
         print(f"{what:<48} {time.monotonic() - last:6.1f} s   peak {peaks[-1]:4.0f} MB", flush=True)

@@ -7,6 +7,7 @@ tenth are within 1.2 of those in its second.
 
 import argparse
 import collections
+import itertools
 import json
 import os
 import random
@@ -16,14 +17,18 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 LIMIT = 1.2
 CONTEXT_TOKENS = 16_000
 FAILURE_RATE = 0.04
 FAILURES = ["408", "429", "500", "503", "dropped", "garbled", "error_in_200", "overflow"]
 SILENCE_EVERY = 5_000
+
+Json = dict[str, Any]
 
 JOB = """
 task = "Keep the notes in order."
@@ -49,21 +54,21 @@ max_cost_usd = 1000
 """
 
 
-def call(tool, **arguments):
+def call(tool: str, **arguments: object) -> Json:
     function = {"name": tool, "arguments": json.dumps(arguments)}
     return {"tool_calls": [{"index": 0, "id": "call", "type": "function", "function": function}]}
 
 
-def event(body):
+def event(body: Json) -> str:
     return f"data: {json.dumps(body)}\n\n"
 
 
-def chunk(delta, finish=None, **rest):
+def chunk(delta: Json, finish: str | None = None, **rest: object) -> str:
     return event({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **rest})
 
 
-def is_paired(messages):
-    waiting = []
+def is_paired(messages: list[Json]) -> bool:
+    waiting: list[str] = []
     for message in messages:
         if message["role"] == "tool":
             if not waiting or waiting.pop(0) != message["tool_call_id"]:
@@ -78,26 +83,26 @@ def is_paired(messages):
 class Model(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, steps):
+    def __init__(self, steps: int) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
-        self.steps, self.step, self.pid = steps, 0, None
-        self.chance, self.counts = random.Random(1), collections.Counter()
+        self.steps, self.step, self.pid = steps, 0, 0
+        self.chance, self.counts = random.Random(1), collections.Counter[str]()
         # For each step: the clock, then the job's processor time and resident memory, with and without files,
         # and the processor time of this mock, whose work is constant and so shows how busy the machine is.
-        self.samples = []
+        self.samples: list[tuple[float, ...]] = []
 
-    def handle_error(self, request, client_address):
+    def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
 
-    def failure(self):
+    def failure(self) -> str | None:
         if self.step == 100 and not self.counts["parked"]:
             return "parked"
         if self.counts["silence"] < (self.step + SILENCE_EVERY // 2) // SILENCE_EVERY:
             return "silence"
         return self.chance.choice(FAILURES) if self.chance.random() < FAILURE_RATE else None
 
-    def reply(self, request):
+    def reply(self, request: Json) -> Json:
         if not request.get("tools"):
             self.counts["summaries"] += 1
             return {"content": "The notes read so far are in order. " * 10}
@@ -117,7 +122,7 @@ class Model(ThreadingHTTPServer):
             130: call("delegate", task=f"Check part {n}."),
         }.get(n % 200) or call("read_file", path="notes.txt", offset=n % 900 + 1, limit=10)
 
-    def sample(self):
+    def sample(self) -> None:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
         _, resident, of_files, *_ = map(int, Path(f"/proc/{self.pid}/statm").read_text().split())
@@ -127,10 +132,11 @@ class Model(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    server: Model
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         model, request, tokens = self.server, json.loads(raw), len(raw) // 4
         if not is_paired(request["messages"]) or tokens > CONTEXT_TOKENS:
@@ -159,10 +165,10 @@ class Handler(BaseHTTPRequestHandler):
             case status:
                 self.refuse(int(status), "busy", {"Retry-After-Ms": "2"})
 
-    def refuse(self, status, message, headers=None):
+    def refuse(self, status: int, message: str, headers: Json | None = None) -> None:
         self.send(status, json.dumps({"error": {"message": message}}), headers=headers)
 
-    def send(self, status, body, missing=0, headers=None):
+    def send(self, status: int, body: str, missing: int = 0, headers: Json | None = None) -> None:
         self.send_response(status)
         for name, value in {"Content-Length": len(body) + missing, **(headers or {})}.items():
             self.send_header(name, str(value))
@@ -170,19 +176,19 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body.encode())
         self.close_connection = missing > 0
 
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         pass
 
 
-def run(binary, model, folder):
+def run(binary: Path, model: Model, folder: Path) -> tuple[Json, collections.Counter[str]]:
     """Runs the job, and resumes it when it parks. Gives its last event, and a count of all by type."""
-    events, arguments = collections.Counter(), ["run", "job.toml", "--id", "soak"]
+    events, arguments = collections.Counter[str](), ["run", "job.toml", "--id", "soak"]
     environment = {**os.environ, "FLYBALL_STATE_DIR": str(folder / "state")}
     while True:
-        command = [binary, *arguments, "--json"]
+        command = [str(binary), *arguments, "--json"]
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as job:
             model.pid, last = job.pid, {}
-            for line in job.stdout:
+            for line in job.stdout or []:
                 last = json.loads(line)
                 events[last["type"]] += 1
         if last.get("status") != "parked":
@@ -190,18 +196,18 @@ def run(binary, model, folder):
         arguments = ["resume", "soak"]
 
 
-def tenths(samples):
+def tenths(samples: list[tuple[float, ...]]) -> Iterator[tuple[float, ...]]:
     """For each tenth: the median time of a step and its mean processor time in ms, and MiB of memory."""
     size = len(samples) // 10
     for start in range(0, 10 * size, size):
-        clock, processor, resident, own, mock = zip(*samples[start : start + size])
-        step = statistics.median(b - a for a, b in zip(clock, clock[1:]))
-        used = sum(max(b - a, 0) for a, b in zip(processor, processor[1:]))
+        clock, processor, resident, own, mock = zip(*samples[start : start + size], strict=True)
+        step = statistics.median(b - a for a, b in itertools.pairwise(clock))
+        used = sum(max(b - a, 0) for a, b in itertools.pairwise(processor))
         memory = statistics.mean(resident), statistics.mean(own)
         yield 1e3 * step, 1e3 * used / size, *memory, 1e3 * (mock[-1] - mock[0]) / size
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="the flyball executable")
     parser.add_argument("--steps", type=int, default=50_000, help="a multiple of 200")
@@ -224,7 +230,7 @@ def main():
     print("tenth  ms a step  processor ms  resident MiB  without files  mock ms")
     for number, row in enumerate(rows, 1):
         print("{:5}  {:9.2f}  {:12.2f}  {:12.1f}  {:13.1f}  {:7.2f}".format(number, *row))
-    ratios = [last / second for last, second in zip(rows[9], rows[1])]
+    ratios = [last / second for last, second in zip(rows[9], rows[1], strict=True)]
     print("ratio  {:9.2f}  {:12.2f}  {:12.2f}  {:13.2f}  {:7.2f}".format(*ratios))
     summaries = model.counts.pop("summaries", 0)
     checks = {

@@ -20,6 +20,7 @@ pub(crate) const ASSETS: &[Asset] = &[
     asset!(SCRIPT, "dom.js"),
     asset!(SCRIPT, "words.js"),
     asset!(SCRIPT, "call.js"),
+    asset!(SCRIPT, "review.js"),
     asset!(SCRIPT, "rows.js"),
     asset!(SCRIPT, "timeline.js"),
     asset!(SCRIPT, "pages/approvals.js"),

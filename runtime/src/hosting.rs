@@ -27,8 +27,10 @@ impl Hosting {
     /// Has `settings` judged, with the paths that `rules` have resolved them to.
     pub(crate) fn vet(&self, settings: &Settings, rules: &Rules) -> Result<(), Fault> {
         let Some(vet) = &self.vet else { return Ok(()) };
-        let mut settings = settings.clone();
+        let (mut settings, caches) = (settings.clone(), settings.caches()?);
         (settings.sandbox.read, settings.sandbox.write) = (rules.read.clone(), rules.write.clone());
+        // The job has asked for these by `sandbox.caches`.
+        settings.sandbox.write.retain(|root| caches.iter().all(|(_, cache)| cache != root));
         vet(&settings)
     }
 }

@@ -75,9 +75,7 @@ impl Job {
             settings.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         }
         if absolute.is_file() {
-            if settings.models().any(|(_, model)| model.has_raw_key())
-                || settings.mcp.values().any(|it| it.raw_keys().next().is_some())
-            {
+            if settings.has_raw_key() {
                 settings.sandbox.hide(&absolute.canonicalize().map_err(unreadable)?);
             }
             settings.sandbox.protect.push(absolute);

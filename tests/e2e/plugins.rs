@@ -42,6 +42,15 @@ fn arguments_come_on_input_and_only_standard_output_is_the_result() {
 }
 
 #[test]
+fn a_plugin_is_given_the_jobs_trace() {
+    let (site, model) = job("side_effect = 'none'", "echo $TRACEPARENT", "");
+    let parent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    site.flyball(&["trust", "job.toml", "--yes"]).exits(0);
+    site.command(&["run", "job.toml"]).env("TRACEPARENT", parent).output().unwrap();
+    says(&model.results()[0], &[parent]);
+}
+
+#[test]
 fn a_plugin_that_fails_hangs_floods_or_breaks_its_schema_is_told_of() {
     for (manifest, script, words) in [
         ("side_effect = 'read'", "echo why >&2; exit 3", &["exit status 3", "why"][..]),

@@ -1,6 +1,7 @@
 import { follow, get, post } from "../api.js";
-import { approvalCard, diff, field } from "../call.js";
+import { approvalCard, field } from "../call.js";
 import { button, choice, fill, h, heading, inTurn, keep, report, table, toast } from "../dom.js";
+import { changes, suggestion } from "../review.js";
 import { timeline } from "../timeline.js";
 import { badge, count, money, parseSpan, span, standing, tokens, when } from "../words.js";
 
@@ -73,11 +74,12 @@ export function jobPage(visit) {
   const load = inTurn(async () => {
     [live.hidden, panel.hidden] = [tab !== "timeline", tab === "timeline"];
     fill(panel, h("p", "muted", "Loading…"));
-    if (tab === "changes") fill(panel, changes(await get(["jobs", id, "diff"], {}, signal)));
+    if (tab === "changes") fill(panel, await changes(visit));
+    if (tab === "policy") fill(panel, await suggestion(visit));
     if (tab === "sent") fill(panel, transmissions(await get(["transmissions"], { job: id }, signal)));
     if (tab === "settings") fill(panel, h("div", "card answer", field("Settings of the last run", JSON.stringify(settings, null, 2))));
   });
-  const tabs = choice("View", [["timeline", "Timeline"], ["changes", "Changes"], ["sent", "Requests"], ["settings", "Settings"]], tab, (it) => {
+  const tabs = choice("View", [["timeline", "Timeline"], ["changes", "Changes"], ["sent", "Requests"], ["policy", "Policy"], ["settings", "Settings"]], tab, (it) => {
     tab = it;
     return load();
   });
@@ -110,21 +112,6 @@ function budgetBars(spent, budget) {
       h("div", {}, h("strong", {}, say(used)), h("span", "muted", most ? ` of ${say(most)}` : " no limit")),
       h("div", { class: "bar", ...meter }, bar));
   });
-}
-
-/** @param {{files: any[], total: number, uncaptured_calls: string[]}} changed */
-function changes({ files, total, uncaptured_calls: uncaptured }) {
-  const shown = files.filter((it) => it.kind !== "folder");
-  const file = (/** @type {any} */ it) =>
-    h("details", { class: "card file", open: shown.length <= 10 },
-      h("summary", {}, badge(it.status), h("span", "mono", it.path), it.patch && h("span", "muted", `+${it.added} −${it.removed}`)),
-      it.patch ? diff(it.patch) : h("p", "muted", it.binary ? "This file is not text." : "Its content is not shown here. Try flyball diff."));
-  return [
-    shown.length === 0 && h("div", "card empty", h("strong", {}, "No file has changed")),
-    uncaptured.length > 0 && h("p", "muted", `Changes by these calls were not captured: ${uncaptured.join(", ")}.`),
-    total > files.length && h("p", "muted", `These are the first ${count(files.length)} of ${count(total)} paths.`),
-    ...shown.map(file),
-  ];
 }
 
 /** @param {{items: any[], next: number | null}} log */

@@ -6,14 +6,20 @@ use crate::document::from_toml;
 const CEILING: &str = r#"
     workspaces = ["/srv/work"]
     read = ["/srv/docs"]
-    grants = [{ tool = "shell", command = "cargo test" }, { tool = "notes__*" }, { tool = "write_file", path = "docs/**" }]
+    grants = [
+        { tool = "shell", command = "cargo test" },
+        { tool = "notes__*" },
+        { tool = "write_file", path = "docs/**" },
+        { tool = "pay", when = { sum = { min = 0, max = 50 }, unit.one_of = ["EUR", "CHF"], to.matches = "a.*" } },
+    ]
+    urls = ["https://hooks.example.com/in"]
     env = ["LANG"]
     domains = ["*.example.com"]
     model_endpoints = ["https://models.example.com/v1/"]
     key_sources = ["env:KEY"]
     budget = { max_tokens = 1000, max_duration = "1h", max_cost_usd = 2.5 }
     price = { input = 1.0, output = 5.0 }
-    open_keys = ["model.headers", "until", "policy"]
+    open_keys = ["model.headers", "until", "policy", "setup", "finish", "service", "notify", "mcp", "plugins", "fresh"]
 "#;
 
 fn defaults() -> Value {
@@ -36,6 +42,13 @@ fn refused(key: &str, value: &Value) -> Option<String> {
     ceiling.admit(&settings, &defaults()).err().map(|fault| fault.key)
 }
 
+/// The ceiling's grant of `pay`, with another condition on one argument.
+fn pay(argument: &str, condition: Value) -> Value {
+    let mut when = json!({ "sum": { "min": 0, "max": 50 }, "unit": { "one_of": ["EUR"] }, "to": { "matches": "a.*" } });
+    when[argument] = condition;
+    json!([{ "tool": "pay", "when": when }])
+}
+
 #[test]
 fn what_is_within_the_ceiling_is_admitted() {
     for (key, value) in [
@@ -54,7 +67,20 @@ fn what_is_within_the_ceiling_is_admitted() {
         ("model.headers", json!({ "x-team": "a", "x-key": "env:KEY" })),
         ("budget.max_duration", json!("59m 59s")),
         ("budget.max_turns", json!(0)),
-        ("until", json!("make")),
+        ("until", json!({ "command": "make" })),
+        ("fresh", json!("clone")),
+        ("input", json!({ "ticket": { "value": "7", "untrusted": true } })),
+        ("policy.grants", pay("sum", json!({ "min": 1, "max": 20 }))),
+        ("plugins", json!(["/srv/docs/plugin"])),
+        (
+            "setup",
+            json!([{ "command": "make", "env": ["LANG"], "allowed_domains": ["a.example.com"] }]),
+        ),
+        ("notify", json!([{ "url": "https://hooks.example.com/in" }, { "url": "env:KEY" }])),
+        (
+            "mcp.a",
+            json!({ "command": ["a"], "side_effect": "destructive", "headers": {}, "tool": { "b": {} } }),
+        ),
         ("model.price", json!({ "input": 1.0, "output": 6.0 })),
         ("fallback", json!([{ "api_key": "env:KEY", "locality": "cloud" }])),
     ] {
@@ -73,6 +99,28 @@ fn what_is_above_it_is_refused_with_its_key() {
         ("policy.grants", json!([{ "tool": "shell", "command": "cargo" }])),
         ("policy.grants", json!([{ "tool": "notes*" }])),
         ("policy.grants", json!([{ "tool": "write_file", "path": "**" }])),
+        ("policy.grants", json!([{ "tool": "pay" }])),
+        ("policy.grants", pay("sum", json!({ "min": 0, "max": 51 }))),
+        ("policy.grants", pay("sum", json!({ "max": 50 }))),
+        ("policy.grants", pay("unit", json!({ "one_of": ["EUR", "USD"] }))),
+        ("policy.grants", pay("to", json!({ "matches": ".*" }))),
+        ("policy.on_taint", json!("allow")),
+        ("plugins", json!(["/etc"])),
+        ("privacy.reveal", json!([{ "tool": "shell" }])),
+        ("sandbox.caches", json!(["npm"])),
+        ("web_search.endpoint", json!("https://example.org")),
+        ("mcp.a.env", json!(["OTHER"])),
+        ("mcp.a.read", json!(["/etc"])),
+        ("mcp.a.pin", json!(["/etc"])),
+        ("mcp.a.write", json!(["/srv/docs"])),
+        ("mcp.a.allowed_domains", json!(["example.org"])),
+        ("mcp.a.url", json!("https://hooks.example.com/other")),
+        ("mcp.a.headers.x-key", json!("env:OTHER")),
+        ("mcp.a.side_effect", json!("read")),
+        ("mcp.a.open_world", json!(false)),
+        ("mcp.a.tool.b.side_effect", json!("write")),
+        ("mcp.a.tool.b.idempotent", json!(true)),
+        ("mcp.a.tool.b.path_arguments", json!([])),
         ("sandbox.level", json!("process")),
         ("sandbox.allow_weaker", json!(true)),
         ("sandbox.write", json!(["/srv/docs"])),
@@ -85,7 +133,7 @@ fn what_is_above_it_is_refused_with_its_key() {
         ("model.base_url", json!("http://models.example.com/v1")),
         ("model.api_key", json!("env:OTHER")),
         ("model.api_key", json!("file:/srv/work/key")),
-        ("model.headers", json!({ "x-key": "keychain:other" })),
+        ("model.headers.x-key", json!("keychain:other")),
         ("model.script", json!("/etc/replies.toml")),
         ("model.locality", json!("local")),
         ("model.price", json!({ "input": 0.0, "output": 0.0 })),
@@ -107,10 +155,46 @@ fn every_further_model_is_judged_as_the_first_is() {
 }
 
 #[test]
+fn an_opened_list_of_commands_has_only_the_ceilings_variables_and_hosts() {
+    for list in ["setup", "finish", "notify"] {
+        for (key, value) in
+            [("env", "FLYBALL_TOKEN"), ("allowed_domains", "example.org"), ("novel", "all")]
+        {
+            let entries = json!([{ "command": "a" }, { "command": "b", key: [value] }]);
+            assert_eq!(refused(list, &entries), Some(format!("{list}[1].{key}")));
+        }
+    }
+    for url in ["https://example.org", "env:OTHER", "ENV:OTHER"] {
+        assert_eq!(refused("notify", &json!([{ "url": url }])).unwrap(), "notify[0].url");
+    }
+}
+
+#[test]
+fn what_runs_the_clients_code_is_closed_unless_it_is_opened() {
+    let ceiling = Ceiling { open_keys: Vec::new(), ..from_toml(CEILING).unwrap() };
+    let command = json!({ "command": "a" });
+    for (key, value) in [
+        ("until", command.clone()),
+        ("setup", json!([command])),
+        ("finish", json!([command])),
+        ("notify", json!([command])),
+        ("service", json!({ "a": command })),
+        ("mcp", json!({ "a": command })),
+        ("plugins", json!(["/srv/work/a"])),
+        ("fresh", json!("copy")),
+    ] {
+        let mut settings = defaults();
+        settings[key] = value;
+        assert_eq!(ceiling.admit(&settings, &defaults()).unwrap_err().key, key);
+    }
+}
+
+#[test]
 fn a_key_that_it_has_no_rule_for_must_keep_its_default() {
-    for key in
-        ["novel.reach", "novel.other", "unheard_of", "sandbox.novel", "budget.novel", "until_x"]
-    {
+    let tables =
+        ["novel", "sandbox", "budget", "policy", "retry", "until", "input.a", "service.a", "mcp.a"];
+    let inside = tables.map(|table| format!("{table}.other"));
+    for key in inside.iter().map(String::as_str).chain(["novel.reach", "unheard_of"]) {
         assert_eq!(refused(key, &json!("all")).as_deref(), Some(key));
     }
     assert_eq!(refused("empty_table", &json!({})).as_deref(), Some("empty_table"));

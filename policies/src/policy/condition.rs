@@ -38,6 +38,17 @@ impl Condition {
     pub fn between(min: impl Into<f64>, max: impl Into<f64>) -> Self {
         Self { min: Some(min.into()), max: Some(max.into()), ..Self::default() }
     }
+
+    /// Whether `other` asks all that this does.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        let are_among = |all: &Vec<Value>| {
+            other.one_of.as_ref().is_some_and(|it| it.iter().all(|it| all.contains(it)))
+        };
+        self.one_of.as_ref().is_none_or(are_among)
+            && (self.matches.is_none() || self.matches == other.matches)
+            && self.min.is_none_or(|min| other.min.is_some_and(|it| it >= min))
+            && self.max.is_none_or(|max| other.max.is_some_and(|it| it <= max))
+    }
 }
 
 /// A valid condition on a named argument.

@@ -54,6 +54,20 @@ impl Grant {
         self.when.insert(argument.into(), condition);
         self
     }
+
+    /// Whether it is plain to see that this grants every call that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let words = |grant: &Self| Command::plain(grant.command.as_deref()?);
+        let leads =
+            || words(other).zip(words(self)).is_some_and(|(all, start)| all.starts_with(&start));
+        names(&self.tool, &other.tool)
+            && (self.path.is_none() || self.path == other.path)
+            && (self.command.is_none() || leads())
+            && self
+                .when
+                .iter()
+                .all(|(name, it)| other.when.get(name).is_some_and(|theirs| it.includes(theirs)))
+    }
 }
 
 /// Whether `pattern`, a name or the start of one followed by `*`, names `tool`.

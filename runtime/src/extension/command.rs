@@ -9,6 +9,7 @@ use flyball_policies::document::Fault;
 use flyball_policies::provenance::{Checksum, Kind, is_artifact_name};
 
 use crate::provenance::{Checksums, Registry};
+use crate::settings::Settings;
 
 /// The most files in the folders of `pin`.
 const MAX_FILES: usize = 50_000;
@@ -18,6 +19,8 @@ const MAX_FILES: usize = 50_000;
 pub(crate) struct CommandLine {
     words: Vec<Word>,
     workspace: PathBuf,
+    /// The folder that consent was given in. It differs if the workspace is a fresh copy of it.
+    original: PathBuf,
     /// A plugin's folder. A word that names a file there means that file.
     pub(crate) folder: Option<PathBuf>,
     /// Files and folders that are pinned too.
@@ -35,7 +38,7 @@ enum Word {
 impl CommandLine {
     pub(crate) fn new(
         words: &[String],
-        workspace: &Path,
+        settings: &Settings,
         registry: &Registry,
     ) -> Result<Self, Fault> {
         if words.first().is_none_or(String::is_empty) || words.iter().any(|it| it.contains('\0')) {
@@ -47,7 +50,9 @@ impl CommandLine {
             None => Ok(Word::Plain(text.clone())),
         };
         let words = words.iter().map(word).collect::<Result<_, _>>()?;
-        Ok(Self { words, workspace: workspace.into(), folder: None, pin: vec![], unpinned: vec![] })
+        let workspace = settings.workspace.clone();
+        let original = settings.original().unwrap_or(&workspace).to_owned();
+        Ok(Self { words, workspace, original, folder: None, pin: vec![], unpinned: vec![] })
     }
 
     /// The file that would be executed.
@@ -92,11 +97,23 @@ impl CommandLine {
             }
         });
         let named = named.filter(|path| !self.is_unpinned(path));
-        named.chain(self.program()).chain(self.pin.iter().cloned()).collect()
+        let copies = self.pin.iter().map(|it| moved(it, &self.original, &self.workspace));
+        let pinned = self.pin.iter().cloned().chain(copies.filter(|it| it.exists()));
+        named.chain(self.program()).chain(pinned).collect()
+    }
+
+    /// The folder that its consent is for.
+    pub(crate) fn original(&self) -> &Path {
+        &self.original
+    }
+
+    /// What a consent calls `path`.
+    fn pinned_as(&self, path: &Path) -> PathBuf {
+        moved(path, &self.workspace, &self.original)
     }
 
     fn is_unpinned(&self, path: &Path) -> bool {
-        self.unpinned.iter().any(|it| path.starts_with(it))
+        self.unpinned.iter().any(|it| self.pinned_as(path).starts_with(it))
     }
 
     /// Every pinned file with its checksum. It blocks.
@@ -111,7 +128,11 @@ impl CommandLine {
             if files.len() + pending.len() > MAX_FILES {
                 return Err(format!("`pin` names more than {MAX_FILES} files"));
             } else if !path.is_dir() {
-                files.insert(path.clone(), checksums.of(&path).map_err(unreadable)?);
+                let found = checksums.of(&path).map_err(unreadable)?;
+                if files.insert(self.pinned_as(&path), found).is_some_and(|other| other != found) {
+                    let path = self.pinned_as(&path);
+                    return Err(format!("the file {} differs in the fresh copy", path.display()));
+                }
                 continue;
             }
             for entry in fs::read_dir(&path).map_err(unreadable)? {
@@ -163,6 +184,11 @@ impl CommandLine {
 
 fn joined(folder: &Path, name: &str) -> PathBuf {
     folder.join(name).components().collect()
+}
+
+/// The place in `to` that `path` has in `from`, if it lies there.
+fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    path.strip_prefix(from).map_or_else(|_| path.into(), |rest| to.join(rest))
 }
 
 fn staged(stage: &Path, place: usize, path: &Path) -> PathBuf {

@@ -34,7 +34,7 @@ pub(crate) fn declare(
     let within = |fault: Fault| fault.within(&key);
     Domains::parse(&own.allowed_domains).map_err(|it| within(Fault::new("allowed_domains", it)))?;
     let command = own.url.is_none().then(|| {
-        let mut command = CommandLine::new(&own.command, &settings.workspace, registry)?;
+        let mut command = CommandLine::new(&own.command, settings, registry)?;
         (command.pin, command.unpinned) = (own.pin.clone(), own.unpinned.clone());
         Ok(command)
     });
@@ -53,7 +53,7 @@ pub(crate) fn declare(
             ("command", own.command.clone()),
             ("url", own.url.iter().cloned().collect()),
             ("headers", headers.collect()),
-            ("workspace", shown(command.as_ref().map(|_| &settings.workspace).as_slice())),
+            ("workspace", shown(command.as_ref().map(CommandLine::original).as_slice())),
             ("env", own.env.clone()),
             ("read", shown(&own.read)),
             ("write", shown(&own.write)),

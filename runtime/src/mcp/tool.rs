@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use flyball_actors::call::{CallResult, CallStatus};
 use flyball_actors::tool::{Context, Executor};
 use flyball_policies::mcp::render;
-use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest};
+use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, RequestParamsMeta};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -81,6 +81,9 @@ impl ServerTool {
     async fn call(&self, context: &Context, arguments: Value) -> Result<Value, NoResult> {
         let mut params = CallToolRequestParams::new(self.name.clone());
         params.arguments = arguments.as_object().cloned();
+        for (variable, value) in context.limits().trace {
+            params.meta_or_default().insert(variable.to_lowercase(), value.into());
+        }
         match self.exchange(&*self.session(context).await?, context, params.clone()).await {
             Err(NoResult::Unsent(_)) => {
                 self.exchange(&*self.session(context).await?, context, params).await

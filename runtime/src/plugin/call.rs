@@ -22,7 +22,8 @@ impl Executor for Plugin {
         let (manifest, timeout) = (context.manifest(), context.limits().timeout);
         let name = &manifest.name;
         let failed = |text: String| CallResult::new(CallStatus::Failed, text);
-        let env = vec![("FLYBALL_CALL_KEY".into(), context.key())];
+        let mut env = context.limits().trace;
+        env.push(("FLYBALL_CALL_KEY".into(), context.key()));
         // A manifest that names no host gets none, rather than all of the job's.
         let domains = Some(context.domains()).filter(|_| !manifest.allowed_domains.is_empty());
         let started = self.0.spawn(env, domains.cloned().unwrap_or_default()).await;

@@ -76,7 +76,7 @@ fn read(
     let folder = file.parent().unwrap_or(file);
     let within =
         |paths: &[PathBuf]| paths.iter().map(|it| folder.join(it).components().collect()).collect();
-    let mut command = CommandLine::new(&launch.command, &settings.workspace, registry)?;
+    let mut command = CommandLine::new(&launch.command, settings, registry)?;
     (command.pin, command.unpinned) = (within(&launch.pin), within(&launch.unpinned));
     command.pin.push(file.to_owned());
     command.folder = Some(folder.to_owned());
@@ -89,7 +89,7 @@ fn read(
         terms: terms([
             ("command", launch.command),
             ("manifest", shown(&[file])),
-            ("workspace", shown(&[&settings.workspace])),
+            ("workspace", shown(&[command.original()])),
             ("env", launch.env.clone()),
             ("side_effect", vec![manifest.side_effect.to_string()]),
             ("allowed_paths", manifest.allowed_paths.clone()),

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::settings::ServiceSettings;
 use crate::job::Job;
 use crate::models::{ModelSettings, Provider};
-use crate::settings::{Settings, paths};
+use crate::settings::{SandboxSettings, Settings, paths};
 
 pub(super) struct House {
     /// The folder of scheduled jobs.
@@ -66,46 +66,30 @@ impl House {
     /// Makes `job` one of the service's. It is judged once more with the very paths that it gets,
     /// since a link on the way to them may change in between.
     pub(super) fn adopt(self: &Arc<Self>, mut job: Job, origin: Origin) -> Job {
-        let sandbox = &mut job.settings.sandbox;
+        self.shield(&mut job.settings.sandbox);
+        let (house, is_sent) = (Arc::clone(self), matches!(origin, Origin::Api { .. }));
+        job.hosting.vet = Some(Arc::new(move |settings| {
+            house.keeps_out(settings)?;
+            if is_sent { house.admit(settings) } else { Ok(()) }
+        }));
+        job.hosting.origin = Some(origin);
+        job
+    }
+
+    /// Closes the service's own files to a job.
+    pub(super) fn shield(&self, sandbox: &mut SandboxSettings) {
         sandbox.protect.extend(self.folder.clone().filter(|it| !sandbox.protect.contains(it)));
         for file in &self.hidden {
             if !sandbox.deny.contains(&globset::escape(&file.to_string_lossy())) {
                 sandbox.hide(file);
             }
         }
-        let (house, is_sent) = (Arc::clone(self), matches!(origin, Origin::Api { .. }));
-        job.hosting.vet = Some(Arc::new(move |settings| {
-            house.keeps_out(settings)?;
-            if is_sent { house.under_ceiling(settings) } else { Ok(()) }
-        }));
-        job.hosting.origin = Some(origin);
-        job
     }
 
-    /// Judges a client's job by the ceiling, before anything that it names is opened.
+    /// Judges a client's job by the ceiling. Nothing that it names is opened.
     pub(super) fn admit(&self, settings: &Settings) -> Result<(), Fault> {
-        if self.ceiling.is_none() {
-            return Ok(());
-        }
-        let mut settings = settings.clone();
-        let workspace = real(&settings.workspace, "workspace")?;
-        for (key, roots) in [
-            ("sandbox.read", &mut settings.sandbox.read),
-            ("sandbox.write", &mut settings.sandbox.write),
-        ] {
-            *roots = roots
-                .iter()
-                .map(|root| paths::real(&workspace, root, key))
-                .collect::<Result<_, _>>()?;
-        }
-        settings.models_mut().for_each(|model| model.anchor(&workspace));
-        self.under_ceiling(&Settings { workspace, ..settings })
-    }
-
-    fn under_ceiling(&self, settings: &Settings) -> Result<(), Fault> {
         let Some(ceiling) = &self.ceiling else { return Ok(()) };
-        let mut settings = settings.clone();
-        settings.models_mut().try_for_each(spell_out)?;
+        let settings = spelt_out(settings.clone())?;
         let defaults = Settings { model: Some(ModelSettings::default()), ..Settings::default() };
         let values: [Value; 2] = [settings.to_value()?, defaults.to_value()?];
         ceiling.admit(&values[0], &values[1])
@@ -114,16 +98,15 @@ impl House {
     /// Requires that the job cannot change what the service is going to run.
     fn keeps_out(&self, settings: &Settings) -> Result<(), Fault> {
         let sandbox = &settings.sandbox;
-        for root in sandbox.write.iter().chain([&settings.workspace]) {
+        let of_servers = settings.mcp.values().flat_map(|it| &it.write).map(|it| ("mcp", it));
+        let roots = sandbox.write.iter().map(|it| ("sandbox.write", it)).chain(of_servers);
+        for (key, root) in roots.chain([("workspace", &settings.workspace)]) {
             if let Some(link) = self.links.iter().find(|link| link.starts_with(root)) {
                 let why = format!(
                     "the job could change the link {}, which leads to the service's own files",
                     link.display()
                 );
-                return Err(Fault::new(
-                    if *root == settings.workspace { "workspace" } else { "sandbox.write" },
-                    why,
-                ));
+                return Err(Fault::new(key, why));
             }
         }
         let key = match sandbox.level {
@@ -142,13 +125,32 @@ impl House {
     }
 }
 
-/// Writes out the address, key and script that the model would be given.
-fn spell_out(model: &mut ModelSettings) -> Result<(), Fault> {
-    model.script = model.script.as_deref().map(|path| real(path, "model.script")).transpose()?;
-    if model.provider != Provider::Script {
-        (model.api_key, model.base_url) = (model.key_source(), Some(model.endpoint().into()));
+/// The settings with the real paths, addresses and keys that the job would get.
+fn spelt_out(mut settings: Settings) -> Result<Settings, Fault> {
+    let workspace = real(&settings.workspace, "workspace")?;
+    let original = settings.original().map(Path::to_owned);
+    for model in settings.models_mut() {
+        model.anchor(&workspace);
+        model.script = model.script.as_deref().map(|it| real(it, "model.script")).transpose()?;
+        if model.provider != Provider::Script {
+            (model.api_key, model.base_url) = (model.key_source(), Some(model.endpoint().into()));
+        }
     }
-    Ok(())
+    let Settings { sandbox, mcp, plugins, .. } = &mut settings;
+    let own = [
+        ("sandbox.read", &mut sandbox.read),
+        ("sandbox.write", &mut sandbox.write),
+        ("plugins", plugins),
+    ];
+    let theirs = mcp.values_mut().flat_map(|it| [&mut it.read, &mut it.write, &mut it.pin]);
+    for (key, named) in own.into_iter().chain(theirs.map(|it| ("mcp", it))) {
+        *named =
+            named.iter().map(|it| paths::real(&workspace, it, key)).collect::<Result<_, _>>()?;
+        // A fresh copy is the job's own, and is judged as its original.
+        named.retain(|it| original.is_none() || !it.starts_with(&workspace));
+    }
+    settings.copied_from.take_if(|_| original.is_some());
+    Ok(Settings { workspace: original.unwrap_or(workspace), ..settings })
 }
 
 /// Whether this user can change nothing in or above `folder`, with or without a sandbox.

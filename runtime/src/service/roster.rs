@@ -31,6 +31,7 @@ pub(super) enum Launch {
     Start,
     Resume,
     Send(Message),
+    Branch { from: String, before_step: u64, message: Message },
 }
 
 /// Why it was not.
@@ -116,7 +117,7 @@ impl Roster {
 
     async fn launch_adopted(self: Arc<Self>, mut job: Job, how: Launch) -> Result<String, Refusal> {
         let place = self.make_room()?;
-        let keyed = job.settings.models().any(|(_, it)| it.has_raw_key()).then(|| job.clone());
+        let keyed = job.settings.has_raw_key().then(|| job.clone());
         job.hosting.queued = place.is_none();
         let running = self.begin(job, how).await;
         let id = {
@@ -156,6 +157,9 @@ impl Roster {
         let origin = job.hosting.origin.clone();
         let running = match how {
             Launch::Start => return self.supervisor.start(job).await,
+            Launch::Branch { from, before_step, message } => {
+                return self.supervisor.branch(job, &from, before_step, message).await;
+            }
             Launch::Resume => self.supervisor.resume(job).await?,
             Launch::Send(message) => self.supervisor.send(job, message).await?,
         };

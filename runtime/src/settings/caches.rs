@@ -43,10 +43,7 @@ impl Settings {
     /// A job can write what it likes there, so only jobs of one workspace and scope share them.
     pub(crate) fn caches(&self) -> Result<Vec<(String, PathBuf)>, Fault> {
         let open = |cache: &Cache| {
-            let owner = format!(
-                "{:?}",
-                (self.copied_from.as_ref().unwrap_or(&self.workspace), &self.scope)
-            );
+            let owner = format!("{:?}", (self.original().unwrap_or(&self.workspace), &self.scope));
             let owner = hex::encode(&Sha256::digest(owner)[..16]);
             let folder =
                 paths::cache_folder(KEY, &Path::new("caches").join(owner).join(cache.as_str()))?;

@@ -218,6 +218,18 @@ impl Settings {
         self.model.iter_mut().chain(&mut self.fallback).chain(&mut self.delegate.model)
     }
 
+    /// Whether it holds a key itself, which is never stored.
+    pub(crate) fn has_raw_key(&self) -> bool {
+        self.models().any(|(_, model)| model.has_raw_key())
+            || self.mcp.values().any(|it| it.raw_keys().next().is_some())
+    }
+
+    /// The folder that `workspace` is a fresh copy of. A job file's own word for that is not taken.
+    pub(crate) fn original(&self) -> Option<&Path> {
+        let is_copy = || paths::copies().is_ok_and(|it| self.workspace.parent() == Some(&it));
+        self.copied_from.as_deref().filter(|_| is_copy())
+    }
+
     /// Whether the job says that its model runs on this machine.
     pub(crate) fn is_local(&self) -> bool {
         self.model.as_ref().is_some_and(|model| model.locality == Locality::Local)

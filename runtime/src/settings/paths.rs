@@ -29,3 +29,8 @@ pub(crate) fn cache_folder(key: &str, path: &Path) -> Result<PathBuf, Fault> {
     made.map_err(|error| Fault::new(key, format!("cannot make {}: {error}", folder.display())))?;
     Ok(folder)
 }
+
+/// The folder of the fresh copies of workspaces.
+pub(crate) fn copies() -> Result<PathBuf, Fault> {
+    cache_folder("fresh", Path::new("copies"))
+}

@@ -22,9 +22,8 @@ pub(super) struct Duplicate(Option<PathBuf>);
 impl Duplicate {
     /// The copy that is of no more use once the job has completed, since `[[finish]]` takes its work out.
     pub(super) fn spent_by_finish(settings: &Settings) -> Option<PathBuf> {
-        let is_ours = |copies: PathBuf| settings.workspace.parent() == Some(&copies);
-        let is_spent = settings.copied_from.is_some() && !settings.finish.is_empty();
-        (is_spent && copies().is_ok_and(is_ours)).then(|| settings.workspace.clone())
+        let is_spent = settings.original().is_some() && !settings.finish.is_empty();
+        is_spent.then(|| settings.workspace.clone())
     }
 
     pub(super) fn keep(mut self) {
@@ -44,17 +43,14 @@ pub(super) fn remove(copy: &Path) {
     }
 }
 
-fn copies() -> Result<PathBuf, Fault> {
-    paths::cache_folder("fresh", Path::new("copies"))
-}
-
 /// Copies the workspace of `planned`, and gives the settings for working there. `classes` are the stored ones.
 pub(super) async fn copy(
     planned: &Planned,
     how: Fresh,
     classes: &[Classed],
 ) -> Result<(Settings, Duplicate), Fault> {
-    let (origin, copy) = (&planned.settings.workspace, copies()?.join(&planned.plan.terms.key));
+    let (origin, copy) =
+        (&planned.settings.workspace, paths::copies()?.join(&planned.plan.terms.key));
     let fault = |why: String| Fault::new("fresh", why);
     if copy.starts_with(origin) {
         return Err(fault(format!(

@@ -1,6 +1,7 @@
 //! A job with a server on stdio.
 
 use super::*;
+use crate::telemetry::collector::Collector;
 
 fn offered(notes: &Notes) -> Vec<String> {
     let tools = notes.model.requests()[0]["tools"].as_array().unwrap().clone();
@@ -127,4 +128,16 @@ fn a_rule_or_table_that_would_miss_its_tool_is_refused() {
         says(&notes.run().exits(2).err, &[words]);
     }
     assert!(notes.log().is_empty());
+}
+
+#[test]
+fn a_server_of_either_revision_is_told_the_span_of_each_call() {
+    let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
+    for habit in ["", "current"] {
+        let (notes, collector) = (Notes::new(habit, "", [ask("look")]).trusted(), Collector::new());
+        let parent = format!("00-{trace}-00f067aa0ba902b7-01");
+        collector.run(&notes.site, &[("TRACEPARENT", &parent), ("TRACESTATE", "a=1")]).exits(0);
+        let span = hex::encode(collector.span("execute_tool notes__look").span_id);
+        assert_eq!(notes.log()[1], format!("under 00-{trace}-{span}-01 a=1"));
+    }
 }

@@ -94,3 +94,33 @@ fn a_data_file_on_the_command_line_has_to_be_unpinned() {
     notes.site.flyball(&trust).exits(0);
     notes.site.flyball(&["run", "job.toml", "--set", command]).exits(0);
 }
+
+#[test]
+fn consent_holds_in_a_fresh_copy_but_not_where_a_job_only_says_that_it_is_one() {
+    let notes = Notes::new("", "pin = ['lib']", [ask("look")]);
+    notes.site.put("lib/a.py", "");
+    let notes = notes.trusted();
+    let run = |keys: &[&str]| notes.site.flyball(&[&["run", "job.toml", "--json"], keys].concat());
+    assert_eq!(statuses(&run(&["--set", "fresh=copy"]).exits(0)), ["ok"]);
+    assert!(notes.log().is_empty());
+
+    notes.site.put("../other/server.py", include_str!("server.py"));
+    notes.site.put("../other/lib/a.py", "");
+    let claim = format!("copied_from={}", notes.site.workspace().display());
+    says(&run(&["--set", "workspace=other", "--set", &claim]).exits(2).err, &["no consent"]);
+}
+
+#[test]
+fn a_clone_whose_files_are_not_those_that_were_pinned_is_refused() {
+    let notes = Notes::new("", "pin = ['lib']", []);
+    notes.site.put("lib/a.py", "committed");
+    let script =
+        "git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm a";
+    let mut git = std::process::Command::new("sh");
+    assert!(
+        git.args(["-c", script]).current_dir(notes.site.workspace()).status().unwrap().success()
+    );
+    notes.site.put("lib/a.py", "reviewed");
+    let ran = notes.trusted().site.flyball(&["run", "job.toml", "--set", "fresh=clone"]).exits(2);
+    says(&ran.err, &["a.py differs in the fresh copy"]);
+}

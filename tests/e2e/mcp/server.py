@@ -84,5 +84,7 @@ for line in sys.stdin:
             more = {"nextCursor": str(start)}
         send(id=id, result={"tools": tools()[start : start + 2], **more})
     else:
+        if trace := params.get("_meta", {}).get("traceparent"):
+            note(f"under {trace} {params['_meta'].get('tracestate')}")
         call(id, params["name"], params.get("arguments"))
 note("end")

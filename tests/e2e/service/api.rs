@@ -68,6 +68,25 @@ fn a_key_gives_one_job_also_at_once_and_after_a_restart() {
 }
 
 #[test]
+fn inputs_come_in_the_query_or_the_body_and_are_part_of_what_a_key_stands_for() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    let served = Served::on(&site, "");
+    let keys = json!({ "task": "Fix {{ticket}} for {{who}}.", "input.ticket": {}, "input.who.value": "us" });
+    let body = job(&site, &model, keys).to_string();
+    let submit = |query: &str| {
+        let headers = [BEARER, "Content-Type: application/json", "Idempotency-Key: k"];
+        served.ask(&format!("POST /api/v1/jobs?{query}"), &headers, &body)
+    };
+    assert_eq!(submit("").is(422)["key"], "input.ticket");
+    submit("input=tickt=7").is(422);
+    submit("ticket=7").is(400);
+    served.until(submit("input=ticket=a%3Db").is(201)["id"].as_str().unwrap(), "completed");
+    assert!(model.requests()[0].to_string().contains("Fix a=b for us."));
+    submit("input=ticket=a%3Db").is(200);
+    assert_eq!(submit("input=ticket=8").is(422)["error"], "key_reused");
+}
+
+#[test]
 fn pages_give_each_item_once_and_in_order() {
     let (site, model) = (Site::new(), Server::playing([write()]));
     let served = Served::on(&site, "");

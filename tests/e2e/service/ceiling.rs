@@ -25,6 +25,18 @@ fn a_submission_above_it_is_refused_with_the_key_named() {
         (json!({ "policy.on_taint": "allow" }), "policy.on_taint"),
         (json!({ "privacy.mode": "warn" }), "privacy.mode"),
         (json!({ "until": "true" }), "until"),
+        (json!({ "setup": [{ "command": "true" }] }), "setup"),
+        (json!({ "finish": [{ "command": "true" }] }), "finish"),
+        (json!({ "service.a.command": "true" }), "service"),
+        (json!({ "notify": [{ "url": model.url }] }), "notify"),
+        (json!({ "mcp.a.url": model.url }), "mcp"),
+        (json!({ "plugins": ["a"] }), "plugins"),
+        (json!({ "fresh": "copy" }), "fresh"),
+        (json!({ "sandbox.caches": ["npm"] }), "sandbox.caches"),
+        (
+            json!({ "privacy.reveal": [{ "tool": "shell", "arguments": [], "kinds": [] }] }),
+            "privacy.reveal",
+        ),
         (json!({ "output.schema": "../outside/a.txt" }), "output.schema"),
         (json!({ "model.api_key": "ENV:FLYBALL_TOKEN" }), "model.api_key"),
         (json!({ "model": { "provider": "script", "script": "link/a.txt" } }), "model.script"),
@@ -41,7 +53,40 @@ fn a_submission_above_it_is_refused_with_the_key_named() {
 }
 
 #[test]
-fn it_also_binds_a_resume_a_message_a_diff_and_a_remembered_yes() {
+fn opened_keys_work_and_what_they_name_is_still_judged() {
+    let write = call("write_file", json!({ "path": "a.txt", "content": "" }));
+    let (site, model) = (Site::new(), Server::playing([write]));
+    site.put("../outside/a.txt", "");
+    std::os::unix::fs::symlink("../outside", site.workspace().join("link")).unwrap();
+    let open = "open_keys = ['setup', 'finish', 'mcp', 'plugins', 'fresh', 'sandbox.caches']";
+    let served = Served::on(&site, &(ceiling(&model) + open));
+    for (more, key) in [
+        (json!({ "finish": [{ "command": "env", "env": ["FLYBALL_TOKEN"] }] }), "finish[0].env"),
+        (json!({ "mcp.a": { "command": ["true"], "pin": ["link"] } }), "mcp.a.pin"),
+        (json!({ "plugins": ["link"] }), "plugins"),
+        (json!({ "workspace": site.root().join("outside"), "fresh": "copy" }), "workspace"),
+    ] {
+        assert_eq!(served.post("jobs", &job(&site, &model, more)).is(403)["key"], key);
+    }
+    let server = served.post("jobs", &job(&site, &model, json!({ "mcp.a.command": ["true"] })));
+    assert!(server.is(422)["message"].as_str().unwrap().contains("no consent"));
+
+    let mut keys = parking();
+    (keys["fresh"], keys["sandbox.caches"]) = ("copy".into(), json!(["npm"]));
+    keys["setup"] = json!([{ "command": "touch $npm_config_cache/a" }]);
+    let id = served.submit(&job(&site, &model, keys));
+    let copy = served.until(&id, "approval")["workspace"].clone();
+    served
+        .post(&format!("approvals/{}", served.request()), &json!({ "decision": "grant" }))
+        .is(200);
+    served.until(&id, "completed");
+    assert_eq!(served.get(&format!("jobs/{id}/diff"))["files"][0]["path"], "a.txt");
+    let claim = json!({ "workspace": copy, "copied_from": site.workspace() });
+    assert_eq!(served.post("jobs", &job(&site, &model, claim)).is(422)["key"], "copied_from");
+}
+
+#[test]
+fn it_also_binds_a_resume_a_message_a_review_and_a_remembered_yes() {
     let write = call("write_file", json!({ "path": "a.txt", "content": "" }));
     let (site, model) = (Site::new(), Server::playing([write]));
     site.job_file(&model.model(), "policy.tier = 'automation'\nbudget.max_tokens = 1");
@@ -50,6 +95,9 @@ fn it_also_binds_a_resume_a_message_a_diff_and_a_remembered_yes() {
     served.post("jobs/wide/resume", &json!({ "set": ["policy.tier=operator"] })).is(403);
     served.post("jobs/wide/messages", &json!({ "text": "Go." })).is(403);
     served.ask("GET /api/v1/jobs/wide/diff", &[BEARER], "").is(403);
+    served.post("jobs/wide/undo", &json!({})).is(403);
+    served.post("jobs/wide/branch", &json!({ "before_step": 1, "text": "Go." })).is(403);
+    served.post("jobs/wide/replay", &json!({ "sandbox": { "read": ["/"] } })).is(403);
 
     let id = served.submit(&job(&site, &model, parking()));
     served.until(&id, "approval");

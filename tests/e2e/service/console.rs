@@ -47,6 +47,11 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
     assert_eq!(site.read("page.html").unwrap(), "safe\u{202e}\n");
     browser.click("button", "Changes");
     browser.sees(".file .removed", MARKUP);
+    browser.click("button", "Undo all");
+    browser.sees("strong", "Undone: 1 path");
+    assert_eq!(site.read("page.html").unwrap(), MARKUP);
+    browser.click("button", "Policy");
+    browser.sees("pre", "tool = \"write_file\"");
     browser.click("button", "Requests");
     browser.sees("td", "page.html");
 

@@ -8,6 +8,7 @@ mod api;
 mod ceiling;
 mod console;
 mod lifetime;
+mod review;
 mod schedules;
 mod streams;
 mod webhooks;

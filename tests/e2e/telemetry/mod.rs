@@ -1,6 +1,6 @@
 //! What a collector gets of a job, and what an embedder's own subscriber and recorder do.
 
-mod collector;
+pub(crate) mod collector;
 
 mod content;
 mod delivery;

@@ -16,9 +16,6 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Answer, Api, Problem, Shared, page_size};
 
-/// The most files, and the most bytes of patches, in one answer.
-const MAX_DIFF: (usize, usize) = (1000, 2 << 20);
-
 /// A job at a glance.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Job {
@@ -183,53 +180,4 @@ pub(super) async fn settings(State(api): Shared, Path(id): Path<String>) -> Answ
         }
     }
     Ok(Json(settings))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Step {
-    /// Only what this step changed.
-    step: Option<u64>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Changes {
-    /// Each with its `path` and `status`, and its `patch` while there is room for 2 MiB of those.
-    #[schema(value_type = Vec<Object>)]
-    files: Vec<Value>,
-    /// How many files changed. At most 1,000 are listed.
-    total: usize,
-    /// The calls that could change files and ran while capture was off.
-    uncaptured_calls: Vec<String>,
-}
-
-/// Shows what a job changed in its workspace. Files are given as they are, with any secrets in them.
-#[utoipa::path(get, path = "/api/v1/jobs/{id}/diff", tag = "jobs", operation_id = "show_diff", params(("id" = String, Path), Step),
-    responses((status = 200, description = "The files that changed.", body = Changes)))]
-pub(super) async fn diff(
-    State(api): Shared,
-    Path(id): Path<String>,
-    Query(Step { step }): Query<Step>,
-) -> Answer<Changes> {
-    api.job(&id).await?;
-    api.within_ceiling(&id).await?;
-    let _turn = api.long_read().await;
-    let diff = api.supervisor.diff(&id, step).await?;
-    let (mut files, mut room) = (Vec::new(), MAX_DIFF.1);
-    for file in diff.files.iter().take(MAX_DIFF.0) {
-        let mut shown = json!(file);
-        if room > 0 && file.not_captured.is_none() {
-            let patch = diff.patch(file).await?;
-            (shown["added"], shown["removed"], shown["binary"]) =
-                (patch.added.into(), patch.removed.into(), patch.binary.into());
-            if !patch.binary && patch.text.len() <= room {
-                room -= patch.text.len();
-                shown["patch"] = patch.text.into();
-            }
-        }
-        files.push(shown);
-    }
-    let uncaptured_calls = diff.uncaptured_calls.iter().map(ToString::to_string).collect();
-    Ok(Json(Changes { files, total: diff.files.len(), uncaptured_calls }))
 }

@@ -2,9 +2,11 @@
 
 mod approvals;
 mod audit;
+mod bodies;
 mod events;
 mod jobs;
 mod overview;
+mod review;
 mod steering;
 
 use std::sync::Arc;
@@ -102,7 +104,11 @@ pub(super) fn router(api: Api) -> Router {
         .routes(routes!(jobs::list, steering::submit))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::settings))
-        .routes(routes!(jobs::diff))
+        .routes(routes!(review::diff))
+        .routes(routes!(review::undo))
+        .routes(routes!(review::branch))
+        .routes(routes!(review::replay))
+        .routes(routes!(review::suggest))
         .routes(routes!(steering::cancel))
         .routes(routes!(steering::resume))
         .routes(routes!(steering::message))

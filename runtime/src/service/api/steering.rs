@@ -2,15 +2,17 @@
 
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
 use flyball_actors::ending::Status;
 use flyball_actors::served::Origin;
-use flyball_policies::document::{self, Fault};
+use flyball_policies::document::Fault;
 use serde::Deserialize;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
+use super::bodies::{job_in, optional};
 use super::jobs::Job as Shown;
 use super::{Answer, Api, Problem, Shared};
 use crate::error::Error;
@@ -22,17 +24,19 @@ const MAX_KEY_BYTES: usize = 255;
 /// Starts a job, or queues it. It is on disk before the answer is given.
 #[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", operation_id = "submit_job",
     params(("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
-        description = "Sending the same body with the same key again gives the same job.")),
+        description = "Sending the same body with the same key again gives the same job."),
+        ("input" = Option<Vec<String>>, Query, nullable = false, description = "`NAME=VALUE`, for one of the job's `[input.NAME]`.")),
     request_body(content((Object = "application/json"), (String = "application/toml"))),
     responses(
         (status = 201, description = "The new job.", body = Shown),
         (status = 200, description = "The job that this key has started before.", body = Shown)))]
 pub(super) async fn submit(
     State(api): Shared,
+    Query(query): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Shown>), Problem> {
-    let mut job = parse(&headers, &body)?;
+    let mut job = submitted(job_in(&headers, &body)?, &query)?;
     let mut origin = Origin::Api { digest: None };
     let id = headers.get("idempotency-key").map(|key| match key.len() {
         1..=MAX_KEY_BYTES => Ok(hex::encode(&Sha256::digest(key)[..12])),
@@ -40,8 +44,9 @@ pub(super) async fn submit(
     });
     let id = id.transpose()?;
     if let Some(id) = &id {
-        (job, origin) =
-            (job.id(id), Origin::Api { digest: Some(hex::encode(Sha256::digest(&body))) });
+        let digest =
+            Sha256::new_with_prefix(json!(query).to_string()).chain_update(&body).finalize();
+        (job, origin) = (job.id(id), Origin::Api { digest: Some(hex::encode(digest)) });
         if let Some(earlier) = api.repeated(id, &origin).await? {
             return Ok((StatusCode::OK, Json(earlier)));
         }
@@ -60,33 +65,25 @@ pub(super) async fn submit(
     }
 }
 
-fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Job, Problem> {
-    let kind = headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|it| it.to_str().ok()?.parse::<mime::Mime>().ok());
-    let job = match kind.as_ref().map(mime::Mime::essence_str) {
-        Some("application/toml") => Job::from_toml(text(body)?)?,
-        Some("application/json") => Job::from_json(text(body)?)?,
-        _ => {
-            let why = "send the job with `Content-Type: application/toml` or `application/json`";
-            return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "bad_request", why));
-        }
-    };
-    if !job.settings.workspace.is_absolute() {
-        Err(Fault::new(
-            "workspace",
-            "give an absolute path, since a submitted job has no file for it to start at",
-        )
-        .into())
-    } else if job.settings.schedule.is_some() {
-        Err(Fault::new("schedule", "only a file in the service's folder can have one").into())
-    } else {
-        Ok(job)
+/// `job` with the inputs in `query`, unless it has a key that is not a client's to set.
+fn submitted(mut job: Job, query: &[(String, String)]) -> Result<Job, Problem> {
+    for (parameter, text) in query {
+        let given = text.split_once('=').filter(|_| parameter == "input");
+        let (name, value) =
+            given.ok_or_else(|| Problem::bad_request("the query takes only `input=NAME=VALUE`"))?;
+        job = job.input(name, value)?;
     }
-}
-
-fn text(body: &[u8]) -> Result<&str, Problem> {
-    str::from_utf8(body).map_err(|_| Problem::bad_request("the body is not UTF-8"))
+    let settings = &job.settings;
+    let (key, why) = if !settings.workspace.is_absolute() {
+        ("workspace", "give an absolute path, since a submitted job has no file for it to start at")
+    } else if settings.schedule.is_some() {
+        ("schedule", "only a file in the service's folder can have one")
+    } else if settings.copied_from.is_some() {
+        ("copied_from", "is set by Flyball; give that folder as the `workspace`, with `fresh`")
+    } else {
+        return Ok(job);
+    };
+    Err(Fault::new(key, why).into())
 }
 
 impl Api {
@@ -99,7 +96,7 @@ impl Api {
             Some(_) => Err(Problem::new(
                 StatusCode::UNPROCESSABLE_ENTITY,
                 "key_reused",
-                "this `Idempotency-Key` was used for another body",
+                "this `Idempotency-Key` was used for another body or other inputs",
             )),
             None => Ok(None),
         }
@@ -157,14 +154,13 @@ pub(super) async fn resume(
     Path(id): Path<String>,
     body: Bytes,
 ) -> Answer<Shown> {
-    let asked: Option<Resumption> =
-        if body.is_empty() { None } else { document::from_json(text(&body)?)? };
+    let Resumption { set } = optional(&body)?;
     match api.job(&id).await?.status {
         Status::Running => Err(Error::Running(id).into()),
         Status::Completed => {
             Err(Problem::conflict("the job has completed; send it a message to go on"))
         }
-        _ => api.carry_on(&id, &asked.unwrap_or_default().set, Launch::Resume).await,
+        _ => api.carry_on(&id, &set, Launch::Resume).await,
     }
 }
 

@@ -78,9 +78,11 @@ impl From<Error> for Problem {
             Error::Invalid { fault, .. } => (*fault).into(),
             Error::Store(error) => error.into(),
             Error::NoSuchJob(_) => Self::not_found(error),
-            Error::IdInUse(_) | Error::Running(_) | Error::Ended { .. } | Error::NotOpen(_) => {
-                Self::conflict(error)
-            }
+            Error::IdInUse(_)
+            | Error::Running(_)
+            | Error::Ended { .. }
+            | Error::NotOpen(_)
+            | Error::Conflicts(_) => Self::conflict(error),
             Error::TooManyJobs(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, "queue_full", error)
                 .retry_after(Duration::from_secs(5)),
             _ => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "cannot_run", error),
