@@ -6,6 +6,7 @@ import { badge, jobLink, when } from "./words.js";
 
 /** Beyond this many lines, a diff is shown without colours. */
 const MOST_COLOURED = 5000;
+const FIRST = ["command", "url", "path", "old"];
 
 /**
  * @param {string} label
@@ -19,7 +20,9 @@ export function field(label, content) {
 /** @param {unknown} args */
 export function fields(args) {
   const named = args && typeof args === "object" ? Object.entries(args) : [["arguments", args]];
-  return named.map(([name, value]) => field(String(name), typeof value === "string" ? value : JSON.stringify(value, null, 2)));
+  // The service sorts them by name, and what a call is aimed at reads best first.
+  const rank = (/** @type {unknown} */ name) => FIRST.indexOf(String(name)) + 1 || FIRST.length + 1;
+  return named.toSorted(([a], [b]) => rank(a) - rank(b)).map(([name, value]) => field(String(name), typeof value === "string" ? value : JSON.stringify(value, null, 2)));
 }
 
 /** @param {string} text */

@@ -67,9 +67,9 @@ export function badge(word, text = spaced(word)) {
 }
 
 /** @param {import("./api.js").Job} job */
-export function standing({ status, reason, resume_at }) {
+export function standing({ status, reason, resume_at, asking }) {
   if (reason === "queued") return [badge("queued")];
-  if (status === "parked" && reason === "approval") return [badge(status, "needs approval")];
+  if (asking) return [badge("ask", "needs approval")];
   const why = reason === status ? "" : reason;
   return [badge(status), why && h("span", { class: "why", title: why }, why, resume_at && [" until ", when(resume_at)])];
 }

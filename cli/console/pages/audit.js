@@ -58,7 +58,7 @@ function chainState({ chain: { verified, broken }, time }) {
 /** @param {any} entry */
 function row(entry) {
   const { data } = entry;
-  const words = [data?.name, data?.tool, data?.arguments && aim(data.arguments), data?.decision, data?.rule, data?.status, data?.outcome, data?.reason, data?.fault];
+  const words = [data?.name, data?.tool, data?.arguments && aim(data.arguments), data?.decision, data?.rule, data?.status, data?.outcome, data?.reason, data?.fault, data?.model, data?.output];
   const summary = h("summary", {},
     h("time", { class: "at", datetime: entry.time }, `${new Date(entry.time).toLocaleDateString(undefined, { month: "short", day: "numeric" })} ${clock(entry.time)}`),
     h("span", "level", badge(entry.level)), h("span", "title mono", entry.type),

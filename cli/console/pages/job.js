@@ -71,13 +71,17 @@ export function jobPage(visit) {
   const live = h("div", "stack", events.element, composer);
 
   let tab = "timeline";
+  /** @type {Record<string, () => Promise<import("../dom.js").Child | import("../dom.js").Child[]>>} */
+  const panels = {
+    changes: () => changes(visit),
+    sent: async () => transmissions(await get(["transmissions"], { job: id }, signal)),
+    policy: () => suggestion(visit),
+    settings: async () => h("div", "card answer", field("Settings of the last run", JSON.stringify(settings, null, 2))),
+  };
   const load = inTurn(async () => {
     [live.hidden, panel.hidden] = [tab !== "timeline", tab === "timeline"];
     fill(panel, h("p", "muted", "Loading…"));
-    if (tab === "changes") fill(panel, await changes(visit));
-    if (tab === "policy") fill(panel, await suggestion(visit));
-    if (tab === "sent") fill(panel, transmissions(await get(["transmissions"], { job: id }, signal)));
-    if (tab === "settings") fill(panel, h("div", "card answer", field("Settings of the last run", JSON.stringify(settings, null, 2))));
+    fill(panel, await panels[tab]?.().catch((error) => h("div", "card empty", h("strong", {}, "This cannot be shown"), h("p", {}, error.message))));
   });
   const tabs = choice("View", [["timeline", "Timeline"], ["changes", "Changes"], ["sent", "Requests"], ["policy", "Policy"], ["settings", "Settings"]], tab, (it) => {
     tab = it;

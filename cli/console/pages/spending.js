@@ -71,7 +71,7 @@ function emptyBuckets(days) {
 function chart(buckets, measure, hourly) {
   const most = Math.max(measure === "cost" ? 0.0004 : 4, ...buckets.map((it) => it[measure]));
   const power = 10 ** Math.floor(Math.log10(most / 4));
-  const step = power * ([1, 2, 5].find((it) => 4 * it * power >= most) ?? 10);
+  const step = power * ((measure === "cost" ? [1, 2, 2.5, 5] : [1, 2, 5]).find((it) => 4 * it * power >= most) ?? 10);
   const named = new Intl.DateTimeFormat(undefined, hourly ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric" });
   const caption = h("figcaption", "muted", `${measure} by ${hourly ? "hour" : "day"}`);
   const labelEvery = Math.ceil(buckets.length / 7);

@@ -27,6 +27,7 @@ fn a_job_is_approved_and_then_shown_from_every_side() {
     let request = format!("approvals/{}", served.request());
     assert!(served.get(&request)["preview"].as_str().unwrap().contains("-old\n+new"));
     assert_eq!(served.get("jobs")["items"][0]["spent"]["cost_usd"], 2.0);
+    assert_eq!(served.get(&format!("jobs/{id}"))["asking"], true);
     served.post(&request, &json!({ "decision": "grant", "always": true })).is(200);
     served.post(&request, &json!({ "decision": "deny" })).is(409);
     assert_eq!(served.until(&id, "completed")["output"], "Done.");

@@ -1,5 +1,7 @@
 //! The console, in a browser.
 
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use serde_json::json;
 
 use super::browser::Browser;
@@ -33,6 +35,7 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
     sign_in(&mut browser, &served);
     served.submit(&job(&site, &model, json!({ "name": MARKUP, "approval.timeout": "10m" })));
 
+    browser.sees("td", "needs approval");
     browser.click("td a", MARKUP);
     browser.click(".row", "read_file");
     browser.sees(".detail pre", MARKUP);
@@ -54,6 +57,13 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
     browser.sees("pre", "tool = \"write_file\"");
     browser.click("button", "Requests");
     browser.sees("td", "page.html");
+
+    browser.click("nav a", "Jobs");
+    let refusing =
+        Server::answering(|_| (StatusCode::FORBIDDEN, "a long cause ".repeat(30)).into_response());
+    served.submit(&job(&site, &refusing, json!({})));
+    browser.sees("td", "a long cause");
+    assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth"), true);
 
     browser.resize(375, 700);
     for (page, selector, text) in [

@@ -29,6 +29,8 @@ pub(super) struct Job {
     status: Status,
     /// Why its last run ended. A job that waits for a place is parked as `queued`.
     reason: String,
+    /// Whether a call of it waits for an answer, be it running or parked.
+    asking: bool,
     /// The `kind` is `api` or `schedule`. A job that is not the service's has none.
     #[schema(value_type = Option<Object>)]
     origin: Option<Origin>,
@@ -50,7 +52,9 @@ pub(super) struct Job {
 }
 
 impl Api {
-    async fn glance(&self, mut job: JobSummary) -> Job {
+    async fn glance(&self, mut job: JobSummary) -> Result<Job, Problem> {
+        let asking = !job.status.is_finished()
+            && !self.journal().open_index(Some(&job.id)).await?.is_empty();
         // A run that ends just now has no answer, and its row is a moment behind.
         if let Some(control) = self.supervisor.control(&job.id)
             && let Ok(spent) = control.spent().await
@@ -60,8 +64,9 @@ impl Api {
         let JobSummary { id, name, scope, status, reason, origin, started, updated, spent, .. } =
             job;
         let workspace = job.workspace.to_string_lossy().into_owned();
-        Job {
+        Ok(Job {
             id,
+            asking,
             name,
             scope,
             workspace,
@@ -73,11 +78,11 @@ impl Api {
             spent,
             resume_at: job.resume_at,
             output: None,
-        }
+        })
     }
 
     pub(super) async fn shown(&self, id: &str) -> Result<Job, Problem> {
-        let mut job = self.glance(self.job(id).await?).await;
+        let mut job = self.glance(self.job(id).await?).await?;
         if job.status != Status::Running && job.reason != "crashed" {
             let filter = of_job(id, &["job_ended"]);
             let (ended, _) =
@@ -154,7 +159,7 @@ pub(super) async fn list(State(api): Shared, Query(wanted): Query<Wanted>) -> An
     let next = page.last().filter(|_| has_more).map(place).map(|(time, id)| format!("{time}_{id}"));
     let mut items = Vec::new();
     for job in page {
-        items.push(api.glance(job).await);
+        items.push(api.glance(job).await?);
     }
     Ok(Json(Jobs { items, next, counts }))
 }
