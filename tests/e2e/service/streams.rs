@@ -1,11 +1,17 @@
 //! A job's events, by SSE and by WebSocket.
 
+use std::convert::Infallible;
 use std::io::{BufRead, BufReader};
+use std::time::Duration;
 
+use axum::body::Body;
+use axum::response::IntoResponse;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use tungstenite::Message;
 
-use super::served::{BEARER, Latch, Served, TOKEN, job, parking};
+use super::served::{BEARER, Served, TOKEN, job, parking};
 use crate::mock::{Server, call, say};
 use crate::site::Site;
 
@@ -62,13 +68,33 @@ fn a_client_that_connects_again_after_a_restart_misses_and_repeats_nothing() {
 
 #[test]
 fn a_reply_comes_in_pieces_before_it_comes_whole() {
-    let (site, latch) = (Site::new(), Latch::default());
-    let (model, served) = (latch.model([]), Served::on(&site, ""));
-    let id = served.submit(&job(&site, &model, json!({})));
-    let events = socket(&served, &id, 0)
-        .inspect(|it| drop((it["type"] == "turn_started").then(|| latch.open())));
-    let texts = events.filter_map(|it| Some(format!("{} {}", it["type"], it.get("text")?)));
-    assert_eq!(Vec::from_iter(texts), [r#""text_delta" "Done.""#, r#""model_replied" "Done.""#]);
+    // The model goes on until the client has had a piece, whenever that has joined.
+    let heard = CancellationToken::new();
+    let enough = heard.clone();
+    let model = Server::answering(move |_| {
+        let chunk = |choice: Value| {
+            Ok::<_, Infallible>(format!("data: {}\n\n", json!({ "choices": [choice] })))
+        };
+        let words = stream::repeat(()).then(move |()| async move {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            chunk(json!({ "delta": { "content": "Word.\n" } }))
+        });
+        let end = stream::iter([
+            chunk(json!({ "delta": {}, "finish_reason": "stop" })),
+            Ok("data: [DONE]\n\n".into()),
+        ]);
+        let body = Body::from_stream(words.take_until(enough.clone().cancelled_owned()).chain(end));
+        ([("content-type", "text/event-stream")], body).into_response()
+    });
+    let site = Site::new();
+    let served = Served::on(&site, "");
+    let id = served.submit(&job(&site, &model, json!({ "budget.max_duration": "1m" })));
+    let mut events = socket(&served, &id, 0);
+    let piece = events.find(|it| it["type"] == "text_delta").unwrap();
+    heard.cancel();
+    let whole = events.find(|it| it["type"] == "model_replied").unwrap();
+    assert!(whole["text"].as_str().unwrap().contains(piece["text"].as_str().unwrap()));
+    assert!(seq(&piece).is_none() && events.all(|it| it["type"] != "text_delta"));
 }
 
 #[test]
