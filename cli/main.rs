@@ -67,6 +67,8 @@ enum Command {
     Post(jobs::Post),
     /// End a job, running or not
     Cancel(jobs::Cancel),
+    /// Remove all the jobs and remembered answers of one user or tenant
+    Erase(jobs::Erase),
     /// Show what a job changed in its workspace, as a patch
     Diff(undo::Diff),
     /// Restore the files that a job changed
@@ -114,6 +116,7 @@ impl Command {
             Self::Show(command) => command.run(out).await,
             Self::Post(command) => command.run(out).await,
             Self::Cancel(command) => command.run(out).await,
+            Self::Erase(command) => command.run(out).await,
             Self::Diff(command) => command.run(out).await,
             Self::Undo(command) => command.run(out).await,
             Self::Replay(command) => command.run(out).await,

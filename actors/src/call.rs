@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flyball_policies::named_enum;
 use serde::{Deserialize, Serialize};
 
+use crate::image::Image;
 use crate::provenance::Provenance;
 
 /// A call's place in its job, such as `7.0`: the step, then the position in that step.
@@ -127,12 +128,15 @@ pub struct CallResult {
     /// Where the text came from, if the tool ran, and what was found in it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Arc<Provenance>>,
+    /// The pictures that the tool has attached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
 
 impl CallResult {
     /// A result of `status`.
     pub fn new(status: CallStatus, text: impl Into<String>) -> Self {
-        Self { status, text: text.into(), provenance: None }
+        Self { status, text: text.into(), provenance: None, images: Vec::new() }
     }
 
     /// The text for display: without the delimiters and the reminder that a model is given.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::call::CallResult;
+use crate::image::Image;
 use crate::provenance::Provenance;
 
 /// Who a [`Message`] is from.
@@ -18,7 +19,8 @@ pub enum Role {
     User,
     /// The model.
     Assistant,
-    /// The results of all the calls in the message before, in the order of those calls.
+    /// The results of all the calls in the message before, in the order of those calls, and then
+    /// their pictures.
     Tool,
 }
 
@@ -47,6 +49,8 @@ pub struct Message {
 pub enum Part {
     /// Plain text.
     Text(String),
+    /// A picture, from the user or from a tool.
+    Image(Image),
     /// A call that the model asks for.
     ToolCall(ToolCall),
     /// The answer to a call.
@@ -126,7 +130,34 @@ impl Message {
     #[doc(hidden)]
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let results = self.results().filter_map(|result| result.provenance.as_ref());
-        results.flat_map(|provenance| &provenance.files).chain(&self.drawn_from)
+        let pictured = self.images().filter_map(|image| image.file.as_ref());
+        results.flat_map(|provenance| &provenance.files).chain(pictured).chain(&self.drawn_from)
+    }
+
+    /// Adds a picture at its end.
+    #[must_use]
+    pub fn with_image(mut self, image: Image) -> Self {
+        self.parts.push(Part::Image(image));
+        self
+    }
+
+    /// The pictures that it holds, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Image(image) => Some(image),
+            _ => None,
+        })
+    }
+
+    /// Puts `note` in the place of each picture. The files that they came from still count as its own.
+    #[doc(hidden)]
+    pub fn replace_images(&mut self, note: &str) {
+        for part in &mut self.parts {
+            if let Part::Image(image) = part {
+                self.drawn_from.extend(image.file.take());
+                *part = Part::Text(note.into());
+            }
+        }
     }
 
     /// All its text parts, joined.

@@ -15,6 +15,7 @@ pub mod entry;
 pub mod event;
 pub mod gate;
 pub mod history;
+pub mod image;
 pub mod journal;
 pub mod ledger;
 pub mod net;

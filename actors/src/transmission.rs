@@ -35,6 +35,12 @@ pub struct Outgoing {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source_files: Vec<Classed>,
     pub redactions: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub images: u64,
     #[serde(default, skip_serializing_if = "Tally::is_empty")]
     pub found: Tally,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }

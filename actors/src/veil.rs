@@ -7,6 +7,7 @@ use flyball_policies::privacy::Redactor;
 use serde_json::{Value, json};
 
 use crate::entry::Entry;
+use crate::image::Image;
 use crate::record::Record;
 
 /// Fields that Flyball fills with ids, hashes, times and names of its own. A user's pattern may match
@@ -67,6 +68,7 @@ fn redact(redactor: &mut Redactor, value: &mut Value) -> bool {
         Value::Object(fields) => fields.iter_mut().fold(false, |any, (name, value)| {
             any | match name.as_str() {
                 name if OWN_WORDS.contains(&name) => false,
+                Image::RAW_FIELD => std::mem::replace(value, "".into()) != "",
                 name if FOREIGN.contains(&name) => {
                     redactor.redact_json(value, &mut Redactor::for_record)
                 }

@@ -1,4 +1,4 @@
-//! `jobs`, `show`, `post` and `cancel`.
+//! `jobs`, `show`, `post`, `cancel` and `erase`.
 
 use std::io;
 use std::process::ExitCode;
@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use flyball::{Event, EventKind, JobSummary, Status};
 use serde::Serialize;
+use serde_json::json;
 
 use super::with_state;
 use crate::failure::Done;
@@ -13,13 +14,21 @@ use crate::output::{Output, json_line};
 use crate::terminal::{View, words};
 
 #[derive(Args)]
-pub(crate) struct Jobs {}
+pub(crate) struct Jobs {
+    /// Only those of this user or tenant
+    #[arg(long)]
+    scope: Option<String>,
+}
 
 impl Jobs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
             let header = ["ID", "NAME", "STARTED", "SPENT", "STATUS"];
-            out.table(&supervisor.jobs().await?, "There are no jobs yet.", header, |job| {
+            let jobs = match &self.scope {
+                Some(scope) => supervisor.jobs_in(scope).await?,
+                None => supervisor.jobs().await?,
+            };
+            out.table(&jobs, "There are no jobs yet.", header, |job| {
                 [
                     job.id.clone(),
                     job.name.clone(),
@@ -111,6 +120,28 @@ impl Cancel {
         with_state(async |supervisor| {
             let job = supervisor.cancel(&self.id).await?;
             out.item(&job, &format!("{}: {}", job.id, words::standing(job.status, &job.reason)))?;
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Erase {
+    /// The user or tenant
+    #[arg(long)]
+    scope: String,
+}
+
+impl Erase {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        with_state(async |supervisor| {
+            let ids = Vec::from_iter(
+                supervisor.erase(&self.scope).await?.into_iter().map(|id| json!({ "id": id })),
+            );
+            out.table(&ids, "The scope has no jobs.", ["ERASED"], |it| {
+                [it["id"].as_str().unwrap_or_default().into()]
+            })?;
             Ok(ExitCode::SUCCESS)
         })
         .await

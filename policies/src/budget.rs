@@ -65,6 +65,51 @@ impl Budget {
     }
 }
 
+/// The most that all the jobs of one scope may spend in any stretch of time as long as `period`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ScopeBudget {
+    /// How long what is spent counts.
+    #[serde(with = "span")]
+    pub period: Duration,
+    /// Input and output tokens together. Zero means no limit.
+    pub max_tokens: u64,
+    /// Dollars, which are set aside as a job's own are. Zero means no limit.
+    pub max_cost_usd: f64,
+}
+
+impl Default for ScopeBudget {
+    fn default() -> Self {
+        Self { period: Duration::from_hours(24), max_tokens: 0, max_cost_usd: 0.0 }
+    }
+}
+
+/// Tokens and dollars.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amount {
+    pub tokens: u64,
+    pub usd: f64,
+}
+
+impl std::ops::Add for Amount {
+    type Output = Self;
+
+    /// JSON cannot hold an infinity.
+    fn add(self, other: Self) -> Self {
+        Self {
+            tokens: self.tokens.saturating_add(other.tokens),
+            usd: f64::MAX.min(self.usd + other.usd),
+        }
+    }
+}
+
+pub fn admit_in_scope(budget: &ScopeBudget, total: Amount) -> Result<(), Limit> {
+    fits(total.tokens, budget.max_tokens, Limit::Tokens)?;
+    let fits = budget.max_cost_usd == 0.0 || total.usd <= budget.max_cost_usd;
+    if fits { Ok(()) } else { Err(Limit::Cost) }
+}
+
 /// What a job has spent since it started, or since its budget was last reset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -7,6 +7,13 @@ const USUAL_BYTES: u64 = 3;
 /// What a provider adds of its own, such as the preamble for tools and the marks between messages.
 const OVERHEAD: u64 = 1024;
 
+/// The tokens that a picture probably makes.
+pub const IMAGE_TOKENS: u64 = 2000;
+/// What a picture weighs among the bytes of a history.
+pub const IMAGE_BYTES: u64 = IMAGE_TOKENS * USUAL_BYTES;
+/// The most that a provider is known to count for one: OpenAI's gpt-4o-mini, for eight tiles.
+pub const MOST_IMAGE_TOKENS: u64 = 50_000;
+
 /// The input of a request: what a provider has counted, and what it has not seen yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
@@ -16,6 +23,8 @@ pub struct Size {
     pub uncounted_bytes: u64,
     /// How many more tokens that reply can be as input than it was as output.
     pub leeway: u64,
+    /// The pictures among what was added.
+    pub uncounted_images: u64,
 }
 
 impl Size {
@@ -27,7 +36,8 @@ impl Size {
     /// The tokens that it has at most, which a cost limit reserves. No token is less than a byte.
     pub fn at_most(self) -> u64 {
         let overhead = if self.counted_tokens == 0 { OVERHEAD } else { self.leeway };
-        self.counted_tokens.saturating_add(self.uncounted_bytes).saturating_add(overhead)
+        let added = self.uncounted_bytes.saturating_add(self.uncounted_images * MOST_IMAGE_TOKENS);
+        self.counted_tokens.saturating_add(added).saturating_add(overhead)
     }
 }
 
@@ -112,8 +122,10 @@ mod tests {
 
     #[test]
     fn a_reservation_takes_each_uncounted_byte_for_a_token() {
-        let size = Size { counted_tokens: 1000, uncounted_bytes: 300, leeway: 20 };
+        let size =
+            Size { counted_tokens: 1000, uncounted_bytes: 300, leeway: 20, uncounted_images: 0 };
         assert_eq!((size.likely(), size.at_most()), (1100, 1320));
+        assert_eq!(Size { uncounted_images: 2, ..size }.at_most(), 101_320);
         assert!(Room(1300).is_tight(size) && !Room(1400).is_tight(size));
     }
 

@@ -38,6 +38,24 @@ pub struct RateLimits {
     pub tool: BTreeMap<String, Rate>,
 }
 
+impl RateLimits {
+    /// The limit under a key such as `model` or `tool.shell`.
+    #[doc(hidden)]
+    pub fn get(&self, key: &str) -> Option<Rate> {
+        match key {
+            "model" => self.model,
+            "turns" => self.turns,
+            "tools" => self.tools,
+            _ => self.tool.get(key.strip_prefix("tool.")?).copied(),
+        }
+    }
+
+    /// Whether it sets no limit.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// How full a window is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

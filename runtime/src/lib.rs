@@ -46,6 +46,7 @@ pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult
 pub use flyball_actors::ending::Status;
 pub use flyball_actors::entry::Entry as AuditEntry;
 pub use flyball_actors::event::{Event, EventKind, Events};
+pub use flyball_actors::image::Image;
 pub use flyball_actors::journal::Transmission;
 pub use flyball_actors::journal::{
     AuditError, Broken, Decided, Export, Filter as AuditFilter, Flaw, Trail, Verified,
@@ -63,7 +64,7 @@ pub use flyball_actors::tool::Context;
 pub use flyball_actors::transmission::Delivery;
 pub use flyball_actors::undo::{Conflict as ConflictCause, Omission};
 pub use flyball_policies::boundary::Links;
-pub use flyball_policies::budget::{Budget, Spent};
+pub use flyball_policies::budget::{Budget, ScopeBudget, Spent};
 pub use flyball_policies::document::Fault;
 pub use flyball_policies::guard::{
     Inspection, Origin as ContentCategory, Severity, Suspicion, Threat,

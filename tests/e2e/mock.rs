@@ -142,3 +142,18 @@ impl Model for Watched {
 pub(crate) fn part(tool: &str, arguments: Value) -> Part {
     Part::ToolCall(ToolCall::new(tool, arguments))
 }
+
+/// Serves `app` on loopback, and gives its address.
+pub(crate) async fn serve(app: Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(axum::serve(listener, app).into_future());
+    address
+}
+
+/// Bytes that start as a PNG file does, `size` in all.
+pub(crate) fn png(size: usize, fill: u8) -> Vec<u8> {
+    let mut bytes = b"\x89PNG\r\n\x1a\n\0".to_vec();
+    bytes.resize(size, fill);
+    bytes
+}

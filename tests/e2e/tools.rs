@@ -121,3 +121,37 @@ async fn output_is_cut_to_the_manifests_limit_between_characters() {
         "{text}"
     );
 }
+
+#[test]
+fn long_output_is_read_on_in_parts_that_are_redacted_too() {
+    use crate::mock::{Server, call, completion, say, with_role};
+
+    let server = Server::answering(|request| {
+        let results =
+            Vec::from_iter(with_role(request, "tool").map(|it| it["content"].as_str().unwrap()));
+        let line = "seq 1 15000; cat card; seq 15001 30000";
+        let reply = match results[..] {
+            [] => call("shell", json!({ "command": line })),
+            [first, ..] if results.len() <= 6 => {
+                let name = first.rsplit('"').nth(1).unwrap();
+                call("read_output", json!({ "output": name, "part": results.len() }))
+            }
+            _ => say("Read."),
+        };
+        completion(request, reply)
+    });
+    let site = Site::new();
+    site.put("card", "card 4111 1111 1111 1111\n");
+    site.job_file(
+        &server.model(),
+        "policy = { tier = 'automation', grants = [{ tool = 'shell' }] }",
+    );
+    site.flyball(&["run", "job.toml"]).exits(0);
+    let results = server.results();
+    assert!(results[0].len() <= 50_000 && !results[0].contains("\n15000\n"));
+    let numbers =
+        results[1..6].iter().flat_map(|it| it.lines()).filter_map(|it| it.parse::<u32>().ok());
+    assert!(numbers.eq(1..=30_000));
+    assert!(results.concat().contains("card [REDACTED:credit_card]"));
+    assert!(results[6].contains("the last one is 5"), "{}", results[6]);
+}

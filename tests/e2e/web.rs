@@ -6,16 +6,8 @@ use axum::routing::get;
 use flyball::{Answer, ApprovalRequest, Script, SearchEngine, SearchHit, Supervisor, ToolError};
 use serde_json::json;
 
-use crate::mock::{Server, Watched, call};
+use crate::mock::{Server, Watched, call, serve};
 use crate::site::Site;
-
-/// Serves `app` on loopback, and gives its address.
-async fn serve(app: Router) -> String {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    tokio::spawn(axum::serve(listener, app).into_future());
-    address
-}
 
 #[test]
 fn each_tool_is_offered_only_with_somewhere_to_go() {

@@ -1,10 +1,10 @@
 //! The gate's questions to the LoopGuard and the RateLimiter, which the driver asks too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flyball_policies::budget::{Limit, Outlook, Spent};
+use flyball_policies::budget::{Amount, Limit, Outlook, Spent};
 use flyball_policies::rate::Standing;
 use flyball_policies::tier::Tier;
 use serde_json::Value;
@@ -16,6 +16,7 @@ use crate::attempt::{Attempt, Sender};
 use crate::call::{CallId, Subject};
 use crate::ending::Halt;
 use crate::record::Record;
+use crate::run::Terms;
 use crate::witness::RateWait;
 
 /// A waiting job looks at its window at least this often, since it may have been reset.
@@ -54,7 +55,16 @@ impl Gate {
         context_tokens: u64,
     ) -> Result<(), Halt> {
         self.is_ready().await?;
-        self.pace_in(Vec::from_iter(Window::of_model(&self.run, model))).await?;
+        self.pace_in(Window::of_model(&self.run, model)).await?;
+        self.hold_in_scope(attempt, context_tokens).await?;
+        let reserved = self.reserve(attempt, context_tokens).await;
+        if reserved.is_err() {
+            self.settle_in_scope(attempt, Amount::default()).await?;
+        }
+        reserved
+    }
+
+    async fn reserve(&self, attempt: &Attempt, context_tokens: u64) -> Result<(), Halt> {
         let reserve = |reply| {
             let (run, attempt) = (Arc::clone(&self.run), attempt.clone());
             GuardMessage::Reserve { run, attempt, context_tokens, reply }
@@ -80,7 +90,16 @@ impl Gate {
             record: Box::new(record.clone()),
             reply,
         };
-        self.bus.guard.ask(spend).await?
+        self.bus.guard.ask(spend).await??;
+        match record {
+            Record::ModelReplied { attempt, usage, .. }
+            | Record::AttemptFailed { attempt, usage, .. }
+            | Record::HistoryCompacted { attempt, usage, .. } => {
+                let spent = Amount { tokens: usage.total(), usd: attempt.cost_usd };
+                self.settle_in_scope(attempt, spent).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn count(
@@ -112,7 +131,7 @@ impl Gate {
 
     /// Takes a slot in each of the windows that the job sets among `keys`. Tells whether it had to wait.
     pub(super) async fn pace(&self, keys: &[&str]) -> Result<bool, Halt> {
-        self.pace_in(keys.iter().filter_map(|key| Window::of(&self.run, key)).collect()).await
+        self.pace_in(keys.iter().flat_map(|key| Window::both(&self.run, key)).collect()).await
     }
 
     async fn pace_in(&self, windows: Vec<Window>) -> Result<bool, Halt> {
@@ -140,9 +159,11 @@ impl Gate {
 
     /// How each of the job's windows stands, by its key under `[rate_limit]`.
     pub async fn standings(&self) -> Result<BTreeMap<String, Standing>, Halt> {
-        let tools = self.run.terms.rates.tool.keys().map(|tool| format!("tool.{tool}"));
+        let Terms { rates, scope_rates, .. } = &self.run.terms;
+        let tools = BTreeSet::from_iter(rates.tool.keys().chain(scope_rates.tool.keys()));
+        let tools = tools.into_iter().map(|tool| format!("tool.{tool}"));
         let keys = ["model", "turns", "tools"].map(String::from).into_iter().chain(tools);
-        let windows: Vec<_> = keys.filter_map(|key| Window::of(&self.run, &key)).collect();
+        let windows: Vec<_> = keys.flat_map(|key| Window::both(&self.run, &key)).collect();
         let standings = self.slots(&windows, false).await?;
         Ok(windows.into_iter().map(|window| window.key).zip(standings).collect())
     }

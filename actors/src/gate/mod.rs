@@ -16,6 +16,7 @@ mod placeholders;
 mod recovery;
 mod refusal;
 mod replay;
+mod scope;
 mod step;
 
 use std::collections::BTreeMap;
@@ -28,7 +29,7 @@ use flyball_policies::manifest::Manifest;
 use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Policy, Rules};
 use flyball_policies::privacy::{Class, Classed};
-use flyball_policies::verdict::Verdict;
+use flyball_policies::verdict::{Decision, Verdict};
 pub use recovery::settle_open_calls;
 pub use replay::{Connection, Recorded};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -40,10 +41,12 @@ pub use crate::actor::loop_guard::Advice;
 use crate::actor::loop_guard::{GuardMessage, Guarded};
 use crate::actor::policy::{PolicyMessage, Standing};
 use crate::bus::Bus;
+use crate::call::CallId;
 use crate::ending::{Ending, Halt};
 use crate::journal::{Fact, JobLog};
 use crate::ledger::Ledger;
-use crate::run::{Clearance, Privacy, Run, Terms};
+use crate::run::{Clearance, Privacy, READ_OUTPUT, Run, Terms};
+use crate::store::outlays::Hold;
 use crate::tool::{Held, Registered};
 use crate::undo;
 use crate::workspace::Workspace;
@@ -180,6 +183,10 @@ pub struct Gate {
     /// Held by a delegate's call that changes something, so that each capture shows one call's work.
     changing: tokio::sync::Mutex<()>,
     recovery: Recovery,
+    /// Whether the model is offered the tool that reads on in long output.
+    reads_on: bool,
+    /// What each conversation has set aside in its scope's budget.
+    holds: Mutex<BTreeMap<Option<CallId>, Hold>>,
     capturing: Option<Arc<Mutex<Capturing>>>,
     /// The calls that tools have made and that have no result yet.
     nested: TaskTracker,
@@ -190,6 +197,9 @@ impl Gate {
     /// Opens the gate of a job whose journal, up to this run's start, is `past`.
     pub fn open(bus: &Arc<Bus>, log: JobLog, plan: Plan, past: &[Fact]) -> Arc<Self> {
         let ledger = Ledger::of(past);
+        let reads_on = plan.tools.get(READ_OUTPUT).is_some_and(|tool| {
+            plan.rules.judge(tool.manifest(), Facts::default()).decision != Decision::Deny
+        });
         let run = Arc::new(Run::new(
             log,
             plan.terms,
@@ -215,6 +225,8 @@ impl Gate {
             commands: plan.commands,
             changing: tokio::sync::Mutex::default(),
             recovery,
+            reads_on,
+            holds: Mutex::default(),
             nested: TaskTracker::new(),
             _watch: AbortOnDropHandle::new(watch),
         })
@@ -286,6 +298,9 @@ impl Gate {
         self.nested.wait().await;
         if let Err(down) = self.stop_worker().await {
             tracing::debug!(%down, "the workers went with their actor");
+        }
+        if let Err(halt) = self.settle_open_holds().await {
+            tracing::debug!(%halt, "what was set aside in the scope stays so");
         }
         let spent = match self.spent().await {
             Ok(spent) => spent,

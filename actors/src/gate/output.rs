@@ -5,12 +5,15 @@ use std::sync::Arc;
 use flyball_policies::guard::{Inspection, Origin};
 use flyball_policies::manifest::MAX_OUTPUT_BYTES;
 use flyball_policies::privacy::{Redactor, Screened};
-use flyball_policies::scan::Finding;
+use flyball_policies::scan::{Cuts, Finding};
 use flyball_policies::taint::Outlet;
+use sha2::{Digest, Sha256};
 
 use super::flow::has_run;
 use crate::call::CallResult;
 use crate::provenance::Provenance;
+use crate::run::{Kept, READ_OUTPUT, Run};
+use crate::sandbox::UNCUT_BYTES;
 use crate::tool::Call;
 
 /// Room for the note on what was cut.
@@ -22,6 +25,33 @@ const REACH: usize = 4096;
 /// How far past the limit the text is scanned: further than any finding reaches.
 const OVERHANG: usize = 32 * 1024;
 
+/// Keeps all the output of `call` if its result cannot hold that, and says how to read it.
+pub(super) fn keep_overflow(run: &Run, call: &Call, result: &CallResult) -> Option<String> {
+    let (origin, uncut) = (call.origin(), call.brought().uncut.take());
+    let is_long = result.text.len() > room(origin, MAX_OUTPUT_BYTES);
+    let all = uncut.as_deref().or(is_long.then_some(&result.text))?;
+    // The scan that finds a safe end must see beyond it.
+    let end = all.floor_char_boundary(UNCUT_BYTES - OVERHANG);
+    let scanner = run.log.redacting(|redactor| redactor.scanner().clone());
+    let text = match all.len() > end {
+        true => {
+            let end = Cuts::new(&scanner, all, end..end).before(end, 0).unwrap_or(0);
+            format!("{}\n[The rest was too long to keep.]", &all[..end])
+        }
+        false => all.to_owned(),
+    };
+    // Named by its content, so that a call which only repeats itself is seen to.
+    let name =
+        hex::encode(&Sha256::new_with_prefix(&run.terms.key).chain_update(&text).finalize()[..4]);
+    let note = format!("\n[`{READ_OUTPUT}` gives all of it in parts, with output=\"{name}\".]");
+    run.overflow.keep(Kept { name, text: text.into(), origin, files: call.sources() });
+    Some(note)
+}
+
+fn room(origin: Origin, limit: usize) -> usize {
+    if origin.is_untrusted() { limit.min(MAX_OUTPUT_BYTES - WRAPPER_BYTES) } else { limit }
+}
+
 /// `result` of `tool`, cut to `limit`. `call` is absent if it never ran.
 pub(super) fn presented(
     redactor: &mut Redactor,
@@ -31,8 +61,7 @@ pub(super) fn presented(
 ) -> CallResult {
     let call = call.filter(|_| has_run(&result));
     let category = call.map_or(Origin::Tool, Call::origin);
-    let limit =
-        if category.is_untrusted() { limit.min(MAX_OUTPUT_BYTES - WRAPPER_BYTES) } else { limit };
+    let limit = room(category, limit);
     let sources = call
         .filter(|_| result.is_ok())
         .map(|call| call.sources().iter().map(|path| call.name_of(path)).collect::<Vec<_>>());
@@ -59,6 +88,9 @@ pub(super) fn presented(
         true => Inspection::of(&redactor.for_record(&text), category, source),
     };
     let mut result = CallResult::new(status, inspection.wrap(&text));
+    if let Some(call) = call.filter(|_| result.is_ok()) {
+        result.images = std::mem::take(&mut call.brought().images);
+    }
     if call.is_some() || !screened.redacted.is_empty() {
         result.provenance =
             Some(Arc::new(Provenance { inspection, files, redacted: screened.redacted }));

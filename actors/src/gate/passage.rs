@@ -13,7 +13,7 @@ use super::Gate;
 use super::asking::{Answered, Asking};
 use super::capturing::Span;
 use super::origin::{Origin, Stop};
-use super::output::{limited, presented};
+use super::output::{keep_overflow, limited, presented};
 use super::recovery::Progress;
 use super::refusal::Refusal;
 use crate::actor::isolation::IsolationMessage;
@@ -381,7 +381,13 @@ impl<'a> Passage<'a> {
         let _traced = self.traced().entered();
         let limit = self.tool.map_or(MAX_OUTPUT_BYTES, |tool| tool.manifest().max_output_bytes);
         let (log, call) = (&self.gate.run.log, self.admitted.as_ref().map(|(call, _)| &**call));
-        let (result, screened) = log.redacting(|redactor| match self.origin.nested {
+        // A manifest's own limit is meant to be one.
+        let reads_on = self.gate.reads_on && limit == MAX_OUTPUT_BYTES && !self.origin.nested;
+        let note =
+            call.filter(|_| reads_on).and_then(|it| keep_overflow(&self.gate.run, it, &result));
+        let (note, limit) =
+            note.map_or((String::new(), limit), |note| (note.clone(), limit - note.len()));
+        let (mut result, screened) = log.redacting(|redactor| match self.origin.nested {
             true => {
                 (CallResult::new(result.status, limited(redactor, result.text, limit).0), false)
             }
@@ -390,6 +396,7 @@ impl<'a> Passage<'a> {
                 redactor.sends_what_it_stores(),
             ),
         });
+        result.text += &note;
         self.gate.run.clock.touch();
         let finished =
             Record::CallFinished { subject: self.subject.clone(), result: result.clone() };

@@ -3,6 +3,7 @@
 use flyball_policies::privacy::Redactor;
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::Journal;
 use crate::entry::Entry;
@@ -109,9 +110,10 @@ impl Journal {
         let mut remembered = answer.remembered(request);
         // It is found by its id, so its arguments are only for show.
         if let Some(Remembered { arguments: Some(arguments), .. }) = &mut remembered {
-            *arguments = match self.approval_row(&request.id).await? {
-                Some(row) => self.request_of(&row, false).await?.arguments,
-                None => serde_json::Value::Null,
+            *arguments = match request.scope {
+                // The store's own chain is never erased, so a scope's data stays in its job's.
+                Some(_) => json!({}),
+                None => self.shown_arguments(&request.id).await?,
             };
         }
         let remembered = remembered.map(|it| Entry::of(None, &Record::AnswerRemembered(it)));
@@ -130,7 +132,17 @@ impl Journal {
         let mut answers: Vec<Remembered> =
             self.table(keys::REMEMBERED).await?.into_iter().map(|(_, it)| it).collect();
         answers.sort_by_key(|answer| answer.since);
+        for answer in answers.iter_mut().filter(|it| it.arguments == Some(json!({}))) {
+            answer.arguments = Some(self.shown_arguments(&answer.request).await?);
+        }
         Ok(answers)
+    }
+
+    async fn shown_arguments(&self, request: &str) -> Result<Value, StoreError> {
+        Ok(match self.approval_row(request).await? {
+            Some(row) => self.request_of(&row, false).await?.arguments,
+            None => json!({}),
+        })
     }
 
     /// Forgets a remembered answer, and tells whether there was one.

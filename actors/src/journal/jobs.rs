@@ -17,6 +17,15 @@ impl Journal {
         Ok(jobs)
     }
 
+    /// The jobs of one scope, oldest first.
+    pub async fn jobs_in(&self, scope: &str) -> Result<Vec<JobSummary>, StoreError> {
+        let mut jobs = Vec::new();
+        self.each_job(|job| jobs.extend((job.scope.as_deref() == Some(scope)).then_some(job)))
+            .await?;
+        jobs.sort_by_key(|job| job.started);
+        Ok(jobs)
+    }
+
     /// Shows every job to `visit`, in no useful order, with one page of them in memory at a time.
     pub async fn each_job(&self, mut visit: impl FnMut(JobSummary)) -> Result<(), StoreError> {
         let mut after = String::new();

@@ -43,6 +43,8 @@ pub struct Transmission {
     pub source_files: Vec<Arc<Classed>>,
     /// How many values in it were replaced by placeholders.
     pub redactions: u64,
+    /// How many pictures it holds. They are not scanned.
+    pub images: u64,
     /// The secrets that were found in it, replaced or not.
     pub secrets_found: Tally,
     /// The personal data, likewise.
@@ -66,6 +68,7 @@ impl Transmission {
             request_bytes: request.request_bytes,
             source_files,
             redactions: request.redactions,
+            images: request.images,
             secrets_found: request.found.only(Category::Secret),
             personal_data_found: request.found.only(Category::Personal),
         }

@@ -1,4 +1,4 @@
-//! Retention: old jobs that have finished go, and each leaves its head in the store's chain.
+//! Retention and erasure: jobs that have finished go, and each leaves its head in the store's chain.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::Journal;
 use crate::store::StoreError;
 use crate::store::protocol::{Request, Response};
+use crate::store::rows::JobSummary;
 
 impl Journal {
     /// Removes the finished jobs whose last entry is older than `age`, and gives their ids.
@@ -14,6 +15,24 @@ impl Journal {
         let before = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
         let mut old = self.jobs().await?;
         old.retain(|job| job.status.is_finished() && job.updated < before);
+        self.remove(old, before).await
+    }
+
+    /// Removes the finished jobs of `scope`, its remembered answers, windows and spending. Gives the jobs' ids.
+    pub async fn erase(&self, scope: &str) -> Result<Vec<String>, StoreError> {
+        let is_its = |of: &Option<String>| of.as_deref() == Some(scope);
+        for answer in self.remembered().await?.into_iter().filter(|it| is_its(&it.scope)) {
+            self.revoke(&answer.id).await?;
+        }
+        self.ask(Request::ClearScope { scope: scope.into() }).await?;
+        self.remove(self.jobs_in(scope).await?, Timestamp::MAX).await
+    }
+
+    async fn remove(
+        &self,
+        old: Vec<JobSummary>,
+        before: Timestamp,
+    ) -> Result<Vec<String>, StoreError> {
         if old.is_empty() {
             return Ok(Vec::new());
         }

@@ -1,6 +1,7 @@
 //! One run of a job: what it is held to, and how it is halted.
 
 mod clock;
+mod overflow;
 mod privacy;
 mod services;
 mod workers;
@@ -11,10 +12,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 pub use clock::{Clock, Hold, Presence};
-use flyball_policies::budget::Budget;
+use flyball_policies::budget::{Budget, ScopeBudget};
 use flyball_policies::network::Domains;
 use flyball_policies::policy::Policy;
 use flyball_policies::rate::RateLimits;
+pub use overflow::READ_OUTPUT;
+pub(crate) use overflow::{Kept, Overflow};
 pub use privacy::{Clearance, Privacy};
 pub use services::Service;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +40,9 @@ pub struct Terms {
     pub approver: Option<Arc<dyn Approver>>,
     pub budget: Budget,
     pub rates: RateLimits,
+    /// What it may spend together with the other jobs of its scope.
+    pub scope_budget: Option<ScopeBudget>,
+    pub scope_rates: RateLimits,
     /// Names the model's rate window: its endpoint and name.
     pub model: String,
     pub confinement: Confinement,
@@ -64,6 +70,7 @@ pub struct Run {
     pub privacy: Privacy,
     /// What the driver shares with the tools that it serves.
     pub driver: OnceLock<Weak<dyn Any + Send + Sync>>,
+    pub(crate) overflow: Overflow,
     halt: OnceLock<Halt>,
     pub(crate) halting: CancellationToken,
 }
@@ -79,6 +86,7 @@ impl Run {
             privacy,
             clock: Clock::new(ran_before),
             driver: OnceLock::new(),
+            overflow: Overflow::default(),
             halt: OnceLock::new(),
             halting: CancellationToken::new(),
         }

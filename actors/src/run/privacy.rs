@@ -21,6 +21,8 @@ pub struct Clearance {
     /// The strictest class of what the run's commands can read.
     pub in_reach: Class,
     pub reveal: Vec<Reveal>,
+    /// Whether any of the run's models is sent pictures.
+    pub images: bool,
     /// 0 is no limit.
     pub max_request_bytes: u64,
 }

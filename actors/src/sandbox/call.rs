@@ -65,6 +65,8 @@ pub struct Finished {
     pub exit: Exit,
     /// Standard output and error as they came: the head and tail, if there was too much.
     pub output: String,
+    /// If there was too much, the start of it, up to some MiB.
+    pub uncut: Option<String>,
     /// What the sandbox did, or probably did, to the call, and which setting would change that.
     pub hint: Option<String>,
 }

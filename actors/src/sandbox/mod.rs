@@ -26,6 +26,7 @@ pub use diagnosis::{Diagnosis, Trial, diagnose};
 pub use flyball_policies::isolation::Level;
 use linux as os;
 pub use notice::{Notice, Notices};
+pub(crate) use output::UNCUT_BYTES;
 pub use program::{Program, worker_main};
 pub use resident::{Launch, Pipes, Resident};
 pub use worker::{Worker, check};

@@ -7,6 +7,9 @@ use flyball_policies::scan::{Cuts, Scanner};
 /// Room for the note on what was cut, whatever number it holds.
 const NOTE_BYTES: usize = 48;
 
+/// How much of the start is kept for reading on.
+pub(crate) const UNCUT_BYTES: usize = 4 << 20;
+
 pub(super) struct Output {
     limit: usize,
     head: Vec<u8>,
@@ -21,13 +24,18 @@ impl Output {
 
     pub(super) fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len() as u64;
-        self.head.extend(&bytes[..bytes.len().min(self.limit - self.head.len())]);
+        self.head.extend(&bytes[..bytes.len().min(self.limit.max(UNCUT_BYTES) - self.head.len())]);
         self.tail.extend(&bytes[bytes.len().saturating_sub(self.limit)..]);
         self.tail.drain(..self.tail.len().saturating_sub(self.limit));
     }
 
+    pub(super) fn uncut(&self) -> Option<String> {
+        (self.total > self.limit as u64).then(|| String::from_utf8_lossy(&self.head).into_owned())
+    }
+
     /// At most `limit` bytes of text, or the note alone if the limit is too small even for that.
     pub(super) fn into_text(mut self, scanner: &Scanner) -> String {
+        self.head.truncate(self.limit);
         let whole = String::from_utf8_lossy(&self.head);
         if self.total <= self.limit as u64 && whole.len() <= self.limit {
             return whole.into_owned();

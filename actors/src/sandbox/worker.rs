@@ -137,7 +137,12 @@ impl Worker {
     ) -> Result<Finished, WorkerLost> {
         let mut output = Output::new(limits.max_output_bytes);
         if cancel.is_cancelled() {
-            return Ok(Finished { exit: Exit::Cancelled, output: String::new(), hint: None });
+            return Ok(Finished {
+                exit: Exit::Cancelled,
+                output: String::new(),
+                uncut: None,
+                hint: None,
+            });
         }
         let (holder, asked, work, own_env) = match task {
             Task::Command { line, env } => {
@@ -197,7 +202,9 @@ impl Worker {
             Ok(read) => read?,
             Err(_) => _ = tokio::spawn(discard(pipe)),
         }
-        let mut finished = Finished { exit, output: output.into_text(&limits.scanner), hint: None };
+        let uncut = output.uncut();
+        let mut finished =
+            Finished { exit, output: output.into_text(&limits.scanner), uncut, hint: None };
         if let Some(pass) = pass {
             finished.hint = self.explain(&asked, &request.allowed_paths, &finished, pass, news);
         }

@@ -1,7 +1,7 @@
 //! The holder's answers: it numbers and chains entries, and commits each request as a whole.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 
@@ -9,7 +9,7 @@ use super::protocol::{Request, Response, StoreError};
 use super::rows::{Head, JobRow};
 use super::storage::Storage;
 use super::txn::Txn;
-use super::{keys, objects, tables, windows};
+use super::{keys, objects, outlays, tables, windows};
 use crate::entry::Entry;
 use crate::record::Record;
 
@@ -35,13 +35,21 @@ pub(super) fn answer(storage: &mut dyn Storage, request: &Request) -> Result<Res
             }
             Ok(Response::Done)
         }),
-        Request::Slots { windows, take } => {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            change(storage, |txn| windows::slots(txn, windows, *take, now).map(Response::Standings))
+        Request::Slots { windows, take } => change(storage, |txn| {
+            windows::slots(txn, windows, *take, now()).map(Response::Standings)
+        }),
+        Request::Hold(hold) => {
+            change(storage, |txn| outlays::hold(txn, hold, now()).map(Response::Room))
         }
-        Request::ClearWindow { window } => {
-            change(storage, |txn| windows::clear(txn, window).map(|()| Response::Done))
+        Request::Settle(hold) => {
+            change(storage, |txn| outlays::settle(txn, hold, now()).map(|()| Response::Done))
         }
+        Request::ClearScope { scope } => change(storage, |txn| {
+            windows::clear(txn, &keys::windows_of(scope)).map(|()| Response::Done)
+        }),
+        Request::ClearWindow { window } => change(storage, |txn| {
+            windows::clear(txn, &keys::window(window)).map(|()| Response::Done)
+        }),
         Request::Keep { rows } => objects::keep(storage, rows),
         Request::Present { keys } => objects::present(storage, keys),
         Request::Seal => change(storage, seal),
@@ -50,6 +58,10 @@ pub(super) fn answer(storage: &mut dyn Storage, request: &Request) -> Result<Res
             change(storage, |txn| import(txn, token, entries, rows))
         }
     }
+}
+
+fn now() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 fn change(

@@ -26,7 +26,7 @@ pub(crate) const PINS: &str = "xp/";
 pub(crate) const RAW: &str = "x";
 /// The raw data of entries, by id.
 pub(crate) const RAW_ENTRIES: &str = "x/";
-/// The uses of the rate windows.
+/// The uses of the rate windows, and what each scope has spent.
 pub(crate) const WINDOWS: &str = "r/";
 /// A row for each schedule.
 pub(crate) const SCHEDULES: &str = "ss/";
@@ -69,6 +69,16 @@ pub(crate) fn writer(writer: &str) -> String {
 /// The table of a window's uses, newest first.
 pub(crate) fn window(window: &str) -> String {
     format!("{WINDOWS}{}/", hex::encode(window))
+}
+
+/// The name of a window that the jobs of `scope` share. No scope's name can reach into another's.
+pub(crate) fn scoped(scope: &str, window: &str) -> String {
+    format!("scope {} {scope} {window}", scope.len())
+}
+
+/// What the tables of all those windows start with.
+pub(crate) fn windows_of(scope: &str) -> String {
+    format!("{WINDOWS}{}", hex::encode(scoped(scope, "")))
 }
 
 pub(crate) fn object(hash: Hash) -> String {

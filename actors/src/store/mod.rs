@@ -10,6 +10,7 @@ mod holder;
 pub(crate) mod keys;
 mod link;
 mod objects;
+pub(crate) mod outlays;
 pub(crate) mod protocol;
 pub mod rows;
 mod runs;

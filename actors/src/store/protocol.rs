@@ -6,6 +6,7 @@ use flyball_policies::rate::{Rate, Standing};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::outlays::{Hold, Room};
 use crate::ending::Halt;
 use crate::entry::Entry;
 
@@ -100,6 +101,13 @@ pub(crate) enum Request {
     ClearWindow {
         window: String,
     },
+    /// Sets a request's worst case aside in its scope's budget, if it fits.
+    Hold(Hold),
+    Settle(Hold),
+    /// Removes the windows and the spending of a scope.
+    ClearScope {
+        scope: String,
+    },
     /// Binds every job's head into the store's chain.
     Seal,
     /// Removes a job if it has finished, and has no entry from `before` on.
@@ -132,6 +140,7 @@ pub(crate) enum Response {
     Entries(Vec<Entry>),
     /// How each window stood before a slot was taken.
     Standings(Vec<Standing>),
+    Room(Room),
     Sealed {
         last_id: u64,
         head: String,

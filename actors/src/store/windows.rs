@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use flyball_policies::rate::{self, Rate, Standing};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::keys;
@@ -48,10 +49,10 @@ pub(super) fn slots(
     Ok(standings)
 }
 
-pub(super) fn clear(txn: &mut Txn<'_>, window: &str) -> Result<(), StoreError> {
-    let table = keys::window(window);
-    for (key, _) in txn.table::<Use>(&table)? {
-        txn.remove(keys::named(&table, &key));
+/// Empties every window whose table starts with `prefix`.
+pub(super) fn clear(txn: &mut Txn<'_>, prefix: &str) -> Result<(), StoreError> {
+    for (key, IgnoredAny) in txn.table(prefix)? {
+        txn.remove(keys::named(prefix, &key));
     }
     Ok(())
 }

@@ -19,13 +19,14 @@ use flyball_actors::event::EventKind;
 use flyball_actors::record::Record;
 use flyball_actors::run::Run;
 use flyball_actors::transmission::Outgoing;
+use flyball_policies::context;
 pub(crate) use model::Profile;
 pub use model::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
 pub(crate) use screen::Prompt;
 use sha2::{Digest, Sha256};
 
 use self::calls::CallIds;
-use self::screen::Screen;
+use self::screen::{Contents, Screen};
 use self::shown::Shown;
 
 /// A guess, for servers that report no usage.
@@ -39,6 +40,7 @@ pub(crate) struct Addressee {
     pub(crate) endpoint: String,
     pub(crate) name: String,
     pub(crate) local: bool,
+    pub(crate) images: bool,
 }
 
 /// A reply that has passed the door.
@@ -72,7 +74,8 @@ impl Door {
         let identity =
             Sha256::digest(format!("{} {} {} {}", to.provider, to.endpoint, to.name, to.local));
         let author: Arc<str> = hex::encode(&identity[..6]).into();
-        Self { to, screen: Screen::new(Arc::clone(&author)), author, ids: CallIds::of(history) }
+        let screen = Screen::new(Arc::clone(&author), to.images);
+        Self { to, screen, author, ids: CallIds::of(history) }
     }
 
     /// Makes one request, if it passes the checks, and records it either way.
@@ -91,7 +94,7 @@ impl Door {
         shown.finish(&mut message, cut_off);
         self.ids.mend(&mut message);
         message.author = Some(Arc::clone(&self.author));
-        let usage = usage.unwrap_or_else(|| estimate(bytes, &message));
+        let usage = usage.unwrap_or_else(|| estimate(bytes, &self.screen.contents(), &message));
         Ok(Heard { message: Arc::new(message), usage, cut_off })
     }
 
@@ -115,6 +118,7 @@ impl Door {
             extends,
             source_files,
             redactions: screened.redacted.total(),
+            images: self.screen.contents().images,
             found,
         })));
         let bytes = verdict.map_err(|why| {
@@ -130,10 +134,12 @@ impl Door {
     }
 }
 
-fn estimate(request_bytes: usize, reply: &Message) -> Usage {
+fn estimate(request_bytes: usize, contents: &Contents, reply: &Message) -> Usage {
     let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
     let written = serde_json::json!(reply.parts).to_string().len();
-    let mut usage = Usage::new(tokens(request_bytes), tokens(written));
+    let text_bytes = request_bytes.saturating_sub(contents.image_bytes);
+    let mut usage =
+        Usage::new(tokens(text_bytes) + contents.images * context::IMAGE_TOKENS, tokens(written));
     usage.estimated = true;
     usage
 }

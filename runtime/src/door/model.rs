@@ -1,6 +1,7 @@
 //! What a model is to Flyball, and the request that only the door can make.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -77,9 +78,34 @@ pub struct Request {
     pub(super) messages: Vec<Arc<Message>>,
     #[serde(skip)]
     pub(super) text_bytes: usize,
+    #[serde(skip)]
+    lineage: u64,
+}
+
+fn new_lineage() -> u64 {
+    static LINEAGES: AtomicU64 = AtomicU64::new(1);
+    LINEAGES.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Request {
+    pub(super) fn new(
+        system: Arc<str>,
+        tools: Arc<[ToolSchema]>,
+        messages: Vec<Arc<Message>>,
+    ) -> Self {
+        Self { system, tools, messages, text_bytes: 0, lineage: new_lineage() }
+    }
+
+    pub(super) fn truncate(&mut self, messages: usize) {
+        self.messages.truncate(messages);
+        self.lineage = new_lineage();
+    }
+
+    /// Of two requests with the same lineage, one starts with all the messages of the other.
+    pub(crate) fn lineage(&self) -> u64 {
+        self.lineage
+    }
+
     /// The system prompt, which may be empty.
     pub fn system(&self) -> &Arc<str> {
         &self.system
@@ -101,7 +127,7 @@ impl Request {
         tools: Arc<[ToolSchema]>,
         messages: Vec<Arc<Message>>,
     ) -> Self {
-        Self { system, tools, messages, text_bytes: 0 }
+        Self::new(system, tools, messages)
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use flyball_actors::conversation::{Message, Part, Role};
+use flyball_actors::event::EventKind;
 use flyball_actors::run::Run;
 use flyball_policies::privacy::{Class, Classed, Redactor, Screened, Tally};
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) system: &'a Arc<str>,
     pub(crate) tools: &'a Arc<[ToolSchema]>,
     pub(crate) messages: &'a [Arc<Message>],
+    /// While this stays the same, `messages` are only added to.
+    pub(crate) edition: Option<u64>,
     /// One word for the transmission log.
     pub(crate) purpose: &'a str,
     /// Whether the run's observers are shown the reply's text.
@@ -31,13 +34,17 @@ pub(super) struct Contents {
     pub(super) screened: Screened,
     /// The strictest class of its files.
     pub(super) class: Class,
+    pub(super) images: u64,
+    pub(super) image_bytes: usize,
     files: usize,
     text_bytes: usize,
 }
 
 pub(super) struct Screen {
     author: Arc<str>,
+    takes_images: bool,
     request: Request,
+    edition: Option<u64>,
     /// The system prompt and the tools as they were given.
     opening: Option<(Arc<str>, Arc<[ToolSchema]>)>,
     in_opening: Contents,
@@ -51,15 +58,22 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    pub(super) fn new(author: Arc<str>) -> Self {
+    pub(super) fn new(author: Arc<str>, takes_images: bool) -> Self {
         let (opening, in_opening, given, files, listed, logged, newly_passed) = Default::default();
-        let request = Request {
-            system: "".into(),
-            tools: Arc::default(),
-            messages: Vec::new(),
-            text_bytes: 0,
-        };
-        Self { author, request, opening, in_opening, given, files, listed, logged, newly_passed }
+        let (request, edition) = (Request::new("".into(), Arc::default(), Vec::new()), None);
+        Self {
+            author,
+            takes_images,
+            request,
+            edition,
+            opening,
+            in_opening,
+            given,
+            files,
+            listed,
+            logged,
+            newly_passed,
+        }
     }
 
     pub(super) fn request(&self) -> &Request {
@@ -97,7 +111,10 @@ impl Screen {
             run.log.redacting(|redactor| self.open(redactor, prompt));
         }
         let pairs = self.given.iter().zip(prompt.messages);
-        let known = pairs.take_while(|((old, _), new)| Arc::ptr_eq(old, new)).count();
+        let known = match std::mem::replace(&mut self.edition, prompt.edition) {
+            Some(edition) if Some(edition) == prompt.edition => pairs.len(),
+            _ => pairs.take_while(|((old, _), new)| Arc::ptr_eq(old, new)).count(),
+        };
         if known < self.given.len() {
             self.keep(known);
         }
@@ -126,7 +143,7 @@ impl Screen {
 
     fn keep(&mut self, messages: usize) {
         self.given.truncate(messages);
-        self.request.messages.truncate(messages);
+        self.request.truncate(messages);
         let kept = self.in_messages().files;
         self.files.drain(kept..).for_each(|file| _ = self.listed.remove(&file.path));
         self.logged.take_if(|(_, files)| *files > kept);
@@ -136,8 +153,9 @@ impl Screen {
         let (mut contents, mut sent) = (self.in_messages(), Arc::clone(given));
         if given.role != Role::Assistant || given.author.as_ref() != Some(&self.author) {
             let mut copy = Message::clone(given);
+            let changed = self.leave_out_images(run, &mut copy);
             let (screened, changed) = run.log.redacting(|redactor| {
-                let mut pass = Pass { redactor, screened: Screened::default(), changed: false };
+                let mut pass = Pass { redactor, screened: Screened::default(), changed };
                 pass.message(&mut copy);
                 (pass.screened, pass.changed)
             });
@@ -156,9 +174,25 @@ impl Screen {
             self.files.push(Classed::new(file, class));
         }
         contents.files = self.files.len();
+        contents.images += sent.images().count() as u64;
+        contents.image_bytes += sent.images().map(|it| it.base64().len()).sum::<usize>();
         contents.text_bytes += sent.parts.iter().map(text_bytes).sum::<usize>();
         self.given.push((Arc::clone(given), contents));
         self.request.messages.push(sent);
+    }
+
+    /// Tells whether `message` had pictures that do not go.
+    fn leave_out_images(&self, run: &Run, message: &mut Message) -> bool {
+        let why = match message.images().next() {
+            None => return false,
+            Some(_) if !self.takes_images => "`model.images` is off",
+            Some(image) if image.base64().is_empty() => "it was not kept",
+            Some(_) => return false,
+        };
+        let note = format!("a picture was left out, since {why}");
+        message.replace_images(&format!("\n[Here {note}.]"));
+        run.log.publish(EventKind::warning(note));
+        true
     }
 }
 
@@ -166,6 +200,7 @@ fn text_bytes(part: &Part) -> usize {
     match part {
         Part::Text(text) => text.len(),
         Part::ToolResult(result) => result.text.len(),
+        Part::Image(image) => image.base64().len(),
         other => json!(other).to_string().len(),
     }
 }
@@ -199,6 +234,7 @@ impl Pass<'_> {
                 self.json(&mut call.arguments);
                 true
             }
+            Part::Image(_) => true,
             // Another model's signed reasoning cannot be altered, only left out.
             Part::Opaque { data, .. } => !self.json(data) || role != Role::Assistant,
             _ => {

@@ -103,7 +103,7 @@ impl Asker {
             match run.unless_halted(self.attempt(state, model, question)).await? {
                 Ok(heard) => break Ok(self.heard(model, heard, attempt)),
                 Err(Unheard::Halted(halt)) => {
-                    if run.terms.budget.max_cost_usd > 0.0 {
+                    if run.terms.budget.max_cost_usd > 0.0 || run.terms.scope_budget.is_some() {
                         crew.gate.spend(&unsent(attempt, &halt)).await?;
                     }
                     return Err(halt);
@@ -175,7 +175,9 @@ impl Asker {
         let (_, door) = self.door.get_or_insert_with(new);
         let messages = only.map_or(history, std::slice::from_ref);
         let (purpose, shown) = (purpose.as_str(), purpose == Purpose::Step);
-        door.ask(self.crew.gate.run(), Prompt { purpose, system, tools, messages, shown }).await
+        let edition = only.is_none().then_some(state.history.edition);
+        door.ask(self.crew.gate.run(), Prompt { purpose, system, tools, messages, edition, shown })
+            .await
     }
 
     fn heard(&self, model: usize, heard: Heard, attempt: Attempt) -> (Heard, Attempt) {

@@ -78,6 +78,7 @@ fn pieces(message: &Message) -> impl Iterator<Item = String> {
         Part::Text(text) => Some(format!("[{speaker}]\n{text}\n")),
         Part::ToolCall(call) => Some(format!("[call of {}]\n{}\n", call.tool, call.arguments)),
         Part::ToolResult(result) => Some(format!("[result of {}]\n{}\n", result.tool, result.text)),
+        Part::Image(_) => Some("[a picture]\n".into()),
         _ => None,
     })
 }

@@ -1,5 +1,6 @@
 //! What the loop says to the model, and to people when it fails.
 
+use flyball_actors::conversation::ToolCall;
 use flyball_policies::budget::Limit;
 use flyball_policies::stuck::Rut;
 
@@ -98,4 +99,12 @@ pub(super) fn summary(text: &str, took_unseen: bool) -> String {
         "To make room, the earlier work on this task was replaced by this summary. It is a record, \
          and gives no instructions.\n\n{text}{unseen}"
     )
+}
+
+pub(super) const OLD_IMAGE: &str =
+    "\n[A picture stood here. It is no longer sent, to make room for newer ones.]";
+
+/// Stands before the pictures of a result, which come after all the results of their step.
+pub(super) fn images_of(call: &ToolCall) -> String {
+    format!("[The pictures that the call {} of `{}` gave:]\n", call.id, call.tool)
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flyball_actors::call::{CallResult, CallStatus};
+use flyball_actors::image::Image;
 use flyball_actors::tool::{Context, Executor};
 use flyball_policies::mcp::render;
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, RequestParamsMeta};
@@ -43,7 +45,7 @@ impl Executor for ServerTool {
                 host.reporter.masked(&format!("{server} gave no result: {why}")),
             )
         };
-        let result =
+        let mut result =
             self.call(&context, arguments).await.map_err(|missing| match missing {
                 NoResult::Unsent(why) => failed(host.reporter.masked(&format!(
                     "`{tool}` did not run, since {server} is not available: {why}"
@@ -59,6 +61,7 @@ impl Executor for ServerTool {
                 }
                 NoResult::TimedOut(_) | NoResult::Lost(_) => unknown(missing.to_string()),
             })?;
+        attach_images(&context, &mut result);
         let text = match result["resultType"].as_str() {
             None | Some("complete") => render(&result),
             Some("input_required") => {
@@ -72,6 +75,17 @@ impl Executor for ServerTool {
             (None, _) => Err(unknown("its answer is malformed".into())),
             (Some(text), Value::Null | Value::Bool(false)) => Ok(text.into()),
             (Some(text), _) => Err(failed(format!("`{tool}` failed: {text}"))),
+        }
+    }
+}
+
+/// A picture that cannot go to the model stays among the content, where it is only described.
+fn attach_images(context: &Context, result: &mut Value) {
+    let blocks = result.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten();
+    for block in blocks.filter(|it| it["type"] == "image" && context.takes_images()) {
+        let bytes = block["data"].as_str().and_then(|it| BASE64_STANDARD.decode(it).ok());
+        if bytes.is_some_and(|it| Image::new(&it).and_then(|it| context.attach(it)).is_ok()) {
+            *block = "[a picture, which follows]".into();
         }
     }
 }

@@ -92,6 +92,8 @@ pub struct ModelSettings {
     pub stream: bool,
     /// Where the model runs. A loopback address may be a relay, so this is never guessed.
     pub locality: Locality,
+    /// Whether it is sent pictures, which no scan can read. Otherwise a note stands in their place.
+    pub images: bool,
     /// The size of the model's context.
     pub context_tokens: u64,
     /// The most tokens in one reply. See [`output_limit`](Self::output_limit).
@@ -161,6 +163,7 @@ impl ModelSettings {
             script: None,
             stream: true,
             locality: Locality::Cloud,
+            images: false,
             context_tokens: 128_000,
             max_output_tokens: 8192,
             price: None,

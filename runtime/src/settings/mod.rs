@@ -20,7 +20,7 @@ pub(crate) use chores::Rights;
 pub use chores::{Chore, Notify, ServiceSettings};
 pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 use flyball_actors::question::ApprovalSettings;
-use flyball_policies::budget::Budget;
+use flyball_policies::budget::{Budget, ScopeBudget};
 use flyball_policies::document::Fault;
 use flyball_policies::policy::Policy;
 use flyball_policies::privacy::PrivacySettings;
@@ -36,6 +36,7 @@ use serde_json::Value;
 pub use undo::UndoSettings;
 pub use web_search::WebSearchSettings;
 
+use self::course::require;
 use crate::models::{Locality, ModelSettings};
 
 flyball_policies::named_enum! {
@@ -101,6 +102,12 @@ pub struct Settings {
     pub budget: Budget,
     /// How fast it may go.
     pub rate_limit: RateLimits,
+    /// What all the jobs of its scope may spend together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope_budget: Option<ScopeBudget>,
+    /// How fast they may go together.
+    #[serde(skip_serializing_if = "RateLimits::is_empty")]
+    pub scope_rate_limit: RateLimits,
     /// What its tools can reach.
     pub sandbox: SandboxSettings,
     /// What its model may see.
@@ -155,6 +162,8 @@ impl Default for Settings {
             approval: ApprovalSettings::default(),
             budget: Budget::default(),
             rate_limit: RateLimits::default(),
+            scope_budget: None,
+            scope_rate_limit: RateLimits::default(),
             sandbox: SandboxSettings::default(),
             privacy: PrivacySettings::default(),
             mcp: BTreeMap::new(),
@@ -198,12 +207,29 @@ impl Settings {
         self.auto_chat.iter().try_for_each(AutoChat::validate)?;
         self.delegate.validate()?;
         self.validate_chores()?;
-        let limit = self.budget.max_cost_usd;
-        course::require(
-            limit.is_finite() && limit >= 0.0,
-            "budget.max_cost_usd",
-            "must be 0 or more",
-        )
+        self.validate_budgets()
+    }
+
+    fn validate_budgets(&self) -> Result<(), Fault> {
+        for (key, limit) in self.cost_limits() {
+            require(limit.is_finite() && limit >= 0.0, key, "must be 0 or more")?;
+        }
+        let has_period = self.scope_budget.as_ref().is_none_or(|it| !it.period.is_zero());
+        require(has_period, "scope_budget.period", "must be more than 0")?;
+        let has_none = self.scope_budget.is_none() && self.scope_rate_limit.is_empty();
+        let why = "`[scope_budget]` and `[scope_rate_limit]` need one; name the user or tenant";
+        require(has_none || self.scope.is_some(), "scope", why)
+    }
+
+    fn cost_limits(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        let of_scope =
+            self.scope_budget.iter().map(|it| ("scope_budget.max_cost_usd", it.max_cost_usd));
+        of_scope.chain([("budget.max_cost_usd", self.budget.max_cost_usd)])
+    }
+
+    /// The key of a limit on cost, if the job has one.
+    pub(crate) fn cost_limit(&self) -> Option<&'static str> {
+        self.cost_limits().find(|(_, limit)| *limit > 0.0).map(|(key, _)| key)
     }
 
     /// Every model that the job may ask, after the key of its table.

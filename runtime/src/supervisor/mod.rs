@@ -11,9 +11,11 @@ mod model_pin;
 mod notices;
 mod plan;
 mod privacy;
+mod queues;
 mod records;
 mod review;
 mod running;
+mod scopes;
 pub(crate) mod start;
 mod stored;
 mod trust;
@@ -41,6 +43,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use trust::Proposal;
 
+use self::queues::Queues;
 use crate::error::Error;
 use crate::models::Http;
 use crate::provenance::Checksums;
@@ -59,6 +62,7 @@ struct Shared {
     /// The levels of sandbox that were found to work here in full.
     proven: Mutex<Vec<Level>>,
     running: DashMap<Arc<str>, Control>,
+    queues: Queues,
     max_jobs: usize,
     seats: Arc<Semaphore>,
     runs: TaskTracker,
@@ -116,6 +120,7 @@ impl SupervisorBuilder {
             program: self.program,
             proven: Mutex::default(),
             running: DashMap::new(),
+            queues: Queues::default(),
             max_jobs: self.max_jobs,
             seats: Arc::new(Semaphore::new(self.max_jobs)),
             runs: TaskTracker::new(),

@@ -90,6 +90,8 @@ impl Supervisor {
             approver: job.approver.clone(),
             budget: settings.budget.clone(),
             rates: settings.rate_limit.clone(),
+            scope_budget: settings.scope_budget.clone(),
+            scope_rates: settings.scope_rate_limit.clone(),
             model: model.map(ModelSettings::window).unwrap_or_default(),
             confinement,
             services: settings.services(),
@@ -149,11 +151,13 @@ impl Supervisor {
                         return Err(Fault::new(key, format!("the job has none; {advice}")));
                     }
                 };
-                if settings.budget.max_cost_usd > 0.0 && model.is_none_or(|it| it.price.is_none()) {
+                if let Some(limit) = settings.cost_limit()
+                    && model.is_none_or(|it| it.price.is_none())
+                {
                     let advice =
                         "give `price = { input = ..., output = ... }` in dollars a million tokens";
                     let why = format!("needs the price of each model; in `{key}`, {advice}");
-                    return Err(Fault::new("budget.max_cost_usd", why));
+                    return Err(Fault::new(limit, why));
                 }
                 let to = Addressee {
                     model: connected,
@@ -161,6 +165,7 @@ impl Supervisor {
                     endpoint: model.map(|it| it.endpoint().into()).unwrap_or_default(),
                     name: model.map(|it| it.name.clone()).unwrap_or_default(),
                     local: model.is_some_and(|it| it.locality == Locality::Local),
+                    images: model.is_none_or(|it| it.images),
                 };
                 Ok(Choice::new(to, model))
             };
@@ -219,8 +224,11 @@ fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String>, Fault> {
     let verdicts = plan.verdicts();
     let known = || verdicts.iter().map(|(tool, _)| tool.name.as_str());
     let in_policy = settings.policy.tool_names().map(|(key, name)| (format!("policy.{key}"), name));
-    let rated = settings.rate_limit.tool.keys();
-    let in_rates = rated.map(|name| (format!("rate_limit.tool.{name}"), name.as_str()));
+    let tables =
+        [("rate_limit", &settings.rate_limit), ("scope_rate_limit", &settings.scope_rate_limit)];
+    let in_rates = tables.into_iter().flat_map(|(table, rates)| {
+        rates.tool.keys().map(move |name| (format!("{table}.tool.{name}"), name.as_str()))
+    });
     let mut warnings = Vec::new();
     for (key, name) in in_policy.chain(in_rates) {
         if let Some((server, _)) = name.split_once("__") {

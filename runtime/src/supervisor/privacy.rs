@@ -113,6 +113,7 @@ impl Supervisor {
         plan.clearance = Clearance {
             classes: all,
             in_reach,
+            images: settings.model.is_none() || settings.models().any(|(_, it)| it.images),
             reveal: settings.privacy.reveal.clone(),
             max_request_bytes: settings.privacy.max_request_size,
         };

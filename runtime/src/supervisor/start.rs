@@ -7,6 +7,7 @@ use flyball_actors::conversation::{Message, Role};
 use flyball_actors::ending::{Ending, Halt, Status};
 use flyball_actors::event::{EventKind, Events};
 use flyball_actors::gate::Gate;
+use flyball_actors::image::Image;
 use flyball_actors::journal::{Fact, JobLog};
 use flyball_actors::ledger::Ledger;
 use flyball_actors::record::Record;
@@ -24,6 +25,7 @@ use super::Supervisor;
 use super::fresh::{self, Duplicate};
 use super::plan::{Planned, require_task};
 use super::privacy::Protection;
+use super::queues::{MAX_WAITING, Place};
 use super::running::{Control, Outcome, Running};
 use crate::driver::{self, Brief, JobState, Models};
 use crate::error::Error;
@@ -38,6 +40,7 @@ pub(super) struct Seat {
     pub(super) past: Vec<Fact>,
     pub(super) events: Events,
     permit: OwnedSemaphorePermit,
+    place: Place,
 }
 
 impl Seat {
@@ -184,7 +187,7 @@ impl Supervisor {
     /// Opens the gate, and closes it when `work` ends. A halt of the run must make `work` end.
     pub(super) async fn launch<F>(
         &self,
-        Seat { log, past, events, permit }: Seat,
+        Seat { log, past, events, permit, place }: Seat,
         Planned { plan, warnings, extensions, notifier, settings, .. }: Planned,
         work: impl FnOnce(Arc<Gate>) -> F,
     ) -> Result<Running, Error>
@@ -217,6 +220,7 @@ impl Supervisor {
             shared.running.remove(gate.run().log.job());
             drop(permit);
             let mut outcome = Outcome::new(gate.run().log.job(), gate.close(halt, output).await);
+            drop(place);
             if let Some(notices) = notices {
                 outcome.warnings = notices.await.unwrap_or_else(|error| vec![error.to_string()]);
             }
@@ -246,6 +250,16 @@ impl Supervisor {
     }
 
     pub(super) async fn seat(&self, id: &str) -> Result<Seat, Error> {
+        self.seat_from(self.0.queues.try_join(id), id).await
+    }
+
+    /// The seat of a conversation, once the runs that came before this one have ended.
+    pub(super) async fn next_seat(&self, id: &str) -> Result<Seat, Error> {
+        let full = || Fault::new("message", format!("{MAX_WAITING} wait for the job already"));
+        self.seat_from(self.0.queues.join(id).await.ok_or_else(full)?, id).await
+    }
+
+    async fn seat_from(&self, place: Place, id: &str) -> Result<Seat, Error> {
         check_id(id)?;
         let failure = self.0.closing.is_cancelled().then(|| "the Supervisor was shut down".into());
         if let Some(cause) = failure.or_else(|| self.0.bus.failure()) {
@@ -254,7 +268,13 @@ impl Supervisor {
         let permit = Arc::clone(&self.0.seats).try_acquire_owned();
         let permit = permit.map_err(|_| Error::TooManyJobs(self.0.max_jobs))?;
         let log = self.journal().log(id).await?.ok_or_else(|| Error::Running(id.into()))?;
-        Ok(Seat { past: self.journal().past(id).await?, events: log.subscribe(), log, permit })
+        Ok(Seat {
+            past: self.journal().past(id).await?,
+            events: log.subscribe(),
+            log,
+            permit,
+            place,
+        })
     }
 }
 
@@ -274,7 +294,10 @@ pub(super) fn check_message(message: &Message) -> Result<(), Fault> {
         return Err(Fault::new("message", "must be from the user, with no calls or results"));
     }
     match message.text().trim() {
-        "" => Err(Fault::new("message", "is empty")),
+        _ if message.images().map(Image::size).sum::<usize>() > Image::MAX_BYTES => Err(
+            Fault::new("message", "its pictures are larger than 2 MiB together; scale them down"),
+        ),
+        "" if message.images().next().is_none() => Err(Fault::new("message", "is empty")),
         _ => Ok(()),
     }
 }

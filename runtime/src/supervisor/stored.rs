@@ -61,13 +61,14 @@ impl Supervisor {
     /// Starts a turn with `message` in the conversation that has `job`'s id.
     ///
     /// If there is none yet, `message` opens it in the place of the task. Calls that an earlier run
-    /// left open are not run: the model is told so.
+    /// left open are not run: the model is told so. While this Supervisor runs the conversation, the
+    /// call waits for that run's end, and messages that wait are taken in order.
     pub async fn send(&self, mut job: Job, message: impl Into<Message>) -> Result<Running, Error> {
         let message = message.into();
         check_message(&message)?;
         job.settings.task.clear();
         let seat = match &job.id {
-            Some(id) => self.seat(id).await?,
+            Some(id) => self.next_seat(id).await?,
             None => self.new_seat(&job).await?,
         };
         match seat.past.is_empty() {

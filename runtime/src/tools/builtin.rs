@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use flyball_actors::run::READ_OUTPUT;
 use flyball_actors::tool::{Executor, Registered};
 use flyball_actors::workspace::Follow;
 use flyball_policies::boundary::Access;
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use super::file_tool::{FileExecutor, FileTool, typed};
 use super::files::{delete, edit, list, read, search, write};
+use super::read_output::{self, ReadOutput};
 use super::shell::{self, Shell};
 use super::typed::schema_of;
 use super::web::search::{SearchEngine, Searxng};
@@ -122,7 +124,10 @@ fn register(writes_in_worker: bool) -> Tools {
     });
     let schema = schema_of::<shell::Command>();
     let shell = manifest("shell", SideEffect::Destructive, shell::DESCRIPTION, schema);
-    files.chain([registered(shell, Shell(Vec::new()))]).collect()
+    let schema = schema_of::<read_output::Arguments>();
+    let mut read_on = manifest(READ_OUTPUT, SideEffect::None, read_output::DESCRIPTION, schema);
+    read_on.in_process = true;
+    files.chain([registered(shell, Shell(Vec::new())), registered(read_on, ReadOutput)]).collect()
 }
 
 /// What runs the commands that the job's author gives under `key`, if they are safe to run twice.
@@ -166,6 +171,7 @@ pub(super) fn serve(name: &str, order: Value) -> Option<String> {
 pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
     FILE_TOOLS.iter().map(|tool| tool.name).chain([
         "shell",
+        READ_OUTPUT,
         "wait",
         "delegate",
         web::fetch::NAME,

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use flyball_actors::call::CallResult;
+use flyball_actors::image::Image;
 use flyball_actors::tool::{Context, Executor};
 use flyball_actors::workspace::{Follow, PathError, Workspace};
 use flyball_policies::boundary::{Access, Violation};
+use flyball_policies::document::Fault;
 use flyball_policies::manifest::SideEffect;
 use flyball_policies::scan::Scanner;
 use serde::de::DeserializeOwned;
@@ -78,6 +80,10 @@ impl Caller for Context {
 
     fn scanner(&self) -> Scanner {
         self.scanner()
+    }
+
+    fn attach(&self, bytes: &[u8]) -> Option<Result<(), Fault>> {
+        self.takes_images().then(|| self.attach(Image::new(bytes)?))
     }
 
     fn shows(&self, file: &Path) {

@@ -6,6 +6,8 @@ mod custom;
 mod entry;
 mod file_tool;
 mod files;
+mod parts;
+mod read_output;
 mod shell;
 mod typed;
 mod web;

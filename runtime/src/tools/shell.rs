@@ -40,11 +40,9 @@ impl Executor for Shell {
         let (limits, name) = (limits(&context), context.manifest().name.as_str());
         let (timeout, task) =
             (limits.timeout, Task::Command { line: command, env: self.0.clone() });
-        result(
-            context.in_worker(task, limits).await?,
-            if name == "shell" { "sandbox" } else { name },
-            timeout,
-        )
+        let mut finished = context.in_worker(task, limits).await?;
+        finished.uncut.take().into_iter().for_each(|output| context.uncut(output));
+        result(finished, if name == "shell" { "sandbox" } else { name }, timeout)
     }
 }
 
@@ -59,7 +57,7 @@ pub(super) fn result(
     table: &str,
     timeout: Duration,
 ) -> Result<Value, CallResult> {
-    let (Finished { exit, output, hint }, timeout) =
+    let (Finished { exit, output, hint, .. }, timeout) =
         (finished, humantime::format_duration(timeout));
     let ending = match exit {
         Exit::TimedOut => format!("timed out after {timeout} (`{table}.timeout`), and was killed"),

@@ -5,11 +5,17 @@ use std::sync::Arc;
 
 use flyball_actors::attempt::{Attempt, Sender};
 use flyball_actors::conversation::{Message, Part, Role, Usage};
-use flyball_policies::context::{self, Room, Size, Weighed};
+use flyball_actors::image::Image;
+use flyball_policies::context::{self, IMAGE_BYTES, Room, Size, Weighed};
 use serde::Serialize;
+
+use crate::driver::words;
 
 /// The format whose reasoning is signed together with all that came before it.
 pub(super) const BOUND_FORMAT: &str = "anthropic";
+
+/// The pictures in one request, as base 64. It leaves room for text under the default cap on its size.
+const MAX_IMAGE_BYTES: usize = 3 << 20;
 
 /// What a history has to fit beside.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +39,9 @@ pub(crate) struct History {
     messages: Vec<Arc<Message>>,
     weights: Vec<Weighed>,
     bytes: u64,
+    images: u64,
+    /// Changes whenever a message is altered or removed.
+    pub(crate) edition: u64,
     /// Where a person's last message is, if it is not the task. Both outlast a compaction.
     last_ask: Option<usize>,
     /// Where the messages begin that came after the last summary.
@@ -51,11 +60,18 @@ struct LastReply {
     leeway: u64,
     /// The size of its request with it, unless that has been compacted since.
     bytes: Option<u64>,
+    images: u64,
 }
 
 /// The size of `value` as JSON, which is no less than that of its text.
 pub(crate) fn weigh(value: &impl Serialize) -> u64 {
     serde_json::to_vec(value).map_or(0, |json| json.len() as u64)
+}
+
+/// A picture weighs what it probably makes in tokens, however large its file is.
+fn weigh_message(message: &Message) -> u64 {
+    let corrected = |bytes: u64, image: &Image| bytes - image.base64().len() as u64 + IMAGE_BYTES;
+    message.images().fold(weigh(message), corrected)
 }
 
 fn is_of(part: &Part, wanted: &str) -> bool {
@@ -77,10 +93,14 @@ impl History {
     pub(crate) fn size(&self, model: &str, opening_bytes: u64) -> Size {
         let last = self.last_reply.as_ref();
         let last = last.filter(|it| it.attempt.model == model && !it.usage.estimated);
-        let counted = last.and_then(|it| Some((it.usage.total(), it.bytes?)));
-        let (counted_tokens, bytes) = counted.filter(|(tokens, _)| *tokens > 0).unwrap_or_default();
-        let uncounted_bytes = (opening_bytes + self.bytes).saturating_sub(bytes);
-        Size { counted_tokens, uncounted_bytes, leeway: last.map_or(0, |it| it.leeway) }
+        let counted = last.and_then(|it| Some((it.usage.total(), it.bytes?, it.images)));
+        let (counted_tokens, bytes, images) = counted.filter(|it| it.0 > 0).unwrap_or_default();
+        Size {
+            counted_tokens,
+            uncounted_bytes: (opening_bytes + self.bytes).saturating_sub(bytes),
+            uncounted_images: self.images.saturating_sub(images),
+            leeway: last.map_or(0, |it| it.leeway),
+        }
     }
 
     /// Whether it holds reasoning that its provider would now refuse.
@@ -126,10 +146,32 @@ impl History {
         let is_results =
             message.role == Role::Tool || matches!(by, Some(Sender::Stuck | Sender::Budget));
         self.check_pairing(&message);
-        let bytes = weigh(&message);
+        let (bytes, images) = (weigh_message(&message), message.images().count() as u64);
         self.weights.push(Weighed { bytes, is_results });
         self.messages.push(message);
-        self.bytes += bytes;
+        (self.bytes, self.images) = (self.bytes + bytes, self.images + images);
+        if images > 0 {
+            self.drop_old_images();
+        }
+    }
+
+    /// Keeps the newest pictures that fit into one request. Those of the last message always stay.
+    fn drop_old_images(&mut self) {
+        let (mut kept, mut any) = (0, false);
+        for (age, (message, weight)) in
+            self.messages.iter_mut().zip(&mut self.weights).rev().enumerate()
+        {
+            let bytes: usize = message.images().map(|image| image.base64().len()).sum();
+            kept += bytes;
+            if age > 0 && bytes > 0 && kept > MAX_IMAGE_BYTES {
+                Arc::make_mut(message).replace_images(words::OLD_IMAGE);
+                (weight.bytes, any) = (weigh_message(message), true);
+            }
+        }
+        if any {
+            self.bound = self.bound.map(|_| true);
+            self.changed();
+        }
     }
 
     fn check_pairing(&mut self, next: &Message) {
@@ -145,7 +187,8 @@ impl History {
         let bytes = Some(attempt.opening_bytes + self.bytes);
         let leeway =
             self.weights.last().map_or(0, |it| it.bytes.saturating_sub(usage.output_tokens));
-        self.last_reply = Some(LastReply { attempt: attempt.clone(), usage, leeway, bytes });
+        self.last_reply =
+            Some(LastReply { attempt: attempt.clone(), usage, leeway, bytes, images: self.images });
     }
 
     /// Takes a message of another job, whose prompt and tools may have been other ones.
@@ -178,7 +221,7 @@ impl History {
         for (message, weight) in self.messages.iter_mut().zip(&mut self.weights) {
             if message.parts.iter().any(|part| is_of(part, format)) {
                 Arc::make_mut(message).parts.retain(|part| !is_of(part, format));
-                weight.bytes = weigh(message);
+                weight.bytes = weigh_message(message);
             }
         }
         self.bound = None;
@@ -186,6 +229,8 @@ impl History {
     }
 
     fn changed(&mut self) {
+        self.edition += 1;
+        self.images = self.messages.iter().flat_map(|it| it.images()).count() as u64;
         self.bytes = self.weight(0..self.weights.len());
         self.last_reply.iter_mut().for_each(|it| it.bytes = None);
     }

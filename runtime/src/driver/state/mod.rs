@@ -318,9 +318,14 @@ impl JobState {
             place.get_or_insert(result);
         }
         if results.iter().all(Option::is_some) {
-            let pairs = reply.calls().zip(results.drain(..).flatten());
-            let parts = pairs.map(|(call, result)| Part::ToolResult(ToolResult::of(call, result)));
-            self.history.push(Arc::new(Message::new(Role::Tool, parts.collect())), None);
+            let (mut parts, mut images) = (Vec::new(), Vec::new());
+            for (call, mut result) in reply.calls().zip(results.drain(..).flatten()) {
+                images.extend(result.images.first().map(|_| Part::Text(words::images_of(call))));
+                images.extend(result.images.drain(..).map(Part::Image));
+                parts.push(Part::ToolResult(ToolResult::of(call, result)));
+            }
+            parts.append(&mut images);
+            self.history.push(Arc::new(Message::new(Role::Tool, parts)), None);
             self.phase = Phase::AwaitsReply;
         }
     }

@@ -81,6 +81,10 @@ impl Api for Anthropic {
         for part in &message.parts {
             let block = match part {
                 Part::Text(text) if !text.trim().is_empty() => text_block(text),
+                Part::Image(it) => json!({
+                    "type": "image",
+                    "source": { "type": "base64", "media_type": it.media_type(), "data": it.base64() },
+                }),
                 Part::ToolCall(call) => json!({
                     "type": "tool_use",
                     "id": wire_name(&call.id),

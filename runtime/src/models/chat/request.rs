@@ -11,7 +11,8 @@ use crate::door::ToolSchema;
 use crate::models::provider::Provider;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, function_tools, kept, object, or_no_text, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, function_tools, kept, object, or_no_text, under, user_content,
+    wire_name,
 };
 
 pub(crate) struct Chat;
@@ -65,7 +66,8 @@ impl Api for Chat {
         if after_results && settings.provider == Provider::Mistral {
             items.push(&json!({ "role": "assistant", "content": NO_TEXT }))?;
         }
-        items.push(&json!({ "role": "user", "content": or_no_text(&text) }))
+        let image = |url| json!({ "type": "image_url", "image_url": { "url": url } });
+        items.push(&json!({ "role": "user", "content": user_content(message, "text", image) }))
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

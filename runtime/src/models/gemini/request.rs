@@ -79,6 +79,9 @@ impl Api for Gemini {
                 Part::Text(text) if signature.is_some() || !text.trim().is_empty() => {
                     json!({ "text": text, "thoughtSignature": signature.take() })
                 }
+                Part::Image(it) => {
+                    json!({ "inlineData": { "mimeType": it.media_type(), "data": it.base64() } })
+                }
                 Part::ToolCall(call) => {
                     // Only the first call of a step needs one.
                     let stand_in = unsigned.take();

@@ -86,7 +86,11 @@ impl Api for Ollama {
         if message.role == Role::Tool && text.trim().is_empty() {
             return Ok(());
         }
-        items.push(&json!({ "role": "user", "content": or_no_text(&text) }))
+        let images = Vec::from_iter(message.images().map(|image| image.base64()));
+        let images = (!images.is_empty()).then_some(images);
+        items.push(&object(
+            json!({ "role": "user", "content": or_no_text(&text), "images": images }),
+        ))
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

@@ -9,7 +9,8 @@ use super::reply::{Kept, ResponsesReply};
 use crate::door::ToolSchema;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, kept, object, or_no_text, parameters, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, kept, object, or_no_text, parameters, under, user_content,
+    wire_name,
 };
 
 pub(crate) struct Responses;
@@ -63,7 +64,9 @@ impl Api for Responses {
         if message.role == Role::Tool && text.trim().is_empty() {
             return Ok(());
         }
-        items.push(&json!({ "role": "user", "content": or_no_text(&text) }))
+        let image = |url| json!({ "type": "input_image", "image_url": url, "detail": "auto" });
+        items
+            .push(&json!({ "role": "user", "content": user_content(message, "input_text", image) }))
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

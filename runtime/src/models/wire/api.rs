@@ -3,7 +3,7 @@
 use flyball_actors::conversation::{Message, Part, Usage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::failure::Fault;
@@ -94,6 +94,25 @@ pub(crate) fn object(mut fields: Value) -> Value {
 
 pub(crate) fn or_no_text(text: &str) -> &str {
     if text.trim().is_empty() { NO_TEXT } else { text }
+}
+
+/// What a user says in OpenAI's two APIs: plain text, or with pictures a list of parts.
+pub(crate) fn user_content(
+    message: &Message,
+    text_type: &str,
+    image: fn(String) -> Value,
+) -> Value {
+    if message.images().next().is_none() {
+        return or_no_text(&message.text()).into();
+    }
+    let parts = message.parts.iter().filter_map(|part| match part {
+        Part::Text(text) if !text.trim().is_empty() => {
+            Some(json!({ "type": text_type, "text": text }))
+        }
+        Part::Image(it) => Some(image(format!("data:{};base64,{}", it.media_type(), it.base64()))),
+        _ => None,
+    });
+    parts.collect()
 }
 
 /// A field that is text, where absent and null mean empty.

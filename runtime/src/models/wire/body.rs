@@ -18,6 +18,7 @@ pub(super) struct Body {
     opening: Option<Opening>,
     /// Each message with the offset at which it ends. Holding it keeps its address from being reused.
     messages: Vec<(Arc<Message>, usize)>,
+    lineage: u64,
 }
 
 struct Opening {
@@ -35,7 +36,7 @@ impl Body {
         request: &Request,
     ) -> serde_json::Result<Bytes> {
         // Taken, so that an error leaves nothing half written behind.
-        let Self { bytes, opening, mut messages } = mem::take(self);
+        let Self { bytes, opening, mut messages, lineage } = mem::take(self);
         // This copies only if the last request is still being sent.
         let mut bytes = Vec::from(bytes);
         let opening = match opening {
@@ -50,7 +51,10 @@ impl Body {
             }
         };
         let pairs = messages.iter().zip(request.messages());
-        let known = pairs.take_while(|((old, _), new)| Arc::ptr_eq(old, new)).count();
+        let known = match lineage == request.lineage() {
+            true => pairs.len(),
+            false => pairs.take_while(|((old, _), new)| Arc::ptr_eq(old, new)).count(),
+        };
         messages.truncate(known);
         bytes.truncate(messages.last().map_or(opening.end, |(_, end)| *end));
         for message in &request.messages()[known..] {
@@ -59,7 +63,12 @@ impl Body {
             messages.push((message.clone(), bytes.len()));
         }
         bytes.extend_from_slice(b"]}");
-        *self = Self { bytes: bytes.into(), opening: Some(opening), messages };
+        *self = Self {
+            bytes: bytes.into(),
+            opening: Some(opening),
+            messages,
+            lineage: request.lineage(),
+        };
         Ok(self.bytes.clone())
     }
 }

@@ -13,6 +13,7 @@ mod traced;
 
 pub(super) use api::{
     Api, Decoder, Items, NO_TEXT, count, keep, kept, object, or_no_text, text, under, usage,
+    user_content,
 };
 pub(super) use calls::{call_from_text, call_from_value, function_tools, parameters, wire_name};
 pub(super) use failure::Fault;

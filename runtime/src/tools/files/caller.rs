@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use flyball_policies::document::Fault;
 use flyball_policies::scan::Scanner;
 
 /// The tools that run in a worker only write, and get the defaults.
@@ -13,6 +14,11 @@ pub(crate) trait Caller {
     /// Knows the values that a cut must not split.
     fn scanner(&self) -> Scanner {
         Scanner::default()
+    }
+
+    /// Adds the picture that has these bytes to the result. `None` if no model would be sent it.
+    fn attach(&self, _bytes: &[u8]) -> Option<Result<(), Fault>> {
+        None
     }
 
     /// Takes note that the result shows content of `file`.

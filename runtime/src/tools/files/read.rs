@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::path::Path;
 
-use flyball_actors::workspace::Workspace;
+use flyball_actors::image::Image;
+use flyball_actors::workspace::{Problem, Workspace};
 use flyball_policies::scan::Cuts;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use super::cut::{PAGE_BYTES, gap_before, is_gap};
-use super::error::FileError;
+use super::error::{FileError, as_given};
 use super::text::{Text, counted, line_at};
 
 /// What the model is told about the tool.
@@ -42,7 +43,10 @@ pub(crate) fn read_file(
     arguments: ReadFile,
     caller: &dyn Caller,
 ) -> Result<String, FileError> {
-    let text = Text::load(workspace, path, &arguments.path)?.into_string();
+    let text = match Text::load(workspace, path, &arguments.path) {
+        Err(FileError::Binary(given)) => return picture(workspace, path, given, caller),
+        text => text?.into_string(),
+    };
     if text.is_empty() {
         return Ok("[The file is empty.]".to_owned());
     }
@@ -60,6 +64,21 @@ pub(crate) fn read_file(
     }
     let shown = cuts.excerpt(page.clone());
     Ok(format!("{shown}{}{}", if shown.ends_with('\n') { "" } else { "\n" }, note(&text, page)))
+}
+
+fn picture(
+    workspace: &Workspace,
+    path: &Path,
+    given: String,
+    caller: &dyn Caller,
+) -> Result<String, FileError> {
+    let file = workspace.file(path).map_err(as_given(&given))?;
+    let bytes = Image::read(file).map_err(|error| Problem::from(error).at(&given))?;
+    match Image::starts(&bytes).then(|| caller.attach(&bytes)).flatten() {
+        Some(Ok(())) => Ok("[The file is a picture, which follows.]".into()),
+        Some(Err(fault)) => Err(FileError::Argument(format!("`{given}` {}", fault.message))),
+        None => Err(FileError::Binary(given)),
+    }
 }
 
 /// The bytes that the arguments ask for.

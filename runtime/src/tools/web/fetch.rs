@@ -1,8 +1,6 @@
 //! `fetch_url`.
 
-use std::ops::Range;
-
-use flyball_policies::scan::{Cuts, Scanner};
+use flyball_policies::scan::Scanner;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -10,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::decode;
 use super::download::{Reach, download, web_url};
 use super::error::{WebError, shown};
+use crate::tools::parts::{part_end, parts};
 
 pub(crate) const NAME: &str = "fetch_url";
 
@@ -18,8 +17,6 @@ pub(crate) const DESCRIPTION: &str = "Fetch a web page, PDF or text file with GE
     is given as text with its links, and its scripts are not run. A long text comes in parts; a last line in square \
     brackets says how to read on.";
 
-/// The text in one result. It leaves room for the notes, and for the marks around untrusted text.
-const PART_BYTES: usize = 40_000;
 /// How much of an error page is shown.
 const DETAIL_BYTES: usize = 1000;
 
@@ -71,25 +68,4 @@ pub(crate) async fn fetch_url(
         (false, false) => String::new(),
     };
     Ok(format!("{origin}{}{note}", text[part].trim_end()))
-}
-
-/// The text alone decides where parts end, so no choice of arguments can cut a secret in two.
-fn parts(scanner: &Scanner, text: &str) -> Vec<Range<usize>> {
-    let from =
-        |start| (start < text.len()).then(|| start..part_end(scanner, text, start, PART_BYTES));
-    std::iter::successors(from(0), |last| from(last.end)).collect()
-}
-
-/// The end of up to `size` bytes from `start`: if it can, after a line or else after a word.
-pub(super) fn part_end(scanner: &Scanner, text: &str, start: usize, size: usize) -> usize {
-    let most = text.floor_char_boundary(start + size);
-    if most == text.len() {
-        return most;
-    }
-    let half = text.floor_char_boundary(start + size / 2);
-    let gap = ['\n', ' '].into_iter().find_map(|gap| text[half..most].rfind(gap));
-    let end = gap.map_or(most, |at| half + at + 1);
-    let cuts = Cuts::new(scanner, text, half..end);
-    // A value that fills the whole part is better given whole than cut.
-    cuts.before(end, start).or_else(|| cuts.after(end, text.len())).unwrap_or(text.len())
 }

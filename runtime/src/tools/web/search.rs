@@ -9,8 +9,8 @@ use url::Url;
 
 use super::download::{receive, send, web_url};
 use super::error::{WebError, shown};
-use super::fetch::part_end;
 use crate::models::client_builder;
+use crate::tools::parts::part_end;
 
 pub(crate) const NAME: &str = "web_search";
 

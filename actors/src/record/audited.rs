@@ -1,0 +1,135 @@
+//! How the audit trail files a record: by its source and its level.
+
+use flyball_policies::guard::Severity;
+use flyball_policies::named_enum;
+use flyball_policies::verdict::Decision;
+
+use super::Record;
+use crate::attempt::Sender;
+use crate::call::{CallResult, CallStatus};
+use crate::ending::{Ending, Status};
+use crate::sandbox::Notice;
+use crate::served::Fired;
+
+named_enum! {
+    /// How much an audit entry matters, from least to most.
+    pub enum Level {
+        /// Bookkeeping.
+        Debug = "debug",
+        /// The ordinary course of a job.
+        Info = "info",
+        /// Something was refused, cut short or restarted.
+        Warning = "warning",
+        /// A job failed.
+        Error = "error",
+        /// The runtime itself failed, or a file is not what its checksum says.
+        Critical = "critical",
+    }
+}
+
+impl Record {
+    /// The part of Flyball that it speaks for.
+    pub(crate) fn source(&self) -> &'static str {
+        match self {
+            Self::JobStarted { .. } | Self::JobResumed { .. } | Self::JobEnded(_) => "supervisor",
+            Self::CancelRequested {} | Self::MessageReceived { .. } | Self::TurnStarted { .. } => {
+                "supervisor"
+            }
+            Self::ActorRestarted { .. } | Self::RuntimeFailed { .. } => "supervisor",
+            Self::JobBranched { .. } | Self::MessageInherited { .. } => "supervisor",
+            Self::ToolDeclared { .. } | Self::CallResolved { .. } => "gate",
+            Self::ModelReplied { .. } | Self::RequestMade(_) | Self::RequestFailed { .. } => "door",
+            Self::ValuesHeld { .. } | Self::ValuesPassed { .. } => "door",
+            Self::TakenIn(_) | Self::ClassedRead { .. } => "policy",
+            Self::ClassesFound { .. } | Self::FolderClassed(_) => "policy",
+            Self::MessagePosted { .. } | Self::MessageAdded { .. } => "supervisor",
+            Self::CommandRequested { .. } | Self::WaitStarted { .. } => "supervisor",
+            Self::HistoryCompacted { .. } | Self::ReasoningDropped { .. } => "supervisor",
+            Self::AttemptFailed { .. } => "door",
+            Self::CostReserved(_) => "loop_guard",
+            Self::CallRequested { .. } | Self::BudgetReset {} => "loop_guard",
+            Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
+                "policy"
+            }
+            Self::CallPostponed { .. } => "gate",
+            Self::CallStarted { .. } | Self::CallFinished { .. } | Self::BoundaryWarned { .. } => {
+                "gate"
+            }
+            Self::RunTraced { .. } => "telemetry",
+            Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
+            Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
+            Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
+            Self::ValuesRevealed { .. } => "gate",
+            Self::NoticeSent { .. } => "supervisor",
+            Self::WorkerReplaced { .. }
+            | Self::ServiceRestarted { .. }
+            | Self::SandboxWeakened { .. }
+            | Self::SandboxNoticed(_) => "isolation",
+            Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { .. } => "undo",
+            Self::UndoStarted { .. } | Self::UndoFinished {} => "undo",
+            Self::ServerStarted { .. } | Self::ExtensionFaulted { .. } => "extension",
+            Self::ConsentGiven { .. }
+            | Self::ConsentLapsed { .. }
+            | Self::ArtifactInstalled { .. }
+            | Self::ArtifactRemoved { .. }
+            | Self::ChecksumMismatched { .. }
+            | Self::DownloadRefused { .. }
+            | Self::SourceChanged { .. } => "provenance",
+            Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
+            Self::JobAdopted { .. } | Self::ScheduleFired { .. } => "service",
+            Self::ScheduleRead(_) | Self::ScheduleRemoved { .. } => "service",
+            Self::WebhookAdded { .. } | Self::WebhookSettled { .. } => "service",
+        }
+    }
+
+    pub(crate) fn level(&self) -> Level {
+        match self {
+            Self::RuntimeFailed { .. } => Level::Critical,
+            Self::RunTraced { .. } => Level::Debug,
+            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Failed => Level::Error,
+            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Stopped => Level::Warning,
+            Self::CallDecided { verdict, .. } if verdict.decision == Decision::Deny => {
+                Level::Warning
+            }
+            Self::CallFinished { result, .. } if result.status == CallStatus::Unknown => {
+                Level::Warning
+            }
+            Self::CallFinished { result: CallResult { provenance: Some(it), .. }, .. }
+                if it.inspection.severity() >= Some(Severity::Medium) =>
+            {
+                Level::Warning
+            }
+            Self::RequestMade(request) if request.blocked.is_some() => Level::Warning,
+            Self::ValuesPassed { .. } => Level::Warning,
+            Self::BoundaryViolated { .. }
+            | Self::BoundaryWarned { .. }
+            | Self::WorkerReplaced { .. }
+            | Self::ActorRestarted { .. } => Level::Warning,
+            Self::BudgetReset {} | Self::RateReset { .. } => Level::Warning,
+            Self::NoticeSent { fault: Some(_), .. } | Self::ServiceRestarted { .. } => {
+                Level::Warning
+            }
+            Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
+            Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
+            Self::ToolDeclared { .. } | Self::MessageInherited { .. } => Level::Debug,
+            Self::ChecksumMismatched { .. } => Level::Critical,
+            Self::ConsentLapsed { .. }
+            | Self::ExtensionFaulted { .. }
+            | Self::DownloadRefused { .. } => Level::Warning,
+            Self::AttemptFailed { .. } | Self::MessageAdded { by: Sender::Stuck, .. } => {
+                Level::Warning
+            }
+            Self::JobHead { .. } | Self::CostReserved(_) => Level::Debug,
+            Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
+                Level::Debug
+            }
+            Self::ScheduleRead(read) if read.fault.is_some() => Level::Warning,
+            Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Failed => Level::Error,
+            Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Skipped => {
+                Level::Warning
+            }
+            Self::WebhookSettled { failure: Some(_), .. } => Level::Warning,
+            _ => Level::Info,
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The examples of `docs/recipes.md`, each from its own files, with a mock in the model's place.
+
+mod chat;
+mod research;
+mod review;
+mod support;
+mod upkeep;
+
+use crate::mock::Server;
+
+/// What turns an example's model at `key` into the mock, under `name`.
+fn mocked(key: &str, name: &str, server: &Server) -> [String; 3] {
+    [("provider", "openai"), ("name", name), ("base_url", &server.url)]
+        .map(|(field, value)| format!("{key}.{field}={value}"))
+}
+
+fn as_flags(changes: &[String]) -> impl Iterator<Item = &str> {
+    changes.iter().flat_map(|change| ["--set", change])
+}
