@@ -59,6 +59,12 @@ enum Command {
     Serve(commands::serve::Serve),
     /// List the service's schedules, with their last and next runs
     Schedules(commands::serve::Schedules),
+    /// Take jobs from a task queue of Temporal
+    #[cfg(feature = "cluster")]
+    Worker(commands::cluster::Worker),
+    /// Have Temporal run a job by its `[schedule]`
+    #[cfg(feature = "cluster")]
+    Schedule(commands::cluster::Schedule),
     /// List the stored jobs
     Jobs(jobs::Jobs),
     /// Show what a job did
@@ -112,6 +118,10 @@ impl Command {
             Self::Artifacts(command) => command.run(out).await,
             Self::Serve(command) => command.run(out).await,
             Self::Schedules(command) => command.run(out).await,
+            #[cfg(feature = "cluster")]
+            Self::Worker(command) => command.run(out).await,
+            #[cfg(feature = "cluster")]
+            Self::Schedule(command) => command.run(out).await,
             Self::Jobs(command) => command.run(out).await,
             Self::Show(command) => command.run(out).await,
             Self::Post(command) => command.run(out).await,

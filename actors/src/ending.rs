@@ -46,6 +46,7 @@ pub struct Halt {
 impl Halt {
     pub const CANCELLED: &str = "cancelled";
     pub const QUEUED: &str = "queued";
+    pub const MOVING: &str = "moving";
 
     pub fn new(status: Status, reason: impl fmt::Display) -> Self {
         Self { status, reason: reason.to_string(), resume_at: None }

@@ -52,7 +52,8 @@ pub(crate) fn held(job: Option<&str>, values: &[Held]) -> Entry {
     entry
 }
 
-fn redact(redactor: &mut Redactor, value: &mut Value) -> bool {
+/// Tells whether anything was replaced.
+pub(crate) fn redact(redactor: &mut Redactor, value: &mut Value) -> bool {
     match value {
         Value::String(text) => match redactor.for_record(text) {
             Cow::Owned(redacted) => {

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use flyball::{Answer, Status};
+use flyball::Answer;
 use serde_json::json;
 
-use super::with_state;
+use super::venue::Venue;
 use crate::failure::{Done, Failure};
 use crate::output::{Output, brief, tell};
 use crate::terminal::words;
@@ -22,32 +22,35 @@ pub(crate) struct Approvals {
     /// The most ended requests to list
     #[arg(long, default_value_t = 100, requires = "decided")]
     limit: usize,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 impl Approvals {
     pub(crate) async fn run(self, out: Output) -> Done {
-        with_state(async |supervisor| {
-            if self.decided {
-                let decided = supervisor.decisions(self.tool.as_deref(), self.limit).await?;
-                let header = ["ID", "ENDED", "OUTCOME", "JOB", "CALL"];
-                out.table(&decided, "No request has ended.", header, |it| {
-                    let call = words::call(&it.request.tool, &it.request.arguments);
-                    let (id, job) = (it.request.id.clone(), it.request.job.clone());
-                    [id, words::time(it.ended), it.outcome.to_string(), job, call]
-                })?;
-                return Ok(ExitCode::SUCCESS);
-            }
-            let mut open = supervisor.approvals().await?;
-            open.retain(|request| self.tool.as_ref().is_none_or(|tool| *tool == request.tool));
-            if open.is_empty() && !out.json {
-                tell("No request is open.");
-            }
-            for request in &open {
-                out.item(request, &format!("{}\n", words::request(request)))?;
-            }
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
+        self.venue
+            .with(async |records| {
+                if self.decided {
+                    let decided = records.decisions(self.tool.as_deref(), self.limit).await?;
+                    let header = ["ID", "ENDED", "OUTCOME", "JOB", "CALL"];
+                    out.table(&decided, "No request has ended.", header, |it| {
+                        let call = words::call(&it.request.tool, &it.request.arguments);
+                        let (id, job) = (it.request.id.clone(), it.request.job.clone());
+                        [id, words::time(it.ended), it.outcome.to_string(), job, call]
+                    })?;
+                    return Ok(ExitCode::SUCCESS);
+                }
+                let mut open = records.approvals().await?;
+                open.retain(|request| self.tool.as_ref().is_none_or(|tool| *tool == request.tool));
+                if open.is_empty() && !out.json {
+                    tell("No request is open.");
+                }
+                for request in &open {
+                    out.item(request, &format!("{}\n", words::request(request)))?;
+                }
+                Ok(ExitCode::SUCCESS)
+            })
+            .await
     }
 }
 
@@ -62,6 +65,8 @@ struct Reach {
     /// Remember it for every call of that tool there
     #[arg(long)]
     whole_tool: bool,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 impl Reach {
@@ -71,17 +76,21 @@ impl Reach {
             (_, true) => answer.always(),
             _ => answer,
         };
-        with_state(async |supervisor| {
-            let request = supervisor.answer(&self.request, answer).await?;
-            let (id, job, tool) = (&request.id, &request.job, &request.tool);
-            let mut text = format!("{id}: {outcome}");
-            if matches!(supervisor.job(job).await?.status, Status::Parked | Status::Interrupted) {
-                text += &format!(". To go on: flyball resume {job}");
-            }
-            out.item(&json!({ "id": id, "job": job, "tool": tool, "outcome": outcome }), &text)?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
+        self.venue
+            .with(async |records| {
+                let (request, needs_resume) = records.answer(&self.request, answer).await?;
+                let (id, job, tool) = (&request.id, &request.job, &request.tool);
+                let mut text = format!("{id}: {outcome}");
+                if needs_resume {
+                    text += &format!(". To go on: flyball resume {job}");
+                }
+                out.item(
+                    &json!({ "id": id, "job": job, "tool": tool, "outcome": outcome }),
+                    &text,
+                )?;
+                Ok(ExitCode::SUCCESS)
+            })
+            .await
     }
 }
 
@@ -99,11 +108,11 @@ impl Approve {
 
 #[derive(Args)]
 pub(crate) struct Deny {
-    #[command(flatten)]
-    reach: Reach,
     /// What the model is told
     #[arg(long, value_name = "TEXT", default_value = "")]
     reason: String,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 impl Deny {
@@ -116,6 +125,8 @@ impl Deny {
 pub(crate) struct Grants {
     #[command(subcommand)]
     action: Option<GrantsAction>,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 #[derive(Subcommand)]
@@ -129,33 +140,36 @@ enum GrantsAction {
 
 impl Grants {
     pub(crate) async fn run(self, out: Output) -> Done {
-        with_state(async |supervisor| {
-            match self.action {
-                Some(GrantsAction::Revoke { id }) if supervisor.revoke(&id).await? => {
-                    out.item(&json!({ "id": id }), &format!("{id}: revoked"))?;
+        self.venue
+            .with(async |records| {
+                match self.action {
+                    Some(GrantsAction::Revoke { id }) if records.revoke(&id).await? => {
+                        out.item(&json!({ "id": id }), &format!("{id}: revoked"))?;
+                    }
+                    Some(GrantsAction::Revoke { id }) => {
+                        return Err(Failure::usage(format!(
+                            "there is no remembered answer `{id}`"
+                        )));
+                    }
+                    None => {
+                        let header = ["ID", "ANSWER", "WORKSPACE", "SCOPE", "TOOL", "ARGUMENTS"];
+                        let none = "No answer is remembered.";
+                        out.table(&records.remembered().await?, none, header, |it| {
+                            [
+                                it.id.clone(),
+                                it.decision.to_string(),
+                                it.workspace.display().to_string(),
+                                it.scope.clone().unwrap_or("-".into()),
+                                it.tool.clone(),
+                                it.arguments
+                                    .as_ref()
+                                    .map_or("any".into(), |it| brief(&it.to_string(), 100)),
+                            ]
+                        })?;
+                    }
                 }
-                Some(GrantsAction::Revoke { id }) => {
-                    return Err(Failure::usage(format!("there is no remembered answer `{id}`")));
-                }
-                None => {
-                    let header = ["ID", "ANSWER", "WORKSPACE", "SCOPE", "TOOL", "ARGUMENTS"];
-                    let none = "No answer is remembered.";
-                    out.table(&supervisor.remembered().await?, none, header, |it| {
-                        [
-                            it.id.clone(),
-                            it.decision.to_string(),
-                            it.workspace.display().to_string(),
-                            it.scope.clone().unwrap_or("-".into()),
-                            it.tool.clone(),
-                            it.arguments
-                                .as_ref()
-                                .map_or("any".into(), |it| brief(&it.to_string(), 100)),
-                        ]
-                    })?;
-                }
-            }
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
+                Ok(ExitCode::SUCCESS)
+            })
+            .await
     }
 }

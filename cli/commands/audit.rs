@@ -1,5 +1,6 @@
 //! `audit`, with `verify` and `prune`; `export` and `import`.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -13,17 +14,20 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
+use super::venue::{Records, Venue};
 use super::with_state;
 use crate::failure::{Done, Failure};
 use crate::output::{Output, brief, json_line, one_line, tell};
 use crate::terminal::words;
+
+const WHOLE: &str = "`verify` and `prune` take the whole trail, and no filter";
 
 #[derive(Args)]
 pub(crate) struct Audit {
     #[command(subcommand)]
     action: Option<Action>,
     /// Only the entries of this job
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", global = true)]
     job: Option<String>,
     /// Only those of this level or above: debug, info, warning, error, critical
     #[arg(long)]
@@ -46,6 +50,8 @@ pub(crate) struct Audit {
     /// Go on printing entries as they are written
     #[arg(long, short, conflicts_with = "until")]
     follow: bool,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 #[derive(Subcommand)]
@@ -84,41 +90,65 @@ impl Audit {
         (filter.job, filter.level, filter.kinds) = (self.job, self.level, self.kinds);
         (filter.tool, filter.label) = (self.tool, self.label);
         (filter.since, filter.until) = (self.since, self.until);
+        // In a cluster each job has a trail of its own.
+        let is_verify = matches!(self.action, Some(Action::Verify { export: None, .. }));
+        let job = filter.job.take_if(|_| is_verify);
         match self.action {
-            None => with_state(async |it| list(it, filter, self.follow, out).await).await,
+            None => self.venue.with(async |it| list(it, filter, self.follow, out).await).await,
             Some(_) if self.follow || filter != AuditFilter::default() => {
-                Err(Failure::usage("`verify` and `prune` take the whole trail, and no filter"))
+                Err(Failure::usage(WHOLE))
             }
             Some(Action::Verify { export: Some(file), head }) => {
                 report(flyball::Export::verify(open(&file)?, head.as_deref()), out)
             }
             Some(Action::Verify { export: None, head }) => {
-                with_state(async |it| report(it.verify(head.as_deref()).await, out)).await
+                self.venue.with(async |it| verify(it, job, head, out).await).await
             }
             Some(Action::Prune { older_than }) => {
-                with_state(async |it| prune(it, older_than, out).await).await
+                self.venue.with(async |it| prune(it, older_than, out).await).await
             }
         }
     }
 }
 
-async fn list(supervisor: &Supervisor, filter: AuditFilter, follow: bool, out: Output) -> Done {
-    let (job, mut trail, mut any) = (filter.job.clone(), supervisor.audit(filter), false);
-    loop {
-        let next = if follow { trail.follow().await.map(Some) } else { trail.next().await };
-        let Some(entry) = next.map_err(Error::from)? else { break };
-        if out.json { json_line(&entry) } else { out.item(&(), &line(&entry)) }?;
-        any = true;
+async fn list(records: Records<'_>, filter: AuditFilter, follow: bool, out: Output) -> Done {
+    let (job, any) = (filter.job.as_deref(), Cell::new(false));
+    if follow && job.is_none() && !records.is_here() {
+        return Err(Failure::usage("in a cluster, `--follow` needs a `--job`"));
     }
-    if !any {
-        if let Some(job) = job {
-            supervisor.job(&job).await?;
+    let print = async |supervisor: &Supervisor| {
+        let mut trail = supervisor.audit(filter.clone());
+        loop {
+            let next = if follow { trail.follow().await.map(Some) } else { trail.next().await };
+            let Some(entry) = next.map_err(Error::from)? else { break };
+            if out.json { json_line(&entry) } else { out.item(&(), &line(&entry)) }?;
+            any.set(true);
         }
-        if !out.json {
-            tell("There is no such entry.");
+        if let Some(job) = job.filter(|_| !any.get()) {
+            supervisor.job(job).await?;
         }
+        Ok(ExitCode::SUCCESS)
+    };
+    records.each_store(job, print).await?;
+    if !any.get() && !out.json {
+        tell("There is no such entry.");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn verify(
+    records: Records<'_>,
+    job: Option<String>,
+    head: Option<String>,
+    out: Output,
+) -> Done {
+    if records.is_here() && job.is_some() {
+        return Err(Failure::usage(WHOLE));
+    } else if !records.is_here() && job.is_none() && head.is_some() {
+        return Err(Failure::usage("in a cluster each job has its own head; add `--job`"));
+    }
+    let check = async |it: &Supervisor| report(it.verify(head.as_deref()).await, out);
+    records.each_store(job.as_deref(), check).await
 }
 
 fn line(AuditEntry { id, time, level, correlation, kind, data, .. }: &AuditEntry) -> String {
@@ -126,8 +156,8 @@ fn line(AuditEntry { id, time, level, correlation, kind, data, .. }: &AuditEntry
     format!("{id:>5}  {time}  {level:8} {correlation}  {kind}  {}", brief(&data.to_string(), 160))
 }
 
-async fn prune(supervisor: &Supervisor, age: Duration, out: Output) -> Done {
-    let pruned = supervisor.prune(age).await?;
+async fn prune(records: Records<'_>, age: Duration, out: Output) -> Done {
+    let pruned = records.prune(age).await?;
     if pruned.is_empty() && !out.json {
         tell("No finished job is that old.");
     }

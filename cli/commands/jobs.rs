@@ -8,6 +8,7 @@ use flyball::{Event, EventKind, JobSummary, Status};
 use serde::Serialize;
 use serde_json::json;
 
+use super::venue::Venue;
 use super::with_state;
 use crate::failure::Done;
 use crate::output::{Output, json_line};
@@ -18,29 +19,29 @@ pub(crate) struct Jobs {
     /// Only those of this user or tenant
     #[arg(long)]
     scope: Option<String>,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 impl Jobs {
     pub(crate) async fn run(self, out: Output) -> Done {
-        with_state(async |supervisor| {
-            let header = ["ID", "NAME", "STARTED", "SPENT", "STATUS"];
-            let jobs = match &self.scope {
-                Some(scope) => supervisor.jobs_in(scope).await?,
-                None => supervisor.jobs().await?,
-            };
-            out.table(&jobs, "There are no jobs yet.", header, |job| {
-                [
-                    job.id.clone(),
-                    job.name.clone(),
-                    words::time(job.started),
-                    words::spent(&job.spent, 0),
-                    words::standing(job.status, &crate::output::brief(&job.reason, 80))
-                        + &words::until(job.resume_at),
-                ]
-            })?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
+        self.venue
+            .with(async |records| {
+                let header = ["ID", "NAME", "STARTED", "SPENT", "STATUS"];
+                let jobs = records.jobs(self.scope.as_deref()).await?;
+                out.table(&jobs, "There are no jobs yet.", header, |job| {
+                    [
+                        job.id.clone(),
+                        job.name.clone(),
+                        words::time(job.started),
+                        words::spent(&job.spent, 0),
+                        words::standing(job.status, &crate::output::brief(&job.reason, 80))
+                            + &words::until(job.resume_at),
+                    ]
+                })?;
+                Ok(ExitCode::SUCCESS)
+            })
+            .await
     }
 }
 
@@ -48,6 +49,8 @@ impl Jobs {
 pub(crate) struct Show {
     /// The job's id
     id: String,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 #[derive(Serialize)]
@@ -60,26 +63,31 @@ struct Shown<'a> {
 
 impl Show {
     pub(crate) async fn run(self, out: Output) -> Done {
-        with_state(async |supervisor| {
-            let (job, events) =
-                (&supervisor.job(&self.id).await?, &supervisor.history(&self.id).await?);
-            if out.json {
-                let last_words = events.iter().rev().find_map(|event| match &event.kind {
-                    EventKind::JobEnded { output, .. } => Some(output.as_str()),
-                    _ => None,
-                });
-                json_line(&Shown { job, output: last_words.unwrap_or_default(), events })?;
-                return Ok(ExitCode::SUCCESS);
-            }
-            let (started, workspace) = (words::time(job.started), job.workspace.display());
-            out.item(&(), &format!("{} ({}), started {started} in {workspace}", job.id, job.name))?;
-            let mut view = View::of_record(io::stdout());
-            events.iter().try_for_each(|event| view.show(&event.kind))?;
-            let standing = words::standing(job.status, &job.reason) + &words::until(job.resume_at);
-            view.note(&format!("{standing} · {}", words::spent(&job.spent, 0)))?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
+        self.venue
+            .with_job(&self.id, async |supervisor| {
+                let (job, events) =
+                    (&supervisor.job(&self.id).await?, &supervisor.history(&self.id).await?);
+                if out.json {
+                    let last_words = events.iter().rev().find_map(|event| match &event.kind {
+                        EventKind::JobEnded { output, .. } => Some(output.as_str()),
+                        _ => None,
+                    });
+                    json_line(&Shown { job, output: last_words.unwrap_or_default(), events })?;
+                    return Ok(ExitCode::SUCCESS);
+                }
+                let (started, workspace) = (words::time(job.started), job.workspace.display());
+                out.item(
+                    &(),
+                    &format!("{} ({}), started {started} in {workspace}", job.id, job.name),
+                )?;
+                let mut view = View::of_record(io::stdout());
+                events.iter().try_for_each(|event| view.show(&event.kind))?;
+                let standing =
+                    words::standing(job.status, &job.reason) + &words::until(job.resume_at);
+                view.note(&format!("{standing} · {}", words::spent(&job.spent, 0)))?;
+                Ok(ExitCode::SUCCESS)
+            })
+            .await
     }
 }
 
@@ -113,16 +121,22 @@ impl Post {
 pub(crate) struct Cancel {
     /// The job's id
     id: String,
+    #[command(flatten)]
+    venue: Venue,
 }
 
 impl Cancel {
     pub(crate) async fn run(self, out: Output) -> Done {
-        with_state(async |supervisor| {
-            let job = supervisor.cancel(&self.id).await?;
-            out.item(&job, &format!("{}: {}", job.id, words::standing(job.status, &job.reason)))?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
+        self.venue
+            .with(async |records| {
+                let job = records.cancel(&self.id).await?;
+                out.item(
+                    &job,
+                    &format!("{}: {}", job.id, words::standing(job.status, &job.reason)),
+                )?;
+                Ok(ExitCode::SUCCESS)
+            })
+            .await
     }
 }
 

@@ -4,6 +4,8 @@ pub(crate) mod approvals;
 pub(crate) mod artifacts;
 pub(crate) mod audit;
 pub(crate) mod chat;
+#[cfg(feature = "cluster")]
+pub(crate) mod cluster;
 pub(crate) mod doctor;
 mod inputs;
 pub(crate) mod job_file;
@@ -16,6 +18,7 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod trust;
 pub(crate) mod undo;
+mod venue;
 
 use std::process::ExitCode;
 

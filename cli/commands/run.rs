@@ -28,7 +28,11 @@ pub(crate) struct Run {
     results: ResultFiles,
     /// Keep no state: the job cannot be resumed, shown or answered from elsewhere
     #[arg(long)]
+    #[cfg_attr(feature = "cluster", arg(conflicts_with = "address"))]
     temporary: bool,
+    #[cfg(feature = "cluster")]
+    #[command(flatten)]
+    temporal: super::cluster::Temporal,
 }
 
 impl Run {
@@ -36,6 +40,15 @@ impl Run {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
         let mut job = self.id.into_iter().fold(self.inputs.give(job)?, Job::id);
         let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.temporal.connect().await? {
+            let id = cluster.submit(&job).await?;
+            let work = async |store: &Supervisor| match watcher.relay(&cluster, store, &id).await? {
+                Some(outcome) => results.write(store, &outcome).await.map(|()| outcome.status),
+                None => Ok(flyball::Status::Interrupted),
+            };
+            return with(cluster.open(&id).await?, async |it| work(it).await.map(exit_code)).await;
+        }
         let work = async |supervisor: &Supervisor| {
             let outcome = watcher.follow(supervisor.start(watcher.attend(job)).await?).await?;
             results.write(supervisor, &outcome).await?;

@@ -74,13 +74,13 @@ impl Serve {
     }
 }
 
-fn raise_open_files() -> nix::Result<()> {
+pub(super) fn raise_open_files() -> nix::Result<()> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(OPEN_FILES)), hard)
 }
 
 /// How many times SIGINT or SIGTERM has come.
-fn count_signals() -> Result<watch::Receiver<u32>, Failure> {
+pub(super) fn count_signals() -> Result<watch::Receiver<u32>, Failure> {
     let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (count, signals) = watch::channel(0);
     tokio::spawn(async move {

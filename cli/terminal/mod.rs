@@ -2,6 +2,8 @@
 
 mod input;
 mod questions;
+#[cfg(feature = "cluster")]
+mod relay;
 mod view;
 mod watcher;
 pub(crate) mod words;

@@ -19,8 +19,8 @@ pub(super) fn approver(questions: mpsc::Sender<Question>) -> impl Approver {
     move |request| {
         let questions = questions.clone();
         async move {
-            let (answer, answered) = oneshot::channel();
-            if questions.send(Question { request, answer }).await.is_ok()
+            let (question, answered) = Question::about(request);
+            if questions.send(question).await.is_ok()
                 && let Ok(answer) = answered.await
             {
                 return answer;
@@ -32,6 +32,11 @@ pub(super) fn approver(questions: mpsc::Sender<Question>) -> impl Approver {
 }
 
 impl Question {
+    pub(super) fn about(request: ApprovalRequest) -> (Self, oneshot::Receiver<Answer>) {
+        let (answer, answered) = oneshot::channel();
+        (Self { request, answer }, answered)
+    }
+
     /// Asks until there is an answer, the request has ended elsewhere, or the input has.
     pub(super) async fn ask(mut self, input: &mut Input) -> io::Result<()> {
         if self.answer.is_closed() || !Input::is_attended() {

@@ -15,10 +15,12 @@ use crate::output::{Output, json_line, tell};
 pub(crate) struct Watcher {
     mode: Mode,
     max_turns: u64,
-    input: Input,
+    pub(super) input: Input,
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     /// Changes at each SIGINT or SIGTERM, and is `true` from the first SIGTERM on.
-    signals: watch::Receiver<bool>,
+    pub(super) signals: watch::Receiver<bool>,
+    /// What a command needs to reach the job, if that runs in a cluster.
+    pub(super) flag: Option<String>,
 }
 
 enum Mode {
@@ -47,7 +49,8 @@ impl Watcher {
             }
         });
         let max_turns = job.settings.budget.max_turns;
-        Ok(Self { mode, max_turns, input: Input::default(), questions: mpsc::channel(1), signals })
+        let (input, questions) = (Input::default(), mpsc::channel(1));
+        Ok(Self { mode, max_turns, input, questions, signals, flag: None })
     }
 
     /// Has the job's requests put to the person at the terminal, if there is one.
@@ -105,7 +108,11 @@ impl Watcher {
         Ok(outcome)
     }
 
-    async fn show(&mut self, event: &Event, control: Option<&Control>) -> io::Result<()> {
+    pub(super) async fn show(
+        &mut self,
+        event: &Event,
+        control: Option<&Control>,
+    ) -> io::Result<()> {
         match &event.kind {
             EventKind::Warning { text, .. } => {
                 if let Mode::Terminal(view) = &mut self.mode {
@@ -115,6 +122,7 @@ impl Watcher {
             }
             EventKind::ApprovalRequested { request, .. } if !self.is_attended() => {
                 let (id, call) = (&request.id, words::call(&request.tool, &request.arguments));
+                let id = format!("{id}{}", self.flag.as_deref().unwrap_or_default());
                 tell(&format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}"));
             }
             _ => {}
@@ -134,7 +142,7 @@ impl Watcher {
         Ok(())
     }
 
-    fn conclude(&mut self, outcome: &Outcome, is_repeat: bool) -> io::Result<()> {
+    pub(super) fn conclude(&mut self, outcome: &Outcome, is_repeat: bool) -> io::Result<()> {
         let Outcome { job, status, reason, output, spent, .. } = outcome;
         let standing = words::standing(*status, reason) + &words::until(outcome.resume_at);
         match &mut self.mode {
@@ -154,6 +162,8 @@ impl Watcher {
             Mode::Piped | Mode::Json => tell(&format!("job {job} {standing}")),
         }
         match (status, reason.as_str()) {
+            (Status::Parked, _) if self.flag.is_some() => tell("It goes on by itself."),
+            _ if self.flag.is_some() => {}
             (Status::Parked | Status::Interrupted, _) => {
                 tell(&format!("To go on: flyball resume {job}"))
             }

@@ -1,4 +1,4 @@
-//! What the service adds to a job that it runs.
+//! What the service, or a worker of a fleet, adds to a job that it runs.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use flyball_policies::boundary::Rules;
 use flyball_policies::document::Fault;
 
 use crate::settings::Settings;
+use crate::telemetry::context::Place;
 
 type Vet = Arc<dyn Fn(&Settings) -> Result<(), Fault> + Send + Sync>;
 
@@ -21,6 +22,10 @@ pub(crate) struct Hosting {
     pub(crate) unless_finished: bool,
     /// May refuse the job.
     pub(crate) vet: Option<Vet>,
+    /// Whether the job moves between machines. All its runs are then in one trace.
+    pub(crate) in_fleet: bool,
+    /// Where in a trace it was submitted.
+    pub(crate) trace: Option<Place>,
 }
 
 impl Hosting {

@@ -21,6 +21,9 @@ mod door;
 mod driver;
 mod error;
 mod extension;
+#[cfg(feature = "fleet")]
+#[doc(hidden)]
+pub mod fleet;
 mod hosting;
 mod job;
 mod mcp;

@@ -9,6 +9,8 @@ mod site;
 mod artifacts;
 mod budgets;
 mod chores;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod command;
 mod conversation;
 mod durability;

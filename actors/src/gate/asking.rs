@@ -169,8 +169,18 @@ impl<'a> Asking<'a> {
         let run = &self.gate.run;
         let _deliberate = run.clock.hold();
         let expired = origin.unanswered.load(Ordering::Relaxed);
-        let deadline =
-            Instant::now() + if expired { Duration::ZERO } else { run.terms.approval.timeout };
+        let mut left = if expired { Duration::ZERO } else { run.terms.approval.timeout };
+        if run.terms.in_fleet {
+            // The time runs on while the job is parked, so a long wait needs no worker.
+            let due = request.opened.saturating_add(left).unwrap_or(Timestamp::MAX);
+            left = due.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+            if origin.may_park && run.terms.budget.parks(left) {
+                let resume_at = (run.terms.approval.on_timeout != OnTimeout::Park).then_some(due);
+                let parked = Halt::new(Status::Parked, "approval");
+                return Err(Stop::Waiting(Halt { resume_at, ..parked }));
+            }
+        }
+        let deadline = Instant::now() + left;
         let wait = |reply| ApprovalMessage::Await {
             run: Arc::clone(run),
             request: Arc::clone(request),

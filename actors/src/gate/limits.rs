@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flyball_policies::budget::{Amount, Limit, Outlook, Spent};
 use flyball_policies::rate::Standing;
 use flyball_policies::tier::Tier;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Gate;
@@ -14,7 +16,7 @@ use crate::actor::loop_guard::{Advice, GuardMessage};
 use crate::actor::rate_limiter::{LimiterMessage, Window};
 use crate::attempt::{Attempt, Sender};
 use crate::call::{CallId, Subject};
-use crate::ending::Halt;
+use crate::ending::{Halt, Status};
 use crate::record::Record;
 use crate::run::Terms;
 use crate::witness::RateWait;
@@ -40,6 +42,9 @@ impl Gate {
         outlook: Outlook,
     ) -> Result<Advice, Halt> {
         self.run.check()?;
+        if delegate.is_none() && self.run.is_moving.load(Ordering::Relaxed) {
+            return Err(Halt::new(Status::Interrupted, Halt::MOVING));
+        }
         let review = |reply| {
             let (run, delegate) = (Arc::clone(&self.run), delegate.cloned());
             GuardMessage::Review { run, delegate, outlook, reply }
@@ -55,7 +60,7 @@ impl Gate {
         context_tokens: u64,
     ) -> Result<(), Halt> {
         self.is_ready().await?;
-        self.pace_in(Window::of_model(&self.run, model)).await?;
+        self.pace_in(Window::of_model(&self.run, model), self.run.terms.in_fleet).await?;
         self.hold_in_scope(attempt, context_tokens).await?;
         let reserved = self.reserve(attempt, context_tokens).await;
         if reserved.is_err() {
@@ -131,10 +136,11 @@ impl Gate {
 
     /// Takes a slot in each of the windows that the job sets among `keys`. Tells whether it had to wait.
     pub(super) async fn pace(&self, keys: &[&str]) -> Result<bool, Halt> {
-        self.pace_in(keys.iter().flat_map(|key| Window::both(&self.run, key)).collect()).await
+        self.pace_in(keys.iter().flat_map(|key| Window::both(&self.run, key)).collect(), false)
+            .await
     }
 
-    async fn pace_in(&self, windows: Vec<Window>) -> Result<bool, Halt> {
+    async fn pace_in(&self, windows: Vec<Window>, may_park: bool) -> Result<bool, Halt> {
         if windows.is_empty() {
             return Ok(false);
         }
@@ -152,6 +158,10 @@ impl Gate {
                 let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX);
                 self.run.log.append(Record::RateWaited { window: window.clone(), wait_ms });
                 waiting = Some(RateWait::begin(self.run.log.job(), window, wait_ms));
+            }
+            if may_park && self.run.terms.budget.parks(wait) {
+                let until = Timestamp::now().saturating_add(wait).unwrap_or(Timestamp::MAX);
+                return Err(Halt::parked("rate_limited", until));
             }
             self.run.unless_halted(tokio::time::sleep(wait.min(LOOK_AGAIN))).await?;
         }

@@ -7,7 +7,7 @@ mod services;
 mod workers;
 
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -55,6 +55,8 @@ pub struct Terms {
     pub program: Result<Program, StartError>,
     /// The embedder's own, for its tools.
     pub data: Option<Arc<dyn Any + Send + Sync>>,
+    /// Whether a job that parks is woken, and one that is interrupted goes on elsewhere.
+    pub in_fleet: bool,
 }
 
 /// Tells the runs of this process apart, also two of one job.
@@ -72,6 +74,7 @@ pub struct Run {
     pub driver: OnceLock<Weak<dyn Any + Send + Sync>>,
     pub(crate) overflow: Overflow,
     halt: OnceLock<Halt>,
+    pub(crate) is_moving: AtomicBool,
     pub(crate) halting: CancellationToken,
 }
 
@@ -88,6 +91,7 @@ impl Run {
             driver: OnceLock::new(),
             overflow: Overflow::default(),
             halt: OnceLock::new(),
+            is_moving: AtomicBool::new(false),
             halting: CancellationToken::new(),
         }
     }
@@ -97,6 +101,11 @@ impl Run {
         let halt = self.halt.get_or_init(|| halt).clone();
         self.halting.cancel();
         halt
+    }
+
+    /// Has the run end before its next step.
+    pub fn hand_over(&self) {
+        self.is_moving.store(true, Ordering::Relaxed);
     }
 
     /// Audits what a sandbox saw. A host that was reached counts towards taint from the next call on.

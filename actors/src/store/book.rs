@@ -233,12 +233,22 @@ fn import(
     } else if txn.get::<u64>(keys::LAST_ID)?.is_some() {
         return Err(StoreError::NotEmpty);
     }
+    restore(txn, entries, rows)?;
+    txn.put(keys::IMPORT.into(), &token)?;
+    Ok(Response::Done)
+}
+
+/// Adds entries that were numbered and chained elsewhere, as their text, and rows.
+pub(super) fn restore(
+    txn: &mut Txn<'_>,
+    entries: &[String],
+    rows: &[(String, String)],
+) -> Result<(), StoreError> {
     for text in entries {
         let entry: Entry = serde_json::from_str(text)?;
         let bound = txn.get::<Head>(&head_key(&entry))?.unwrap_or_default().bound;
         put(txn, &entry, text.clone(), bound, tables::tabled(&entry)?)?;
     }
     rows.iter().for_each(|(key, value)| txn.put_text(key.clone(), value.clone()));
-    txn.put(keys::IMPORT.into(), &token)?;
-    Ok(Response::Done)
+    Ok(())
 }

@@ -4,6 +4,7 @@
 //! socket, and one of them takes over when it goes. Any request can safely be sent again.
 
 mod book;
+mod counting;
 mod disk;
 mod folder;
 mod holder;
@@ -12,6 +13,7 @@ mod link;
 mod objects;
 pub(crate) mod outlays;
 pub(crate) mod protocol;
+pub mod replica;
 pub mod rows;
 mod runs;
 mod served;
@@ -34,6 +36,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::folder::Folder;
 use self::link::Link;
 use self::protocol::{Request, Response};
+use self::replica::Replica;
 
 /// Where a store is kept.
 pub enum Place {
@@ -43,6 +46,8 @@ pub enum Place {
     Temporary,
     /// In the given storage, with a temporary folder for the rest.
     Storage(Box<dyn Storage>),
+    /// In a replica, with a state folder for the rest, or else a temporary one.
+    Replica(Option<PathBuf>, Box<Replica>),
 }
 
 type Asked = (Request, oneshot::Sender<Result<Response, StoreError>>);
@@ -52,20 +57,25 @@ type Asked = (Request, oneshot::Sender<Result<Response, StoreError>>);
 pub struct Store {
     requests: mpsc::Sender<Asked>,
     folder: Arc<Folder>,
+    is_replica: bool,
 }
 
 impl Store {
     pub async fn open(place: Place) -> Result<Self, StoreError> {
-        let (folder, storage) = match place {
-            Place::Folder(path) => (Folder::open(&path)?, None),
-            Place::Temporary => (Folder::temporary()?, None),
-            Place::Storage(storage) => (Folder::temporary()?, Some(storage)),
+        let (path, storage, replica) = match place {
+            Place::Folder(path) => (Some(path), None, None),
+            Place::Temporary => (None, None, None),
+            Place::Storage(storage) => (None, Some(storage), None),
+            Place::Replica(path, replica) => (path, None, Some(replica)),
         };
-        let folder = Arc::new(folder);
-        let (requests, queue) = mpsc::channel(16);
-        let link = Link::new(Arc::clone(&folder), storage);
-        std::thread::Builder::new().name("flyball-store".into()).spawn(|| work(link, queue))?;
-        let store = Self { requests, folder };
+        let folder = Arc::new(path.map_or_else(Folder::temporary, |path| Folder::open(&path))?);
+        let ((requests, queue), is_replica) = (mpsc::channel(16), replica.is_some());
+        let mut link = Link::new(Arc::clone(&folder), storage);
+        std::thread::Builder::new().name("flyball-store".into()).spawn(|| match replica {
+            Some(mut replica) => work(move |request| replica.ask(request), queue),
+            None => work(move |request| link.ask(request), queue),
+        })?;
+        let store = Self { requests, folder, is_replica };
         store.ask(Request::Signal).await?;
         Ok(store)
     }
@@ -103,17 +113,21 @@ impl Store {
         self.folder.try_lease(job)
     }
 
+    /// The job of a replica is driven on any machine, and another takes over if that one dies.
     pub(crate) fn is_leased(&self, job: &str) -> Result<bool, StoreError> {
-        self.folder.is_leased(job)
+        Ok(self.is_replica || self.folder.is_leased(job)?)
     }
 }
 
-fn work(mut link: Link, mut queue: mpsc::Receiver<Asked>) {
+fn work(
+    mut ask: impl FnMut(&Request) -> Result<Response, StoreError>,
+    mut queue: mpsc::Receiver<Asked>,
+) {
     while let Some((request, reply)) = queue.blocking_recv() {
-        let response = link.ask(&request);
+        let response = ask(&request);
         // An asker that is gone has crashed, and its successor asks again.
         if matches!(request, Request::Leave { .. }) {
-            drop(link);
+            drop(ask);
             return drop(reply.send(response));
         }
         drop(reply.send(response));

@@ -15,7 +15,7 @@ use crate::document::Fault;
 use crate::named_enum;
 
 /// A firing that is noticed later than this was missed.
-const GRACE: SignedDuration = SignedDuration::from_secs(60);
+pub const GRACE: SignedDuration = SignedDuration::from_secs(60);
 /// Firings that were passed over are counted up to this many.
 const MOST_COUNTED: u64 = 1000;
 

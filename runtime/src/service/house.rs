@@ -17,7 +17,7 @@ use crate::job::Job;
 use crate::models::{ModelSettings, Provider};
 use crate::settings::{SandboxSettings, Settings, paths};
 
-pub(super) struct House {
+pub(crate) struct House {
     /// The folder of scheduled jobs.
     folder: Option<PathBuf>,
     /// The service's own file, and those that hold its secrets.
@@ -32,14 +32,20 @@ fn real(path: &Path, key: &str) -> Result<PathBuf, Fault> {
 }
 
 impl House {
-    pub(super) fn new(settings: &ServiceSettings) -> Result<Self, Fault> {
+    pub(crate) fn new(settings: &ServiceSettings) -> Result<Self, Fault> {
+        Self::hiding(settings, &[])
+    }
+
+    /// The same, with `further` files that hold secrets.
+    pub(crate) fn hiding(settings: &ServiceSettings, further: &[PathBuf]) -> Result<Self, Fault> {
         let folder = settings.jobs.as_deref().map(|folder| real(folder, "jobs")).transpose()?;
         if let Some(folder) = folder.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(Fault::new("jobs", format!("{} is not a folder", folder.display())));
         }
         let secrets =
             settings.webhooks.iter().flat_map(|hook| [hook.url.file(), hook.secret.file()]);
-        let hidden: Vec<_> = secrets.chain([settings.file.as_deref()]).flatten().collect();
+        let own = secrets.chain([settings.file.as_deref()]).flatten();
+        let hidden: Vec<_> = own.chain(further.iter().map(PathBuf::as_path)).collect();
         let mut links = Vec::new();
         for named in hidden.iter().copied().chain(settings.jobs.as_deref()) {
             for link in named.ancestors().filter(|path| path.is_symlink()) {
@@ -65,7 +71,7 @@ impl House {
 
     /// Makes `job` one of the service's. It is judged once more with the very paths that it gets,
     /// since a link on the way to them may change in between.
-    pub(super) fn adopt(self: &Arc<Self>, mut job: Job, origin: Origin) -> Job {
+    pub(crate) fn adopt(self: &Arc<Self>, mut job: Job, origin: Origin) -> Job {
         self.shield(&mut job.settings.sandbox);
         let (house, is_sent) = (Arc::clone(self), matches!(origin, Origin::Api { .. }));
         job.hosting.vet = Some(Arc::new(move |settings| {
@@ -87,7 +93,7 @@ impl House {
     }
 
     /// Judges a client's job by the ceiling. Nothing that it names is opened.
-    pub(super) fn admit(&self, settings: &Settings) -> Result<(), Fault> {
+    pub(crate) fn admit(&self, settings: &Settings) -> Result<(), Fault> {
         let Some(ceiling) = &self.ceiling else { return Ok(()) };
         let settings = spelt_out(settings.clone())?;
         let defaults = Settings { model: Some(ModelSettings::default()), ..Settings::default() };

@@ -18,7 +18,7 @@
 mod api;
 mod feed;
 mod folder;
-mod house;
+pub(crate) mod house;
 mod http;
 mod roster;
 mod schedules;

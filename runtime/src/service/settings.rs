@@ -162,7 +162,7 @@ impl ServiceSettings {
         Ok(Self { file: Some(file), ..settings })
     }
 
-    pub(super) fn validate(&self) -> Result<(), Fault> {
+    pub(crate) fn validate(&self) -> Result<(), Fault> {
         let require =
             |holds, key: &str, why| if holds { Ok(()) } else { Err(Fault::new(key, why)) };
         let Limits { requests, failed_attempts, timeout, .. } = &self.limits;

@@ -112,10 +112,14 @@ impl SupervisorBuilder {
 
     /// Opens the store and starts the actors.
     pub async fn start(self) -> Result<Supervisor, Error> {
+        self.start_with(Http::default()).await
+    }
+
+    async fn start_with(self, http: Http) -> Result<Supervisor, Error> {
         flyball_actors::conventions::metric::describe();
         let supervisor = Supervisor(Arc::new(Shared {
             bus: Bus::start(self.place).await?,
-            http: Http::default(),
+            http,
             checksums: Checksums::default(),
             program: self.program,
             proven: Mutex::default(),
@@ -189,6 +193,12 @@ impl Supervisor {
     #[doc(hidden)]
     pub fn bus(&self) -> &Bus {
         &self.0.bus
+    }
+
+    /// A Supervisor of another store, which shares this one's connections.
+    #[cfg(feature = "fleet")]
+    pub(crate) async fn beside(&self, place: Place) -> Result<Self, Error> {
+        Self::builder().place(place).start_with(self.0.http.clone()).await
     }
 
     pub(crate) fn journal(&self) -> &Journal {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flyball_actors::ending::Status;
 use flyball_actors::event::{Event, EventKind, Events};
 use flyball_actors::record::Record;
 use flyball_actors::run::{Run, Terms};
@@ -49,7 +50,9 @@ impl Notifier {
         let (mut faults, mut asked) = (Vec::new(), None::<Instant>);
         while let Some(event) = events.next().await {
             let (Some(notice), Some(job)) = (self.notice(&event), &event.job) else { continue };
-            if matches!(event.kind, EventKind::ApprovalRequested { .. }) {
+            if run.terms.in_fleet && goes_on_elsewhere(&event, &run).await {
+                continue;
+            } else if matches!(event.kind, EventKind::ApprovalRequested { .. }) {
                 if asked.is_some_and(|last| last.elapsed() < QUIET) {
                     continue;
                 }
@@ -125,6 +128,12 @@ impl Notifier {
             exit => Err(exit.to_string()),
         }
     }
+}
+
+/// Whether a worker of a fleet has given the job up, or lost it, which is no ending to tell of.
+async fn goes_on_elsewhere(event: &Event, run: &Run) -> bool {
+    matches!(event.kind, EventKind::JobEnded { status: Status::Interrupted, .. })
+        || run.log.journal().sync().await.is_err()
 }
 
 impl Target {

@@ -99,13 +99,15 @@ impl Supervisor {
             timeout: sandbox.timeout,
             program: self.0.program.clone().map_or_else(Program::current, Ok),
             data: job.data.clone(),
+            in_fleet: job.hosting.in_fleet,
         };
         job.hosting.vet(&settings, terms.confinement.boundary.rules())?;
         let own = job.tools.iter().map(|tool| tool.registered.clone()).chain(theirs);
         let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
         let own = own.chain(driver::tools(&settings)?);
         let mut plan = Plan::new(terms, builtin::tools(&settings)?.into_iter().chain(own))?;
-        plan.capture = settings.capture();
+        // Captures would stay on this machine.
+        plan.capture = settings.capture().filter(|_| !job.hosting.in_fleet);
         if let Some(until) = &settings.until {
             plan.add_command(builtin::command(
                 driver::UNTIL,

@@ -40,7 +40,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn new(job: &str, Ending { halt, output, spent }: Ending) -> Self {
+    pub(crate) fn new(job: &str, Ending { halt, output, spent }: Ending) -> Self {
         let Halt { status, reason, resume_at } = halt;
         Self { job: job.into(), status, reason, output, spent, resume_at, warnings: Vec::new() }
     }
@@ -90,7 +90,7 @@ impl Running {
 
 /// Reads and steers a job while it runs. Cheap to clone.
 #[derive(Clone)]
-pub struct Control(pub(super) Arc<Gate>);
+pub struct Control(pub(crate) Arc<Gate>);
 
 impl Control {
     /// Ends the job as `stopped`. What is in flight is cut, and every open call gets a result.

@@ -45,7 +45,7 @@ pub(super) struct Seat {
 
 impl Seat {
     /// Begins the run's trace. This comes before its first record, so that each has the trace's id.
-    pub(super) fn observe(&self, Planned { settings, .. }: &Planned) {
+    pub(super) fn observe(&self, Planned { settings, hosting, .. }: &Planned) {
         let model = settings.model.as_ref();
         let opening = Opening {
             name: &settings.name,
@@ -53,6 +53,8 @@ impl Seat {
             model: model.map(|model| model.name.as_str()).filter(|name| !name.is_empty()),
             redacts: settings.privacy.mode != Mode::Warn,
             past: &self.past,
+            one_trace: hosting.in_fleet,
+            submitted: hosting.trace.as_ref(),
         };
         telemetry::observe(&self.log, &opening);
     }
@@ -302,7 +304,7 @@ pub(super) fn check_message(message: &Message) -> Result<(), Fault> {
     }
 }
 
-fn check_id(id: &str) -> Result<(), Fault> {
+pub(crate) fn check_id(id: &str) -> Result<(), Fault> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:@".contains(c);
     let starts_well = id.starts_with(|c: char| c.is_ascii_alphanumeric());
     if starts_well && id.len() <= MAX_ID_BYTES && id.chars().all(is_plain) {

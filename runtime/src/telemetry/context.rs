@@ -70,11 +70,11 @@ impl Place {
     }
 }
 
-/// Places a new `span` in the process's trace, unless the program has a current span of its own, and
-/// links it to an `earlier` one. Tells where it then is.
-pub(super) fn join(span: &Span, earlier: Option<&Place>) -> Option<Place> {
+/// Places a new `span` under `parent`, or else in the process's trace unless the program has a
+/// current span of its own, and links it to an `earlier` one. Tells where it then is.
+pub(super) fn join(span: &Span, parent: Option<Place>, earlier: Option<&Place>) -> Option<Place> {
     let inherited = INHERITED.as_ref().filter(|_| otel::current().is_none());
-    otel::place(span, inherited, earlier).or_else(Place::current)
+    otel::place(span, parent.as_ref().or(inherited), earlier).or(parent).or_else(Place::current)
 }
 
 pub(crate) use otel::{end, set_list};

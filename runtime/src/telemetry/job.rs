@@ -37,6 +37,9 @@ pub(crate) struct Opening<'a> {
     /// Whether the job's records are redacted.
     pub(crate) redacts: bool,
     pub(crate) past: &'a [Fact],
+    /// Whether all runs are in one trace: that of `submitted`, or else that of the first.
+    pub(crate) one_trace: bool,
+    pub(crate) submitted: Option<&'a Place>,
 }
 
 struct Observed {
@@ -66,7 +69,7 @@ struct State {
 
 /// Opens the run's span, and has `log` report to it.
 pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
-    let Opening { name, provider, model, redacts, past } = *opening;
+    let Opening { name, provider, model, redacts, past, one_trace, submitted } = *opening;
     let (job, provider) = (Arc::clone(log.job()), conventions::provider(provider));
     let span = open!(
         name: operation::INVOKE_AGENT,
@@ -86,11 +89,12 @@ pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
         field::STATUS => Empty,
         field::DESCRIPTION => Empty,
     );
-    let earlier = past.iter().rev().find_map(|fact| match &fact.record {
+    let mut earlier = past.iter().filter_map(|fact| match &fact.record {
         Record::RunTraced { traceparent } => Place::parse(traceparent, ""),
         _ => None,
     });
-    let place = context::join(&span, earlier.as_ref());
+    let parent = submitted.cloned().or_else(|| earlier.clone().find(|_| one_trace));
+    let place = context::join(&span, parent, earlier.next_back().as_ref());
     let state = State {
         calls: Calls::new(Arc::clone(&job)),
         shows_content: redacts

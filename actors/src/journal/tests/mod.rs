@@ -1,4 +1,5 @@
 mod keeping;
+mod replicas;
 mod verifying;
 
 use std::sync::Arc;

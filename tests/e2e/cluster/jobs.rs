@@ -1,0 +1,130 @@
+use flyball_policies::schedule::Timetable;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::fleet::{FREE, Fleet, Process};
+use crate::mock::{Server, call};
+use crate::site::{Ran, Site, wait_for};
+
+#[test]
+fn a_run_prints_and_exits_as_a_local_one_does() {
+    let (fleet, model) =
+        (Fleet::new(), Server::playing([call("list_dir", json!({ "path": "." }))]));
+    fleet.site.job_file(&model.model(), FREE);
+    let _worker = fleet.worker("only");
+    let run = ["run", "job.toml", "--id", "j", "--json"];
+    let types = |ran: Ran| {
+        Vec::from_iter(ran.lines().iter().map(|it| it["type"].clone()).filter(|it| it != "warning"))
+    };
+    assert_eq!(types(fleet.flyball(&run).exits(0)), types(fleet.site.flyball(&run).exits(0)));
+    assert_eq!(fleet.flyball(&["show", "j", "--json"]).exits(0).last()["output"], "Done.");
+
+    assert!(fleet.flyball(&run).exits(2).err.contains("already exists"));
+    assert!(fleet.flyball(&["show", "other"]).exits(2).err.contains("no job `other`"));
+    assert!(fleet.flyball(&["show", "j", "--queue", "other"]).exits(2).err.contains("`flyball`"));
+    assert!(fleet.flyball(&["jobs", "--namespace", "other"]).exits(2).err.contains("not found"));
+    let keyless = fleet.flyball(&["run", "job.toml", "--set", "model.api_key=env:UNSET"]);
+    assert!(keyless.exits(2).err.contains("UNSET is not set"));
+    // The server speaks no TLS, and a key is never sent without it.
+    fleet.flyball(&["jobs", "--tls"]).exits(2);
+    fleet.flyball(&["jobs", "--temporal-api-key", "env:PATH"]).exits(2);
+}
+
+#[test]
+fn bad_flags_are_refused_before_anything_is_reached() {
+    let site = Site::new();
+    assert!(site.flyball(&["jobs", "--temporal", "nowhere"]).exits(2).err.contains("HOST:PORT"));
+    assert!(site.flyball(&["jobs", "--queue", "q"]).exits(2).err.contains("--temporal"));
+    assert!(site.flyball(&["worker"]).exits(2).err.contains("--temporal"));
+    let quoted = site.flyball(&["jobs", "--temporal", "nowhere", "--queue", "a'b"]);
+    assert!(quoted.exits(2).err.contains("queue's name"));
+    let short = site.flyball(&["jobs", "--temporal", "nowhere", "--history-key", "env:PATH"]);
+    assert!(short.exits(2).err.contains("64 hex digits"));
+}
+
+#[test]
+fn a_job_waits_for_a_worker_and_goes_on_when_its_follower_leaves() {
+    let (fleet, model) = (Fleet::new(), Server::playing([]));
+    fleet.site.job_file(&model.model(), "");
+    let run = fleet.run("j");
+    assert_eq!(fleet.reaches("j", "parked")["reason"], "queued");
+    run.signal(Signal::SIGINT);
+    assert!(run.wait().exits(130).err.contains("goes on"));
+    let _worker = fleet.worker("late");
+    fleet.reaches("j", "completed");
+}
+
+#[test]
+fn a_worker_that_lacks_the_workspace_says_so_and_leaves_the_job_to_another_try() {
+    let (fleet, model) = (Fleet::new(), Server::playing([]));
+    fleet.site.job_file(&model.model(), "");
+    let _worker = fleet.worker("only");
+    let run = |path| Process::of(&mut fleet.command(&["run", "job.toml", "--set", path]));
+    let (late, never) = (run("workspace=late"), run("workspace=never"));
+    wait_for("a warning", || fleet.said("only").contains("late is not a folder").then_some(()));
+    assert!(model.requests().is_empty());
+    fleet.site.put("../late/file", "");
+    late.wait().exits(0);
+    assert!(never.wait().exits(2).err.contains("never is not a folder"));
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[test]
+fn a_worker_holds_jobs_to_the_ceiling_of_the_service() {
+    let (fleet, model) = (Fleet::new(), Server::playing([]));
+    let ceiling = format!("[ceiling]\nworkspaces = ['work']\nmodel_endpoints = ['{}']", model.url);
+    fleet.site.put("../service.toml", ceiling);
+    fleet.site.job_file(&model.model(), "");
+    let _worker = fleet.worker_with("only", |it| _ = it.args(["--config", "service.toml"]));
+    for above in ["policy.tier=automation", "workspace=/", "model.api_key=env:HOME"] {
+        assert!(
+            fleet.flyball(&["run", "job.toml", "--set", above]).exits(2).err.contains("ceiling")
+        );
+    }
+    assert!(model.requests().is_empty());
+    fleet.run("j").wait().exits(0);
+}
+
+#[test]
+fn a_schedule_fires_at_the_times_of_the_service() {
+    let (fleet, model) = (Fleet::new(), Server::playing([]));
+    let schedule = |id: &str, cron: &str| {
+        fleet.site.job_file(
+            &model.model(),
+            &format!("[schedule]\ncron = '{cron}'\ntimezone = 'Asia/Tokyo'"),
+        );
+        fleet.flyball(&["schedule", "job.toml", "--id", id])
+    };
+    let patterns =
+        ["15 2 * * *", "30 0 9 1,15 * MON", "0 6 */2 * 7", "0 8-18/4 ? JAN,jul 1-5", "@weekly"];
+    for (at, cron) in patterns.into_iter().enumerate() {
+        let (id, own) =
+            (format!("s{at}"), Timetable::new(cron, TimeZone::get("Asia/Tokyo").unwrap()).unwrap());
+        let before = Timestamp::now();
+        schedule(&id, cron).exits(0);
+        let told =
+            fleet.temporal(&["schedule", "describe", "-s", &id])["info"]["futureActionTimes"]
+                .take();
+        let told: Vec<Timestamp> = serde_json::from_value(told).unwrap();
+        let times = std::iter::successors(own.next(before), |last| own.next(*last));
+        let expected: Vec<_> = times.take(told.len() + 1).collect();
+        // One may have come in between.
+        assert!(
+            told.len() > 3 && expected.windows(told.len()).any(|it| it == told),
+            "{cron}: {told:?}"
+        );
+    }
+    assert!(schedule("s0", "0 0 L * *").exits(2).err.contains("Temporal has no"));
+
+    let _worker = fleet.worker("only");
+    schedule("s0", "*/2 * * * * *").exits(0);
+    let is_its = |job: &&Value| {
+        job["status"] == "completed" && job["id"].as_str().unwrap().starts_with("s0-2")
+    };
+    let jobs = || fleet.flyball(&["jobs", "--json"]).exits(0).lines();
+    wait_for("two jobs", || (jobs().iter().filter(is_its).count() >= 2).then_some(()));
+    fleet.flyball(&["schedule", "--remove", "s0"]).exits(0);
+    fleet.flyball(&["schedule", "--remove", "other"]).exits(2);
+}

@@ -1,0 +1,8 @@
+//! The command against a real Temporal server, which each test starts for itself.
+
+mod approvals;
+mod failover;
+mod fleet;
+mod jobs;
+mod limits;
+mod secrets;
