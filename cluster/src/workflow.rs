@@ -30,7 +30,7 @@ pub(crate) struct JobFlow {
 impl JobFlow {
     /// One shift and the wait after it. Then it continues as new, so its history never grows.
     #[run(name = "flyball.job")]
-    async fn run(ctx: &mut WorkflowContext<Self>, order: Order) -> WorkflowResult<()> {
+    pub(crate) async fn run(ctx: &mut WorkflowContext<Self>, order: Order) -> WorkflowResult<()> {
         let (id, first_run) =
             (ctx.workflow_id().into(), ctx.info().first_execution_run_id().into());
         let next = Order { settings: None, trace: order.trace.clone() };
@@ -74,7 +74,7 @@ impl JobFlow {
 
     /// An answer to one of its requests is in the journal.
     #[signal(name = "wake")]
-    fn wake(&mut self, _ctx: &mut SyncWorkflowContext<Self>) {
+    pub(crate) fn wake(&mut self, _ctx: &mut SyncWorkflowContext<Self>) {
         self.is_answered = true;
     }
 }
@@ -97,10 +97,10 @@ pub(crate) struct Record;
 #[workflow_methods]
 impl Record {
     #[run(name = "flyball.record")]
-    async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<()> {
+    pub(crate) async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<()> {
         Ok(ctx.wait_condition(|_| false).await?)
     }
 
     #[signal(name = "frame")]
-    fn frame(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _frame: Value) {}
+    pub(crate) fn frame(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _frame: Value) {}
 }
