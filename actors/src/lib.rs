@@ -18,6 +18,9 @@ pub mod history;
 pub mod image;
 pub mod journal;
 pub mod ledger;
+#[cfg(test)]
+#[path = "../../tests/fuzz/mutation.rs"]
+mod mutation;
 pub mod net;
 mod permit;
 pub mod provenance;

@@ -52,6 +52,23 @@ pub(crate) fn held(job: Option<&str>, values: &[Held]) -> Entry {
     entry
 }
 
+/// `redactor` with the placeholders that a job's records have given out or met.
+pub(crate) fn recalled<'a>(
+    mut redactor: Redactor,
+    past: impl Iterator<Item = &'a Record>,
+) -> Redactor {
+    for record in past {
+        match record {
+            Record::ValuesHeld { values } => {
+                values.iter().for_each(|held| redactor.placeholders().recall(held.clone()));
+            }
+            Record::CallFinished { result, .. } => redactor.placeholders().avoid(&result.text),
+            _ => {}
+        }
+    }
+    redactor
+}
+
 /// Tells whether anything was replaced.
 pub(crate) fn redact(redactor: &mut Redactor, value: &mut Value) -> bool {
     match value {

@@ -14,8 +14,12 @@ pub mod guard;
 pub mod isolation;
 pub mod manifest;
 pub mod mcp;
+#[cfg(test)]
+#[path = "../../tests/fuzz/mutation.rs"]
+mod mutation;
 mod named;
 pub mod network;
+mod path_text;
 pub mod placeholder;
 pub mod policy;
 pub mod privacy;

@@ -1,6 +1,7 @@
 //! Sliding windows.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -72,17 +73,31 @@ pub fn standing(
     newest_first: impl IntoIterator<Item = Duration>,
     now: Duration,
 ) -> Standing {
-    let leaves = newest_first.into_iter().map(|time| time.saturating_add(rate.window));
-    let inside = leaves.take_while(|leaves| *leaves > now).zip(1..=rate.max.get());
-    match inside.last() {
-        Some((leaves, used)) if used == rate.max.get() => {
-            Standing { remaining: 0, next_slot: leaves - now }
+    let times: Vec<_> = newest_first.into_iter().take(rate.max.get() as usize).collect();
+    let use_before = |newer| Ok::<_, Infallible>(times[newer as usize]);
+    let Ok(standing) = standing_among(rate, times.len() as u64, use_before, now);
+    standing
+}
+
+/// The same for `uses` that are costly to read. `use_before(n)` gives the one that has `n` after it.
+pub fn standing_among<E>(
+    rate: Rate,
+    uses: u64,
+    mut use_before: impl FnMut(u32) -> Result<Duration, E>,
+    now: Duration,
+) -> Result<Standing, E> {
+    let max = rate.max.get();
+    let (mut used, mut at_most) = (0, uses.try_into().map_or(max, |uses| max.min(uses)));
+    let mut next_slot = Duration::ZERO;
+    while used < at_most {
+        let middle = used.midpoint(at_most);
+        match use_before(middle)?.saturating_add(rate.window).saturating_sub(now) {
+            Duration::ZERO => at_most = middle,
+            left => (used, next_slot) = (middle + 1, left),
         }
-        last => Standing {
-            remaining: rate.max.get() - last.map_or(0, |(_, used)| used),
-            next_slot: Duration::ZERO,
-        },
     }
+    let next_slot = if used == max { next_slot } else { Duration::ZERO };
+    Ok(Standing { remaining: max - used, next_slot })
 }
 
 /// Counts restarts, so that what keeps failing is given up.

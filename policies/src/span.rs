@@ -7,7 +7,7 @@ use serde::de::{self, Unexpected, Visitor};
 use serde::{Deserializer, Serializer};
 
 /// The longest span that is read. Adding one to a clock can then never overflow.
-pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+pub const LONGEST: Duration = Duration::from_hours(36_525 * 24);
 
 pub fn serialize<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
     to.collect_str(&humantime::format_duration(*span))

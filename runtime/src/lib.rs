@@ -30,6 +30,9 @@ mod mcp;
 #[cfg(feature = "mcp")]
 mod mcp_server;
 mod models;
+#[cfg(test)]
+#[path = "../../tests/fuzz/mutation.rs"]
+mod mutation;
 mod plugin;
 mod provenance;
 #[cfg(feature = "service")]

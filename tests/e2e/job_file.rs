@@ -19,6 +19,7 @@ fn a_faulty_file_gets_its_line_key_and_a_suggestion_and_nothing_runs() {
         ("[budget]\nmax_duration = 5", "budget.max_duration"),
         ("[sandbox]\nenv = ['A=1']", "line 4: sandbox.env"),
         ("[sandbox]\nmemory = 'lots'", "line 4: sandbox.memory"),
+        ("[sandbox]\nmemory = 512", "line 4: sandbox.memory: is too little"),
         ("[budget", "line 3"),
     ] {
         site.job_file(&model.model(), rest);
@@ -86,4 +87,13 @@ fn a_job_can_neither_change_its_file_nor_read_its_key() {
     let results = model.results();
     assert!(results[1].contains("sandbox.deny") && !results[2].contains("tunlaw"), "{results:?}");
     assert_eq!(site.read("job.toml").unwrap(), text);
+}
+
+#[test]
+fn a_setting_whose_key_has_no_end_is_refused() {
+    let site = Site::new();
+    site.job_file("provider = 'ollama'\nname = 'm'", "");
+    let setting = format!("model.body{}=1", ".a".repeat(50_000));
+    let ran = site.flyball(&["run", "job.toml", "--set", &setting]).exits(2);
+    assert!(ran.err.contains("at most 16 parts"), "{ran:?}");
 }

@@ -6,6 +6,7 @@ use flyball::{AuditFilter, CallStatus, Error, Grant, Job, Manifest, SideEffect, 
 use serde_json::json;
 
 use crate::gate::counter;
+use crate::mock::{Server, call};
 use crate::site::Site;
 
 /// The scope and rule of each audit entry of this kind.
@@ -126,4 +127,18 @@ async fn a_file_that_the_job_names_can_be_written_by_a_file_tool() {
             gate.call("write_file", json!({ "path": path, "content": "new" })).await.unwrap();
         assert_eq!(site.read(path).unwrap(), "new", "{result:?}");
     }
+}
+
+#[test]
+fn a_command_too_long_for_the_kernel_is_refused_with_what_to_do() {
+    let line =
+        |bytes: usize| call("shell", json!({ "command": format!(": {}", "x".repeat(bytes - 2)) }));
+    let (site, server) = (Site::new(), Server::playing([line(131_071), line(131_072)]));
+    site.job_file(
+        &server.model(),
+        "policy = { tier = 'automation', grants = [{ tool = 'shell' }] }",
+    );
+    site.flyball(&["run", "job.toml"]).exits(0);
+    let results = server.results();
+    assert!(results[0] == "[exit status 0]" && results[1].contains("`write_file`"), "{results:?}");
 }

@@ -54,6 +54,10 @@ async fn execute(context: Context) -> CallResult {
     let (call, run, cancel) =
         (Arc::clone(&context.call), Arc::clone(&context.run), context.cancel.clone());
     let (tool, manifest) = (&call.tool, call.tool.manifest());
+    // A file tool can steer a program that an earlier command has left running.
+    if let Some(domains) = call.narrowed.get() {
+        run.unless_halted(context.workers.narrow(domains)).await.unwrap_or_default();
+    }
     let _ends_with_the_call = cancel.drop_guard_ref();
     let (executor, arguments) = (Arc::clone(&tool.tool.executor), call.real_arguments().clone());
     // In a task of its own, neither a panic nor a tool that blocks can keep the call from its result.

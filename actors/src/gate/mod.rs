@@ -2,7 +2,7 @@
 //!
 //! `step` orders the calls of one step, `passage` takes one call through, `asking` is its part with
 //! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come,
-//! and `replay` judges recorded calls again.
+//! and `replay` judges again the calls that `recorded` reads.
 //! `placeholders` acts on a call's arguments, `output` on its result, and `flow` keeps track of taint.
 
 mod asking;
@@ -13,6 +13,7 @@ mod origin;
 mod output;
 mod passage;
 mod placeholders;
+mod recorded;
 mod recovery;
 mod refusal;
 mod replay;
@@ -30,8 +31,8 @@ use flyball_policies::network::Domains;
 use flyball_policies::policy::{Facts, Policy, Rules};
 use flyball_policies::privacy::{Class, Classed};
 use flyball_policies::verdict::{Decision, Verdict};
+pub use recorded::{Connection, Recorded};
 pub use recovery::settle_open_calls;
-pub use replay::{Connection, Recorded};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::capturing::Capturing;

@@ -1,8 +1,8 @@
 //! The tables of approval requests and remembered answers, which any process reads and answers.
 
-use flyball_policies::privacy::Redactor;
+use flyball_policies::privacy::{PrivacySettings, Redactor};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Journal;
@@ -98,8 +98,14 @@ impl Journal {
     ) -> Result<ApprovalOutcome, StoreError> {
         let (id, tool, outcome) =
             (request.id.clone(), request.tool.clone(), answer.outcome.clone());
+        let mut redactor = match &outcome {
+            ApprovalOutcome::Denied { reason } if !reason.is_empty() => {
+                self.redactor_of(&request.job).await?
+            }
+            _ => Redactor::default(),
+        };
         let mut ended = veil::entry(
-            &mut Redactor::default(),
+            &mut redactor,
             Some(&request.job),
             &Record::ApprovalEnded { id, tool, outcome },
             false,
@@ -120,6 +126,21 @@ impl Journal {
         self.push_together(remembered.into_iter().chain([ended]), None);
         self.sync().await?;
         Ok(self.outcome(&request.id).await?.unwrap_or(ApprovalOutcome::Withdrawn))
+    }
+
+    /// One that knows the job's patterns and placeholders, for a process that does not run it.
+    async fn redactor_of(&self, job: &str) -> Result<Redactor, StoreError> {
+        let past = self.past(job).await?;
+        let settings = past.iter().rev().find_map(|fact| match &fact.record {
+            Record::JobStarted { settings, .. }
+            | Record::JobResumed { settings: Some(settings), .. } => Some(settings),
+            _ => None,
+        });
+        let privacy = settings.and_then(|settings| settings.get("privacy"));
+        let privacy = privacy.map(PrivacySettings::deserialize).transpose()?.unwrap_or_default();
+        let redactor =
+            Redactor::new(&privacy, &[]).map_err(|it| StoreError::Damaged(it.to_string()))?;
+        Ok(veil::recalled(redactor, past.iter().map(|fact| &fact.record)))
     }
 
     /// How a request ended; `None` while it is open, or before it is.

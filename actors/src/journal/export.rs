@@ -14,6 +14,9 @@ use super::chain::{Broken, Checker, Flaw, Verified};
 use crate::store::protocol::{MAX_FRAME_BYTES, Request, Response};
 use crate::store::{FORMAT, Lock, StoreError, keys, unique_name};
 
+/// Well above the largest reply of a model.
+const MAX_ENTRY_BYTES: usize = 256 << 20;
+
 /// Why a trail could not be verified, exported or imported.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -184,15 +187,28 @@ impl std::fmt::Debug for Export {
 }
 
 /// Bytes that are not UTF-8 are replaced, and then fail the check of their line.
-fn read_line(from: &mut impl BufRead, most: usize) -> io::Result<Option<String>> {
+fn read_line(from: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut line = Vec::new();
-    let length = from.take(most as u64).read_until(b'\n', &mut line)?;
-    Ok((length > 0).then(|| String::from_utf8_lossy(line.trim_ascii_end()).into_owned()))
+    let mut read_on = |line: &mut Vec<u8>, most: usize| {
+        from.take((most - line.len()) as u64).read_until(b'\n', line)?;
+        io::Result::Ok(line.len() < most || line.ends_with(b"\n"))
+    };
+    // Only a row, which may hold a captured file, can be as large as the store takes.
+    let is_whole = read_on(&mut line, MAX_ENTRY_BYTES)?
+        || (line.starts_with(b"{\"row\":") && read_on(&mut line, MAX_FRAME_BYTES)?);
+    if !is_whole {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "a line is longer than any of an export",
+        ));
+    }
+    Ok((!line.is_empty()).then(|| String::from_utf8_lossy(line.trim_ascii_end()).into_owned()))
 }
 
 fn read_header(from: &mut impl BufRead) -> Result<Header, AuditError> {
-    let line = read_line(from, 1 << 16)?.unwrap_or_default();
-    let header: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+    let mut line = Vec::new();
+    from.take(1 << 16).read_until(b'\n', &mut line)?;
+    let header: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
     match header["flyball_export"].as_u64() {
         Some(found) if found != u64::from(FORMAT) => {
             let (what, found) = ("the export".into(), found.to_string());
@@ -211,7 +227,7 @@ fn read(
     let Header { last_id, head, .. } = read_header(&mut from)?;
     let (mut checker, mut digest, mut end) = (Checker::new(known), Sha256::new(), None);
     let changed = |detail: String| Err(Broken::new(Flaw::Changed, None, detail).into());
-    while let Some(text) = read_line(&mut from, MAX_FRAME_BYTES)? {
+    while let Some(text) = read_line(&mut from)? {
         match serde_json::from_str(&text) {
             _ if text.is_empty() => {}
             _ if end.is_some() => return changed("the export goes on after its last line".into()),

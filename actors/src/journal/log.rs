@@ -111,16 +111,8 @@ impl JobLog {
     }
 
     /// Takes the job's own redactor in the place of the default one, with the placeholders of `past`.
-    pub fn protect(&self, mut redactor: Redactor, past: &[Fact]) {
-        for fact in past {
-            match &fact.record {
-                Record::ValuesHeld { values } => {
-                    values.iter().for_each(|held| redactor.placeholders().recall(held.clone()));
-                }
-                Record::CallFinished { result, .. } => redactor.placeholders().avoid(&result.text),
-                _ => {}
-            }
-        }
+    pub fn protect(&self, redactor: Redactor, past: &[Fact]) {
+        let redactor = veil::recalled(redactor, past.iter().map(|fact| &fact.record));
         self.redacting(|present| *present = redactor);
         self.protected.store(true, Ordering::Release);
     }

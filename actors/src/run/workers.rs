@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flyball_policies::network::Domains;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +44,10 @@ impl WorkerSlot {
             run.log.append(Record::WorkerReplaced { cause: lost.to_string() });
         }
         Err(WorkerFault::Lost(lost))
+    }
+
+    pub(crate) async fn narrow(&self, domains: &Domains) {
+        self.0.lock().await.iter().for_each(|(worker, _)| worker.narrow(domains));
     }
 
     /// Kills the worker, and waits until all that it started is gone.

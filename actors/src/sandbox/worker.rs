@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flyball_policies::boundary::Violation;
+use flyball_policies::network::Domains;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
@@ -87,6 +88,11 @@ impl Worker {
     /// The protections that were given up under `allow_weaker`.
     pub fn lost(&self) -> &[Protection] {
         &self.lost
+    }
+
+    /// Takes from what its commands have left running all hosts but `domains`, until the next command.
+    pub(crate) fn narrow(&self, domains: &Domains) {
+        self.proxy.iter().for_each(|proxy| proxy.narrow(domains));
     }
 
     /// Runs one task. Dropping the future kills all that the task started.
@@ -195,6 +201,7 @@ impl Worker {
             while pipe.read_buf(&mut buffer).await? > 0 {
                 output.push(&buffer);
                 buffer.clear();
+                on_activity();
             }
             io::Result::Ok(())
         };

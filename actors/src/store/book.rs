@@ -80,7 +80,7 @@ fn commit(
     first: u64,
     entries: &[Arc<Entry>],
 ) -> Result<Response, StoreError> {
-    let mut numbers = first..;
+    let mut numbers = first..=u64::MAX;
     for group in entries.chunks(storage.group().max(1)) {
         let mut txn = Txn::new(storage);
         let committed = txn.get::<u64>(&keys::writer(writer))?.unwrap_or(0);

@@ -66,7 +66,7 @@ pub(crate) fn writer(writer: &str) -> String {
     format!("w/{writer}")
 }
 
-/// The table of a window's uses, newest first.
+/// The table of a window's uses.
 pub(crate) fn window(window: &str) -> String {
     format!("{WINDOWS}{}/", hex::encode(window))
 }

@@ -38,6 +38,8 @@ async fn a_guest_takes_over_and_what_it_sends_again_is_kept_once() {
     holder.ask(Request::Leave { writer: "other".into() }).await.unwrap();
     commit(&guest, 2, &["b", "c"]).await;
     assert_eq!(kinds(&guest).await, "abc");
+    commit(&guest, u64::MAX, &["d"]).await;
+    assert_eq!(kinds(&guest).await, "abcd");
 }
 
 #[tokio::test]
@@ -117,4 +119,75 @@ async fn a_program_that_seeds_its_dice_is_not_taken_for_an_earlier_writer() {
         names.push(Store::open(Place::Temporary).await.unwrap().writer());
     }
     assert_ne!(names[0], names[1]);
+}
+
+/// One request of each kind, for a store that the first has been sent to.
+fn every_request() -> Vec<String> {
+    let entry = |id: u64, kind: &str, data| {
+        json!({
+            "id": id, "time": "2027-03-14T15:09:26Z", "job": "j", "seq": id, "level": "info",
+            "source": "supervisor", "correlation": "j", "type": kind, "data": data, "hash": "",
+        })
+    };
+    let spent = flyball_policies::budget::Spent::default();
+    let ending =
+        crate::ending::Ending { halt: crate::ending::Halt::completed(), output: "a".into(), spent };
+    let started =
+        json!({ "name": "j", "scope": null, "workspace": "/w", "key": "k", "settings": {} });
+    let entries = [
+        entry(1, "job_started", started),
+        entry(
+            2,
+            "model_replied",
+            json!({ "usage": { "input_tokens": 9 }, "attempt": { "cost_usd": 0.5 } }),
+        ),
+        entry(3, "cancel_requested", json!({})),
+        entry(4, "job_ended", json!(ending)),
+    ];
+    let rate = json!([["w", { "max": 2, "window": "1m" }]]);
+    let window = keys::window("w");
+    let rows = json!([
+        [format!("{window}kept"), r#"{"oldest": 0, "next": 1, "lasting": [ 60 , 0 ]}"#],
+        [keys::numbered(&window, 0), "[ 5 , 0 ]"],
+    ]);
+    let requests = [
+        json!({ "Commit": { "writer": "w", "first": 1, "entries": entries, "driven": ["j"] } }),
+        json!({ "Import": { "token": "t", "entries": entries.map(|it| it.to_string()), "rows": rows } }),
+        json!({ "Slots": { "windows": rate, "take": true } }),
+        json!({ "Get": { "key": "j/j" } }),
+        json!({ "Scan": { "prefix": "z/", "after": "" } }),
+        json!({ "Entries": { "job": "j", "after": 1, "raw": true } }),
+        json!({ "Keep": { "rows": { "xo/1": "pYQ==", "xo/2": null } } }),
+        json!({ "Present": { "keys": ["xo/1"] } }),
+        json!({ "ClearWindow": { "window": "w" } }),
+        json!("Signal"),
+        json!("Seal"),
+        json!({ "Prune": { "job": "j", "before": "2028-01-01T00:00:00Z" } }),
+        json!({ "Leave": { "writer": "w" } }),
+    ];
+    requests.map(|it| it.to_string()).into()
+}
+
+#[test]
+fn a_fuzzed_request_gets_an_answer_and_so_does_each_after_it() {
+    let samples = every_request();
+    let usual: Vec<Request> = samples.iter().map(|it| serde_json::from_str(it).unwrap()).collect();
+    crate::mutation::fuzz(&samples, |bytes, dice| {
+        assert!(protocol::receive::<Request>(&mut &*bytes).is_err(), "it has no length");
+        let frame = [&u32::try_from(bytes.len()).unwrap().to_be_bytes(), bytes].concat();
+        assert!(protocol::receive::<Request>(&mut &frame[..dice.usize(..frame.len())]).is_err());
+        let Ok(request) = protocol::receive(&mut &frame[..]) else { return false };
+
+        let mut storage = Memory::default();
+        let mut ask = |request| {
+            let (answer, mut wire) = (book::answer(&mut storage, request), Vec::new());
+            protocol::send(&mut wire, &answer).unwrap();
+            protocol::receive::<Result<Response, StoreError>>(&mut &wire[..])
+                .is_ok_and(|it| it.is_ok())
+        };
+        assert!(matches!(request, Request::Import { .. }) || ask(&usual[0]));
+        let is_taken = ask(&request);
+        usual.iter().for_each(|request| _ = ask(request));
+        is_taken
+    });
 }

@@ -1,4 +1,6 @@
 //! The rate windows that all jobs and processes share.
+//!
+//! A window's uses are numbered, so that taking a slot reads a few of them, however many there are.
 
 use std::time::Duration;
 
@@ -10,11 +12,60 @@ use super::keys;
 use super::protocol::StoreError;
 use super::txn::Txn;
 
-#[derive(Serialize, Deserialize)]
-struct Use {
-    at: Duration,
-    /// The longest window that any job has applied here. Uses are kept for that long.
-    kept_for: Duration,
+/// The row, beside the times of a window's uses, that says which of them are kept.
+const KEPT: &str = "kept";
+
+#[derive(Default, Serialize, Deserialize)]
+struct Kept {
+    oldest: u64,
+    next: u64,
+    /// The longest window that any job has applied here.
+    lasting: Duration,
+}
+
+struct Window {
+    table: String,
+    kept: Kept,
+}
+
+impl Window {
+    fn read(txn: &mut Txn<'_>, name: &str) -> Result<Self, StoreError> {
+        let table = keys::window(name);
+        Ok(Self { kept: txn.get(&keys::named(&table, KEPT))?.unwrap_or_default(), table })
+    }
+
+    fn time_of(&self, txn: &mut Txn<'_>, number: u64) -> Result<Duration, StoreError> {
+        let key = keys::numbered(&self.table, number);
+        txn.get(&key)?.ok_or_else(|| StoreError::Damaged(format!("{key} was removed")))
+    }
+
+    fn standing(
+        &self,
+        txn: &mut Txn<'_>,
+        rate: Rate,
+        now: Duration,
+    ) -> Result<Standing, StoreError> {
+        let Kept { oldest, next, .. } = self.kept;
+        // A use that seems to lie ahead means that the clock was set back. It counts as made now.
+        let before = |newer| Ok(self.time_of(txn, next - 1 - u64::from(newer))?.min(now));
+        rate::standing_among(rate, next.saturating_sub(oldest), before, now)
+    }
+
+    fn take(mut self, txn: &mut Txn<'_>, rate: Rate, now: Duration) -> Result<(), StoreError> {
+        let Kept { oldest, next, lasting } = self.kept;
+        let newest = (oldest < next).then(|| self.time_of(txn, next - 1)).transpose()?;
+        self.kept =
+            Kept { oldest, next: next.saturating_add(1), lasting: lasting.max(rate.window) };
+        for number in oldest..next {
+            if self.time_of(txn, number)?.saturating_add(self.kept.lasting) > now {
+                break;
+            }
+            txn.remove(keys::numbered(&self.table, number));
+            self.kept.oldest += 1;
+        }
+        txn.put(keys::numbered(&self.table, next), &now.max(newest.unwrap_or_default()))?;
+        txn.put(keys::named(&self.table, KEPT), &self.kept)
+    }
 }
 
 pub(super) fn slots(
@@ -23,27 +74,12 @@ pub(super) fn slots(
     take: bool,
     now: Duration,
 ) -> Result<Vec<Standing>, StoreError> {
-    let tables = windows
-        .iter()
-        .map(|(name, _)| txn.table::<Use>(&keys::window(name)))
-        .collect::<Result<Vec<_>, _>>()?;
-    // A use that seems to lie ahead means that the clock was set back. It counts as made now.
-    let standing = |rate, uses: &[(String, Use)]| {
-        rate::standing(rate, uses.iter().map(|(_, it)| it.at.min(now)), now)
-    };
-    let standings: Vec<_> =
-        windows.iter().zip(&tables).map(|((_, rate), uses)| standing(*rate, uses)).collect();
+    let standings =
+        windows.iter().map(|(name, rate)| Window::read(txn, name)?.standing(txn, *rate, now));
+    let standings = standings.collect::<Result<Vec<_>, _>>()?;
     if take && standings.iter().all(|standing| standing.remaining > 0) {
-        for ((name, rate), uses) in windows.iter().zip(tables) {
-            let table = keys::window(name);
-            let newest = uses.first().map(|(_, newest)| newest);
-            let kept_for = newest.map_or(rate.window, |newest| newest.kept_for.max(rate.window));
-            let at = newest.map_or(now, |newest| now.max(newest.at + Duration::from_nanos(1)));
-            for (key, _) in uses.iter().filter(|(_, old)| old.at + kept_for <= now) {
-                txn.remove(keys::named(&table, key));
-            }
-            let newest_first = u64::MAX - u64::try_from(at.as_nanos()).unwrap_or(u64::MAX);
-            txn.put(keys::numbered(&table, newest_first), &Use { at, kept_for })?;
+        for (name, rate) in windows {
+            Window::read(txn, name)?.take(txn, *rate, now)?;
         }
     }
     Ok(standings)
@@ -55,4 +91,59 @@ pub(super) fn clear(txn: &mut Txn<'_>, prefix: &str) -> Result<(), StoreError> {
         txn.remove(keys::named(prefix, &key));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+    use crate::store::{Changes, Memory, Storage};
+
+    /// Storage that counts the rows that are read.
+    #[derive(Default)]
+    struct Counting(Memory, usize);
+
+    impl Storage for Counting {
+        fn get(&mut self, key: &str) -> io::Result<Option<String>> {
+            self.1 += 1;
+            self.0.get(key)
+        }
+
+        fn scan(
+            &mut self,
+            prefix: &str,
+            after: &str,
+            visit: &mut dyn FnMut(String, String) -> bool,
+        ) -> io::Result<()> {
+            self.0.scan(prefix, after, &mut |key, value| {
+                self.1 += 1;
+                visit(key, value)
+            })
+        }
+
+        fn apply(&mut self, changes: Changes) -> io::Result<()> {
+            self.0.apply(changes)
+        }
+    }
+
+    #[test]
+    fn a_slot_in_a_wide_window_costs_a_few_reads_and_old_uses_go() {
+        let mut storage = Counting::default();
+        let rate = Rate { max: 1000.try_into().unwrap(), window: Duration::from_secs(5000) };
+        let mut take = |second| {
+            let (mut txn, now) = (Txn::new(&mut storage), Duration::from_secs(second));
+            let standing = slots(&mut txn, &[("w".into(), rate)], true, now).unwrap()[0];
+            txn.commit().unwrap();
+            (standing.remaining, standing.next_slot.as_secs(), std::mem::take(&mut storage.1))
+        };
+        for second in 0..1000 {
+            let (remaining, _, reads) = take(second.into());
+            assert!(remaining == 1000 - second && reads < 20, "{remaining} after {reads} reads");
+        }
+        assert!(matches!(take(1200), (0, 3800, _)));
+        assert!(matches!(take(5499), (500, 0, _)));
+        assert!(matches!(take(20_000), (1000, 0, _)));
+        assert_eq!(Txn::new(&mut storage).table::<IgnoredAny>(keys::WINDOWS).unwrap().len(), 2);
+    }
 }

@@ -1,41 +1,12 @@
 //! What differs between two captures, and what several such sets come to.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 use super::objects::{Hash, Objects};
-use super::state::{Omission, State};
+use super::state::{Change, State};
 use super::tree::{Item, Root};
-
-/// A path that went from one state to another.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    /// From the workspace. It is empty for the workspace itself.
-    #[serde(serialize_with = "any_path", deserialize_with = "from_any_path")]
-    pub path: PathBuf,
-    pub before: State,
-    pub after: State,
-}
-
-impl Change {
-    /// Why one of its sides is not known, if one is not.
-    pub fn omission(&self) -> Option<Omission> {
-        self.before.omission().or(self.after.omission())
-    }
-}
-
-/// serde refuses a path that is not UTF-8, but takes any `OsStr`.
-fn any_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-    path.as_os_str().serialize(to)
-}
-
-fn from_any_path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-    OsString::deserialize(from).map(PathBuf::from)
-}
 
 impl Objects {
     /// What differs between two captures of the same paths, each folder before what is in it.

@@ -15,11 +15,12 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod walk;
 
 pub use capture::Capturer;
-pub use changes::{Change, Doubt, Net};
+pub use changes::{Doubt, Net};
 pub use objects::{Hash, Objects, Vault};
 pub use patch::patch;
 pub use restore::{Conflict, Leftover, Restore};
-pub use state::{Omission, State};
+pub use state::{Change, Omission, State};
 pub use tree::{Limits, ignored_folders, reachable};

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
-use super::changes::Change;
 use super::objects::Objects;
-use super::state::State;
+use super::state::{Change, State};
 
 const CONTEXT_LINES: usize = 3;
 

@@ -7,10 +7,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::changes::Change;
 use super::disk::Stamp;
 use super::objects::{Hash, Objects};
-use super::state::{Omission, State};
+use super::state::{Change, Omission, State};
 
 /// One name in a folder's listing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

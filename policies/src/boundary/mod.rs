@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::privacy::{Class, Classed, Classes};
 pub use pattern::BadPattern;
 use pattern::Pattern;
 pub use view::Share;
@@ -75,8 +76,10 @@ pub struct Rules {
     /// Never writable, beside git's hooks and settings: the job file, for one.
     pub protected: Vec<PathBuf>,
     /// Paths whose privacy class lets this job's model see names but no content.
+    #[serde(with = "crate::path_text::each")]
     pub names_only: Vec<PathBuf>,
     /// Paths whose privacy class lets this job's model see nothing.
+    #[serde(with = "crate::path_text::each")]
     pub restricted: Vec<PathBuf>,
     /// What file tools do at a link.
     pub links: Links,
@@ -111,6 +114,8 @@ impl Rules {
 #[serde(try_from = "Rules", into = "Rules")]
 pub struct Boundary {
     rules: Arc<Rules>,
+    /// Those of `names_only` and `restricted`, of which there may be thousands.
+    classes: Arc<Classes>,
     deny: Arc<[Pattern]>,
     allowed: Arc<[Vec<Pattern>]>,
 }
@@ -122,7 +127,10 @@ impl Boundary {
         let allowing = |set: &Vec<String>| {
             set.iter().map(|entry| Pattern::allowing(&rules.workspace, entry)).collect()
         };
+        let sensitive = rules.names_only.iter().map(|it| Classed::new(it, Class::Sensitive));
+        let restricted = rules.restricted.iter().map(|it| Classed::new(it, Class::Restricted));
         Ok(Self {
+            classes: Arc::new(sensitive.chain(restricted).collect()),
             deny: deny.collect::<Result<_, _>>()?,
             allowed: rules.allowed.iter().map(allowing).collect::<Result<_, _>>()?,
             rules: Arc::new(rules),
@@ -201,7 +209,7 @@ impl Boundary {
         let rules = &*self.rules;
         let under = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
         let within = |access| self.roots(access).any(|root| path.starts_with(root));
-        let writes = access == Access::Write;
+        let (writes, class) = (access == Access::Write, self.classes.of(path));
         let admits = |pattern: &Pattern| {
             pattern.covers(path) || (access == Access::List && pattern.may_lie_in(path))
         };
@@ -213,11 +221,11 @@ impl Boundary {
                 Rule::State
             } else if self.deny.iter().any(|pattern| pattern.covers(path)) {
                 Rule::Denied
-            } else if under(&rules.restricted) {
+            } else if class == Class::Restricted {
                 Rule::Restricted
             } else if !within(Access::Read) {
                 Rule::Outside
-            } else if access != Access::List && under(&rules.names_only) {
+            } else if access != Access::List && class == Class::Sensitive {
                 Rule::NamesOnly
             } else if !within(access) {
                 Rule::ReadOnly

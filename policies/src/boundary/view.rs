@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Boundary, builtin};
+use crate::privacy::Class;
 
 /// How much of an entry the manifests' allowed paths take in, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,9 +22,9 @@ impl Boundary {
     pub fn singles_out(&self, path: &Path) -> bool {
         let rules = &*self.rules;
         let home = rules.home.as_deref();
-        let named = [&rules.read, &rules.write, &rules.protected, &rules.names_only];
-        let mut named = named.into_iter().flatten().chain(&rules.restricted).chain(&rules.state);
-        named.any(|it| it == path)
+        let named = [&rules.read, &rules.write, &rules.protected];
+        named.into_iter().flatten().chain(&rules.state).any(|it| it == path)
+            || self.classes.has(path)
             || path == rules.workspace
             || builtin::is_sensitive(path, home)
             || builtin::runs_at_login(path, home)
@@ -43,9 +44,8 @@ impl Boundary {
 
     /// Whether the job keeps this path from commands even if it lies in a system folder.
     pub fn conceals(&self, path: &Path) -> bool {
-        let rules = &*self.rules;
-        let mut places = rules.state.iter().chain(&rules.restricted).chain(&rules.names_only);
-        places.any(|place| path.starts_with(place))
+        self.rules.state.iter().any(|state| path.starts_with(state))
+            || self.classes.of(path) > Class::Standard
             || self.deny.iter().any(|pattern| pattern.covers(path))
     }
 

@@ -83,3 +83,28 @@ proptest! {
         prop_assert_eq!(Command::plain(&command.text()), Some(command));
     }
 }
+
+#[test]
+fn a_fuzzed_line_is_understood_only_if_all_that_could_do_more_is_quoted() {
+    let samples = [
+        "cargo test --all 2>&1 | tail -n 5",
+        "(cd x && make -j2) || echo no; ls *.rs ~/a >/dev/null &\ngit status # done",
+        r#"git commit -m 'a; $(b) > c' && grep "^a\.b\$c$" é\ f"#,
+    ];
+    crate::mutation::fuzz(&samples, |bytes, _| {
+        let line = &*String::from_utf8_lossy(bytes);
+        let Some(found) = commands(line) else { return false };
+        if !line.contains(['\'', '"', '\\', '#']) {
+            assert!(!line.contains(['$', '`']));
+            let parts = line.replace(">&", ">");
+            let parts = parts.split([';', '&', '|', '\n', '(', ')']);
+            let is_command = |part: &&str| !part.contains(['<', '>']) && !part.trim().is_empty();
+            assert!(found.len() >= parts.filter(is_command).count(), "{found:?}");
+        }
+        for command in found {
+            let again = Command::plain(&command.text());
+            assert!(again.is_none_or(|again| again.words == command.words), "{command:?}");
+        }
+        true
+    });
+}

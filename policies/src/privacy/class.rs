@@ -1,5 +1,6 @@
 //! How private a file is, by the folder that it lies in or by its name.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +32,7 @@ named_enum! {
 #[non_exhaustive]
 pub struct Classed {
     /// Where it is.
+    #[serde(with = "crate::path_text")]
     pub path: PathBuf,
     /// Its class.
     pub class: Class,
@@ -45,13 +47,28 @@ impl Classed {
 
 /// All the classed places that a job could meet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Classes(pub Vec<Classed>);
+pub struct Classes(HashMap<PathBuf, Class>);
+
+impl FromIterator<Classed> for Classes {
+    fn from_iter<I: IntoIterator<Item = Classed>>(places: I) -> Self {
+        let mut classes = HashMap::<_, Class>::new();
+        for Classed { path, class } in places {
+            let known = classes.entry(path).or_default();
+            *known = class.max(*known);
+        }
+        Self(classes)
+    }
+}
 
 impl Classes {
     /// The class of a resolved path: the strictest of those of the places that hold it.
     pub fn of(&self, path: &Path) -> Class {
-        let above = self.0.iter().filter(|place| path.starts_with(&place.path));
-        above.map(|place| place.class).max().unwrap_or_default()
+        path.ancestors().filter_map(|above| self.0.get(above).copied()).max().unwrap_or_default()
+    }
+
+    /// Whether `path` itself is one of the places.
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.0.contains_key(path)
     }
 }
 

@@ -22,7 +22,7 @@ fn shown<'a>(redactor: &mut Redactor, pieces: impl IntoIterator<Item = &'a str>)
 fn the_strictest_class_above_a_path_wins() {
     let places =
         [("/w/hr", Class::Restricted), ("/w/hr/open", Class::Sensitive), ("/w", Class::Standard)];
-    let classes = Classes(places.map(|(path, class)| Classed::new(path, class)).into());
+    let classes = Classes::from_iter(places.map(|(path, class)| Classed::new(path, class)));
     assert_eq!(classes.of(Path::new("/w/hr/open/a")), Class::Restricted);
     assert_eq!(classes.of(Path::new("/w/hr2")), Class::Standard);
 }

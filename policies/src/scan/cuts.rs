@@ -12,6 +12,7 @@ const WINDOW: usize = 17 * 1024;
 const MARGINS: [(usize, usize); 7] =
     [(0, 0), (16, 0), (16, 16), (48, 16), (96, 48), (256, 128), (512, 512)];
 const WIDEST_MARGIN: usize = 512;
+const LONGEST_ESCAPE: usize = 32;
 
 /// The findings in and around one part of a text.
 pub struct Cuts<'a> {
@@ -34,7 +35,22 @@ impl<'a> Cuts<'a> {
     pub fn around(&self, at: usize) -> Option<Range<usize>> {
         let first = self.findings.partition_point(|found| found.end + WIDEST_MARGIN <= at);
         let near = self.findings[first..].iter().take_while(|it| it.start < at + WIDEST_MARGIN);
-        near.map(|found| self.evidence(found)).find(|whole| whole.start < at && at < whole.end)
+        near.map(|found| self.stretch(found, at)).find(|whole| whole.start < at && at < whole.end)
+    }
+
+    /// The evidence for `found`, with an escape before it if a cut at `at` would leave half of that:
+    /// the `31m` of a colour code reads as part of the value's word.
+    fn stretch(&self, found: &Finding, at: usize) -> Range<usize> {
+        let whole = self.evidence(found);
+        if !(at + 1..at + LONGEST_ESCAPE).contains(&whole.start) {
+            return whole;
+        }
+        let is_known_from = |start: &usize| {
+            let rest = self.text.get(*start..whole.end);
+            rest.is_some_and(|rest| holds(&self.scanner.find(rest), *start, found))
+        };
+        let start = (at.saturating_sub(LONGEST_ESCAPE)..=at).rfind(is_known_from);
+        start.unwrap_or(whole.start)..whole.end
     }
 
     /// The last place at or before `at`, and after `least`, where the text may be cut.

@@ -88,7 +88,7 @@ impl Places {
     }
 
     pub(crate) fn all(&self) -> Classes {
-        Classes([&self.chosen[..], &self.automatic].concat())
+        self.chosen.iter().chain(&self.automatic).cloned().collect()
     }
 
     /// What a later run must know of this one, unless the journal says so already.
@@ -154,6 +154,7 @@ impl Past {
                 _ => {}
             }
         }
+        found.survey.was_classed = found.survey.classed.iter().map(|it| it.path.clone()).collect();
         found
     }
 }

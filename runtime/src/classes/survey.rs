@@ -1,6 +1,6 @@
 //! Looks through a job's folders for the files whose names give them a class.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirEntry};
 use std::io::Read;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
@@ -25,6 +25,8 @@ const MAX_COMPOSE_BYTES: u64 = 1 << 20;
 #[derive(Default)]
 pub(super) struct Earlier {
     pub(super) classed: Vec<Classed>,
+    /// The paths of those.
+    pub(super) was_classed: HashSet<PathBuf>,
     /// From the start of each run to the end of its last call.
     pub(super) runs: Vec<(Timestamp, Timestamp)>,
 }
@@ -38,7 +40,7 @@ impl Earlier {
         // File times lag the clock by up to a tick.
         let tick = jiff::SignedDuration::from_millis(20);
         !self.runs.is_empty()
-            && !self.classed.iter().any(|place| place.path == path)
+            && !self.was_classed.contains(path)
             && born().is_some_and(|born| {
                 self.runs
                     .iter()

@@ -15,9 +15,9 @@ use flyball_policies::verdict::Decision;
 use serde_json::json;
 
 use super::asking::{Asker, Purpose, Question};
-use super::crew::{Choice, Crew, Turn};
+use super::crew::{Choice, Crew, DELEGATE, Turn, depth};
 use super::state::{Course, Cut, Frame, JobState, Next, weigh};
-use super::{delegate, summary, words};
+use super::{summary, words};
 use crate::door::{Heard, ToolSchema};
 
 /// What the command of that key is called in the journal.
@@ -106,7 +106,7 @@ impl Conversation {
                 Next::RunCalls { step, reply } => {
                     let (calls, delegate) =
                         (Vec::from_iter(reply.calls()), self.state.delegate.as_ref());
-                    let caller = if delegate.is_some() { delegate::NAME } else { "model" };
+                    let caller = if delegate.is_some() { DELEGATE } else { "model" };
                     let results = gate.step_within(delegate, step, caller, &calls).await?;
                     (0..).zip(results).for_each(|(at, result)| self.state.answer(at, result));
                 }
@@ -158,12 +158,10 @@ impl Conversation {
     }
 
     async fn offer_tools(&mut self) -> Result<(), Halt> {
-        let is_deepest =
-            self.state.delegate.as_ref().map(delegate::depth) >= Some(self.crew.max_depth);
+        let is_deepest = self.state.delegate.as_ref().map(depth) >= Some(self.crew.max_depth);
         self.offered = offered(&self.crew.gate).await?;
         if is_deepest {
-            self.offered =
-                self.offered.iter().filter(|it| it.name != delegate::NAME).cloned().collect();
+            self.offered = self.offered.iter().filter(|it| it.name != DELEGATE).cloned().collect();
         }
         self.opening_bytes = weigh(&(&self.system, &self.offered));
         self.tier = self.crew.gate.rules().await?.policy().tier;

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use flyball_actors::call::{CallResult, CallStatus};
+use flyball_actors::call::{CallId, CallResult, CallStatus};
 use flyball_actors::conversation::Usage;
 use flyball_actors::gate::Gate;
 use flyball_actors::tool::Context;
@@ -15,6 +15,9 @@ use futures_util::future::BoxFuture;
 use super::state::Open;
 use crate::door::Addressee;
 use crate::models::{ModelSettings, Price};
+
+/// The tool that starts a further conversation.
+pub(super) const DELEGATE: &str = "delegate";
 
 /// A turn that has ended, as the function given to [`Job::after_turn`](crate::Job::after_turn) sees it.
 #[derive(Clone, Debug)]
@@ -95,4 +98,9 @@ impl Crew {
 /// What a call gives when its run is over. The gate keeps it open, or words its result.
 pub(super) fn cut_short() -> CallResult {
     CallResult::new(CallStatus::Interrupted, "")
+}
+
+/// How many delegates lie on the way to the one that `call` starts, with that one.
+pub(super) fn depth(call: &CallId) -> usize {
+    call.depth().div_ceil(2)
 }

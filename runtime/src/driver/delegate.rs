@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use flyball_actors::attempt::Sender;
-use flyball_actors::call::{CallId, CallResult, CallStatus};
+use flyball_actors::call::{CallResult, CallStatus};
 use flyball_actors::ending::{Halt, Status};
 use flyball_actors::tool::{Context, Executor, Lasting, Registered};
 use flyball_policies::document::Fault;
@@ -18,12 +18,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::conversation::Conversation;
-use super::crew::{Crew, cut_short};
+use super::crew::{Crew, DELEGATE, cut_short, depth};
 use super::state::{Course, JobState};
 use crate::telemetry;
 use crate::tools::{builtin, parse, schema_of};
 
-pub(super) const NAME: &str = "delegate";
 const DESCRIPTION: &str = "Hand one part of the work to another agent, and get its answer. It has \
     your tools, workspace and budget, but sees nothing of this conversation. Several such calls in \
     one step run at the same time.";
@@ -38,14 +37,9 @@ struct Arguments {
 
 pub(super) fn tool() -> Result<Registered, Fault> {
     let mut manifest =
-        builtin::manifest(NAME, SideEffect::None, DESCRIPTION, schema_of::<Arguments>());
+        builtin::manifest(DELEGATE, SideEffect::None, DESCRIPTION, schema_of::<Arguments>());
     (manifest.in_process, manifest.timeout) = (true, Some(span::LONGEST));
     builtin::registered(manifest, Delegate)
-}
-
-/// How many delegates lie on the way to the one that `call` starts, with that one.
-pub(super) fn depth(call: &CallId) -> usize {
-    call.depth().div_ceil(2)
 }
 
 struct Delegate;
@@ -53,7 +47,7 @@ struct Delegate;
 #[async_trait]
 impl Executor for Delegate {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
-        let (Arguments { task }, crew) = (parse(NAME, arguments)?, Crew::of(&context)?);
+        let (Arguments { task }, crew) = (parse(DELEGATE, arguments)?, Crew::of(&context)?);
         let (run, call) = (context.run(), context.id());
         if depth(call) > crew.max_depth {
             let text =
@@ -66,7 +60,7 @@ impl Executor for Delegate {
         let (models, system) =
             (Arc::clone(&crew.delegate_models), Arc::clone(&crew.delegate_system));
         let span =
-            telemetry::Delegated::open(run, NAME, &models[0].to.provider, &models[0].to.name);
+            telemetry::Delegated::open(run, DELEGATE, &models[0].to.provider, &models[0].to.name);
         let mut child = Conversation::new(Arc::clone(&crew), models, system, state);
         let at_work = run.clock.delegating();
         let ended = async {

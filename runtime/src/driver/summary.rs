@@ -32,7 +32,11 @@ pub(super) async fn write(
     static SYSTEM: LazyLock<Arc<str>> = LazyLock::new(|| words::SUMMARISER.into());
     let messages = state.history.messages();
     let took_unseen = cut.replaced == messages.len();
-    let pieces: Vec<_> = messages[..cut.replaced].iter().flat_map(|it| pieces(it)).collect();
+    let pieces = messages[..cut.replaced].iter().flat_map(|message| {
+        let is_own = message.role == Role::Assistant;
+        pieces(message).map(move |piece| if is_own { unblocked(run, piece) } else { piece })
+    });
+    let pieces: Vec<_> = pieces.collect();
     let files: BTreeSet<_> =
         messages[..cut.replaced].iter().flat_map(|it| it.files()).cloned().collect();
     let drawn = |text: String| {
@@ -65,10 +69,15 @@ pub(super) async fn write(
     // A model that gives no summary has its history abridged instead.
     let text = match heard.message.text().trim() {
         "" => transcript(scanner, pieces.get(1..).unwrap_or_default(), summary_bytes),
-        text => abridged(scanner, text, summary_bytes),
+        text => unblocked(run, abridged(scanner, text, summary_bytes)),
     };
     let summary = drawn(words::summary(&text, took_unseen));
     Ok(Record::HistoryCompacted { attempt, usage: heard.usage, replaced: cut.replaced, summary })
+}
+
+/// A model's own words never block a job, but the door cannot tell them once they are quoted.
+fn unblocked(run: &Run, words: String) -> String {
+    run.log.redacting(|it| if it.blocks() { it.for_record(&words).into_owned() } else { words })
 }
 
 /// A message as plain text, since providers refuse calls in a request that offers no tools.

@@ -46,7 +46,12 @@ impl Price {
         (input_tokens as f64 * input.max(read).max(write) + output_tokens as f64 * output) / 1e6
     }
 
-    pub(super) fn rates(&self) -> [f64; 4] {
+    /// Whether every count of tokens has a finite cost, which is all that JSON can hold.
+    pub(super) fn is_sound(&self) -> bool {
+        self.rates().iter().all(|rate| (0.0..=1e9).contains(rate))
+    }
+
+    fn rates(&self) -> [f64; 4] {
         let write = self.cache_write.unwrap_or(self.input * CACHE_WRITE_FACTOR);
         [self.input, self.output, self.cache_read.unwrap_or(self.input), write]
     }

@@ -271,8 +271,8 @@ impl ModelSettings {
         require(self.temperature.is_none_or(sound), "temperature", "must be 0 or more")?;
         let share = self.top_p.is_none_or(|share| (0.0..=1.0).contains(&share));
         require(share, "top_p", "must be from 0 to 1")?;
-        let priced = self.price.is_none_or(|price| price.rates().into_iter().all(sound));
-        require(priced, "price", "must be dollars a million tokens, 0 or more")?;
+        let priced = self.price.is_none_or(|price| price.is_sound());
+        require(priced, "price", "must be dollars a million tokens, from 0 to a billion")?;
         let raw = self.api_key.as_ref().and_then(KeySource::raw).unwrap_or_default();
         let is_variable = raw.starts_with('$') || raw.ends_with("_API_KEY");
         require(!is_variable, "api_key", "this looks like a variable: write `env:NAME`")?;

@@ -46,6 +46,7 @@ fn a_faulty_setting_is_named() {
         ("temperature = nan", "temperature"),
         ("top_p = 90", "top_p"),
         ("price = { input = 1, output = 1, cache_read = -1 }", "price"),
+        ("price = { input = 1e300, output = 1 }", "price"),
         ("api_key = '${MY_KEY}'", "api_key"),
         ("api_key = 'OPENAI_API_KEY'", "api_key"),
         ("headers = { 'two words' = 'x' }", "headers"),

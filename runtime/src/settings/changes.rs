@@ -8,6 +8,9 @@ use serde_json::{Map, Value};
 
 use super::Settings;
 
+/// With the deepest value that TOML reads, settings then stay shallow enough to be stored as they are.
+const MAX_KEY_PARTS: usize = 16;
+
 impl Settings {
     /// The settings after all of the `KEY=VALUE` in `assignments`.
     ///
@@ -57,6 +60,9 @@ impl Settings {
 }
 
 fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {
+    if key.split('.').nth(MAX_KEY_PARTS).is_some() {
+        return Err(Fault::new("", format!("a setting's key has at most {MAX_KEY_PARTS} parts")));
+    }
     let mut place = document;
     for part in key.split('.') {
         if place.is_null() {

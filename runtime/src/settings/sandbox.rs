@@ -153,6 +153,10 @@ impl SandboxSettings {
         if self.timeout.is_zero() {
             return Err(Fault::new("sandbox.timeout", "must be more than 0"));
         }
+        if (1..1 << 20).contains(&self.memory) {
+            let why = "is too little to run anything; write it with its unit, as in \"512MiB\"";
+            return Err(Fault::new("sandbox.memory", why));
+        }
         if self.env.iter().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return Err(Fault::new("sandbox.env", "give the names of variables, without values"));
         }

@@ -94,7 +94,8 @@ impl Supervisor {
                 || boundary.roots(Access::Read).any(|root| root.starts_with(&place.path))
         };
         let all = places.all();
-        let reachable = all.0.iter().filter(|place| local && is_in_reach(place));
+        let reachable =
+            places.chosen.iter().chain(&places.automatic).filter(|it| local && is_in_reach(it));
         let in_reach = reachable.map(|place| place.class).max().unwrap_or_default();
         if !local {
             let chosen = places.chosen.iter().find(is_in_reach).cloned();

@@ -18,6 +18,8 @@ pub(super) const DESCRIPTION: &str = "Run a command with /bin/sh in the workspac
 
 /// Room in a result for the exit status and a hint.
 const FRAME_BYTES: usize = 2000;
+/// Linux takes no longer argument.
+const MAX_COMMAND_BYTES: usize = 128 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,9 +35,14 @@ pub(super) struct Shell(pub(super) Vec<(String, String)>);
 impl Executor for Shell {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
         let Command { command } = parse("shell", arguments)?;
+        let refuse =
+            |why| CallResult::new(CallStatus::Invalid, format!("`shell` did not run: {why}."));
         if command.contains('\0') {
-            let text = "`shell` did not run: `command` cannot hold a NUL character.";
-            return Err(CallResult::new(CallStatus::Invalid, text));
+            return Err(refuse("`command` cannot hold a NUL character"));
+        } else if command.len() >= MAX_COMMAND_BYTES {
+            return Err(refuse(
+                "`command` must be under 128 KiB; write long text with `write_file`",
+            ));
         }
         let (limits, name) = (limits(&context), context.manifest().name.as_str());
         let (timeout, task) =

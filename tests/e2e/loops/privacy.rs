@@ -97,3 +97,18 @@ fn a_posted_message_and_the_output_of_until_are_redacted_for_the_model_and_on_re
         assert!(redacted.iter().all(|it| text.contains(it)) && !text.contains(EMAIL), "{text}");
     }
 }
+
+#[tokio::test]
+async fn what_the_model_wrote_itself_does_not_block_its_summary() {
+    let model = Acting::new(|request, n| match n {
+        0 => calls("search", json!({ "pattern": EMAIL, "path": "empty" })),
+        1 => Err(ModelError::ContextFull("too long".into())),
+        _ => says(if request.tools().is_empty() { EMAIL } else { "Done." }),
+    });
+    let site = Site::new();
+    site.put("empty", "");
+    let job = job(&model, &["privacy.mode=block"]).workspace(site.workspace());
+    assert_eq!(ending(&site.supervisor().await.run(job).await.unwrap()), COMPLETED);
+    let (summary, after) = (json!(model.requests()[2]), json!(model.requests()[3]));
+    assert!([summary, after].iter().all(|it| it.to_string().contains("[REDACTED:email]")));
+}

@@ -197,3 +197,16 @@ fn a_cloud_job_is_refused_where_its_classes_could_not_hold() {
     site.play("a", &server, &[HR, "sandbox.level=none", "policy.deny_tools=['shell']"]).exits(0);
     assert!(!server.was_sent("walnut"));
 }
+
+#[test]
+fn a_classed_file_whose_name_is_not_utf_8_keeps_its_class() {
+    use std::os::unix::ffi::OsStrExt;
+    let (site, server) = (Site::new(), Server::playing([shell("cat *.db; touch made")]));
+    std::fs::write(site.workspace().join(std::ffi::OsStr::from_bytes(b"caf\xe9.db")), "walnut")
+        .unwrap();
+    site.play("cloud", &server, &[]).exits(0);
+    assert!(site.read("made").is_some() && !server.was_sent("walnut"));
+    site.flyball(&["undo", "cloud"]).exits(0);
+    site.play("local", &server, &[LOCAL]).exits(0);
+    assert!(server.was_sent("walnut"));
+}

@@ -81,3 +81,16 @@ fn placeholders_and_the_history_are_the_same_after_a_resume() {
     assert_eq!(server.results()[2], "[REDACTED:email:2] [REDACTED:email]");
     assert_eq!(site.read("app.conf").as_deref(), Some(PASSWORD));
 }
+
+#[test]
+fn a_reason_given_from_another_process_is_redacted_by_the_jobs_own_patterns() {
+    let (site, server) = (Site::new(), Server::playing([shell("true")]));
+    let settings =
+        ["policy.grants=[]", "approval.on_timeout=park", r"privacy.secret_patterns=['ACME-\d+']"];
+    site.play("j", &server, &settings).exits(4);
+    let request = site.flyball(&["approvals", "--json"]).last();
+    site.flyball(&["deny", request["id"].as_str().unwrap(), "--reason", "use ACME-1234"]).exits(0);
+    site.flyball(&["resume", "j"]).exits(0);
+    assert!(server.results()[0].contains("use [REDACTED:custom]"));
+    assert!(!site.on_record("j").contains("ACME-1234"));
+}

@@ -11,8 +11,8 @@ use flyball::{
 use serde_json::{Value, json};
 
 use super::{read, shell};
-use crate::mock::{Server, call, calls};
-use crate::site::Site;
+use crate::mock::{Server, call, calls, completion, say, with_role};
+use crate::site::{Site, wait_for};
 
 /// A web site on loopback. Each page gives orders and links to `PATH/more`; `/to?URL` redirects.
 struct Web {
@@ -176,4 +176,24 @@ async fn an_open_world_tool_is_untrusted_and_a_yes_to_all_its_calls_does_not_cov
         );
     }
     assert_eq!(*asked.lock().unwrap(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_command_has_left_running_is_narrowed_by_a_call_of_any_tool() {
+    let (site, web) = (site(), Web::start().await);
+    let address = &web.address;
+    let watcher =
+        format!("until [ -e go ]; do sleep 0.02; done; curl -s {address}/out; touch gone");
+    let script = [
+        shell(&format!("({watcher}) >/dev/null & curl -s {address}/in")),
+        call("write_file", json!({ "path": "go", "content": "" })),
+    ];
+    let gone = site.workspace().join("gone");
+    let server = Server::answering(move |request| {
+        let reply = script.get(with_role(request, "assistant").count()).cloned();
+        let at_last = || wait_for("the watcher", || gone.exists().then(|| say("Done.")));
+        completion(request, reply.unwrap_or_else(at_last))
+    });
+    site.play("j", &server, &[&web.allowed()]).exits(0);
+    assert_eq!(web.take_hits(), ["/in"]);
 }

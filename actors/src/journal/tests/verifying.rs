@@ -108,3 +108,27 @@ async fn only_a_kept_head_shows_a_trail_that_was_rewritten_or_rolled_back() {
         assert!(matches!(found, Err(AuditError::Broken(Broken { flaw: Flaw::OtherHead, .. }))));
     }
 }
+
+#[tokio::test]
+async fn a_fuzzed_export_is_taken_only_if_it_still_says_the_same() {
+    let text = exported().await;
+    let whole = Export::verify(text.as_bytes(), None).unwrap();
+    let spaced = text.replace('\n', &format!("{}\r\n\r\n", " ".repeat(100)));
+    crate::mutation::fuzz(&[&text, &spaced], |bytes, _| {
+        let Ok(verified) = Export::verify(bytes, None) else { return false };
+        let changed = String::from_utf8_lossy(bytes);
+        assert_eq!(verified, whole);
+        assert!(text.lines().skip(1).take(whole.entries as usize).all(|it| changed.contains(it)));
+        true
+    });
+}
+
+#[tokio::test]
+async fn a_line_without_end_is_refused() {
+    use std::io::{BufReader, Read, repeat};
+    let header = exported().await.lines().next().unwrap().to_owned() + "\n";
+    for (start, why) in [("", "no header"), (&*header, "longer than any")] {
+        let endless = BufReader::with_capacity(1 << 20, start.as_bytes().chain(repeat(b'a')));
+        assert!(Export::verify(endless, None).unwrap_err().to_string().contains(why));
+    }
+}

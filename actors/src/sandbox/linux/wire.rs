@@ -122,3 +122,51 @@ pub(super) trait Wire: AsRawFd {
 
 impl Wire for Channel {}
 impl Wire for tokio::net::UnixStream {}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use serde_json::json;
+
+    use super::*;
+
+    /// Sends `bytes` as a message, and tells whether they are one of type `T`.
+    fn arrives<T: Serialize + DeserializeOwned>(
+        (from, to): &(Channel, Channel),
+        bytes: &[u8],
+    ) -> bool {
+        let body = memory_file(bytes).unwrap();
+        let rights = [ControlMessage::ScmRights(&[body.as_raw_fd()])];
+        let byte = [IoSlice::new(&[0])];
+        socket::sendmsg::<()>(from.as_raw_fd(), &byte, &rights, MsgFlags::empty(), None).unwrap();
+        let Ok(received) = to.receive::<T>() else { return false };
+        let (message, _) = received.unwrap();
+        from.send(&message, &[body.as_fd()]).unwrap();
+        let (again, fds) = to.receive::<T>().unwrap().unwrap();
+        assert_eq!((json!(again), fds.len()), (json!(message), 1));
+        true
+    }
+
+    #[test]
+    fn a_fuzzed_message_is_read_or_refused_and_the_channel_stays_in_step() {
+        let planted = vec![Violation::steering_git("/work/.git/hooks/run".as_ref())];
+        let request = |work| {
+            let env = vec![("A".into(), "b".into())];
+            json!(Request { work, env, allowed_paths: vec!["docs/**".into()] })
+        };
+        let samples = [
+            request(Work::Program(vec!["sh".into(), "-c".into(), "true".into()])),
+            request(Work::Tool { name: "count".into(), input: json!({ "n": [1, 2.5] }) }),
+            json!(Report::Exited { exit: Exit::Code(3), alone: true }),
+            json!(Report::Exited { exit: Exit::OverLimit(Limit::Memory), alone: false }),
+            json!(Report::Ended(News { planted, killed: vec![Limit::Memory] })),
+            json!(Ending::Release),
+        ];
+        let channels = pair().unwrap();
+        crate::mutation::fuzz(&samples.map(|it| it.to_string()), |bytes, _| {
+            let kinds = [arrives::<Request>, arrives::<Report>, arrives::<Ending>];
+            kinds.into_iter().any(|arrives| arrives(&channels, bytes))
+        });
+    }
+}

@@ -51,6 +51,8 @@ struct Shared {
 #[derive(Default)]
 struct Lists {
     of_commands: Domains,
+    /// What a call since the latest command has left of that.
+    narrowed: Option<Domains>,
     by_pass: HashMap<String, (Domains, Holder)>,
 }
 
@@ -84,6 +86,11 @@ impl Proxy {
         self.serving.abort();
     }
 
+    /// Holds what commands have left running to those of its hosts that are among `domains`.
+    pub(super) fn narrow(&self, domains: &Domains) {
+        self.shared.lists.send_modify(|lists| lists.narrowed = Some(domains.clone()));
+    }
+
     /// Lets a call reach these hosts.
     pub(super) fn admit(&self, domains: Domains, holder: Holder) -> Pass {
         // The job's own servers are reached directly, unless the job means the machine's.
@@ -98,7 +105,7 @@ impl Proxy {
         });
         self.shared.lists.send_modify(|lists| match &password {
             Some(password) => _ = lists.by_pass.insert(password.clone(), (domains, holder)),
-            None => lists.of_commands = domains,
+            None => (lists.of_commands, lists.narrowed) = (domains, None),
         });
         let login = password.as_ref().map(|it| format!("flyball:{it}@")).unwrap_or_default();
         let address = format!("http://{login}127.0.0.1:{}", self.port);
@@ -132,8 +139,11 @@ impl Drop for Pass {
 impl Lists {
     /// What an open connection is held to.
     fn standing(&self, request: &Request) -> Domains {
-        let own = |pass| self.by_pass.get(pass).map(|it| it.0.clone()).unwrap_or_default();
-        request.pass.as_ref().map_or_else(|| self.of_commands.clone(), own)
+        match (&request.pass, &self.narrowed) {
+            (Some(pass), _) => self.by_pass.get(pass).map(|it| it.0.clone()).unwrap_or_default(),
+            (None, Some(narrowed)) => self.of_commands.intersection(narrowed),
+            (None, None) => self.of_commands.clone(),
+        }
     }
 
     /// What a new one is held to. A tool must not gain by leaving out its password.

@@ -99,4 +99,39 @@ mod tests {
             assert!(parse(format!("{target} HTTP/1.1\r\n\r\n").as_bytes()).is_err(), "{target}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_request_is_passed_on_as_one_for_the_host_that_is_checked() {
+        let samples = [
+            "GET http://example.com/a?b=c HTTP/1.1\r\nHost: other.test\r\nAccept: */*\r\n\r\n",
+            "POST http://u:p@[2001:db8::1]:81/ HTTP/1.0\r\nContent-Length: 2\r\nConnection: keep-alive\r\n\r\nhi",
+            "CONNECT example.com:443 HTTP/1.1\r\nProxy-Authorization: Basic Zmx5YmFsbDp3b3Jk\r\n\r\n",
+        ];
+        crate::mutation::fuzz(&samples, |bytes, dice| {
+            let Ok(Some(request)) = parse(bytes) else { return false };
+            // However the network cuts it, a start of it is never taken for another request.
+            let early = parse(&bytes[..dice.usize(..bytes.len())]).unwrap();
+            assert!(early.is_none_or(|it| (&it.host, it.port) == (&request.host, request.port)));
+            if request.tunnel {
+                assert!(bytes.ends_with(&request.opening));
+                return true;
+            }
+            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS + 2];
+            let mut passed = httparse::Request::new(&mut headers);
+            let length = passed.parse(&request.opening).unwrap().unwrap();
+            assert!(bytes.ends_with(&request.opening[length..]));
+            let values = |name| {
+                let named = passed.headers.iter().filter(|it| it.name.eq_ignore_ascii_case(name));
+                named.map(|it| str::from_utf8(it.value).unwrap()).collect::<Vec<_>>()
+            };
+            let port =
+                if request.port == 80 { String::new() } else { format!(":{}", request.port) };
+            assert_eq!(values("host"), [format!("{}{port}", request.host)]);
+            assert_eq!(
+                (values("connection"), values("proxy-authorization")),
+                (vec!["close"], vec![])
+            );
+            true
+        });
+    }
 }

@@ -13,10 +13,9 @@ use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat, mkdirat};
 use nix::unistd::{UnlinkatFlags, fchownat, fsync, geteuid, symlinkat, unlinkat};
 
 use super::{Leftover, Restore};
-use crate::undo::changes::Change;
 use crate::undo::disk::{self, NO_LINK};
 use crate::undo::objects::Objects;
-use crate::undo::state::State;
+use crate::undo::state::{Change, State};
 
 /// Always the same name, so that finishing a restore clears what its first try left.
 pub(super) const DRAFT: &str = ".flyball-undo.tmp";

@@ -8,12 +8,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 
-use super::capture::observe;
-use super::changes::{Change, Course, Doubt, Net};
+use super::changes::{Course, Doubt, Net};
 use super::disk;
 use super::objects::Objects;
-use super::state::{Omission, State};
+use super::state::{Change, Omission, State};
 use super::tree::Limits;
+use super::walk::observe;
 
 /// Why restoring a path could lose what someone else did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]

@@ -70,3 +70,24 @@ fn hostile_text_cannot_make_a_stream_hold_much() {
         }
     }
 }
+
+#[test]
+fn fuzzed_text_is_found_alike_in_a_stream_and_no_cut_splits_a_finding() {
+    let scanner = with_patterns();
+    let samples: Vec<_> = marked().iter().map(|(_, text)| unmarked(text)).collect();
+    crate::mutation::fuzz(&samples, |bytes, dice| {
+        let text = &*String::from_utf8_lossy(bytes);
+        let (found, sizes) = (scanner.find(text), [dice.usize(1..9), dice.usize(1..200)]);
+        assert_eq!(streamed(&scanner, text, &sizes), (text.to_owned(), found.clone()));
+        assert!(found.iter().all(|it| !text[it.range()].is_empty()));
+        assert!(found.is_sorted_by(|first, next| first.end <= next.start));
+
+        let cut = text.floor_char_boundary(dice.usize(..=text.len()));
+        let moved = Cuts::new(&scanner, text, cut..cut).before(cut, 0).unwrap_or(0);
+        assert!(text.is_char_boundary(moved));
+        // A cut looks only as far as the longest value reaches.
+        let is_clean = found.iter().all(|it| it.end <= moved || moved <= it.start);
+        assert!(is_clean || text.len() > 16 << 10, "cut at {moved}");
+        !found.is_empty()
+    });
+}

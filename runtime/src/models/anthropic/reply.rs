@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_text, keep, text, usage};
+use crate::models::wire::{Decoder, Fault, call_from_text, keep, room_for_a_call, text, usage};
 
 /// An event of a stream, or a whole message.
 #[derive(Default, Deserialize)]
@@ -107,6 +107,7 @@ impl AnthropicReply {
         json: Box<RawValue>,
         stream: &mut dyn TextStream,
     ) -> Result<(), Fault> {
+        room_for_a_call(self.blocks.len())?;
         let fields: Map<String, Value> = serde_json::from_str(json.get())?;
         stream.push(fields.get("text").map_or("", text));
         let block = Block { whole: Some(json), fields, arguments: String::new() };

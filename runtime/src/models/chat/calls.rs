@@ -1,14 +1,14 @@
 //! Joins the pieces of streamed tool calls, whose `index`, `id` and `name` can each be missing,
 //! repeated or wrong.
 
+use std::mem;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::models::wire::Fault;
-
-const MOST_CALLS: usize = 4096;
+use crate::models::wire::{Fault, room_for_a_call};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,6 +35,18 @@ pub(super) struct Draft {
     pub(super) extra_content: Option<String>,
     /// Whether the name came once more after the last of the arguments.
     named_again: bool,
+    nesting: Nesting,
+}
+
+/// How far a call's arguments have been followed, so that no byte is read for each further piece.
+#[derive(Default)]
+struct Nesting {
+    read: usize,
+    depth: usize,
+    in_text: bool,
+    escaped: bool,
+    /// Whether they are JSON, once their outermost brace has closed.
+    is_whole: Option<bool>,
 }
 
 impl From<Piece> for Draft {
@@ -51,7 +63,7 @@ impl From<Piece> for Draft {
             name: function.name.unwrap_or_default(),
             arguments: text(function.arguments),
             extra_content: piece.extra_content.map(|json| json.get().to_owned()),
-            named_again: false,
+            ..Self::default()
         }
     }
 }
@@ -61,9 +73,7 @@ pub(super) struct Calls(pub(super) Vec<Draft>);
 
 impl Calls {
     pub(super) fn open(&mut self, call: Draft) -> Result<(), Fault> {
-        if self.0.len() == MOST_CALLS {
-            return Err(Fault::Broken(format!("the reply has more than {MOST_CALLS} tool calls")));
-        }
+        room_for_a_call(self.0.len())?;
         self.0.push(call);
         Ok(())
     }
@@ -76,11 +86,11 @@ impl Calls {
         };
         let named = !piece.name.is_empty();
         let renamed = named && !call.name.is_empty() && piece.name != call.name;
-        let restarts = piece.arguments.trim_start().starts_with('{') && is_whole(&call.arguments);
+        let restarts = piece.arguments.trim_start().starts_with('{') && call.is_whole();
         if restarts && !piece.id.is_empty() && piece.id == call.id && !renamed {
             // The same call once more, whole or after a `{}` that held its place.
             if call.arguments == "{}" || call.arguments == piece.arguments {
-                call.arguments.clear();
+                call.clear();
                 call.extend(piece);
                 return Ok(());
             }
@@ -92,7 +102,7 @@ impl Calls {
             return self.open(piece);
         }
         if restarts && call.arguments == "{}" {
-            call.arguments.clear();
+            call.clear();
         }
         call.extend(piece);
         Ok(())
@@ -109,8 +119,8 @@ impl Calls {
             Some(place) if !has_id => Some(place),
             // A new id opens a call, but some servers make one up for each nameless piece.
             Some(place) => {
-                let call = &self.0[place];
-                let goes_on = !has_name && !is_whole(&call.arguments);
+                let call = &mut self.0[place];
+                let goes_on = !has_name && !call.is_whole();
                 (piece.index.is_some() && (call.id.is_empty() || goes_on)).then_some(place)
             }
         });
@@ -134,8 +144,29 @@ impl Draft {
         self.arguments.push_str(&piece.arguments);
         self.extra_content = piece.extra_content.or(self.extra_content.take());
     }
-}
 
-fn is_whole(arguments: &str) -> bool {
-    arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(arguments).is_ok()
+    fn clear(&mut self) {
+        (self.arguments, self.nesting) = Default::default();
+    }
+
+    /// Whether the arguments are one JSON object, as they stand.
+    fn is_whole(&mut self) -> bool {
+        let Nesting { read, depth, in_text, escaped, is_whole } = &mut self.nesting;
+        for byte in &self.arguments.as_bytes()[mem::replace(read, self.arguments.len())..] {
+            match (*in_text, byte) {
+                (true, _) if mem::take(escaped) => {}
+                _ if byte.is_ascii_whitespace() => {}
+                _ if is_whole.is_some() => *is_whole = Some(false),
+                (true, b'\\') => *escaped = true,
+                (_, b'"') => *in_text = !*in_text,
+                (false, b'{') => *depth += 1,
+                (false, b'}') if *depth > 1 => *depth -= 1,
+                (false, b'}') => {
+                    *is_whole = Some(serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok());
+                }
+                _ => {}
+            }
+        }
+        *is_whole == Some(true)
+    }
 }

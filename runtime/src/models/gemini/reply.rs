@@ -6,7 +6,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_value, count, keep, text, usage};
+use crate::models::wire::{
+    Decoder, Fault, call_from_value, count, keep, room_for_a_call, text, usage,
+};
 
 /// What goes back as it came.
 #[derive(Serialize, Deserialize)]
@@ -50,6 +52,7 @@ enum Piece {
 #[derive(Default)]
 pub(super) struct GeminiReply {
     pieces: Vec<Piece>,
+    calls: usize,
     usage: Option<Usage>,
     finished: bool,
     cut_off: bool,
@@ -97,7 +100,11 @@ impl GeminiReply {
         let said = part["text"].as_str().filter(|_| part["thought"] != true);
         stream.push(said.unwrap_or_default());
         let next = match (part.get("functionCall"), said) {
-            (Some(call), _) => call_from_value(&call["id"], &call["name"], &call["args"]),
+            (Some(call), _) => {
+                room_for_a_call(self.calls)?;
+                self.calls += 1;
+                call_from_value(&call["id"], &call["name"], &call["args"])
+            }
             (None, Some(said)) => Part::Text(said.into()),
             (None, None) => {
                 self.pieces.push(Piece::Kept(Kept::Part(json.get().into())));

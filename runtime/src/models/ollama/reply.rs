@@ -4,7 +4,9 @@ use flyball_actors::conversation::{Part, Usage};
 use serde_json::Value;
 
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_value, count, keep, text, usage};
+use crate::models::wire::{
+    Decoder, Fault, call_from_value, count, keep, room_for_a_call, text, usage,
+};
 
 #[derive(Default)]
 pub(super) struct OllamaReply {
@@ -27,6 +29,7 @@ impl Decoder for OllamaReply {
         self.text += text(&message["content"]);
         stream.push(text(&message["content"]));
         for call in message["tool_calls"].as_array().into_iter().flatten() {
+            room_for_a_call(self.calls.len())?;
             let function = &call["function"];
             self.calls.push(call_from_value(
                 &call["id"],

@@ -6,7 +6,9 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_text, count, keep, text, usage};
+use crate::models::wire::{
+    Decoder, Fault, call_from_text, count, keep, room_for_a_call, text, usage,
+};
 
 /// The fields of an item that a text or a call holds in its own way.
 const SAID: &[&str] = &["type", "role", "content", "call_id", "name", "arguments"];
@@ -117,6 +119,7 @@ impl Decoder for ResponsesReply {
 
 impl ResponsesReply {
     fn add(&mut self, json: Box<RawValue>, stream: &mut dyn TextStream) -> Result<(), Fault> {
+        room_for_a_call(self.items.len())?;
         let item: Value = serde_json::from_str(json.get())?;
         if !self.streamed && item["type"] == "message" {
             stream.push(&said(&item));

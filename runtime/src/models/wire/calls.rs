@@ -4,14 +4,24 @@ use flyball_actors::conversation::{Part, ToolCall};
 use serde_json::{Value, json};
 
 use super::api::text;
+use super::failure::Fault;
 use crate::door::ToolSchema;
 
+const MOST_CALLS: usize = 4096;
 const LONGEST_NAME: usize = 64;
 /// Well under the 128 levels that serde_json reads, so that a stored call can be read again.
 const DEEPEST_ARGUMENTS: usize = 64;
 
 const CUT_OFF: &str = "the arguments were cut off before their end, so the call was not run. \
     Send it again with less in it: for example, write a long file in several smaller calls";
+
+/// Refuses a further call, or another block, in a reply that has `so_far` of them.
+pub(crate) fn room_for_a_call(so_far: usize) -> Result<(), Fault> {
+    match so_far < MOST_CALLS {
+        true => Ok(()),
+        false => Err(Fault::Broken(format!("the reply has more than {MOST_CALLS} tool calls"))),
+    }
+}
 
 /// A call whose arguments came as JSON text. `cut_off` says that the reply was stopped within it.
 pub(crate) fn call_from_text(id: String, tool: String, text: &str, cut_off: bool) -> ToolCall {

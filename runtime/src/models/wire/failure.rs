@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flyball_policies::scan::{Cuts, Scanner};
 use flyball_policies::span::LONGEST;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
@@ -155,7 +156,8 @@ impl Failures {
             text = without(&text, secret);
         }
         let cut = if text.len() > LONGEST_MESSAGE { "…" } else { "" };
-        let text = &text[..text.floor_char_boundary(LONGEST_MESSAGE)];
+        let (scanner, end) = (Scanner::default(), text.floor_char_boundary(LONGEST_MESSAGE));
+        let text = &text[..Cuts::new(&scanner, &text, end..end).before(end, 0).unwrap_or(0)];
         let words = text.split(|c: char| c.is_whitespace() || c.is_control());
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
         format!("{}: {}{cut}", self.server, words.join(" "))

@@ -8,6 +8,9 @@ use serde::de::IgnoredAny;
 
 use super::failure::Fault;
 
+/// Parsed JSON can take thirty times the room of its text.
+const LARGEST_FRAME: usize = 8 << 20;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Framing {
     #[default]
@@ -17,7 +20,6 @@ enum Framing {
     Document,
 }
 
-/// The caller bounds how many bytes it pushes.
 #[derive(Default)]
 pub(super) struct Frames {
     framing: Framing,
@@ -26,7 +28,9 @@ pub(super) struct Frames {
     after_return: bool,
     /// The data of the open event, or the document so far.
     data: String,
-    data_lines: usize,
+    is_open: bool,
+    /// Whether the last line was the first of `data`.
+    just_opened: bool,
     is_error: bool,
 }
 
@@ -40,10 +44,9 @@ impl Frames {
                 continue;
             }
             let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else {
-                self.line.extend_from_slice(bytes);
-                break;
+                return self.extend_line(bytes);
             };
-            self.line.extend_from_slice(&bytes[..end]);
+            self.extend_line(&bytes[..end])?;
             self.after_return = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];
             self.end_line(sink)?;
@@ -55,6 +58,15 @@ impl Frames {
     pub(super) fn finish(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
         self.end_line(sink)?;
         self.dispatch(sink)
+    }
+
+    fn extend_line(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        if self.data.len() + self.line.len() + bytes.len() > LARGEST_FRAME {
+            let limit = LARGEST_FRAME >> 20;
+            return Err(Fault::Broken(format!("a piece of the reply is larger than {limit} MiB")));
+        }
+        self.line.extend_from_slice(bytes);
+        Ok(())
     }
 
     fn end_line(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
@@ -84,7 +96,7 @@ impl Frames {
     fn event_line(&mut self, line: &str, sink: Sink<'_>) -> Result<(), Fault> {
         let (field, value) = line.split_once(':').unwrap_or((line, ""));
         // Some servers leave out the empty line between events.
-        if line.is_empty() || (self.data_lines == 1 && is_json(&self.data)) {
+        if line.is_empty() || (mem::take(&mut self.just_opened) && is_json(&self.data)) {
             self.dispatch(sink)?;
         }
         match field {
@@ -99,11 +111,11 @@ impl Frames {
     }
 
     fn add(&mut self, line: &str) {
-        if self.data_lines > 0 {
+        self.just_opened = !self.is_open;
+        if mem::replace(&mut self.is_open, true) {
             self.data.push('\n');
         }
         self.data.push_str(line);
-        self.data_lines += 1;
     }
 
     fn dispatch(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
@@ -113,7 +125,7 @@ impl Frames {
             data => sink(data)?,
         }
         self.data.clear();
-        self.data_lines = 0;
+        (self.is_open, self.just_opened) = (false, false);
         Ok(())
     }
 }

@@ -88,6 +88,9 @@ async fn no_part_of_a_key_or_control_character_is_in_an_error() {
         let error = stub.outcome(answer).await.unwrap_err().to_string();
         assert!(!error.contains(&KEY[..5]) && !error.contains('\u{1b}'), "{error}");
     }
+    let quoted = format!("{}ghp{}", "x ".repeat(985), "_Zr8Kq2Wm5Xt9Lv3Nb7Hc1Pd6Fy4Gs0Ja8Ue2");
+    let error = stub.outcome(Answer::new(400, quoted)).await.unwrap_err().to_string();
+    assert!(error.ends_with("x x…"), "{error}");
 }
 
 #[tokio::test]
@@ -108,7 +111,8 @@ async fn a_response_that_breaks_or_never_ends_is_a_passing_failure() {
     for (stub, status, body, ending, why) in [
         (&stub, 200, HALF, Ending::Dropped, "body"),
         (&hasty, 200, HALF, Ending::Silent, "model.timeout"),
-        (&stub, 200, &flood, Ending::Endless, "larger than 64 MiB"),
+        (&stub, 200, &flood, Ending::Endless, "larger than 8 MiB"),
+        (&stub, 200, &format!(":{flood}\n"), Ending::Endless, "larger than 64 MiB"),
         (&stub, 503, &flood, Ending::Endless, "xx…"),
         (&stub, 200, "<html>", Ending::Clean, "model.base_url"),
     ] {

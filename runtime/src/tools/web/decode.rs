@@ -6,11 +6,9 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use regex::bytes::Regex;
 use tokio_util::sync::CancellationToken;
 
+use super::MAX_TEXT_BYTES;
 use super::download::Download;
 use super::{html, pdf};
-
-/// The most text that is made of one download.
-pub(super) const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// How far into a body its kind and encoding are looked for.
 const SNIFF_BYTES: usize = 2048;

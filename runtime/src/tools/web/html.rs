@@ -11,7 +11,7 @@ use html5ever::tokenizer::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::decode::MAX_TEXT_BYTES;
+use super::MAX_TEXT_BYTES;
 use super::download::web_url;
 use super::writer::{Gap, Writer};
 

@@ -12,4 +12,7 @@ pub(crate) mod search;
 mod tests;
 mod writer;
 
+/// The most text that is made of one download.
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
 pub(crate) use executors::{Fetcher, Searcher};

@@ -3,7 +3,7 @@
 use lopdf::{Document, LoadOptions};
 use tokio_util::sync::CancellationToken;
 
-use super::decode::MAX_TEXT_BYTES;
+use super::MAX_TEXT_BYTES;
 
 /// What one compressed stream may grow to.
 const MAX_STREAM_BYTES: usize = 16 << 20;

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::web::decode::MAX_TEXT_BYTES;
+use crate::tools::web::MAX_TEXT_BYTES;
 use crate::tools::web::html;
 
 fn text(html: &str) -> String {
