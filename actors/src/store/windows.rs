@@ -14,6 +14,8 @@ use super::txn::Txn;
 
 /// The row, beside the times of a window's uses, that says which of them are kept.
 const KEPT: &str = "kept";
+/// The most old uses that are dropped for each new one.
+const MOST_DROPPED: usize = 1024;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Kept {
@@ -34,9 +36,9 @@ impl Window {
         Ok(Self { kept: txn.get(&keys::named(&table, KEPT))?.unwrap_or_default(), table })
     }
 
+    /// An export that was made while jobs ran can lack a use.
     fn time_of(&self, txn: &mut Txn<'_>, number: u64) -> Result<Duration, StoreError> {
-        let key = keys::numbered(&self.table, number);
-        txn.get(&key)?.ok_or_else(|| StoreError::Damaged(format!("{key} was removed")))
+        Ok(txn.get(&keys::numbered(&self.table, number))?.unwrap_or_default())
     }
 
     fn standing(
@@ -56,7 +58,7 @@ impl Window {
         let newest = (oldest < next).then(|| self.time_of(txn, next - 1)).transpose()?;
         self.kept =
             Kept { oldest, next: next.saturating_add(1), lasting: lasting.max(rate.window) };
-        for number in oldest..next {
+        for number in (oldest..next).take(MOST_DROPPED) {
             if self.time_of(txn, number)?.saturating_add(self.kept.lasting) > now {
                 break;
             }
