@@ -1,6 +1,6 @@
 // Folds a job's events into the rows of its timeline. All the events of one call share a row.
 
-import { aim, span, spaced } from "./words.js";
+import { aim, clock, span, spaced } from "./words.js";
 
 /**
  * @typedef {import("./api.js").JobEvent} JobEvent
@@ -11,10 +11,11 @@ import { aim, span, spaced } from "./words.js";
 const ROWS = {
   job_started: () => ({ title: "Started" }),
   job_resumed: (it) => ({ title: "Resumed", text: it.changes.join(", ") }),
+  job_branched: (it) => ({ title: "Branched", text: `from ${it.from}, before its step ${it.before_step}` }),
   job_ended: (it) => ({ title: "Run ended", text: it.reason, state: it.reason === "queued" ? it.reason : it.status }),
   turn_started: (it) => ({ kind: "prompt", title: `Turn ${it.turn}`, text: it.prompt }),
   message_added: (it) => ({ kind: "prompt", title: "Message", text: it.text }),
-  model_replied: (it) => (it.text ? { kind: "model", title: "Model", text: it.text, step: String(it.step) } : undefined),
+  model_replied: (it) => (it.text ? { kind: "model", title: it.delegate ? "Delegate" : "Model", text: it.text, step: String(it.step) } : undefined),
   request_failed: (it) => ({ title: "Request", text: it.error, state: "failed" }),
   rate_waited: (it) => ({ title: "Rate limit", text: `waited ${span(it.wait_ms)} for ${it.window}` }),
   call_requested: (it) => ({ kind: "call", title: it.tool, text: aim(it.arguments), step: it.call, state: "pending" }),
@@ -25,6 +26,7 @@ const CHANGES = {
   call_decided: (it) => ({ rule: `${it.decision} · ${it.rule}`, state: it.decision === "ask" ? "waiting" : "pending" }),
   call_started: () => ({ state: "running" }),
   call_finished: (it) => ({ state: it.status }),
+  wait_started: (it) => ({ rule: `until ${clock(it.until)}` }),
   boundary_violated: (it) => ({ rule: `deny · ${it.rule}` }),
 };
 

@@ -245,7 +245,11 @@ impl Roster {
         place: OwnedSemaphorePermit,
     ) {
         let completed = match running.filter(|running| running.control().is_some()) {
-            Some(running) => running.wait().await.status == Status::Completed,
+            Some(running) => {
+                let outcome = running.wait().await;
+                outcome.warnings.iter().for_each(|it| (self.tell)(&format!("the job {id}: {it}")));
+                outcome.status == Status::Completed
+            }
             None => false,
         };
         drop(place);

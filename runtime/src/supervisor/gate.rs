@@ -1,5 +1,6 @@
 //! The gate alone, for a program that has its own loop.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -55,10 +56,24 @@ impl Drop for Closer {
 
 impl Supervisor {
     /// Opens a gate under `job`'s settings, as a new job.
-    pub async fn gate(&self, job: Job) -> Result<Gate, Error> {
+    ///
+    /// `until`, `setup`, `finish` and `notify` belong to the loop, and are left out with a warning.
+    pub async fn gate(&self, mut job: Job) -> Result<Gate, Error> {
+        let settings = &mut job.settings;
+        let left_out = [
+            ("until", settings.until.take().is_some()),
+            ("setup", !take(&mut settings.setup).is_empty()),
+            ("finish", !take(&mut settings.finish).is_empty()),
+            ("notify", !take(&mut settings.notify).is_empty()),
+        ];
         let mut seat = self.new_seat(&job).await?;
         let (mut planned, duplicate) = self.plan_anew(&job).await?;
         planned.plan.without_loop();
+        for (key, _) in left_out.into_iter().filter(|(_, was_set)| *was_set) {
+            planned
+                .warnings
+                .push(format!("`{key}` is left out, since this job only serves its tools"));
+        }
         let protection = self.protect(&job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
         self.start_extensions(&job, &planned).await?;

@@ -93,3 +93,14 @@ fn a_client_that_sends_only_noise_ends_the_job_in_order() {
     client.close().exits(0);
     assert_eq!(site.flyball(&["jobs", "--json"]).last()["status"], "completed");
 }
+
+#[test]
+fn finish_is_left_out_with_a_warning_so_the_work_in_a_fresh_copy_stays() {
+    let site = Site::new();
+    let job = "fresh = 'copy'\npolicy.tier = 'automation'\nfinish = [{ command = 'true' }]";
+    let mut client = Client::start(&site, job);
+    assert!(!client.call("write_file", json!({ "path": "a.txt", "content": "" })).0);
+    says(&client.close().exits(0).err, &["`finish` is left out"]);
+    let copy = site.flyball(&["jobs", "--json"]).last()["workspace"].take();
+    assert!(std::path::Path::new(copy.as_str().unwrap()).join("a.txt").exists());
+}
