@@ -69,6 +69,7 @@ fn what_is_within_the_ceiling_is_admitted() {
         ("budget.max_turns", json!(0)),
         ("until", json!({ "command": "make" })),
         ("fresh", json!("clone")),
+        ("scope_budget.max_tokens", json!(5)),
         ("input", json!({ "ticket": { "value": "7", "untrusted": true } })),
         ("policy.grants", pay("sum", json!({ "min": 1, "max": 20 }))),
         ("plugins", json!(["/srv/docs/plugin"])),

@@ -61,7 +61,7 @@ impl Browser {
         let Some(program) = std::env::var_os("FLYBALL_CHROMIUM").or_else(found) else {
             // Unlike `eprintln`, this is shown also when the test passes.
             let note = "SKIPPED: the console is not tested, since there is no `chromium` on PATH and no FLYBALL_CHROMIUM";
-            writeln!(std::io::stderr(), "\n{note}").unwrap();
+            std::io::stderr().write_all(format!("\n{note}\n").as_bytes()).unwrap();
             return None;
         };
         let (profile, mut command) = (TempDir::new().unwrap(), Command::new(program));
