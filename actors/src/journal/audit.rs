@@ -21,6 +21,8 @@ const PACE: Duration = Duration::from_millis(10);
 pub(crate) enum AuditMessage {
     /// The outbox is no longer empty.
     Wake,
+    /// The pause after a commit is over.
+    Rested,
     /// What waits is to be committed now.
     Due,
     Tick,
@@ -33,6 +35,13 @@ pub(crate) enum AuditMessage {
         request: Request,
         reply: RpcReplyPort<Result<Response, StoreError>>,
     },
+}
+
+pub(crate) struct Pace {
+    /// When the last commit that nobody waited for ended.
+    last: Instant,
+    /// Whether a timer runs. One for each wake would pile up under load.
+    is_resting: bool,
 }
 
 #[derive(Clone)]
@@ -62,33 +71,36 @@ impl AuditActor {
 
 impl Actor for AuditActor {
     type Msg = AuditMessage;
-    /// When the last commit that nobody waited for ended.
-    type State = Instant;
+    type State = Pace;
     type Arguments = ();
 
     async fn pre_start(
         &self,
         myself: ActorRef<Self::Msg>,
         (): (),
-    ) -> Result<Instant, ActorProcessingErr> {
+    ) -> Result<Pace, ActorProcessingErr> {
         myself.send_after(TICK, || AuditMessage::Tick);
-        Ok(Instant::now())
+        Ok(Pace { last: Instant::now(), is_resting: false })
     }
 
     async fn handle(
         &self,
         myself: ActorRef<Self::Msg>,
         message: Self::Msg,
-        paced: &mut Instant,
+        pace: &mut Pace,
     ) -> Result<(), ActorProcessingErr> {
+        pace.is_resting &= !matches!(message, AuditMessage::Rested);
         match message {
-            AuditMessage::Wake | AuditMessage::Due if self.0.last_unsynced().is_none() => {}
-            AuditMessage::Wake if paced.elapsed() < PACE => {
-                myself.send_after(PACE.saturating_sub(paced.elapsed()), || AuditMessage::Wake);
+            AuditMessage::Wake | AuditMessage::Rested | AuditMessage::Due
+                if self.0.last_unsynced().is_none() => {}
+            AuditMessage::Wake | AuditMessage::Rested if pace.last.elapsed() < PACE => {
+                if !std::mem::replace(&mut pace.is_resting, true) {
+                    myself.send_after(PACE.saturating_sub(pace.last.elapsed()), || AuditMessage::Rested);
+                }
             }
-            AuditMessage::Wake | AuditMessage::Due => {
+            AuditMessage::Wake | AuditMessage::Rested | AuditMessage::Due => {
                 self.flush_unasked(&myself).await;
-                *paced = Instant::now();
+                pace.last = Instant::now();
             }
             AuditMessage::Tick => {
                 self.flush_unasked(&myself).await;
