@@ -3,16 +3,18 @@
 mod commands;
 mod console;
 mod failure;
+mod help;
 mod output;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use flyball::Telemetry;
 
 use crate::commands::{
-    approvals, artifacts, audit, chat, job_file, jobs, mcp, privacy, replay, run, trust, undo,
+    approvals, artifacts, audit, chat, demo, describe, init, job_file, jobs, mcp, privacy, replay,
+    run, trust, undo,
 };
 use crate::failure::Done;
 use crate::output::Output;
@@ -21,7 +23,7 @@ use crate::output::Output;
 ///
 /// State is kept in FLYBALL_STATE_DIR, or else in the platform's state folder.
 #[derive(Parser)]
-#[command(name = "flyball", version, after_help = EXIT_STATUS)]
+#[command(name = "flyball", version)]
 struct Cli {
     /// Print one JSON object a line, and nothing else on standard output
     #[arg(long, global = true)]
@@ -30,11 +32,10 @@ struct Cli {
     command: Command,
 }
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 completed, 1 failed, 2 nothing ran, 3 stopped, 4 parked, 130 interrupted";
-
 #[derive(Subcommand)]
 enum Command {
+    /// Watch a job mend something, with no file, key or network
+    Demo(demo::Demo),
     /// Run a job. When piped, print only its final answer
     Run(run::Run),
     /// Carry a stored job on
@@ -42,7 +43,7 @@ enum Command {
     /// Talk to a job's model, with its tools and rules
     Chat(chat::Chat),
     /// Write a job file to start from
-    Init(job_file::Init),
+    Init(init::Init),
     /// Check a job file, its key and its sandbox, and run nothing
     Check(job_file::Check),
     /// Try each of the sandbox's protections on this machine
@@ -101,11 +102,16 @@ enum Command {
     Export(audit::Export),
     /// Fill an empty state folder from an export
     Import(audit::Import),
+    /// Print the JSON Schema of a job file, for an editor
+    Schema(describe::Schema),
+    /// Print a shell's completions
+    Completions(describe::Completions),
 }
 
 impl Command {
     async fn run(self, out: Output) -> Done {
         match self {
+            Self::Demo(command) => command.run(out).await,
             Self::Run(command) => command.run(out).await,
             Self::Resume(command) => command.run(out).await,
             Self::Chat(command) => command.run(out).await,
@@ -140,13 +146,20 @@ impl Command {
             Self::Audit(command) => command.run(out).await,
             Self::Export(command) => command.run().await,
             Self::Import(command) => command.run(out).await,
+            Self::Schema(command) => command.run(out),
+            Self::Completions(command) => command.run(grammar()),
         }
     }
 }
 
+fn grammar() -> clap::Command {
+    help::with_examples(Cli::command())
+}
+
 fn main() -> ExitCode {
     flyball::worker_main(&[]);
-    let Cli { json, command } = Cli::parse();
+    let Cli { json, command } =
+        Cli::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
     let warn = |text: &str| output::tell(&format!("warning: {text}"));
     let _sent_at_exit = Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
     let done = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
@@ -156,4 +169,9 @@ fn main() -> ExitCode {
         done
     });
     done.unwrap_or_else(failure::Failure::report)
+}
+
+#[test]
+fn every_help_has_an_example_that_is_taken() {
+    help::tests::check(&grammar(), &grammar());
 }

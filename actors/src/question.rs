@@ -8,6 +8,7 @@ use flyball_policies::manifest::SideEffect;
 use flyball_policies::verdict::Decision;
 use flyball_policies::{named_enum, span};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -15,12 +16,13 @@ use sha2::{Digest, Sha256};
 use crate::call::CallId;
 
 /// How long a job waits for an answer, and what it does without one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ApprovalSettings {
     /// The wait. Zero does not wait at all.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Duration,
     /// What follows it.
     pub on_timeout: OnTimeout,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 named_enum! {
     /// What became of a request to a model.
+    #[non_exhaustive]
     pub enum Delivery {
         /// It went out.
         Sent = "sent",

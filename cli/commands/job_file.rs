@@ -1,7 +1,5 @@
-//! `init`, `check` and `tools`. They open the state folder only to read a job's consents.
+//! `check` and `tools`. They open the state folder only to read a job's consents.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,29 +9,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Overrides;
+use super::inputs::Inputs;
 use crate::failure::{Done, Failure};
 use crate::output::{Output, tell};
 
 pub(super) const DEFAULT_FILE: &str = "job.toml";
-
-#[derive(Args)]
-pub(crate) struct Init {
-    /// The file to write. It must not exist
-    #[arg(value_name = "JOB.toml", default_value = DEFAULT_FILE)]
-    file: PathBuf,
-}
-
-impl Init {
-    pub(crate) fn run(self, out: Output) -> Done {
-        let name = self.file.display().to_string();
-        File::create_new(&self.file)
-            .and_then(|mut file| file.write_all(include_bytes!("job.toml")))
-            .map_err(|error| Failure::usage(format!("cannot write {name}: {error}")))?;
-        let next = format!("Wrote {name}. Set its task and model, then: flyball run {name}");
-        out.item(&json!({ "file": name }), &next)?;
-        Ok(ExitCode::SUCCESS)
-    }
-}
 
 #[derive(Args)]
 pub(crate) struct Check {
@@ -42,11 +22,15 @@ pub(crate) struct Check {
     file: PathBuf,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    inputs: Inputs,
 }
 
 impl Check {
     pub(crate) async fn run(self, out: Output) -> Done {
-        let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
+        let mut job = self.inputs.give(Job::from_file(&self.file)?.set(&self.overrides.set)?)?;
+        // The rest can be checked before the inputs are known.
+        job.settings.input.values_mut().for_each(|input| _ = input.value.get_or_insert_default());
         let warnings = without_state(&job, async |supervisor| supervisor.check(&job).await).await?;
         warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
         let checked = json!({ "settings": job.settings, "warnings": warnings });

@@ -6,7 +6,10 @@ pub(crate) mod audit;
 pub(crate) mod chat;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;
+pub(crate) mod demo;
+pub(crate) mod describe;
 pub(crate) mod doctor;
+pub(crate) mod init;
 mod inputs;
 pub(crate) mod job_file;
 pub(crate) mod jobs;

@@ -53,6 +53,14 @@ impl Watcher {
         Ok(Self { mode, max_turns, input, questions, signals, flag: None })
     }
 
+    /// Shows the run as a terminal would, also into a pipe.
+    pub(crate) fn narrating(mut self) -> Self {
+        if matches!(self.mode, Mode::Piped) {
+            self.mode = Mode::Terminal(View::live(io::stdout()));
+        }
+        self
+    }
+
     /// Has the job's requests put to the person at the terminal, if there is one.
     pub(crate) fn attend(&self, job: Job) -> Job {
         match io::stdin().is_terminal() {

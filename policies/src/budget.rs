@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::stuck::StuckLimits;
@@ -9,7 +10,7 @@ use crate::tier::Tier;
 use crate::{named_enum, span};
 
 /// The most that a job may spend. Zero means no limit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Budget {
@@ -17,6 +18,7 @@ pub struct Budget {
     pub max_turns: u64,
     /// Running time. It cuts a request or a tool in flight.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub max_duration: Duration,
     /// Calls in one turn, refused ones included. By default the tier decides.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,6 +27,7 @@ pub struct Budget {
     pub max_total_tool_calls: u64,
     /// Time with no token and no tool activity. It cuts a request or a tool in flight.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub idle_timeout: Duration,
     /// Input and output tokens together.
     pub max_tokens: u64,
@@ -32,6 +35,7 @@ pub struct Budget {
     pub max_cost_usd: f64,
     /// The longest that a process waits for `wait` or for a provider. Beyond it the job is parked.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub park_after: Duration,
     /// When repeating itself stops the job.
     pub stuck: StuckLimits,
@@ -66,12 +70,13 @@ impl Budget {
 }
 
 /// The most that all the jobs of one scope may spend in any stretch of time as long as `period`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ScopeBudget {
     /// How long what is spent counts.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub period: Duration,
     /// Input and output tokens together. Zero means no limit.
     pub max_tokens: u64,

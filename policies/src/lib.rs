@@ -28,6 +28,7 @@ pub mod rate;
 pub mod retry;
 pub mod scan;
 pub mod schedule;
+pub mod size;
 pub mod span;
 pub mod stuck;
 pub mod taint;

@@ -3,12 +3,13 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::span;
 
 /// How hard a job tries when its model fails in a way that may pass.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Retry {
@@ -16,9 +17,11 @@ pub struct Retry {
     pub max_attempts: NonZeroU32,
     /// The delay after the first failure. Each further one doubles it.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub first_delay: Duration,
     /// The delay at which the doubling ends.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub max_delay: Duration,
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Unexpected, Visitor};
 use serde::{Deserializer, Serializer};
 
@@ -15,6 +16,10 @@ pub fn serialize<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Erro
 
 pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     from.deserialize_any(SpanVisitor)
+}
+
+pub fn schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [{ "type": "string" }, { "const": 0 }], "examples": ["90s", "1h 30m"] })
 }
 
 /// The same for an `Option<Duration>`. Use it with `default` and `skip_serializing_if`.

@@ -110,3 +110,12 @@ pub use telemetry::Telemetry;
 #[cfg(feature = "prometheus")]
 pub use telemetry::{Prometheus, TelemetryError};
 pub use tools::{SearchEngine, SearchHit, Tool, ToolError, diagnose, worker_main};
+
+/// The Rust in the manual is compiled with the doc tests.
+#[cfg(doctest)]
+#[doc = concat!(
+    include_str!("../../README.md"),
+    include_str!("../../docs/library.md"),
+    include_str!("../../docs/loops.md"),
+)]
+struct Manual;

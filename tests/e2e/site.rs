@@ -65,6 +65,14 @@ impl Site {
         self.command(arguments).output().unwrap().into()
     }
 
+    /// The commands that the help of `above` lists.
+    pub(crate) fn commands(&self, above: &[&str]) -> Vec<String> {
+        let help = self.flyball(&[above, &["-h"]].concat()).exits(0).out;
+        let listed = help.lines().skip_while(|it| *it != "Commands:").skip(1);
+        let names = listed.map_while(|line| line.split_whitespace().next());
+        names.filter(|it| *it != "help").map(str::to_owned).collect()
+    }
+
     /// A Supervisor on the same state folder as the command's.
     pub(crate) async fn supervisor(&self) -> Supervisor {
         let builder = Supervisor::builder().folder(self.root().join("state"));

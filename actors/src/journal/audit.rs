@@ -95,7 +95,9 @@ impl Actor for AuditActor {
                 if self.0.last_unsynced().is_none() => {}
             AuditMessage::Wake | AuditMessage::Rested if pace.last.elapsed() < PACE => {
                 if !std::mem::replace(&mut pace.is_resting, true) {
-                    myself.send_after(PACE.saturating_sub(pace.last.elapsed()), || AuditMessage::Rested);
+                    myself.send_after(PACE.saturating_sub(pace.last.elapsed()), || {
+                        AuditMessage::Rested
+                    });
                 }
             }
             AuditMessage::Wake | AuditMessage::Rested | AuditMessage::Due => {

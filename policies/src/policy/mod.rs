@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 pub use condition::Condition;
 pub use grant::Grant;
 pub use narrowest::{narrowest, without_redundant};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::grant::Grants;
@@ -23,7 +24,7 @@ use crate::verdict::{Decision, Verdict};
 /// Which tools a job may use, and which of them without asking.
 ///
 /// `Policy::default()` allows nothing. In a job file, a missing `tier` is `operator`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Policy {

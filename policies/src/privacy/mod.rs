@@ -10,15 +10,15 @@ mod tests;
 
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
 pub use class::{Class, Classed, Classes, Naming, sets_environment};
 pub use output::Output;
 pub use redactor::{Redactor, Screened, Tally};
 pub use reveal::Reveal;
-use serde::{Deserialize, Deserializer, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::named_enum;
 use crate::scan::Kind;
+use crate::{named_enum, size};
 
 named_enum! {
     /// What becomes of a secret or of personal data on its way to a model.
@@ -35,7 +35,7 @@ named_enum! {
 }
 
 /// The `[privacy]` table. Relative paths start at the workspace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PrivacySettings {
@@ -59,14 +59,11 @@ pub struct PrivacySettings {
     /// Where a placeholder becomes its value on the way into a tool.
     pub reveal: Vec<Reveal>,
     /// The most bytes in one request to a model; 0 is no limit.
-    #[serde(deserialize_with = "bytes")]
+    #[serde(with = "size")]
+    #[schemars(schema_with = "size::schema")]
     pub max_request_size: u64,
     /// Whether a cloud job may run although git's history holds copies of a classed folder.
     pub allow_git_history: bool,
-}
-
-fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
-    ByteSize::deserialize(from).map(|size| size.as_u64())
 }
 
 impl Default for PrivacySettings {

@@ -1,5 +1,6 @@
 //! Where a placeholder becomes its value on the way into a tool.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -7,7 +8,7 @@ use crate::placeholder::{Placeholders, Refusal};
 use crate::scan::Kind;
 
 /// One entry of `privacy.reveal`: the tool gets the real value where the model wrote a placeholder.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Reveal {

@@ -4,6 +4,7 @@ use crate::named_enum;
 
 named_enum! {
     /// The two families of findings, which are restored under different rules.
+    #[non_exhaustive]
     pub enum Category { Secret = "secret", Personal = "personal" }
 }
 
@@ -59,9 +60,13 @@ impl Kind {
 
 /// A secret or a piece of personal data, at a range of bytes that falls on character boundaries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Finding {
+    /// What it is.
     pub kind: Kind,
+    /// Its first byte.
     pub start: usize,
+    /// The byte after its last.
     pub end: usize,
 }
 

@@ -8,6 +8,7 @@ use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::zoned::Local;
@@ -20,7 +21,7 @@ pub const GRACE: SignedDuration = SignedDuration::from_secs(60);
 const MOST_COUNTED: u64 = 1000;
 
 /// When the service runs a job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Schedule {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use flyball_policies::provenance::Checksum;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,7 +21,7 @@ const MAX_LIST_BYTES: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The weights that a local model must have. They are checked before each run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelPin {
@@ -29,6 +30,7 @@ pub struct ModelPin {
     pub file: Option<PathBuf>,
     /// The checksum of `file`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub sha256: Option<Checksum>,
     /// The model's digest in Ollama, or at least its first 12 digits.
     #[serde(skip_serializing_if = "Option::is_none")]

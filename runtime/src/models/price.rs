@@ -1,13 +1,14 @@
 //! What tokens cost.
 
 use flyball_actors::conversation::Usage;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The usual surcharge for writing to a cache. Assuming none would let a job pass its cost limit.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
 
 /// A model's prices, in dollars a million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Price {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use flyball_policies::{named_enum, span};
 use reqwest::header::HeaderName;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
@@ -71,7 +72,7 @@ named_enum! {
 }
 
 /// Which model a job talks to, and how. What is `None` or empty is not sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelSettings {
@@ -84,6 +85,7 @@ pub struct ModelSettings {
     pub base_url: Option<String>,
     /// The key. By default the provider's usual variable, but none with a `base_url`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub api_key: Option<KeySource>,
     /// The file of replies for [`Provider::Script`].
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,9 +118,11 @@ pub struct ModelSettings {
     /// How long the server may be silent. By default 2 minutes for a streamed cloud model, and
     /// otherwise 10.
     #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Option<Duration>,
     /// Further headers of each request.
     #[serde(serialize_with = "key::serialize_headers", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub headers: BTreeMap<String, KeySource>,
     /// Further fields of each request, merged over Flyball's own.
     #[serde(skip_serializing_if = "Map::is_empty")]

@@ -15,7 +15,6 @@ use serde::Deserialize;
 use crate::error::Error;
 use crate::models::KeySource;
 use crate::settings::paths;
-use crate::settings::sandbox::bytes;
 
 /// As many jobs as a Supervisor runs by default.
 const MOST_RUNNING: usize = 10_000;
@@ -60,7 +59,7 @@ pub struct Limits {
     /// Wrong tokens from one address.
     pub failed_attempts: Rate,
     /// Bytes in a request's body.
-    #[serde(deserialize_with = "bytes")]
+    #[serde(with = "flyball_policies::size")]
     pub body: u64,
     /// Open connections.
     pub connections: NonZeroU32,

@@ -7,13 +7,14 @@ use flyball_actors::run::Service;
 use flyball_policies::document::Fault;
 use flyball_policies::network::Domains;
 use flyball_policies::span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::course::{CommandSettings, require};
 
 /// One of `[[setup]]` or `[[finish]]`. It runs in a sandbox of its own, with the job's folders.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Chore {
@@ -25,6 +26,7 @@ pub struct Chore {
     pub allowed_domains: Vec<String>,
     /// How long it may take. By default, `sandbox.timeout`.
     #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Option<Duration>,
     /// Whether it may run again after it was cut short.
     pub idempotent: bool,
@@ -37,7 +39,7 @@ impl<T: Into<String>> From<T> for Chore {
 }
 
 /// A `[service.NAME]` table: a program that runs in the job's sandbox for as long as the job does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ServiceSettings {
@@ -48,6 +50,7 @@ pub struct ServiceSettings {
     pub ready: Option<String>,
     /// How long that may take.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Duration,
 }
 
@@ -58,7 +61,7 @@ impl Default for ServiceSettings {
 }
 
 /// One of `[[notify]]`: who is told that the job has ended, or waits for an approval.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Notify {

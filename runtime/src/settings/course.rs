@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use flyball_policies::document::{self, Fault};
 use flyball_policies::span;
+use schemars::{JsonSchema, Schema, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -16,14 +17,16 @@ use crate::models::{ModelSettings, read_text};
 const DEEPEST: usize = 3;
 
 /// A command of the job's author: shell text, or a table that holds it as `command`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 #[non_exhaustive]
+#[schemars(!remote, transform = or_text)]
 pub struct CommandSettings {
     /// The shell text.
     pub command: String,
     /// How long it may take. By default, `sandbox.timeout`.
     #[serde(default, with = "span::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Option<Duration>,
 }
 
@@ -43,6 +46,10 @@ impl<'de> Deserialize<'de> for CommandSettings {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(TextOrTable)
     }
+}
+
+fn or_text(table: &mut Schema) {
+    *table = json_schema!({ "anyOf": [{ "type": "string" }, table.clone()] });
 }
 
 struct TextOrTable;
@@ -73,7 +80,7 @@ impl CommandSettings {
 }
 
 /// The `[auto_chat]` table: the job starts turn after turn by itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AutoChat {
@@ -99,7 +106,7 @@ impl AutoChat {
 }
 
 /// The `[output]` table: the shape of the job's answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OutputSettings {
@@ -131,7 +138,7 @@ impl OutputSettings {
 }
 
 /// The `[delegate]` table.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DelegateSettings {

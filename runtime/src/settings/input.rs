@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use flyball_policies::document::{self, Fault, nearest};
 use regex::{Captures, Regex};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
@@ -12,7 +13,7 @@ use super::Settings;
 const MAX_VARIABLE_BYTES: usize = 100_000;
 
 /// A value that is given for each run. `{{NAME}}` in the task stands for it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Input {

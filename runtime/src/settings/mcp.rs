@@ -10,6 +10,7 @@ use flyball_policies::manifest::SideEffect;
 use flyball_policies::mcp::{MAX_SERVER_NAME, is_server_name, stem};
 use flyball_policies::rate::Rate;
 use flyball_policies::span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -17,7 +18,7 @@ use super::paths;
 use crate::models::{KeySource, is_secret_header, serialize_headers};
 
 /// One MCP server of a job: a `command` or a `url`. `docs/mcp.md` describes the keys.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct McpSettings {
@@ -28,6 +29,7 @@ pub struct McpSettings {
     pub url: Option<String>,
     /// Headers of each request to `url`.
     #[serde(serialize_with = "serialize_headers")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub headers: BTreeMap<String, KeySource>,
     /// The names of variables that it gets, and the job's commands do not.
     pub env: Vec<String>,
@@ -52,9 +54,11 @@ pub struct McpSettings {
     pub open_world: Option<bool>,
     /// For one call. By default, `sandbox.timeout`.
     #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Option<Duration>,
     /// For its start, and again for the list of its tools.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub start_timeout: Duration,
     /// How often it is started again.
     pub restart_limit: Rate,
@@ -63,7 +67,7 @@ pub struct McpSettings {
 }
 
 /// What a job says of one tool of a server. It beats what is said of the whole server.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct McpToolSettings {
@@ -78,6 +82,7 @@ pub struct McpToolSettings {
     pub idempotent: Option<bool>,
     /// For one call.
     #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Option<Duration>,
     /// The arguments that the gate checks as paths of the job.
     #[serde(skip_serializing_if = "Option::is_none")]

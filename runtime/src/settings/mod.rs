@@ -9,6 +9,7 @@ mod mcp;
 pub(crate) mod paths;
 pub(crate) mod sandbox;
 pub(crate) mod schedule;
+mod schema;
 mod undo;
 mod web_search;
 
@@ -31,6 +32,7 @@ use flyball_policies::tier::Tier;
 pub use input::Input;
 pub use mcp::{McpSettings, McpToolSettings};
 pub use sandbox::SandboxSettings;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use undo::UndoSettings;
@@ -41,6 +43,7 @@ use crate::models::{Locality, ModelSettings};
 
 flyball_policies::named_enum! {
     /// How a run gets a workspace of its own.
+    #[non_exhaustive]
     pub enum Fresh {
         /// A git clone of what is committed, whose `origin` is that of the original.
         Clone = "clone",
@@ -50,7 +53,7 @@ flyball_policies::named_enum! {
 }
 
 /// The keys of a job file. `docs/jobs.md` describes them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
@@ -70,6 +73,7 @@ pub struct Settings {
     pub fresh: Option<Fresh>,
     /// In a stored job that does, the original. `workspace` is then the copy.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub(crate) copied_from: Option<PathBuf>,
     /// Its user or tenant. Remembered answers never cross from one scope to another.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,21 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use flyball_actors::sandbox::Confinement;
 use flyball_actors::workspace::{git_controls, links_in};
 use flyball_policies::boundary::{Boundary, Links, Rules};
 use flyball_policies::document::Fault;
 use flyball_policies::isolation::Level;
 use flyball_policies::network::Domains;
+use flyball_policies::size;
 use flyball_policies::span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caches::Cache;
 use super::paths;
 
 /// What a job's tools can reach. Relative paths start at the workspace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SandboxSettings {
@@ -43,22 +44,20 @@ pub struct SandboxSettings {
     pub caches: Vec<Cache>,
     /// For one call, unless its manifest says otherwise.
     #[serde(with = "span")]
+    #[schemars(schema_with = "span::schema")]
     pub timeout: Duration,
     /// Bytes of memory for all of the job's processes. For this and the next two, 0 is no limit.
-    #[serde(deserialize_with = "bytes")]
+    #[serde(with = "size")]
+    #[schemars(schema_with = "size::schema")]
     pub memory: u64,
     /// Processes and threads alive at once.
     pub max_processes: u64,
     /// Bytes in any one file that is written.
-    #[serde(deserialize_with = "bytes")]
+    #[serde(with = "size")]
+    #[schemars(schema_with = "size::schema")]
     pub max_file_size: u64,
     /// Whether to run where the kernel cannot keep every rule, with the loss audited.
     pub allow_weaker: bool,
-}
-
-/// Reads `"4GiB"` or a number. Sizes are written as numbers, since the text form rounds.
-pub(crate) fn bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
-    ByteSize::deserialize(from).map(|size| size.as_u64())
 }
 
 impl Default for SandboxSettings {

@@ -1,13 +1,14 @@
 //! The `[undo]` table.
 
 use flyball_actors::undo::Limits;
+use flyball_policies::size;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::sandbox::bytes;
 
 /// How much of the workspace is kept, so that a job's changes can be shown and taken back.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct UndoSettings {
@@ -15,10 +16,12 @@ pub struct UndoSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capture: Option<bool>,
     /// Bytes in the largest file that is captured. For this and the next two, 0 is no limit.
-    #[serde(deserialize_with = "bytes")]
+    #[serde(with = "size")]
+    #[schemars(schema_with = "size::schema")]
     pub max_file_size: u64,
     /// Bytes that one capture reads of files that it has not seen before.
-    #[serde(deserialize_with = "bytes")]
+    #[serde(with = "size")]
+    #[schemars(schema_with = "size::schema")]
     pub max_new_size: u64,
     /// Files and folders in one capture.
     pub max_files: u64,

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::served::{BEARER, Latch, Served, job, parking};
 use crate::mock::{Server, call, with_role};
+use crate::promises::shapes;
 use crate::site::{Site, wait_for};
 
 fn write() -> Value {
@@ -171,4 +172,32 @@ fn every_error_is_json_with_its_cause() {
         assert!(problem["message"].as_str().unwrap().contains(cause), "{request}: {problem}");
     }
     assert_eq!(served.get("jobs")["items"], json!([]));
+}
+
+#[test]
+fn no_route_parameter_or_field_is_gone() {
+    let site = Site::new();
+    let (document, mut lines) = (Served::on(&site, "").get("openapi.json"), Default::default());
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for (method, route) in methods.as_object().unwrap() {
+            let name = format!("{method} {path}");
+            let schema =
+                |of: &serde_json::Value| of["content"]["application/json"]["schema"].clone();
+            shapes::keys(
+                &format!("{name} body"),
+                &schema(&route["requestBody"]),
+                &document,
+                &mut lines,
+            );
+            let answers =
+                route["responses"].as_object().unwrap().iter().filter(|it| it.0.starts_with('2'));
+            for (status, answer) in answers {
+                shapes::keys(&format!("{name} {status}"), &schema(answer), &document, &mut lines);
+            }
+            let parameters = route["parameters"].as_array().into_iter().flatten();
+            lines.extend(parameters.map(|it| format!("{name} ?{}", it["name"].as_str().unwrap())));
+            lines.insert(name);
+        }
+    }
+    shapes::keeps("routes.txt", lines);
 }

@@ -1,0 +1,82 @@
+//! `demo`: a whole job that needs no file, key or network.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use flyball::{Error, EventKind, Job, SandboxLevel, Supervisor};
+
+use super::with_state;
+use crate::failure::{Done, Failure, exit_code};
+use crate::output::{Output, tell};
+use crate::terminal::Watcher;
+
+const FILES: [(&str, &str); 5] = [
+    ("job.toml", include_str!("job.toml")),
+    ("replies.toml", include_str!("replies.toml")),
+    ("shop/shop.conf", "DISCOUNT=20\nDATABASE_PASSWORD=\"m4de-Up-f0r-the-Demo\"\n"),
+    ("shop/price.sh", ". ./shop.conf\necho $(($1 * (100 + DISCOUNT) / 100))\n"),
+    (
+        "shop/check.sh",
+        "price=$(sh price.sh 50)\necho \"50 less 20% is $price\"\ntest \"$price\" = 40\n",
+    ),
+];
+
+#[derive(Args)]
+pub(crate) struct Demo {}
+
+impl Demo {
+    pub(crate) async fn run(self, out: Output) -> Done {
+        let say = |text: &str| if out.json { Ok(tell(text)) } else { out.item(&(), text) };
+        with_state(async |supervisor| {
+            let folder = lay_out()?;
+            say(&format!(
+                "No model is called: a script plays its part. The tools, the gate and the record are real.\n\
+                 The job and its files are in {}\n",
+                folder.display()
+            ))?;
+            let job = fitted(supervisor, &folder).await?;
+            let mut watcher = Watcher::new(out, &job)?.narrating();
+            let outcome = watcher.follow(supervisor.start(job).await?).await?;
+            let id = &outcome.job;
+            for event in supervisor.history(id).await? {
+                if let EventKind::CallFinished { text, .. } = event.kind
+                    && let Some(line) = text.lines().find(|line| line.contains("[REDACTED"))
+                {
+                    say(&format!("\nshop.conf holds a password. What the model got was: {line}"))?;
+                }
+            }
+            let next = [
+                ("show", "what it did"),
+                ("diff", "what it changed"),
+                ("privacy log --job", "what went to the model"),
+                ("audit --job", "every decision, on a hash chain"),
+                ("undo", "take it back"),
+            ];
+            let next = next.map(|(command, what)| format!("\n  flyball {:32}# {what}", format!("{command} {id}")));
+            say(&format!("\nLook at what happened:{}", next.concat()))?;
+            Ok(exit_code(outcome.status))
+        })
+        .await
+    }
+}
+
+/// The folder is kept, so that `diff` and `undo` have something to show.
+fn lay_out() -> std::io::Result<PathBuf> {
+    let folder = tempfile::Builder::new().prefix("flyball-demo-").tempdir()?.keep();
+    fs::create_dir(folder.join("shop"))?;
+    FILES.iter().try_for_each(|(path, text)| fs::write(folder.join(path), text))?;
+    Ok(folder)
+}
+
+/// The job, with as much of the sandbox as this machine has. Its one command is the demo's own.
+async fn fitted(supervisor: &Supervisor, folder: &Path) -> Result<Job, Failure> {
+    let mut job = Job::from_file(folder.join("job.toml"))?;
+    if let Err(Error::Sandbox(why)) = supervisor.check(&job).await {
+        tell(&format!(
+            "warning: {why}\nThe demo goes on without the kernel's sandbox. `flyball doctor` says more.\n"
+        ));
+        job.settings.sandbox.level = SandboxLevel::Process;
+    }
+    Ok(job)
+}

@@ -1,0 +1,98 @@
+//! A store that a release has written opens whole, and its jobs go on.
+
+use std::path::Path;
+use std::process::Command;
+
+use flyball::{
+    Answer, EventKind, Job, Manifest, Script, SideEffect, Status, Supervisor, Tier, Tool,
+};
+use flyball_actors::store::FORMAT;
+use serde_json::{Value, json};
+
+use super::{fixture, is_recording};
+use crate::mock::Watched;
+use crate::site::{FLYBALL, Site, until};
+
+const CARD: &str = "4111 1111 1111 1111";
+
+fn paying() -> Watched {
+    Watched::new(Script::new().call("pay", json!({ "amount": 7 })).say("Paid."))
+}
+
+fn with_code(job: Job, model: &Watched, hangs: bool) -> Job {
+    let pay = Tool::new(
+        Manifest::new("pay", SideEffect::Write, "Pays."),
+        move |_, _: Value| async move {
+            if hangs { std::future::pending().await } else { Ok("It went through.") }
+        },
+    );
+    job.tool(pay.unwrap()).custom_model(model.clone())
+}
+
+/// Writes a finished, a parked and an interrupted job. Only the first has files.
+async fn write(state: &Path, workspace: &Path) {
+    let supervisor =
+        Supervisor::builder().folder(state).worker_program(FLYBALL).start().await.unwrap();
+    std::fs::write(workspace.join("a"), format!("card {CARD}\n")).unwrap();
+    let script = Script::new().call("read_file", json!({ "path": "a" }));
+    let script =
+        script.call("write_file", json!({ "path": "b", "content": "new\n" })).say("Written.");
+    let job = Job::new("Work.").id("finished").workspace(workspace).tier(Tier::Automation);
+    supervisor.run(job.custom_model(script)).await.unwrap();
+
+    let job = Job::from_toml(
+        "task = 'Pay.'\nworkspace = '/usr'\nbuiltin_tools = false\nscope = 'user-7'",
+    )
+    .unwrap();
+    let job = with_code(job.set(&["scope_budget.max_tokens=100000"]).unwrap(), &paying(), true);
+    let parks = ["approval.timeout=1ms", "approval.on_timeout=park"];
+    supervisor.run(job.clone().id("parked").set(&parks).unwrap()).await.unwrap();
+    let mut running = supervisor.start(job.id("interrupted").tier(Tier::Automation)).await.unwrap();
+    until(&mut running, |it| matches!(it, EventKind::CallStarted { .. }).then_some(())).await;
+    supervisor.shutdown().await.unwrap();
+}
+
+async fn check(store: &Path) {
+    let site = Site::new();
+    assert!(
+        Command::new("cp")
+            .arg("-r")
+            .arg(store)
+            .arg(site.root().join("state"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let jobs = site.flyball(&["jobs", "--json"]).exits(0).lines();
+    assert_eq!(
+        Value::from_iter(jobs.iter().map(|it| it["status"].clone())),
+        json!(["completed", "parked", "interrupted"])
+    );
+    site.flyball(&["audit", "verify"]).exits(0);
+    assert!(site.flyball(&["diff", "finished"]).exits(0).out.contains("+new"));
+    assert!(site.flyball(&["export", "--raw"]).exits(0).out.contains(CARD));
+    assert_eq!(site.flyball(&["resume", "finished"]).exits(0).out, "Written.\n");
+
+    let supervisor = site.supervisor().await;
+    supervisor.answer(&supervisor.approvals().await.unwrap()[0].id, Answer::grant()).await.unwrap();
+    for (id, result) in [("parked", "went through"), ("interrupted", "unknown")] {
+        let model = paying();
+        let running =
+            supervisor.resume(with_code(supervisor.load(id).await.unwrap(), &model, false));
+        assert_eq!(running.await.unwrap().wait().await.status, Status::Completed);
+        assert!(model.results()[0].contains(result), "{:?}", model.results());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_store_of_each_format_opens_whole_and_so_does_a_new_one() {
+    let (site, newest) = (Site::new(), fixture(&format!("store-{FORMAT}")));
+    write(&site.root().join("state"), &site.workspace()).await;
+    check(&site.root().join("state")).await;
+    if is_recording() && !newest.exists() {
+        write(&newest, &site.workspace()).await;
+    }
+    for format in 1..=FORMAT {
+        check(&fixture(&format!("store-{format}"))).await;
+    }
+}
