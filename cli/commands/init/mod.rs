@@ -48,7 +48,7 @@ impl Init {
 
 /// The keys of `[model]`, and how they were chosen.
 fn model() -> (String, String) {
-    let is_set = |name| env::var_os(name).is_some_and(|key| !key.is_empty());
+    let is_set = |name: &str| env::var_os(name).is_some_and(|key| !key.is_empty());
     if let Some((provider, key, name)) = HOSTED.into_iter().find(|(_, key, _)| is_set(key)) {
         let keys = format!("provider = \"{provider}\"\nname = \"{name}\"\napi_key = \"env:{key}\"");
         return (keys, format!("It uses {name}, since {key} is set."));
