@@ -25,6 +25,8 @@ const EXAMPLES: &[&str] = &[
     "artifacts sources remove https://models.example.com/",
     "serve jobs --listen 127.0.0.1:3710",
     "schedules",
+    "worker --temporal 127.0.0.1:7233",
+    "schedule nightly.toml --temporal 127.0.0.1:7233",
     "jobs --scope user-7",
     "show nightly",
     "post nightly Hurry.",
