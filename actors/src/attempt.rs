@@ -50,6 +50,7 @@ named_enum! {
 
 impl Sender {
     /// Whether the words are a person's.
+    #[doc(hidden)]
     pub fn is_person(self) -> bool {
         matches!(self, Self::User | Self::Posted)
     }

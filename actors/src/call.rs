@@ -23,6 +23,7 @@ pub struct CallId {
 
 impl CallId {
     /// The call at `position`, from 0, of `step`, from 1.
+    #[doc(hidden)]
     pub fn new(step: u64, position: usize) -> Self {
         Self { step, positions: vec![position] }
     }

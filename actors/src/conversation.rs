@@ -202,6 +202,7 @@ impl ToolCall {
 
 impl ToolResult {
     /// The answer to `call`.
+    #[doc(hidden)]
     pub fn new(call: &ToolCall, text: impl Into<String>, is_error: bool) -> Self {
         Self {
             id: call.id.clone(),
@@ -213,6 +214,7 @@ impl ToolResult {
     }
 
     /// The answer to `call` that the gate gave.
+    #[doc(hidden)]
     pub fn of(call: &ToolCall, result: CallResult) -> Self {
         let is_error = !result.is_ok();
         Self { provenance: result.provenance, ..Self::new(call, result.text, is_error) }

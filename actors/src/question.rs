@@ -36,6 +36,7 @@ impl Default for ApprovalSettings {
 
 named_enum! {
     /// What a job does when nobody answers in time.
+    #[non_exhaustive]
     pub enum OnTimeout {
         /// The call is denied, and the job goes on.
         Deny = "deny",

@@ -33,15 +33,19 @@ impl Cluster {
             timezone_name: own.timezone.clone(),
             ..Default::default()
         };
+        let unknown =
+            |key, value| Error::from(Fault::new(key, format!("Temporal has no `{value}`")));
         let overlap = match own.on_overlap {
             OnOverlap::Skip => ScheduleOverlapPolicy::Skip,
             OnOverlap::Wait => ScheduleOverlapPolicy::BufferOne,
             OnOverlap::Replace => ScheduleOverlapPolicy::CancelOther,
             OnOverlap::Allow => ScheduleOverlapPolicy::AllowAll,
+            other => return Err(unknown("schedule.on_overlap", other.as_str())),
         };
         let catch_up = match own.on_missed {
             OnMissed::RunOnce => A_YEAR,
             OnMissed::Skip => GRACE.unsigned_abs(),
+            other => return Err(unknown("schedule.on_missed", other.as_str())),
         };
         let (namespace, schedule_id) = (start.namespace, start.workflow_id.clone());
         let action = schedule_action::Action::StartWorkflow(NewWorkflowExecutionInfo {

@@ -31,12 +31,14 @@ impl Fault {
     }
 
     /// The same fault, in a document that holds the present one as `table`.
+    #[doc(hidden)]
     pub fn within(self, table: &str) -> Self {
         let dot = if self.key.is_empty() { "" } else { "." };
         Self { key: format!("{table}{dot}{}", self.key), ..self }
     }
 
     /// Adds the line of the fault's key in `toml`, or else that of the nearest table above it.
+    #[doc(hidden)]
     pub fn located_in(self, toml: &str) -> Self {
         let Ok(root) = DeTable::parse(toml) else { return self };
         let root = DeValue::Table(root.into_inner());

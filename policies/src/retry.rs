@@ -40,6 +40,7 @@ impl Retry {
     ///
     /// `asked` is the provider's `Retry-After`, which is never undercut. `chance`, from 0 to 1,
     /// spreads out jobs that failed together.
+    #[doc(hidden)]
     pub fn delay(&self, failures: u32, asked: Option<Duration>, chance: f64) -> Option<Duration> {
         let doubled =
             self.first_delay.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));

@@ -30,12 +30,14 @@ pub struct Verdict {
 
 impl Verdict {
     /// The verdict of `rule`.
+    #[doc(hidden)]
     pub fn new(decision: Decision, rule: impl Into<String>) -> Self {
         Self { decision, rule: rule.into() }
     }
 
     /// Weighs in a remembered answer. A remembered no beats any yes; a remembered yes only settles a question.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_remembered(self, remembered: Option<Self>) -> Self {
         match (self.decision, remembered) {
             (Decision::Ask, Some(answer)) => answer,

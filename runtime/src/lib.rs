@@ -63,7 +63,7 @@ pub use flyball_actors::question::{
 };
 pub use flyball_actors::record::Level as AuditLevel;
 pub use flyball_actors::sandbox::{Diagnosis, Mechanism, Protection, Trial};
-pub use flyball_actors::served::Origin;
+pub use flyball_actors::served::Origin as JobOrigin;
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
 pub use flyball_actors::tool::Context;
@@ -97,7 +97,7 @@ pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Pr
 pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use settings::{
     AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, McpSettings,
-    McpToolSettings, Notify, OutputSettings, SandboxSettings, ServiceSettings, Settings,
+    McpToolSettings, Notify, OutputSettings, SandboxSettings, JobService, Settings,
     UndoSettings, WebSearchSettings,
 };
 pub use supervisor::{

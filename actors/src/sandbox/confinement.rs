@@ -46,6 +46,7 @@ impl Confinement {
 
 flyball_policies::named_enum! {
     /// A feature of the kernel on which the full sandbox stands.
+    #[non_exhaustive]
     pub enum Mechanism {
         Namespaces = "namespaces",
         Landlock = "landlock",
@@ -93,6 +94,7 @@ impl Mechanism {
 
 /// Whether one mechanism works on this machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Protection {
     /// What was tried.
     pub mechanism: Mechanism,

@@ -37,6 +37,7 @@ pub enum Access {
 
 crate::named_enum! {
     /// What file tools do at a symbolic link.
+    #[non_exhaustive]
     pub enum Links {
         /// Follow it, and judge the place where it leads.
         Follow = "follow",

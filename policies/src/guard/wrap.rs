@@ -32,6 +32,7 @@ impl Inspection {
     }
 
     /// What [`wrap`](Self::wrap) put between the delimiters, for display.
+    #[doc(hidden)]
     pub fn plain<'a>(&self, wrapped: &'a str) -> &'a str {
         let inner = || {
             let (id, rest) = wrapped.strip_prefix(&format!("<{TAG} id=\""))?.split_once('"')?;

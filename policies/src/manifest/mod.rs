@@ -35,6 +35,7 @@ named_enum! {
 
 impl SideEffect {
     /// Whether a call may change something, so that running it twice is not the same as once.
+    #[doc(hidden)]
     pub fn changes(self) -> bool {
         self >= Self::Write
     }
@@ -198,11 +199,13 @@ impl Manifest {
     }
 
     /// Whether a call whose outcome is unknown may run again.
+    #[doc(hidden)]
     pub fn is_repeatable(&self) -> bool {
         self.idempotent || !self.side_effect.changes()
     }
 
     /// Each path in `arguments`, after the name of the argument that holds it.
+    #[doc(hidden)]
     pub fn paths_in<'a>(
         &'a self,
         arguments: &'a Value,
@@ -212,6 +215,7 @@ impl Manifest {
     }
 
     /// Each URL or host in `arguments`, after the name of the argument that holds it.
+    #[doc(hidden)]
     pub fn urls_in<'a>(&'a self, arguments: &'a Value) -> impl Iterator<Item = (&'a str, &'a str)> {
         let usual = |name: &str| {
             matches!(name, "url" | "urls" | "domain" | "domains") || name.ends_with("_url")

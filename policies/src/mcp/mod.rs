@@ -38,6 +38,7 @@ pub struct Declaration {
 
 impl Declaration {
     /// Its manifest among the tools of `server`. A hint that is absent, or no boolean, counts as the worst.
+    #[doc(hidden)]
     pub fn manifest(&self, server: &str) -> Manifest {
         let hint = |name: &str| self.annotations[name].as_bool();
         let side_effect = match (hint("readOnlyHint"), hint("destructiveHint")) {

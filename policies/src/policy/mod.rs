@@ -68,6 +68,7 @@ impl Policy {
     }
 
     /// Each tool name or pattern in it, after its key.
+    #[doc(hidden)]
     pub fn tool_names(&self) -> impl Iterator<Item = (String, &str)> {
         let lists = [("allow_tools", &self.allow_tools), ("deny_tools", &self.deny_tools)];
         let listed = lists.into_iter().flat_map(|(key, names)| {

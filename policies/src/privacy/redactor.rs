@@ -36,6 +36,7 @@ impl Tally {
     }
 
     /// Adds those of `other`.
+    #[doc(hidden)]
     pub fn add(&mut self, other: &Self) {
         other.0.iter().for_each(|(kind, count)| *self.0.entry(*kind).or_default() += count);
     }

@@ -24,11 +24,13 @@ pub struct Pin {
 
 impl Pin {
     /// Tells apart the consents to one name, which two jobs may use for different things.
+    #[doc(hidden)]
     pub fn key(&self) -> String {
         hex::encode(&Sha256::digest(serde_json::json!(self.terms).to_string())[..6])
     }
 
     /// In words, how the terms differ from those in `earlier`.
+    #[doc(hidden)]
     pub fn term_changes(&self, earlier: &Self) -> Vec<String> {
         let shown = |it: Option<&Vec<String>>| it.map_or("nothing".into(), |it| format!("{it:?}"));
         let changes = differing(&earlier.terms, &self.terms);
@@ -38,6 +40,7 @@ impl Pin {
     }
 
     /// In words, how the files differ from those in `earlier`.
+    #[doc(hidden)]
     pub fn file_changes(&self, earlier: &Self) -> Vec<String> {
         let changes = differing(&earlier.files, &self.files).map(|(path, was, now)| {
             let how = match (was, now) {

@@ -45,6 +45,7 @@ fn utc() -> String {
 named_enum! {
     /// What happens to firings for which the service was not there.
     #[derive(Default)]
+    #[non_exhaustive]
     pub enum OnMissed {
         /// One job runs for all of them.
         #[default]
@@ -57,6 +58,7 @@ named_enum! {
 named_enum! {
     /// What happens to a firing while the job of an earlier one has not finished.
     #[derive(Default)]
+    #[non_exhaustive]
     pub enum OnOverlap {
         /// Nothing runs for it.
         #[default]

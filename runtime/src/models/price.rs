@@ -42,7 +42,7 @@ impl Price {
     }
 
     /// The most dollars that so many tokens can cost, whatever the cache does.
-    pub fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> f64 {
+    pub(crate) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         let [input, output, read, write] = self.rates();
         (input_tokens as f64 * input.max(read).max(write) + output_tokens as f64 * output) / 1e6
     }

@@ -42,7 +42,7 @@ impl<T: Into<String>> From<T> for Chore {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct ServiceSettings {
+pub struct JobService {
     /// The shell text. It must stay in the foreground.
     pub command: String,
     /// A command that passes once the service can be used.
@@ -54,7 +54,7 @@ pub struct ServiceSettings {
     pub timeout: Duration,
 }
 
-impl Default for ServiceSettings {
+impl Default for JobService {
     fn default() -> Self {
         Self { command: String::new(), ready: None, timeout: Duration::from_secs(60) }
     }
@@ -128,7 +128,7 @@ impl Settings {
 
     pub(crate) fn services(&self) -> Vec<Service> {
         let services =
-            self.service.iter().map(|(name, ServiceSettings { command, ready, timeout })| {
+            self.service.iter().map(|(name, JobService { command, ready, timeout })| {
                 Service {
                     name: name.clone(),
                     command: command.clone(),

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 pub use caches::Cache;
 pub(crate) use chores::Rights;
-pub use chores::{Chore, Notify, ServiceSettings};
+pub use chores::{Chore, Notify, JobService};
 pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 use flyball_actors::question::ApprovalSettings;
 use flyball_policies::budget::{Budget, ScopeBudget};
@@ -137,7 +137,7 @@ pub struct Settings {
     pub finish: Vec<Chore>,
     /// The programs that run beside its calls, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub service: BTreeMap<String, ServiceSettings>,
+    pub service: BTreeMap<String, JobService>,
     /// Who is told that it has ended, or waits for an approval.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Notify>,

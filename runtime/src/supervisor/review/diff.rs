@@ -53,6 +53,7 @@ pub struct ChangedFile {
 
 named_enum! {
     /// What became of a path.
+    #[non_exhaustive]
     pub enum ChangeStatus {
         /// It was not there before.
         Added = "added",
