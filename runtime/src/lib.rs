@@ -96,9 +96,9 @@ pub use job::Job;
 pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Provider, Script};
 pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use settings::{
-    AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, McpSettings,
-    McpToolSettings, Notify, OutputSettings, SandboxSettings, JobService, Settings,
-    UndoSettings, WebSearchSettings,
+    AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, JobService,
+    McpSettings, McpToolSettings, Notify, OutputSettings, SandboxSettings, Settings, UndoSettings,
+    WebSearchSettings,
 };
 pub use supervisor::{
     ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Proposal, Remainder, Suggestion,

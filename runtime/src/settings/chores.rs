@@ -128,14 +128,12 @@ impl Settings {
 
     pub(crate) fn services(&self) -> Vec<Service> {
         let services =
-            self.service.iter().map(|(name, JobService { command, ready, timeout })| {
-                Service {
-                    name: name.clone(),
-                    command: command.clone(),
-                    ready: ready.clone(),
-                    timeout: *timeout,
-                    env: self.input_variables().collect(),
-                }
+            self.service.iter().map(|(name, JobService { command, ready, timeout })| Service {
+                name: name.clone(),
+                command: command.clone(),
+                ready: ready.clone(),
+                timeout: *timeout,
+                env: self.input_variables().collect(),
             });
         services.collect()
     }

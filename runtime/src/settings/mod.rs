@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 pub use caches::Cache;
 pub(crate) use chores::Rights;
-pub use chores::{Chore, Notify, JobService};
+pub use chores::{Chore, JobService, Notify};
 pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 use flyball_actors::question::ApprovalSettings;
 use flyball_policies::budget::{Budget, ScopeBudget};
