@@ -90,7 +90,7 @@ fn a_signal_leaves_a_job_that_resumes_with_a_result_for_its_open_call() {
         let (site, model) = (Site::new(), Server::playing([slow]));
         site.job_file(&model.model(), TRUSTED);
         let child = site.command(&["run", "job.toml", "--id", "a", "--json"]).spawn().unwrap();
-        wait_for("the command", || site.read("log"));
+        wait_for("the command", || site.read("log").filter(|it| !it.is_empty()));
         kill(Pid::from_raw(child.id().try_into().unwrap()), signal).unwrap();
         let ran = Ran::from(child.wait_with_output().unwrap()).exits(130);
         assert_eq!(ran.last()["status"], "interrupted");

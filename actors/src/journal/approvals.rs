@@ -71,7 +71,11 @@ impl Journal {
         let mut decisions = Vec::new();
         for row in rows.into_iter().take(limit) {
             let request = self.request_of(&row, false).await?;
-            decisions.extend(row.ended.map(|(ended, outcome)| Decided { request, outcome, ended }));
+            let Some((ended, mut outcome)) = row.ended else { continue };
+            if let ApprovalOutcome::Denied { reason } = &mut outcome {
+                *reason = row.denial;
+            }
+            decisions.push(Decided { request, outcome, ended });
         }
         Ok(decisions)
     }

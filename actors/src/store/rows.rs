@@ -55,6 +55,9 @@ pub(crate) struct ApprovalRow {
     pub(crate) entry: u64,
     pub(crate) tool: String,
     pub(crate) ended: Option<(Timestamp, ApprovalOutcome)>,
+    /// The reason of a denial, as anyone may see it. That in `ended` is raw, for the job's door.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) denial: String,
 }
 
 /// The end of a chain.

@@ -93,7 +93,12 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
         }
         Record::ApprovalRequested(request) => {
             txn.put(keys::named(&keys::open(job), &request.id), &entry.id)?;
-            let row = ApprovalRow { entry: entry.id, tool: request.tool, ended: None };
+            let row = ApprovalRow {
+                entry: entry.id,
+                tool: request.tool,
+                ended: None,
+                denial: String::new(),
+            };
             txn.put(keys::named(keys::APPROVALS, &request.id), &row)
         }
         Record::ApprovalEnded { id, outcome, .. } => end_approval(txn, entry, &id, outcome),
@@ -148,7 +153,8 @@ fn end_approval(
 ) -> Result<(), StoreError> {
     let key = keys::named(keys::APPROVALS, id);
     let Some(row) = txn.get::<ApprovalRow>(&key)? else { return Ok(()) };
-    txn.put(key, &ApprovalRow { ended: Some((entry.time, outcome)), ..row })?;
+    let denial = entry.data["denial"].as_str().unwrap_or_default().into();
+    txn.put(key, &ApprovalRow { ended: Some((entry.time, outcome)), denial, ..row })?;
     txn.remove(keys::named(&keys::open(entry.job.as_deref().unwrap_or_default()), id));
     signal(txn, entry)
 }

@@ -184,7 +184,7 @@ async fn a_socket_in_the_workspace_works_only_if_the_job_made_it() {
 }
 
 async fn a_manifest_s_paths_narrow_one_call() {
-    let site = Site::new();
+    let site = Site::apart();
     for (path, text) in
         [("docs/a", "plum"), ("b.md", "fig"), ("c", "walnut"), ("docs/.env", "walnut")]
     {

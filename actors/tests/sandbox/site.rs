@@ -21,7 +21,16 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::within(std::env::temp_dir())
+    }
+
+    /// One that gets no right from lying in a folder that every job has a copy of, as `/tmp`.
+    pub(crate) fn apart() -> Self {
+        Self::within(env!("CARGO_TARGET_TMPDIR").into())
+    }
+
+    fn within(folder: PathBuf) -> Self {
+        let folder = tempfile::tempdir_in(folder).unwrap();
         let root = folder.path().canonicalize().unwrap();
         ["work", "home"].iter().for_each(|name| fs::create_dir(root.join(name)).unwrap());
         let rules = Rules { home: Some(root.join("home")), ..Rules::new(root.join("work")) };

@@ -19,6 +19,7 @@ use flyball_policies::budget::Limit;
 use flyball_policies::placeholder::Held;
 use serde_json::Value;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 use tracing::field::Empty;
 
@@ -65,6 +66,8 @@ struct State {
     /// `None` once the run has ended.
     running: Option<Raised>,
     quiet: Option<Raised>,
+    /// The task that notices a quiet run. It ends with the run.
+    listener: Option<AbortOnDropHandle<()>>,
 }
 
 /// Opens the run's span, and has `log` report to it.
@@ -111,6 +114,7 @@ pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
         last_record: Instant::now(),
         running: Some(metric::JOBS_RUNNING.raise(&[])),
         quiet: None,
+        listener: None,
     };
     let observed = Arc::new(Observed {
         job,
@@ -126,7 +130,8 @@ pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
         tell!(INFO, moment::JOB_STARTED, key::JOB => &*observed.job, key::AGENT => name,
             key::RESUMED => !past.is_empty());
     });
-    tokio::spawn(listen(Arc::downgrade(&observed)));
+    let listener = tokio::spawn(listen(Arc::downgrade(&observed)));
+    observed.state().listener = Some(AbortOnDropHandle::new(listener));
     log.report_to(observed);
 }
 
@@ -278,7 +283,7 @@ impl Witness for Observed {
         if state.running.take().is_none() {
             return;
         }
-        state.quiet = None;
+        (state.quiet, state.listener) = (None, None);
         state.calls.leave(halt.status);
         let (status, reason) = (halt.status.as_str(), reason(halt, state.failure.as_deref()));
         let labels = [(key::STATUS, status), (key::REASON, reason.unwrap_or("none"))];

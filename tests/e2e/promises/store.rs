@@ -2,30 +2,35 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
-use flyball::{
-    Answer, EventKind, Job, Manifest, Script, SideEffect, Status, Supervisor, Tier, Tool,
-};
+use flyball::{Answer, Context, Job, Manifest, Script, SideEffect, Status, Supervisor, Tier, Tool};
 use flyball_actors::store::FORMAT;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use super::{fixture, is_recording};
 use crate::mock::Watched;
-use crate::site::{FLYBALL, Site, until};
+use crate::site::{FLYBALL, Site};
 
 const CARD: &str = "4111 1111 1111 1111";
+
+/// As a job's data, it has `pay` tell that it has begun, and never end.
+struct Hang(Arc<Notify>);
 
 fn paying() -> Watched {
     Watched::new(Script::new().call("pay", json!({ "amount": 7 })).say("Paid."))
 }
 
-fn with_code(job: Job, model: &Watched, hangs: bool) -> Job {
-    let pay = Tool::new(
-        Manifest::new("pay", SideEffect::Write, "Pays."),
-        move |_, _: Value| async move {
-            if hangs { std::future::pending().await } else { Ok("It went through.") }
-        },
-    );
+fn with_code(job: Job, model: &Watched) -> Job {
+    let manifest = Manifest::new("pay", SideEffect::Write, "Pays.");
+    let pay = Tool::new(manifest, async |context: Context, _: Value| {
+        if let Some(Hang(begun)) = context.data() {
+            begun.notify_one();
+            std::future::pending::<()>().await;
+        }
+        Ok("It went through.")
+    });
     job.tool(pay.unwrap()).custom_model(model.clone())
 }
 
@@ -44,11 +49,13 @@ async fn write(state: &Path, workspace: &Path) {
         "task = 'Pay.'\nworkspace = '/usr'\nbuiltin_tools = false\nscope = 'user-7'",
     )
     .unwrap();
-    let job = with_code(job.set(&["scope_budget.max_tokens=100000"]).unwrap(), &paying(), true);
+    let job = with_code(job.set(&["scope_budget.max_tokens=100000"]).unwrap(), &paying());
     let parks = ["approval.timeout=1ms", "approval.on_timeout=park"];
     supervisor.run(job.clone().id("parked").set(&parks).unwrap()).await.unwrap();
-    let mut running = supervisor.start(job.id("interrupted").tier(Tier::Automation)).await.unwrap();
-    until(&mut running, |it| matches!(it, EventKind::CallStarted { .. }).then_some(())).await;
+    let begun = Arc::new(Notify::new());
+    let job = job.id("interrupted").tier(Tier::Automation).data(Hang(Arc::clone(&begun)));
+    let _running = supervisor.start(job).await.unwrap();
+    begun.notified().await;
     supervisor.shutdown().await.unwrap();
 }
 
@@ -77,8 +84,7 @@ async fn check(store: &Path) {
     supervisor.answer(&supervisor.approvals().await.unwrap()[0].id, Answer::grant()).await.unwrap();
     for (id, result) in [("parked", "went through"), ("interrupted", "unknown")] {
         let model = paying();
-        let running =
-            supervisor.resume(with_code(supervisor.load(id).await.unwrap(), &model, false));
+        let running = supervisor.resume(with_code(supervisor.load(id).await.unwrap(), &model));
         assert_eq!(running.await.unwrap().wait().await.status, Status::Completed);
         assert!(model.results()[0].contains(result), "{:?}", model.results());
     }

@@ -116,14 +116,18 @@ impl Cage {
         // The folder is the server's to remove.
         let enclosed = self.stand_in.map(TempDir::keep).is_none();
         let boundary = self.boundary.narrowed(allowed_paths).map_err(io::Error::other)?;
+        let mut barrier = self.barrier;
         if enclosed && !boundary.rules().allowed.is_empty() {
             files::narrow(&boundary, &self.layout)?;
+            // A rule is tied to its folder, and says nothing of one that is mounted over it.
+            let anew = barrier.map(|_| barrier::inside_namespaces(&self.layout));
+            barrier = anew.transpose().map_err(io::Error::other)?;
         }
         self.meter.set_limits()?;
         let is_root = nix::unistd::geteuid().is_root();
         let needs_power = enclosed && is_root && self.guard.has_other_owners();
         sys::keep_capabilities(if needs_power { FILE_CAPABILITIES } else { 0 })?;
-        self.barrier.map(RulesetCreated::restrict_self).transpose().map_err(io::Error::other)?;
+        barrier.map(RulesetCreated::restrict_self).transpose().map_err(io::Error::other)?;
         self.guard.close();
         Ok(())
     }
