@@ -44,7 +44,11 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Conflicts(_) | Error::Workspace(_) => Self::failed(error),
-            Error::Store(_) | Error::NotOpen(_) | Error::Ended { .. } => Self::failed(error),
+            Error::Store(_) | Error::Ended { .. } => Self::failed(error),
+            Error::NotOpen(_) => {
+                Self::failed(format!("{error}; `flyball approvals` lists the open ones"))
+            }
+            Error::NoSuchJob(_) => Self::usage(format!("{error}; `flyball jobs` lists them")),
             Error::Provenance(_) | Error::Mcp(_) => Self::failed(error),
             _ => Self::usage(error),
         }

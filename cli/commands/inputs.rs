@@ -8,8 +8,8 @@ use flyball::Job;
 
 use crate::failure::Failure;
 
-/// One byte more than the library takes, so that it can say what is wrong.
-const MOST_READ: u64 = (4 << 20) + 1;
+/// More than the library takes, also after a byte order mark, so that it can say what is wrong.
+const MOST_READ: u64 = (4 << 20) + 4;
 
 #[derive(Args)]
 pub(crate) struct Inputs {
@@ -45,6 +45,8 @@ impl Inputs {
 fn read(file: &str) -> io::Result<String> {
     let source: Box<dyn Read> =
         if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-    let text = io::read_to_string(source.take(MOST_READ))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let mut bytes = Vec::new();
+    source.take(MOST_READ).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())
 }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use flyball::{Job, PrivacyClass};
+use flyball::{Job, PrivacyClass, Status};
 use serde_json::json;
 
 use super::with_state;
 use crate::failure::{Done, Failure};
-use crate::output::Output;
+use crate::output::{Output, tell};
 use crate::terminal::words;
 
 const MAX_SCAN_BYTES: u64 = 1 << 30;
@@ -59,6 +59,14 @@ impl Privacy {
                         );
                     }
                     out.item(&set, &text)?;
+                    let running = supervisor.jobs().await?.into_iter();
+                    for job in running.filter(|it| it.status == Status::Running) {
+                        let remedy = "interrupt and resume it for that";
+                        tell(&format!(
+                            "warning: the running job {} is not bound; {remedy}",
+                            job.id
+                        ));
+                    }
                 }
                 Action::List => {
                     let (classes, none) = (supervisor.classes().await?, "No folder has a class.");
@@ -141,6 +149,9 @@ impl Scan {
         };
         let mut bytes = Vec::new();
         match input.take(MAX_SCAN_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 {
+            _ if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") => {
+                Err(Failure::usage(format!("{name} is UTF-16; scan it through `iconv -f utf-16`")))
+            }
             ..=MAX_SCAN_BYTES => Ok(bytes),
             _ => Err(Failure::usage(format!("{name} is larger than 1 GiB"))),
         }

@@ -28,6 +28,18 @@ pub(super) struct Opened {
 }
 
 impl ResultFiles {
+    /// Refuses to write into the job's own `file`.
+    pub(super) fn spare(&self, file: &Path) -> Result<(), Failure> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let mut targets = self.answer.iter().chain(&self.summary);
+        match targets.find(|it| real(it).is_some_and(|it| Some(it) == real(file))) {
+            Some(it) => {
+                Err(Failure::usage(format!("{} is the job file; name another", it.display())))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Opens the files before the job can put a link in their place, and keeps it from writing them.
     pub(super) fn open(&self, job: &mut Job) -> Result<Opened, Failure> {
         let mut open = |path: &Path, append: bool| {
@@ -35,7 +47,11 @@ impl ResultFiles {
                 |error| Failure::usage(format!("cannot write {}: {error}", path.display()));
             let mut options = File::options();
             let file = options.create(true).write(true).append(append).truncate(!append).open(path);
-            job.settings.sandbox.protect.push(std::path::absolute(path).map_err(faulty)?);
+            let (protected, path) =
+                (&mut job.settings.sandbox.protect, std::path::absolute(path).map_err(faulty)?);
+            if !protected.contains(&path) {
+                protected.push(path);
+            }
             file.map_err(faulty)
         };
         Ok(Opened {

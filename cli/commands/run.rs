@@ -9,7 +9,7 @@ use super::inputs::Inputs;
 use super::results::ResultFiles;
 use super::{Overrides, with, with_state};
 use crate::failure::{Done, exit_code};
-use crate::output::Output;
+use crate::output::{Output, tell};
 use crate::terminal::Watcher;
 
 #[derive(Args)]
@@ -39,7 +39,11 @@ impl Run {
     pub(crate) async fn run(self, out: Output) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
         let mut job = self.id.into_iter().fold(self.inputs.give(job)?, Job::id);
+        self.results.spare(&self.file)?;
         let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
+        if self.temporary {
+            watcher.temporary(&mut job);
+        }
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.temporal.connect().await? {
             let id = cluster.submit(&job).await?;
@@ -49,8 +53,15 @@ impl Run {
             };
             return with(cluster.open(&id).await?, async |it| work(it).await.map(exit_code)).await;
         }
+        let leaves_copy = self.temporary && job.settings.fresh.is_some();
         let work = async |supervisor: &Supervisor| {
             let outcome = watcher.follow(supervisor.start(watcher.attend(job)).await?).await?;
+            if leaves_copy
+                && let copy = supervisor.job(&outcome.job).await?.workspace
+                && copy.exists()
+            {
+                tell(&format!("Its copy of the workspace is left to you: {}", copy.display()));
+            }
             results.write(supervisor, &outcome).await?;
             Ok(exit_code(outcome.status))
         };
@@ -67,15 +78,18 @@ pub(crate) struct Resume {
     id: String,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    results: ResultFiles,
 }
 
 impl Resume {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
-            let job = supervisor.load(&self.id).await?.set(&self.overrides.set)?;
-            let mut watcher = Watcher::new(out, &job)?;
-            let running = supervisor.resume(watcher.attend(job)).await?;
-            Ok(exit_code(watcher.follow(running).await?.status))
+            let mut job = supervisor.load(&self.id).await?.set(&self.overrides.set)?;
+            let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
+            let outcome = watcher.follow(supervisor.resume(watcher.attend(job)).await?).await?;
+            results.write(supervisor, &outcome).await?;
+            Ok(exit_code(outcome.status))
         })
         .await
     }

@@ -1,6 +1,7 @@
 //! Follows a run to its end: shows its events, puts its questions, and heeds signals.
 
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use flyball::{Control, Event, EventKind, Job, Outcome, Running, Status};
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,6 +22,8 @@ pub(crate) struct Watcher {
     pub(super) signals: watch::Receiver<bool>,
     /// What a command needs to reach the job, if that runs in a cluster.
     pub(super) flag: Option<String>,
+    /// Whether no other command can reach the job.
+    is_temporary: bool,
 }
 
 enum Mode {
@@ -50,7 +53,7 @@ impl Watcher {
         });
         let max_turns = job.settings.budget.max_turns;
         let (input, questions) = (Input::default(), mpsc::channel(1));
-        Ok(Self { mode, max_turns, input, questions, signals, flag: None })
+        Ok(Self { mode, max_turns, input, questions, signals, flag: None, is_temporary: false })
     }
 
     /// Shows the run as a terminal would, also into a pipe.
@@ -59,6 +62,14 @@ impl Watcher {
             self.mode = Mode::Terminal(View::live(io::stdout()));
         }
         self
+    }
+
+    /// For a job that is not stored. With nobody at the terminal, its requests time out at once.
+    pub(crate) fn temporary(&mut self, job: &mut Job) {
+        self.is_temporary = true;
+        if !self.is_attended() {
+            job.settings.approval.timeout = Duration::from_millis(1);
+        }
     }
 
     /// Has the job's requests put to the person at the terminal, if there is one.
@@ -131,7 +142,12 @@ impl Watcher {
             EventKind::ApprovalRequested { request, .. } if !self.is_attended() => {
                 let (id, call) = (&request.id, words::call(&request.tool, &request.arguments));
                 let id = format!("{id}{}", self.flag.as_deref().unwrap_or_default());
-                tell(&format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}"));
+                tell(&match self.is_temporary {
+                    true => format!("Nobody can approve this, so it needs a grant: {call}"),
+                    false => {
+                        format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}")
+                    }
+                });
             }
             _ => {}
         }
@@ -171,12 +187,22 @@ impl Watcher {
         }
         match (status, reason.as_str()) {
             (Status::Parked, _) if self.flag.is_some() => tell("It goes on by itself."),
-            _ if self.flag.is_some() => {}
+            _ if self.flag.is_some() || self.is_temporary => {}
             (Status::Parked | Status::Interrupted, _) => {
                 tell(&format!("To go on: flyball resume {job}"))
             }
             (Status::Stopped, key) if key.starts_with("max_") || key == "idle_timeout" => {
                 tell(&format!("To go on with more: flyball resume {job} --set budget.{key}=..."));
+            }
+            (Status::Stopped, "cancelled") if is_repeat => {
+                tell(&format!("It goes on only with a new message: flyball post {job} MESSAGE"));
+            }
+            (Status::Stopped, key) if key.starts_with("scope_budget.") => {
+                tell(&format!("To go on once its scope has room again: flyball resume {job}"));
+            }
+            (Status::Failed, why) if why.starts_with("setup[") || why.starts_with("finish[") => {
+                let key = why.split(' ').next().unwrap_or_default();
+                tell(&format!("To try again: flyball resume {job} [--set '{key}.command=...']"));
             }
             _ => {}
         }

@@ -78,6 +78,13 @@ impl Fault {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
         let key = if path.iter().len() == 0 { String::new() } else { path.to_string() };
+        let message = match message.strip_prefix("invalid type: ") {
+            Some("map, expected a sequence") => format!("is a list; write each as `[[{key}]]`"),
+            Some("sequence, expected a map") => {
+                format!("has named parts; write each as `[{key}.NAME]`")
+            }
+            _ => message.to_owned(),
+        };
         Self {
             suggestion: unknown.and_then(|unknown| nearest(unknown, quoted)).map(str::to_owned),
             ..Self::new(
@@ -164,6 +171,12 @@ mod tests {
             from_toml::<File>("\u{feff}# mine\r\n[budget]\r\nmax_trns = 3\r\n").unwrap_err();
         assert_eq!((fault.line, fault.key.as_str()), (Some(3), "budget.max_trns"));
         assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
+    }
+
+    #[test]
+    fn a_table_in_the_place_of_a_list_is_told_how_to_be_written() {
+        let fault = from_toml::<std::collections::BTreeMap<String, Vec<Value>>>("[setup]");
+        assert!(fault.unwrap_err().message.contains("[[setup]]"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -63,12 +63,19 @@ impl Job {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let invalid = |fault| Error::Invalid { fault: Box::new(fault), file: Some(path.into()) };
-        let unreadable = |error| invalid(Fault::new("", format!("cannot be read: {error}")));
+        let unreadable = |error: io::Error| {
+            let advice = match error.kind() {
+                io::ErrorKind::NotFound => "; `flyball init` writes a job file",
+                io::ErrorKind::InvalidData => "; save it as UTF-8, of at most 4 MiB",
+                _ => "",
+            };
+            invalid(Fault::new("", format!("cannot be read: {error}{advice}")))
+        };
         let mut text = String::new();
         File::open(path)
             .and_then(|file| file.take(document::MAX_BYTES as u64 + 1).read_to_string(&mut text))
             .map_err(unreadable)?;
-        let mut settings: Settings = document::from_toml(&text).map_err(invalid)?;
+        let mut settings = Settings::from_toml(&text).map_err(invalid)?;
         let absolute = std::path::absolute(path).map_err(unreadable)?;
         settings.anchor(absolute.parent().unwrap_or(&absolute));
         if settings.name.is_empty() {
@@ -85,7 +92,7 @@ impl Job {
 
     /// Reads the text of a job file. A relative workspace starts at the present folder.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        Ok(document::from_toml::<Settings>(text)?.into())
+        Ok(Settings::from_toml(text)?.into())
     }
 
     /// Reads the keys of a job file from JSON.

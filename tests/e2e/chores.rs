@@ -103,3 +103,54 @@ fn a_fresh_copy_takes_the_changes_and_hides_what_the_original_did() {
     assert_eq!(site.read("a").unwrap(), "walnut");
     assert!(site.flyball(&["diff", "j"]).exits(0).out.contains("+new"));
 }
+
+#[test]
+fn a_copy_goes_with_its_job() {
+    let (site, server) = (Site::new(), Server::playing([]));
+    site.job_file(&server.model(), "fresh = 'copy'");
+    for scope in ["scope=a", "scope=b"] {
+        site.flyball(&["run", "job.toml", "--set", scope]).exits(0);
+    }
+    let copies = || site.root().join("home/.cache/flyball/copies").read_dir().unwrap().count();
+    site.flyball(&["erase", "--scope", "a"]).exits(0);
+    assert_eq!(copies(), 1);
+    site.flyball(&["audit", "prune", "--older-than", "1ms"]).exits(0);
+    assert_eq!((copies(), site.workspace().exists()), (0, true));
+    let clone = site.flyball(&["check", "job.toml", "--set", "fresh=clone"]).exits(2);
+    assert!(clone.err.contains("not the top of a git checkout"), "{}", clone.err);
+}
+
+#[test]
+fn the_cancelling_of_a_parked_job_is_an_ending_to_tell_of() {
+    let wait = call("wait", json!({ "duration": "9h" }));
+    let (site, server) = (Site::new(), Server::playing([wait]));
+    site.job_file(&server.model(), "notify = [{ command = 'cat > $FLYBALL_JOB' }]");
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(4);
+    site.flyball(&["cancel", "j"]).exits(0);
+    assert!(site.read("j").unwrap().contains(r#""reason":"cancelled""#));
+    site.flyball(&["audit", "verify"]).exits(0);
+    site.flyball(&["resume", "j"]).exits(3);
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn a_service_that_never_gets_ready_says_how_its_check_failed() {
+    let (site, server) = (Site::new(), Server::playing([]));
+    let service = "{ command = 'sleep 600', ready = 'echo no $((1+1)); false', timeout = '3s' }";
+    site.job_file(&server.model(), &format!("service.db = {service}"));
+    let failed = site.flyball(&["run", "job.toml"]).exits(1);
+    assert!(failed.err.contains("no 2"), "{}", failed.err);
+}
+
+#[test]
+fn a_temporary_run_waits_for_nobody_and_takes_an_input_that_is_not_all_utf8() {
+    let write = call("write_file", json!({ "path": "a", "content": "" }));
+    let (site, server) = (Site::new(), Server::playing([write]));
+    site.job_file(&server.model(), "approval.timeout = '9h'\ninput.diff = {}");
+    site.put("diff", b"caf\xe9");
+    let run = ["run", "job.toml", "--temporary", "--input-file", "diff=work/diff"];
+    site.flyball(&[&run[..], &["--answer", "./job.toml"]].concat()).exits(2);
+    let ran = site.flyball(&[&run[..], &["--set", "task={{diff}}"]].concat()).exits(0);
+    assert!(ran.err.contains("needs a grant") && !ran.err.contains("flyball"), "{}", ran.err);
+    assert!(server.requests()[0].to_string().contains("caf\u{fffd}"));
+}

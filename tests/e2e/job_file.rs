@@ -97,3 +97,18 @@ fn a_setting_whose_key_has_no_end_is_refused() {
     let ran = site.flyball(&["run", "job.toml", "--set", &setting]).exits(2);
     assert!(ran.err.contains("at most 16 parts"), "{ran:?}");
 }
+
+#[test]
+fn a_setting_that_would_do_nothing_is_named() {
+    let site = Site::new();
+    let check = |rest: &str, last: &str| {
+        site.job_file(&format!("name = 'm'\nbase_url = 'http://127.0.0.1:1/v1'\n{last}"), rest);
+        site.flyball(&["check", "job.toml", "--set", "task=Read {{diff}}."])
+    };
+    let warned = check("policy.grants = [{ tool = 'shell' }]", "").exits(0);
+    let said = warned.out + &warned.err;
+    assert!(said.contains("no grant lifts") && said.contains("[input.diff]"), "{said}");
+    let slip = "policy.grants = [{ tool = 'write_file', when.contnet.matches = 'a' }]";
+    assert!(check(slip, "").exits(2).err.contains("did you mean `content`"));
+    assert!(check("", "until = 'true'").exits(2).err.contains("above the first table"));
+}

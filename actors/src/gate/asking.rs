@@ -7,6 +7,7 @@ use std::time::Duration;
 use flyball_policies::taint;
 use flyball_policies::verdict::{Decision, Verdict};
 use jiff::Timestamp;
+use serde_json::Value;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -43,7 +44,20 @@ pub(super) struct Asking<'a> {
 
 fn memory_keys(run: &Run, call: &Call) -> MemoryKeys {
     let place = (call.tool.workspace.boundary().workspace(), run.terms.scope.as_deref());
-    MemoryKeys::new(place, &call.subject.tool, call.asked_arguments(), &call.paths)
+    // A path counts as it resolves, however it was spelt.
+    let mut arguments = call.asked_arguments().clone();
+    let spelt = Vec::from_iter(call.tool.manifest().paths_in(call.asked_arguments()));
+    if spelt.len() == call.paths.len() {
+        for (name, _) in spelt {
+            match &mut arguments[name] {
+                Value::Array(items) => {
+                    items.iter_mut().filter(|it| it.is_string()).for_each(|it| *it = "".into())
+                }
+                text => *text = "".into(),
+            }
+        }
+    }
+    MemoryKeys::new(place, &call.subject.tool, &arguments, &call.paths)
 }
 
 impl<'a> Asking<'a> {

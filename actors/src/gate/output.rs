@@ -40,6 +40,7 @@ pub(super) fn keep_overflow(run: &Run, call: &Call, result: &CallResult) -> Opti
         }
         false => all.to_owned(),
     };
+    let text = run.log.redacting(|redactor| unmasked(redactor, text));
     // Named by its content, so that a call which only repeats itself is seen to.
     let name =
         hex::encode(&Sha256::new_with_prefix(&run.terms.key).chain_update(&text).finalize()[..4]);
@@ -79,7 +80,8 @@ pub(super) fn presented(
     let (status, mut screened) = (result.status, Screened::default());
     // An error of a file tool only repeats the path that was asked for.
     let is_content = call.is_some() && (result.is_ok() || category != Origin::File);
-    let (text, findings) = limited(redactor, result.text, limit);
+    let text = unmasked(redactor, result.text);
+    let (text, findings) = limited(redactor, text, limit);
     let text = redactor.for_model(&text, &findings, file, &mut screened);
     let inspection = match is_content {
         false => Inspection::of("", category, source),
@@ -96,6 +98,23 @@ pub(super) fn presented(
             Some(Arc::new(Provenance { inspection, files, redacted: screened.redacted }));
     }
     result
+}
+
+/// `text` without its colours and NULs if they hide a value from the scan, as `grep --color` and UTF-16 do.
+fn unmasked(redactor: &mut Redactor, text: String) -> String {
+    if !text.bytes().any(|byte| matches!(byte, 0 | 0x1b)) {
+        return text;
+    }
+    let mut pieces = text.split("\x1b[");
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let last = piece.trim_start_matches(|c: char| c.is_ascii_digit() || ";:".contains(c));
+        plain += last.strip_prefix(['m', 'K']).unwrap_or(piece);
+    }
+    plain.retain(|c| c != '\0');
+    let covered =
+        |text| redactor.scanner().find(text).iter().map(|it| it.range().len()).sum::<usize>();
+    if covered(&plain) > covered(&text) { plain } else { text }
 }
 
 /// `text`, cut to `limit` but not inside a value, and what is found in it.
@@ -145,6 +164,15 @@ mod tests {
                 "{cut}"
             );
         }
+    }
+
+    #[test]
+    fn colours_and_nuls_stay_unless_they_hide_a_value() {
+        let wide: String = "card 4111 1111 1111 1111".chars().flat_map(|c| [c, '\0']).collect();
+        for text in ["card 4111 \x1b[01;31m\x1b[K1111\x1b[m\x1b[K 1111 1111", &wide] {
+            assert_eq!(bounded(text.into(), 256), "card [REDACTED:credit_card]");
+        }
+        assert_eq!(bounded("\x1b[1ma\0b".into(), 256), "\x1b[1ma\0b");
     }
 
     #[test]

@@ -208,7 +208,9 @@ fn read_line(from: &mut impl BufRead) -> io::Result<Option<String>> {
 fn read_header(from: &mut impl BufRead) -> Result<Header, AuditError> {
     let mut line = Vec::new();
     from.take(1 << 16).read_until(b'\n', &mut line)?;
-    let header: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
+    let header: serde_json::Value =
+        serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))
+            .unwrap_or_default();
     match header["flyball_export"].as_u64() {
         Some(found) if found != u64::from(FORMAT) => {
             let (what, found) = ("the export".into(), found.to_string());

@@ -10,16 +10,16 @@ use crate::store::protocol::{Request, Response};
 use crate::store::rows::JobSummary;
 
 impl Journal {
-    /// Removes the finished jobs whose last entry is older than `age`, and gives their ids.
-    pub async fn prune(&self, age: Duration) -> Result<Vec<String>, StoreError> {
+    /// Removes the finished jobs whose last entry is older than `age`, and gives them.
+    pub async fn prune(&self, age: Duration) -> Result<Vec<JobSummary>, StoreError> {
         let before = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
         let mut old = self.jobs().await?;
         old.retain(|job| job.status.is_finished() && job.updated < before);
         self.remove(old, before).await
     }
 
-    /// Removes the finished jobs of `scope`, its remembered answers, windows and spending. Gives the jobs' ids.
-    pub async fn erase(&self, scope: &str) -> Result<Vec<String>, StoreError> {
+    /// Removes the finished jobs of `scope`, its remembered answers, windows and spending. Gives the jobs.
+    pub async fn erase(&self, scope: &str) -> Result<Vec<JobSummary>, StoreError> {
         let is_its = |of: &Option<String>| of.as_deref() == Some(scope);
         for answer in self.remembered().await?.into_iter().filter(|it| is_its(&it.scope)) {
             self.revoke(&answer.id).await?;
@@ -32,7 +32,7 @@ impl Journal {
         &self,
         old: Vec<JobSummary>,
         before: Timestamp,
-    ) -> Result<Vec<String>, StoreError> {
+    ) -> Result<Vec<JobSummary>, StoreError> {
         if old.is_empty() {
             return Ok(Vec::new());
         }
@@ -42,7 +42,7 @@ impl Journal {
             // Whoever has the lease is resuming or undoing it.
             let Some(_lease) = self.store().try_lease(&job.id)? else { continue };
             match self.ask(Request::Prune { job: job.id.clone(), before }).await? {
-                Response::Pruned(gone) => pruned.extend(gone.then_some(job.id)),
+                Response::Pruned(gone) => pruned.extend(gone.then_some(job)),
                 other => return Err(other.unexpected()),
             }
         }

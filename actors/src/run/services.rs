@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Run;
 use crate::ending::Halt;
 use crate::record::Record;
-use crate::sandbox::{Exit, Launch, Limits, Pipes, Resident, StartError, Task, Worker};
+use crate::sandbox::{Exit, Finished, Launch, Limits, Pipes, Resident, StartError, Task, Worker};
 
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const RESTART_AFTER: Duration = Duration::from_millis(200);
@@ -47,16 +47,21 @@ pub(super) async fn start(
     for service in &run.terms.services {
         let life = service.spawn(worker).await?;
         let _deliberate = run.clock.hold();
-        let fault = tokio::select! {
-            _ = life.resident.wait() => Some("it ended before it was ready".into()),
-            ready = timeout(service.timeout, service.probe(run, worker)) => match ready {
-                Ok(ready) => ready.err(),
-                Err(_) => Some(format!("`ready` did not pass within its `timeout` of {:?}", service.timeout)),
-            },
+        let mut last_try = "it never ended".to_owned();
+        let probed = timeout(service.timeout, service.probe(run, worker, &mut last_try));
+        let ready = tokio::select! {
+            _ = life.resident.wait() => Ok(Err("it ended before it was ready".into())),
+            ready = probed => ready,
         };
-        if let Some(fault) = fault {
+        let late = |_| {
+            let timeout = service.timeout;
+            Err(format!("`ready` did not pass within its `timeout` of {timeout:?} ({last_try})"))
+        };
+        if let Err(fault) = ready.unwrap_or_else(late) {
             let (name, how) = (&service.name, life.end().await);
-            return Err(StartError::Service(format!("service.{name}: {fault}; {how}")));
+            return Err(StartError::Service(format!(
+                "service.{name}: {fault}; the service: {how}"
+            )));
         }
         let keeper = keep(service.clone(), life, Arc::downgrade(run), Arc::downgrade(worker));
         keepers.push(AbortOnDropHandle::new(tokio::spawn(keeper)));
@@ -96,21 +101,22 @@ impl Service {
         Ok(Life { resident, tail: AbortOnDropHandle::new(tokio::spawn(tail(pipes))) })
     }
 
-    async fn probe(&self, run: &Run, worker: &Worker) -> Result<(), String> {
+    /// Runs `ready` until it passes, and keeps in `last_try` how it has failed.
+    async fn probe(&self, run: &Run, worker: &Worker, last_try: &mut String) -> Result<(), String> {
         let Some(ready) = &self.ready else { return Ok(()) };
         loop {
             let task = Task::Command { line: ready.clone(), env: self.env.clone() };
             let limits = Limits { timeout: self.timeout, ..Limits::default() };
-            match worker
-                .run(task, limits, &run.halting, &|| {})
-                .await
-                .map_err(|it| it.to_string())?
-                .exit
-            {
+            let tried = worker.run(task, limits, &run.halting, &|| {}).await;
+            let Finished { exit, output, .. } = tried.map_err(|it| it.to_string())?;
+            match exit {
                 Exit::Code(0) => return Ok(()),
                 Exit::Cancelled => return Err("the job was halted".into()),
-                _ => sleep(PROBE_EVERY).await,
+                _ => {}
             }
+            let words = output.lines().next_back().filter(|line| line.len() <= TAIL_BYTES);
+            *last_try = words.map_or_else(|| exit.to_string(), |it| format!("{exit}: {it}"));
+            sleep(PROBE_EVERY).await;
         }
     }
 }

@@ -133,6 +133,12 @@ impl Context {
         self.call.narrowed.get().unwrap_or(&self.call.tool.domains)
     }
 
+    /// Whether taint has narrowed those hosts.
+    #[doc(hidden)]
+    pub fn is_narrowed(&self) -> bool {
+        self.call.narrowed.get().is_some()
+    }
+
     /// The job's scanner, for a tool that must cut a text.
     pub fn scanner(&self) -> Scanner {
         self.run.log.redacting(|redactor| redactor.scanner().clone())

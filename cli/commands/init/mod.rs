@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -38,7 +38,11 @@ impl Init {
                 to.write_all(include_str!("job.toml").replace("# MODEL", &keys).as_bytes())
             })
             .map_err(|error| {
-                Failure::usage(format!("cannot write {file}: {error}; name another file"))
+                let advice = match error.kind() {
+                    ErrorKind::NotFound => "make its folder first",
+                    _ => "name another file",
+                };
+                Failure::usage(format!("cannot write {file}: {error}; {advice}"))
             })?;
         let next = format!("Wrote {file}. {found}\nSet its task, then: flyball run {file}");
         out.item(&json!({ "file": file }), &next)?;

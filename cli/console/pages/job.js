@@ -52,7 +52,7 @@ export function jobPage(visit) {
     const act = (/** @type {string} */ verb) => post(["jobs", id, verb]).then(refresh);
     const cancel = async () => confirm("Cancel this job? What is in flight is cut short.") && act("cancel");
     return [
-      !["running", "completed"].includes(status) && button("Resume", "", () => act("resume")),
+      !["running", "completed"].includes(status) && job.reason !== "cancelled" && button("Resume", "", () => act("resume")),
       !FINISHED.has(status) && button("Cancel job", "danger", cancel),
     ];
   }

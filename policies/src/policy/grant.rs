@@ -56,6 +56,12 @@ impl Grant {
         self
     }
 
+    /// Whether `arguments` meet its conditions.
+    #[doc(hidden)]
+    pub fn is_met_by(&self, arguments: &serde_json::Value) -> bool {
+        self.when.iter().all(|(name, it)| Test::new(name, it).is_ok_and(|it| it.holds(arguments)))
+    }
+
     /// Whether it is plain to see that this grants every call that `other` does.
     pub(crate) fn includes(&self, other: &Self) -> bool {
         let words = |grant: &Self| Command::plain(grant.command.as_deref()?);

@@ -54,9 +54,11 @@ pub fn without_redundant(mut grants: Vec<Grant>) -> Vec<Grant> {
         .map(|it| ((it.tool.clone(), it.path.clone(), words(&it).map(|it| it.words)), it))
         .collect();
     keyed.sort_by(|a, b| a.0.cmp(&b.0));
-    keyed.dedup_by(|((tool, path, longer), _), (kept, _)| {
+    keyed.dedup_by(|((tool, path, longer), grant), (kept, wider)| {
         let leads = |start: &Vec<String>| longer.as_ref().is_some_and(|it| it.starts_with(start));
-        (&*tool, &*path) == (&kept.0, &kept.1) && kept.2.as_ref().is_none_or(leads)
+        (&*tool, &*path) == (&kept.0, &kept.1)
+            && kept.2.as_ref().is_none_or(leads)
+            && (wider.when.is_empty() || wider.when == grant.when)
     });
     keyed.into_iter().map(|(_, grant)| grant).collect()
 }

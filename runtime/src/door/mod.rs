@@ -55,8 +55,8 @@ pub(crate) struct Heard {
 pub(crate) enum Unheard {
     /// The request was blocked, which halts the run, or the run was over. No model may be tried.
     Halted(Halt),
-    /// With whether a reply had begun.
-    Failed(ModelError, bool),
+    /// With whether a reply had begun, and what the server had counted by then.
+    Failed { error: ModelError, had_begun: bool, counted: Option<Usage> },
 }
 
 /// One run's door to one model.
@@ -89,7 +89,7 @@ impl Door {
             // The provider's own words may quote the request.
             let failure = traced::error_type(&error);
             run.log.append(Record::RequestFailed { number, failure: failure.into() });
-            Unheard::Failed(error, shown.has_begun)
+            Unheard::Failed { error, had_begun: shown.has_begun, counted: shown.counted }
         })?;
         shown.finish(&mut message, cut_off);
         self.ids.mend(&mut message);

@@ -62,6 +62,9 @@ pub trait TextStream: Send {
     /// Adds the next piece. An empty one tells that the model is at work on something else, such
     /// as reasoning or a call's arguments.
     fn push(&mut self, text: &str);
+
+    /// Tells what the server has counted so far. If the reply then breaks, the job pays at least that.
+    fn counted(&mut self, _usage: Usage) {}
 }
 
 impl TextStream for String {

@@ -1,6 +1,6 @@
 //! A reply's text on its way to the observers. What a failed reply has held back is never shown.
 
-use flyball_actors::conversation::{Message, Part};
+use flyball_actors::conversation::{Message, Part, Usage};
 use flyball_actors::event::EventKind;
 use flyball_actors::record::Record;
 use flyball_actors::run::Run;
@@ -14,6 +14,7 @@ pub(super) struct Shown<'a> {
     output: Option<Output>,
     /// Whether the model has given any sign of work.
     pub(super) has_begun: bool,
+    pub(super) counted: Option<Usage>,
 }
 
 impl<'a> Shown<'a> {
@@ -22,6 +23,7 @@ impl<'a> Shown<'a> {
             run,
             output: shown.then(|| run.log.redacting(|redactor| Output::new(redactor))),
             has_begun: false,
+            counted: None,
         }
     }
 
@@ -44,6 +46,10 @@ impl<'a> Shown<'a> {
 }
 
 impl TextStream for Shown<'_> {
+    fn counted(&mut self, usage: Usage) {
+        self.counted = Some(usage);
+    }
+
     fn push(&mut self, text: &str) {
         self.run.clock.touch();
         self.has_begun = true;

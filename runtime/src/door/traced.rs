@@ -153,6 +153,10 @@ impl TextStream for Chat<'_> {
         }
         self.stream.push(text);
     }
+
+    fn counted(&mut self, usage: Usage) {
+        self.stream.counted(usage);
+    }
 }
 
 impl Drop for Chat<'_> {

@@ -87,7 +87,8 @@ impl Asker {
         question: Question<'_>,
     ) -> Result<Result<(Heard, Attempt), ContextFull>, Halt> {
         let (crew, mut errors) = (Arc::clone(&self.crew), BTreeMap::new());
-        let run = crew.gate.run();
+        // The most input that a broken reply to this request has reported.
+        let (run, mut reported) = (crew.gate.run(), 0);
         let outcome = loop {
             let model = match self.next_move() {
                 Move::Ask { model, after } if after.is_zero() => model,
@@ -99,7 +100,7 @@ impl Asker {
                 Move::Park(wait) => return Err(Halt::parked("rate_limited", from_now(wait))),
                 Move::GiveUp => return Err(self.given_up(&errors)),
             };
-            let (attempt, size) = self.admit(state, model, question).await?;
+            let (attempt, size) = self.admit(state, model, question, reported).await?;
             match run.unless_halted(self.attempt(state, model, question)).await? {
                 Ok(heard) => break Ok(self.heard(model, heard, attempt)),
                 Err(Unheard::Halted(halt)) => {
@@ -108,13 +109,14 @@ impl Asker {
                     }
                     return Err(halt);
                 }
-                Err(Unheard::Failed(error, had_begun)) => {
+                Err(Unheard::Failed { error, had_begun, counted }) => {
                     if had_begun && question.purpose == Purpose::Step {
                         run.log.publish(EventKind::text_discarded());
                     }
                     let may_be_billed =
                         had_begun || matches!(error, ModelError::Transient { is_free: false, .. });
-                    let billed = may_be_billed.then_some(size);
+                    let billed = counted.or(may_be_billed.then(|| guessed(size)));
+                    reported = counted.map_or(0, |it| it.input_tokens).max(reported);
                     let record = self.failed(model, &error, attempt, billed, question.purpose);
                     crew.gate.spend(&record).await?;
                     state.apply(&record);
@@ -140,6 +142,7 @@ impl Asker {
         state: &JobState,
         model: usize,
         Question { opening_bytes, only, .. }: Question<'_>,
+        reported: u64,
     ) -> Result<(Attempt, Size), Halt> {
         let choice = &self.models[model];
         let (size, known_tokens) = match only {
@@ -157,7 +160,7 @@ impl Asker {
             number: state.attempts + 1,
             model: choice.to.name.clone(),
             opening_bytes,
-            cost_usd: choice.worst_cost(size.at_most()),
+            cost_usd: choice.worst_cost(size.at_most().max(reported)),
         };
         self.crew.gate.admit_request(&choice.window, &attempt, known_tokens).await?;
         Ok((attempt, size))
@@ -199,15 +202,15 @@ impl Asker {
         model: usize,
         error: &ModelError,
         mut attempt: Attempt,
-        billed: Option<Size>,
+        billed: Option<Usage>,
         purpose: Purpose,
     ) -> Record {
-        // What a broken reply used is not reported, so it counts as the most that it can have cost.
-        let mut usage = Usage::default();
-        match billed {
-            Some(size) => (usage.input_tokens, usage.estimated) = (size.likely(), true),
-            None => attempt.cost_usd = 0.0,
-        }
+        // A broken reply is not counted to its end, so it costs the most that it can have.
+        let mut usage = billed.unwrap_or_default();
+        usage.estimated = billed.is_some();
+        let worst =
+            |it: Usage| self.models[model].worst_cost(it.input_tokens).max(attempt.cost_usd);
+        attempt.cost_usd = billed.map_or(0.0, worst);
         let setback = match error {
             ModelError::Transient { retry_after, .. } => Some(Setback::Passing(*retry_after)),
             ModelError::Permanent(_) => Some(Setback::Lasting),
@@ -243,6 +246,10 @@ impl Asker {
         });
         Halt::failed(told.collect::<Vec<_>>().join("; "))
     }
+}
+
+fn guessed(size: Size) -> Usage {
+    Usage::new(size.likely(), 0)
 }
 
 /// The record that frees the reservation for a request that the door has kept in.

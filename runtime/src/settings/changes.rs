@@ -35,7 +35,8 @@ impl Settings {
                 }
                 Err(fault) => first.take().filter(|it| it.key == fault.key).unwrap_or(fault),
             };
-            let Some(at) = typed.iter().rposition(|(key, _)| *key == fault.key) else {
+            let Some(at) = typed.iter().rposition(|(key, _)| parts(key).eq(parts(&fault.key)))
+            else {
                 return Err(fault);
             };
             let (key, text) = typed.remove(at);
@@ -59,19 +60,28 @@ impl Settings {
     }
 }
 
+/// The names and list places of `key`. `setup[0].command` is the same as `setup.0.command`.
+fn parts(key: &str) -> impl Iterator<Item = &str> {
+    key.split(['.', '[']).map(|part| part.trim_end_matches(']'))
+}
+
 fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {
-    if key.split('.').nth(MAX_KEY_PARTS).is_some() {
+    if parts(key).nth(MAX_KEY_PARTS).is_some() {
         return Err(Fault::new("", format!("a setting's key has at most {MAX_KEY_PARTS} parts")));
     }
     let mut place = document;
-    for part in key.split('.') {
+    for part in parts(key) {
         if place.is_null() {
             *place = Map::new().into();
         }
-        let table = place.as_object_mut().ok_or_else(|| {
-            Fault::new(key, format!("what stands before `{part}` is not a table; set it whole"))
+        let inner = match place {
+            Value::Object(table) => Some(table.entry(part).or_insert(Value::Null)),
+            Value::Array(list) => part.parse().ok().and_then(|at: usize| list.get_mut(at)),
+            _ => None,
+        };
+        place = inner.ok_or_else(|| {
+            Fault::new(key, format!("what stands before `{part}` has no such part; set it whole"))
         })?;
-        place = table.entry(part).or_insert(Value::Null);
     }
     *place = value;
     Ok(())
@@ -103,6 +113,14 @@ mod tests {
             settings.changes_from(&Settings::default()).unwrap(),
             ["budget.max_turns", "policy.deny_tools", "system", "task"]
         );
+    }
+
+    #[test]
+    fn a_place_in_a_list_is_named_as_faults_name_it_or_after_a_dot() {
+        let two = Settings::default().with(&["setup=[{command='a'},{command='b'}]"]).unwrap();
+        let changed = two.with(&["setup[0].command=true", "setup.1.idempotent=true"]).unwrap();
+        assert!(changed.setup[0].command == "true" && changed.setup[1].idempotent);
+        assert_eq!(two.with(&["setup[2].command=c"]).unwrap_err().key, "setup[2].command");
     }
 
     #[test]

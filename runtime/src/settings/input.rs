@@ -30,6 +30,10 @@ fn places() -> Result<&'static Regex, Fault> {
     PLACES.as_ref().map_err(|error| Fault::new("task", error))
 }
 
+fn variable(input: &str) -> String {
+    format!("INPUT_{}", input.to_uppercase())
+}
+
 impl Settings {
     pub(crate) fn give_input(&mut self, name: &str, value: String) -> Result<(), Fault> {
         let Some(input) = self.input.get_mut(name) else {
@@ -74,6 +78,10 @@ impl Settings {
                 Some(value) if value.contains('\0') => {
                     return fault("it holds a NUL character, so it is not text");
                 }
+                Some(value) if value.len() > MAX_VARIABLE_BYTES && self.commands_name(name) => {
+                    let most = format!("a variable holds at most {MAX_VARIABLE_BYTES} bytes");
+                    return fault(&format!("a command uses it, and {most}; have that read a file"));
+                }
                 Some(_) => {}
             }
         }
@@ -98,11 +106,29 @@ impl Settings {
         }
     }
 
+    fn commands_name(&self, input: &str) -> bool {
+        let services = self.service.values().flat_map(|it| it.ready.iter().chain([&it.command]));
+        let chores = self.chores().map(|(_, _, it)| &it.command);
+        let all = services.chain(chores).chain(self.until.iter().map(|it| &it.command));
+        let mut words = all.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        words.any(|word| word == variable(input))
+    }
+
+    /// Says so if the task has a place for an input, and the job declares none.
+    pub(crate) fn undeclared_input(&self) -> Result<Option<String>, Fault> {
+        if !self.input.is_empty() || !self.task.contains("{{") {
+            return Ok(None);
+        }
+        let place = places()?.captures(&self.task);
+        Ok(place
+            .map(|it| format!("{}, so `{}` stays as it is", self.no_input("task", &it[1]), &it[0])))
+    }
+
     /// The inputs as variables, for the job's own commands. One that is too large for that is left out.
     pub(crate) fn input_variables(&self) -> impl Iterator<Item = (String, String)> {
         self.input.iter().filter_map(|(name, input)| {
             let value = input.value.clone().filter(|value| value.len() <= MAX_VARIABLE_BYTES)?;
-            Some((format!("INPUT_{}", name.to_uppercase()), value))
+            Some((variable(name), value))
         })
     }
 }
@@ -133,6 +159,13 @@ mod tests {
         );
         let slip = prompt("{{tickt}}", "ticket.value = ''").unwrap_err();
         assert_eq!(slip.suggestion.as_deref(), Some("ticket"));
+    }
+
+    #[test]
+    fn a_command_is_never_given_nothing_for_an_input_that_is_too_large() {
+        let large = format!("a.value = '{}'\n[[setup]]\ncommand = ", "x".repeat(100_001));
+        assert!(prompt("", &format!("{large}'echo $INPUT_AB'")).is_ok());
+        assert_eq!(prompt("", &format!("{large}'echo ${{INPUT_A}}'")).unwrap_err().key, "input.a");
     }
 
     #[test]

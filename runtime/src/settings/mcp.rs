@@ -105,7 +105,7 @@ impl Default for McpSettings {
             side_effect: None,
             open_world: None,
             timeout: None,
-            start_timeout: Duration::from_secs(30),
+            start_timeout: Duration::from_secs(20),
             restart_limit: Rate {
                 max: const { NonZeroU32::new(5).unwrap() },
                 window: Duration::from_secs(600),

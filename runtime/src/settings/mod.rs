@@ -22,7 +22,7 @@ pub use chores::{Chore, JobService, Notify};
 pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 use flyball_actors::question::ApprovalSettings;
 use flyball_policies::budget::{Budget, ScopeBudget};
-use flyball_policies::document::Fault;
+use flyball_policies::document::{self, Fault};
 use flyball_policies::policy::Policy;
 use flyball_policies::privacy::PrivacySettings;
 use flyball_policies::rate::RateLimits;
@@ -184,6 +184,19 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(crate) fn from_toml(text: &str) -> Result<Self, Fault> {
+        document::from_toml(text).map_err(|mut fault| {
+            let name = fault.key.rsplit_once('.').map_or("", |(_, name)| name);
+            if fault.message.starts_with("unknown key")
+                && Self::schema()["properties"].get(name).is_some()
+            {
+                fault.message = "unknown key in this table; move it above the first table".into();
+                fault.suggestion = None;
+            }
+            fault
+        })
+    }
+
     /// Makes a relative workspace start at `folder`.
     pub(crate) fn anchor(&mut self, folder: &Path) {
         self.workspace = paths::from(folder, &self.workspace);

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use flyball_actors::journal::{AuditError, Export, Filter, Trail, Verified};
 use flyball_actors::record::Level;
+use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::Fault;
 use serde_json::Value;
 use tokio::io::AsyncWrite;
 
-use super::{Shared, Supervisor};
+use super::{Shared, Supervisor, fresh};
 use crate::error::Error;
 
 /// How often a Supervisor with a retention looks for old jobs.
@@ -79,9 +80,20 @@ impl Supervisor {
         Ok(self.journal().import(export).await?)
     }
 
-    /// Removes the finished jobs whose last entry is older than `age`, and gives their ids.
+    /// Removes the finished jobs whose last entry is older than `age`, with their fresh copies, and gives their ids.
     pub async fn prune(&self, age: Duration) -> Result<Vec<String>, Error> {
-        Ok(self.journal().prune(age).await?)
+        self.clear_up_after(self.journal().prune(age).await?).await
+    }
+
+    /// Removes the fresh copies of jobs that are gone from the store, and gives the jobs' ids.
+    pub(super) async fn clear_up_after(&self, gone: Vec<JobSummary>) -> Result<Vec<String>, Error> {
+        let ids = Vec::from_iter(gone.iter().map(|job| job.id.clone()));
+        if !gone.is_empty() {
+            let left = self.journal().jobs().await?;
+            let removed = tokio::task::spawn_blocking(move || fresh::remove_of(&gone, &left)).await;
+            removed.map_err(|error| Error::Workspace(error.to_string()))??;
+        }
+        Ok(ids)
     }
 
     /// Prunes now, and then for as long as the Supervisor lasts.

@@ -1,10 +1,12 @@
 //! Gives a run a copy of its workspace, so that the owner's own folder is left alone.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::Fault;
 use flyball_policies::privacy::{Class, Classed};
 use tokio::process::Command;
@@ -43,6 +45,33 @@ pub(super) fn remove(copy: &Path) {
     }
 }
 
+/// Removes the copies that the jobs in `gone` worked in, but for those that one of `left` still does.
+pub(super) fn remove_of(gone: &[JobSummary], left: &[JobSummary]) -> Result<(), Fault> {
+    let in_use: HashSet<_> = left.iter().map(|job| &job.workspace).collect();
+    for copy in gone.iter().map(|job| &job.workspace).filter(|it| !in_use.contains(it)) {
+        let folder = copy.parent().filter(|it| it.ends_with("flyball/copies") && copy.exists());
+        if folder.is_some() && folder == Some(&paths::copies()?) {
+            remove(copy);
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a workspace that cannot be copied in the way that its job asks for.
+pub(super) fn check(Settings { fresh, workspace, .. }: &Settings) -> Result<(), Fault> {
+    let (git, shown) = (workspace.join(".git"), workspace.display());
+    let why = match fresh {
+        Some(Fresh::Copy) if git.is_file() => {
+            "a copy of a git worktree would share its repository; use `clone`".into()
+        }
+        Some(Fresh::Clone) if !git.exists() => {
+            format!("{shown} is not the top of a git checkout; name that, or use `copy`")
+        }
+        _ => return Ok(()),
+    };
+    Err(Fault::new("fresh", why))
+}
+
 /// Copies the workspace of `planned`, and gives the settings for working there. `classes` are the stored ones.
 pub(super) async fn copy(
     planned: &Planned,
@@ -57,11 +86,8 @@ pub(super) async fn copy(
             "the copy would lie inside the workspace, in {}",
             copy.display()
         )));
-    } else if how == Fresh::Copy && origin.join(".git").is_file() {
-        return Err(fault(
-            "a copy of a git worktree would share its repository; use `clone`".into(),
-        ));
     }
+    check(&planned.settings)?;
     let settings = moved(planned, &copy, classes)?;
     std::fs::create_dir(&copy).map_err(|error| fault(format!("{}: {error}", copy.display())))?;
     let duplicate = Duplicate(Some(copy.clone()));

@@ -16,6 +16,7 @@ mod records;
 mod review;
 mod running;
 mod scopes;
+mod slips;
 pub(crate) mod start;
 mod stored;
 mod trust;

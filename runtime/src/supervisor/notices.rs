@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use flyball_actors::ending::Status;
 use flyball_actors::event::{Event, EventKind, Events};
+use flyball_actors::journal::JobLog;
 use flyball_actors::record::Record;
 use flyball_actors::run::{Run, Terms};
 use flyball_actors::sandbox::{Exit, Limits, Task, Worker};
@@ -49,7 +50,7 @@ impl Notifier {
     pub(super) async fn attend(self, mut events: Events, run: Arc<Run>) -> Vec<String> {
         let (mut faults, mut asked) = (Vec::new(), None::<Instant>);
         while let Some(event) = events.next().await {
-            let (Some(notice), Some(job)) = (self.notice(&event), &event.job) else { continue };
+            let Some(notice) = self.notice(&event) else { continue };
             if run.terms.in_fleet && goes_on_elsewhere(&event, &run).await {
                 continue;
             } else if matches!(event.kind, EventKind::ApprovalRequested { .. }) {
@@ -58,19 +59,32 @@ impl Notifier {
                 }
                 asked = Some(Instant::now());
             }
-            for (at, target) in self.targets.iter().enumerate() {
-                let sent = timeout(PATIENCE, Self::deliver(target, &notice, &run.terms)).await;
-                let fault =
-                    sent.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}"))).err();
-                let kept = run
-                    .log
-                    .journal()
-                    .record(Some(job), &Record::NoticeSent { notify: at, fault: fault.clone() })
-                    .await;
-                let fault = fault.or(kept.err().map(|error| error.to_string()));
-                faults.extend(fault.map(|why| format!("notify[{at}] failed: {why}")));
-                faults.dedup();
+            faults.extend(self.send(&notice, &run.log, &run.terms).await);
+            faults.dedup();
+        }
+        faults
+    }
+
+    /// Tells of the ending among `events`, which no run has come to: a parked job was cancelled, say.
+    pub(super) async fn tell_ending(&self, mut events: Events, log: &JobLog, terms: &Terms) {
+        while let Some(event) = events.next().await {
+            let Some(notice) = self.notice(&event) else { continue };
+            for fault in self.send(&notice, log, terms).await {
+                tracing::warn!(fault, "a notice was not delivered");
             }
+        }
+    }
+
+    /// Gives `notice` to each target, puts that on record, and tells what went wrong.
+    async fn send(&self, notice: &Value, log: &JobLog, terms: &Terms) -> Vec<String> {
+        let mut faults = Vec::new();
+        for (at, target) in self.targets.iter().enumerate() {
+            let sent = timeout(PATIENCE, Self::deliver(target, notice, log.job(), terms)).await;
+            let fault = sent.unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}"))).err();
+            let record = Record::NoticeSent { notify: at, fault: fault.clone() };
+            let kept = log.journal().record(Some(log.job()), &record).await;
+            let fault = fault.or(kept.err().map(|error| error.to_string()));
+            faults.extend(fault.map(|why| format!("notify[{at}] failed: {why}")));
         }
         faults
     }
@@ -105,7 +119,12 @@ impl Notifier {
     }
 
     /// A fault holds nothing that the target said, since no scan stands between it and the journal.
-    async fn deliver(target: &Target, notice: &Value, terms: &Terms) -> Result<(), String> {
+    async fn deliver(
+        target: &Target,
+        notice: &Value,
+        job: &str,
+        terms: &Terms,
+    ) -> Result<(), String> {
         let (command, rights) = match target {
             Target::Webhook(client, url) => return post(client, url, notice).await,
             Target::Command(command, rights) => (command, rights),
@@ -115,10 +134,9 @@ impl Notifier {
         let worker = Worker::start(program, confinement, Arc::new(drop))
             .await
             .map_err(|it| it.to_string())?;
-        let task = Task::Command {
-            line: command.clone(),
-            env: rights.variables().map_err(|it| it.to_string())?,
-        };
+        let mut env = rights.variables().map_err(|it| it.to_string())?;
+        env.push(("FLYBALL_JOB".into(), job.into()));
+        let task = Task::Command { line: command.clone(), env };
         let limits = Limits { allowed_domains: rights.domains.clone(), ..Limits::default() };
         let (input, never) = (format!("{notice}\n"), CancellationToken::new());
         let finished = worker.run_with_input(task, input.as_bytes(), limits, &never, &|| {}).await;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use flyball_actors::gate::Plan;
 use flyball_actors::run::Terms;
 use flyball_actors::sandbox::{self, Program};
-use flyball_policies::document::{Fault, nearest};
+use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
 
-use super::Supervisor;
-use super::extensions::{Declared, Extensions, check_server_tool};
+use super::extensions::{Declared, Extensions};
 use super::notices::Notifier;
+use super::slips::{check_grants, check_names};
+use super::{Supervisor, fresh};
 use crate::door::{Addressee, Model};
 use crate::driver::{self, Brief, Choice, Models};
 use crate::error::Error;
@@ -40,6 +41,7 @@ impl Supervisor {
         require_task(job)?;
         job.settings.prompt(|_, text| text.into()).map_err(|fault| job.invalid(fault))?;
         let mut planned = self.plan(job, String::new())?;
+        fresh::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
         self.connect(job, &mut planned)?;
         self.protect(job, &mut planned, &[]).await?;
         self.try_sandbox(&mut planned).await?;
@@ -119,6 +121,8 @@ impl Supervisor {
         let mut warnings =
             Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
         warnings.extend(check_names(&settings, &plan)?);
+        warnings.extend(check_grants(&settings, &plan)?);
+        warnings.extend(settings.undeclared_input()?);
         let (keys, hosting) = (extensions.secrets(), job.hosting.clone());
         Ok(Planned { keys, settings, plan, extensions, warnings, hosting, notifier: None })
     }
@@ -218,34 +222,4 @@ pub(super) fn require_task(job: &Job) -> Result<(), Error> {
         "" => Err(job.invalid(Fault::new("task", "the job has none; say what it is to do"))),
         _ => Ok(()),
     }
-}
-
-/// A misspelt name in `deny_tools` would deny nothing, so a near miss is an error. Any other name
-/// that the job has no tool for gives a warning.
-fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String>, Fault> {
-    let verdicts = plan.verdicts();
-    let known = || verdicts.iter().map(|(tool, _)| tool.name.as_str());
-    let in_policy = settings.policy.tool_names().map(|(key, name)| (format!("policy.{key}"), name));
-    let tables =
-        [("rate_limit", &settings.rate_limit), ("scope_rate_limit", &settings.scope_rate_limit)];
-    let in_rates = tables.into_iter().flat_map(|(table, rates)| {
-        rates.tool.keys().map(move |name| (format!("{table}.tool.{name}"), name.as_str()))
-    });
-    let mut warnings = Vec::new();
-    for (key, name) in in_policy.chain(in_rates) {
-        if let Some((server, _)) = name.split_once("__") {
-            warnings.extend(check_server_tool(&key, name, server, settings, known().collect())?);
-            continue;
-        }
-        if name.ends_with('*') || known().chain(builtin::names()).any(|it| it == name) {
-            continue;
-        }
-        let mut fault = Fault::new(key, format!("the job has no tool named `{name}`"));
-        fault.suggestion = nearest(name, known()).map(str::to_owned);
-        if fault.suggestion.is_some() {
-            return Err(fault);
-        }
-        warnings.push(fault.to_string());
-    }
-    Ok(warnings)
 }

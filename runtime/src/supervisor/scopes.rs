@@ -11,7 +11,7 @@ impl Supervisor {
         Ok(self.journal().jobs_in(scope).await?)
     }
 
-    /// Cancels and removes every job of a scope, with its captures, remembered answers, rate windows
+    /// Cancels and removes every job of a scope, with its captures, fresh copies, remembered answers, rate windows
     /// and spending. Gives the jobs' ids, which stay in the audit trail so that its chain verifies.
     ///
     /// If a job of the scope starts meanwhile, this fails with [`Error::Running`] and can be repeated.
@@ -21,7 +21,7 @@ impl Supervisor {
             // Its driver lets go of it a moment after its ending is on disk.
             drop(self.journal().log(&job.id).await?);
         }
-        let erased = self.journal().erase(scope).await?;
+        let erased = self.clear_up_after(self.journal().erase(scope).await?).await?;
         match self.jobs_in(scope).await?.pop() {
             Some(left) => Err(Error::Running(left.id)),
             None => Ok(erased),

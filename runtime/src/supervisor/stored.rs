@@ -1,5 +1,6 @@
 //! Goes on with a stored job, or ends it.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use flyball_actors::conversation::Message;
@@ -8,17 +9,21 @@ use flyball_actors::gate::settle_open_calls;
 use flyball_actors::history::History;
 use flyball_actors::journal::{Fact, JobLog};
 use flyball_actors::record::Record;
+use flyball_actors::run::Terms;
 use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::{self, Fault};
 use jiff::Timestamp;
 
 use super::Supervisor;
+use super::notices::Notifier;
+use super::plan::Planned;
 use super::running::Running;
 use super::start::{Seat, check_message};
 use crate::driver::JobState;
 use crate::error::Error;
 use crate::job::Job;
 use crate::settings::Settings;
+use crate::tools::builtin;
 
 /// How long a job's driver has to heed a `cancel`, and how often that is looked at.
 const HEED_WITHIN: Duration = Duration::from_secs(30);
@@ -37,15 +42,19 @@ impl Supervisor {
         Ok(Job::from(settings).id(id))
     }
 
-    /// Carries on the stored job that has `job`'s id. A completed one repeats its ending, unless a
-    /// message was posted to it.
+    /// Carries on the stored job that has `job`'s id. One that has completed or was cancelled repeats
+    /// its ending, unless a message was posted to it.
     ///
     /// It runs under `job`'s settings, and any change from the stored ones is audited.
     pub async fn resume(&self, job: Job) -> Result<Running, Error> {
         let id = job.id.as_deref().ok_or_else(|| Fault::new("id", "a resume needs one"))?;
         let seat = self.seat(id).await?;
         match last_ending(&seat.past) {
-            Some(ending) if ending.halt.status == Status::Completed && !has_post(&seat.past) => {
+            Some(ending)
+                if (ending.halt.status == Status::Completed
+                    || ending.halt == Halt::cancelled())
+                    && !has_post(&seat.past) =>
+            {
                 Ok(repeat(seat, ending))
             }
             Some(ending)
@@ -115,7 +124,14 @@ impl Supervisor {
             )
             .into());
         }
+        if earlier.copied_from.is_some() && !earlier.workspace.exists() {
+            let why = "the job's copy of its workspace is gone, as it is after `[[finish]]`";
+            return Err(Error::Unfit(format!("{why}; start a new job")));
+        }
         let mut planned = self.plan(&job, key)?;
+        if message.is_none() && planned.settings.plugins == earlier.plugins {
+            check_open_calls(&planned, &seat.past)?;
+        }
         let changes = planned.settings.changes_from(&earlier)?;
         if let Some(key) = FIXED.into_iter().find(|key| changes.iter().any(|it| it == key)) {
             return Err(Fault::new(key, "cannot change once the job has started").into());
@@ -147,13 +163,16 @@ impl Supervisor {
         let freed = async {
             loop {
                 match self.journal().try_log(id)? {
-                    Some(log) => return self.end_idle(log, Halt::cancelled()).await,
-                    None if self.job(id).await?.status.is_finished() => return Ok(()),
+                    Some(log) => return Ok::<_, Error>(Some(log)),
+                    None if self.job(id).await?.status.is_finished() => return Ok(None),
                     None => tokio::time::sleep(LOOK_EVERY).await,
                 }
             }
         };
-        tokio::time::timeout(HEED_WITHIN, freed).await.map_err(|_| Error::Running(id.into()))??;
+        let freed = tokio::time::timeout(HEED_WITHIN, freed).await;
+        if let Some(log) = freed.map_err(|_| Error::Running(id.into()))?? {
+            self.end_idle(log, Halt::cancelled()).await?;
+        }
         self.job(id).await
     }
 
@@ -164,7 +183,21 @@ impl Supervisor {
             return Ok(());
         }
         settle_open_calls(&log, &past, &halt.to_string());
-        self.end_without_run(&log, &past, halt).await.map(drop)
+        let events = log.subscribe();
+        self.end_without_run(&log, &past, halt).await?;
+        match self.notifier_of(log.job(), &past) {
+            Ok(Some((notifier, terms))) => notifier.tell_ending(events, &log, &terms).await,
+            Ok(None) => {}
+            Err(error) => tracing::warn!(%error, "nobody could be told of the job's ending"),
+        }
+        Ok(())
+    }
+
+    fn notifier_of(&self, id: &str, past: &[Fact]) -> Result<Option<(Notifier, Terms)>, Error> {
+        let (key, settings) = key_and_settings(id, past)?;
+        let Some(notifier) = Notifier::of(&settings, &mut Vec::new())? else { return Ok(None) };
+        let planned = self.plan_resolved(&Job::from(settings.clone()), settings, key)?;
+        Ok(Some((notifier, planned.plan.terms)))
     }
 }
 
@@ -186,6 +219,32 @@ pub(super) fn key_and_settings(id: &str, past: &[Fact]) -> Result<(String, Setti
     let mut settings: Settings = document::from_value(settings.clone())?;
     policy.into_iter().for_each(|policy| settings.policy = policy.clone());
     Ok((key.clone(), settings))
+}
+
+/// A call that waits for a program's own tool would be lost to a resume that lacks the tool.
+fn check_open_calls(planned: &Planned, past: &[Fact]) -> Result<(), Error> {
+    let (mut declared, mut open) = (HashSet::new(), HashMap::new());
+    for fact in past {
+        match &fact.record {
+            Record::ToolDeclared { manifest, .. } => _ = declared.insert(manifest.name.as_str()),
+            Record::CallRequested { subject, .. } => _ = open.insert(&subject.call, &subject.tool),
+            Record::CallFinished { subject, .. } => _ = open.remove(&subject.call),
+            _ => {}
+        }
+    }
+    let present = planned.plan.verdicts();
+    let mut known = HashSet::<&str>::from_iter(builtin::names());
+    known.extend(present.iter().map(|(tool, _)| tool.name.as_str()));
+    // The tools of MCP servers are listed later.
+    let is_missing =
+        |tool: &&str| declared.contains(tool) && !known.contains(tool) && !tool.contains("__");
+    match open.into_values().map(String::as_str).find(is_missing) {
+        Some(tool) => Err(Error::Unfit(format!(
+            "the job has an open call of `{tool}`, a tool of the program that started it; \
+             resume it from that program, or cancel it"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn has_post(past: &[Fact]) -> bool {

@@ -16,6 +16,9 @@ pub(super) const DESCRIPTION: &str = "Run a command with /bin/sh in the workspac
     output. Its input is empty, so nothing can be typed. Each call starts a new shell: `cd` and variables do not carry \
     over. Of long output, the start and the end are kept.";
 
+const TAINTED: &str = "\nThe job has read both private and untrusted text, so a command now reaches a listed host \
+    only if that is in `policy.trusted_domains` too.";
+
 /// Room in a result for the exit status and a hint.
 const FRAME_BYTES: usize = 2000;
 /// Linux takes no longer argument.
@@ -49,6 +52,12 @@ impl Executor for Shell {
             (limits.timeout, Task::Command { line: command, env: self.0.clone() });
         let mut finished = context.in_worker(task, limits).await?;
         finished.uncut.take().into_iter().for_each(|output| context.uncut(output));
+        let is_of_network = |hint: &&mut String| hint.contains("`sandbox.allowed_domains`");
+        if let Some(hint) =
+            finished.hint.as_mut().filter(is_of_network).filter(|_| context.is_narrowed())
+        {
+            *hint += TAINTED;
+        }
         result(finished, if name == "shell" { "sandbox" } else { name }, timeout)
     }
 }

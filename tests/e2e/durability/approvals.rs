@@ -99,6 +99,19 @@ fn what_is_chained_after_a_granted_command_is_asked_about_and_shown_whole() {
 }
 
 #[test]
+fn a_remembered_denial_holds_however_its_path_is_spelt() {
+    let write = |path| crate::mock::call("write_file", json!({ "path": path, "content": "1" }));
+    let (site, server) =
+        (Site::new(), Server::playing([write("d"), write("./x/../d"), write("e")]));
+    site.put("x/y", "");
+    site.job_file(&server.model(), "approval = { timeout = '1ms', on_timeout = 'park' }");
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(4);
+    site.flyball(&["deny", &open(&site, 1)[0], "--always"]).exits(0);
+    site.flyball(&["resume", "j", "--set", "policy.tier=automation"]).exits(0);
+    assert_eq!((site.read("d"), site.read("e")), (None, Some("1".into())));
+}
+
+#[test]
 fn a_remembered_answer_reaches_as_far_as_it_was_given_until_it_is_revoked() {
     for (answer, reach) in
         [("approve", "--always"), ("deny", "--always"), ("approve", "--whole-tool")]

@@ -109,6 +109,8 @@ fn cancel_ends_a_job_that_runs_or_has_crashed_and_each_open_call_has_a_result() 
         assert_eq!(end_of(child).code, (!crashes).then_some(3));
         assert_eq!(standing(&site, "j"), ["stopped", "cancelled"]);
 
+        site.flyball(&["resume", "j"]).exits(3);
+        site.flyball(&["post", "j", "Go on."]).exits(0);
         site.flyball(&["resume", "j"]).exits(0);
         let results = server.results();
         assert!(

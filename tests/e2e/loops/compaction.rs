@@ -39,6 +39,15 @@ fn reasoning(request: &Request, wanted: &str) -> usize {
 }
 
 #[tokio::test]
+async fn a_result_that_nearly_fills_the_context_is_still_seen() {
+    let model = Acting::new(|_, n| if n == 0 { calls("large", json!({})) } else { says("Done.") });
+    let manifest = Manifest::new("large", SideEffect::Read, "Gives much.");
+    let large = Tool::new(manifest, async |_: Context, _: Value| Ok("word ".repeat(2000))).unwrap();
+    assert_eq!(ending(&run(job(&model, &[SMALL]).tool(large)).await), COMPLETED);
+    assert_eq!((model.count(), model.requests()[1].messages().len()), (2, 3));
+}
+
+#[tokio::test]
 async fn older_rounds_are_summarised_before_the_context_fills() {
     let (supervisor, model) =
         (Supervisor::temporary().await.unwrap(), reader(30, "All fine so far."));

@@ -50,6 +50,23 @@ async fn a_broken_reply_counts_at_its_worst_and_a_refusal_not_at_all() {
 }
 
 #[test]
+fn what_a_broken_reply_has_reported_is_paid_and_reserved_for_the_next() {
+    let server = Server::answering(|_| {
+        let usage = json!({ "prompt_tokens": 400_000, "completion_tokens": 1 });
+        let begun = json!({ "choices": [{ "delta": mock::say("Half") }], "usage": usage });
+        format!("data: {begun}\n\n").into_response()
+    });
+    let site = Site::new();
+    site.job_file(
+        &(server.model() + "\nprice = { input = 1.0, output = 0.0 }"),
+        "budget.max_cost_usd = 1.2\nretry.first_delay = '1ms'",
+    );
+    let ending = site.flyball(&["run", "job.toml", "--json"]).exits(3).last();
+    // At worst all of the input was written to a cache, for a quarter more.
+    assert_eq!((&ending["spent"]["cost_usd"], server.requests().len()), (&json!(1.0), 2));
+}
+
+#[test]
 fn a_reply_that_had_begun_counts_also_if_it_ends_in_an_error_that_lasts() {
     let server = Server::answering(|_| {
         let begun = json!({ "choices": [{ "delta": mock::say("Half") }] });

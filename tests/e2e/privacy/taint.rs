@@ -127,6 +127,7 @@ async fn a_command_that_has_reached_a_stranger_narrows_the_next_to_trusted_hosts
         (web.take_hits(), home.take_hits()),
         (vec!["/2".to_owned()], ["/1", "/5", "/to"].map(String::from).into())
     );
+    assert!(server.results()[2].contains("policy.trusted_domains"), "{:?}", server.results());
 }
 
 #[tokio::test(flavor = "multi_thread")]

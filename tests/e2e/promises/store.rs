@@ -96,7 +96,8 @@ async fn the_store_of_each_format_opens_whole_and_so_does_a_new_one() {
     write(&site.root().join("state"), &site.workspace()).await;
     check(&site.root().join("state")).await;
     if is_recording() && !newest.exists() {
-        write(&newest, &site.workspace()).await;
+        write(&newest, &Site::new().workspace()).await;
+        std::fs::remove_file(newest.join("socket")).unwrap();
     }
     for format in 1..=FORMAT {
         check(&fixture(&format!("store-{format}"))).await;

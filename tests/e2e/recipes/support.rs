@@ -35,8 +35,17 @@ async fn a_ticket_is_settled_by_a_model_that_never_sees_the_customers_address() 
     assert_eq!(request.arguments, json!({ "email": ADDRESS, "order": 8, "amount": 240 }));
     assert_eq!(ACTIONS.lock().unwrap().len(), 1);
     supervisor.answer(&request.id, Answer::grant()).await.unwrap();
+    assert!(site.flyball(&["resume", "ticket"]).exits(2).err.contains("from that program"));
     let stored = equip(supervisor.load("ticket").await.unwrap());
     assert_eq!(supervisor.resume(stored).await.unwrap().wait().await.status, Status::Completed);
+
+    let suggested = supervisor.suggest(&["ticket"]).await.unwrap();
+    let refunds = suggested.policy.grants.iter().filter(|grant| grant.tool == "refund");
+    assert_eq!(
+        json!(Vec::from_iter(refunds.map(|grant| &grant.when["amount"]))),
+        json!([{ "min": 0.0, "max": 50.0 }, { "one_of": [240] }])
+    );
+    assert!(suggested.to_toml().unwrap().contains("one_of = [240]"));
 
     let actions = ACTIONS.lock().unwrap().clone();
     assert!(actions.len() == 3 && actions.iter().all(|it| it.contains(ADDRESS)), "{actions:?}");

@@ -78,19 +78,20 @@ async fn a_repository_is_updated_mended_and_pushed_and_its_owner_is_told() {
     let owner = Server::answering(|_| StatusCode::OK.into_response());
     let example = include_str!("../../../examples/upkeep/job.toml");
     site.put("../job.toml", example.replace("github.com", &forge).replace(r#""*.crates.io""#, ""));
-    let mut run = site.command(&["run", "job.toml", "--id", "night", "--set", "workspace=work"]);
-    // The toolchain is under the real home folder.
-    run.envs(
-        ["HOME", "RUSTUP_HOME", "CARGO_HOME"]
-            .map(|it| Some((it, std::env::var_os(it)?)))
-            .into_iter()
-            .flatten(),
-    );
-    run.env("XDG_CACHE_HOME", site.root().join("cache"))
-        .env("GH_TOKEN", TOKEN)
-        .env("NOTIFY_URL", &owner.url);
-    run.args(as_flags(&mocked("model", "mock", &model)));
-    Ran::from(tokio::task::block_in_place(|| run.output()).unwrap()).exits(0);
+    let with_token = |token: &str, arguments: &[&str]| {
+        let mut run = site.command(arguments);
+        // The toolchain is under the real home folder.
+        let homes = ["HOME", "RUSTUP_HOME", "CARGO_HOME"].into_iter();
+        run.envs(homes.filter_map(|it| Some((it, std::env::var_os(it)?))));
+        run.env("XDG_CACHE_HOME", site.root().join("cache"));
+        run.envs([("GH_TOKEN", token), ("NOTIFY_URL", &owner.url)]);
+        run.args(as_flags(&mocked("model", "mock", &model)));
+        Ran::from(tokio::task::block_in_place(|| run.output()).unwrap())
+    };
+    // The first push fails after its commit, and the second must not take that for "no change".
+    let first = ["run", "job.toml", "--id", "night", "--set", "workspace=work"];
+    assert!(with_token("one-that-has-expired", &first).exits(1).err.contains("flyball resume"));
+    with_token(TOKEN, &["resume", "night"]).exits(0);
 
     let pushed = git(&site.root().join("app.git"), "show --stat upkeep/night");
     for part in ["Follow the new name in dep", "Cargo.lock", "src/main.rs"] {
@@ -101,7 +102,8 @@ async fn a_repository_is_updated_mended_and_pushed_and_its_owner_is_told() {
     let spied = &model.results()[0];
     assert!(spied.contains("CARGO_HOME=") && !spied.contains("GH_TOKEN"), "{spied}");
     assert!(model.requests()[2].to_string().contains("cannot find function"));
-    let [notice] = &owner.requests()[..] else { panic!("{:?}", owner.requests()) };
+    let [failure, notice] = &owner.requests()[..] else { panic!("{:?}", owner.requests()) };
+    assert_eq!((&failure["name"], &failure["status"]), (&json!("upkeep"), &json!("failed")));
     assert_eq!(
         (&notice["status"], &notice["output"]),
         (&json!("completed"), &json!("Follow the new name in dep"))

@@ -123,12 +123,14 @@ fn pages_give_each_item_once_and_in_order() {
 fn a_job_is_cancelled_resumed_with_changes_and_given_messages() {
     let (site, latch) = (Site::new(), Latch::default());
     let (model, served) = (latch.model([]), Served::on(&site, ""));
-    let id = served.submit(&job(&site, &model, json!({})));
+    let id = served.submit(&job(&site, &model, json!({ "budget": { "max_duration": "1ms" } })));
     let post = |verb: &str, body| served.post(&format!("jobs/{id}/{verb}"), &body);
-    wait_for("a request", || model.requests().pop());
+    served.until(&id, "stopped");
+    post("resume", json!({ "set": ["system=Be brief.", "budget.max_duration=1h"] })).is(200);
     post("resume", Value::Null).is(409);
     assert_eq!(post("cancel", Value::Null).is(200)["reason"], "cancelled");
-    post("resume", json!({ "set": ["system=Be brief."] })).is(200);
+    post("resume", Value::Null).is(409);
+    post("messages", json!({ "text": "Go on." })).is(200);
     post("messages", json!({ "text": "While it runs." })).is(200);
     latch.open();
     let has_heard = |words: &str| {

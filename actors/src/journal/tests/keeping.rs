@@ -76,9 +76,10 @@ async fn retention_takes_only_old_finished_jobs_and_leaves_a_chain_that_verifies
     let (_running, _resuming) = (start(journal, "running"), journal.try_log("resuming").unwrap());
     let head = journal.verify(None).await.unwrap().head;
 
-    assert_eq!(journal.prune(Duration::from_secs(3600)).await.unwrap(), [""; 0]);
-    assert_eq!(journal.prune(Duration::MAX).await.unwrap(), [""; 0]);
-    assert_eq!(journal.prune(Duration::ZERO).await.unwrap(), ["a"]);
+    assert_eq!(journal.prune(Duration::from_secs(3600)).await.unwrap(), []);
+    assert_eq!(journal.prune(Duration::MAX).await.unwrap(), []);
+    let pruned = journal.prune(Duration::ZERO).await.unwrap();
+    assert_eq!(Vec::from_iter(pruned.iter().map(|job| &job.id)), ["a"]);
     assert!(!format!("{:?}", dump(&memory)).contains("shell"));
     assert_eq!(journal.jobs().await.unwrap().len(), 4);
 

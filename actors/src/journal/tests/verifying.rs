@@ -113,7 +113,7 @@ async fn only_a_kept_head_shows_a_trail_that_was_rewritten_or_rolled_back() {
 async fn a_fuzzed_export_is_taken_only_if_it_still_says_the_same() {
     let text = exported().await;
     let whole = Export::verify(text.as_bytes(), None).unwrap();
-    let spaced = text.replace('\n', &format!("{}\r\n\r\n", " ".repeat(100)));
+    let spaced = format!("\u{feff}{text}").replace('\n', &format!("{}\r\n\r\n", " ".repeat(100)));
     crate::mutation::fuzz(&[&text, &spaced], |bytes, _| {
         let Ok(verified) = Export::verify(bytes, None) else { return false };
         let changed = String::from_utf8_lossy(bytes);

@@ -34,9 +34,9 @@ impl Chores {
     ) -> Option<Next> {
         let (at, next) = (self.passed, all.get(self.passed)?);
         Some(match &self.failure {
-            Some(CallResult { status: CallStatus::Unknown, text, .. }) if !next.idempotent => {
+            Some(CallResult { status: CallStatus::Unknown, .. }) if !next.idempotent => {
                 Next::Fail(format!(
-                    "{table}[{at}] was cut short, and was not run again. Check what it did: the next resume runs it. {text}"
+                    "{table}[{at}] was cut short, so its outcome is unknown. Check what it did: the next resume runs it again"
                 ))
             }
             Some(CallResult { status, text, .. }) if *status != CallStatus::Unknown => {

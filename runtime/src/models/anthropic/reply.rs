@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flyball_actors::conversation::Part;
+use flyball_actors::conversation::{Part, Usage};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -74,15 +74,23 @@ impl Decoder for AnthropicReply {
         self.over
     }
 
-    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
-        if !self.finished {
-            return Err(Fault::Unfinished);
-        }
+    fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    fn usage(&self) -> Option<Usage> {
         let count = |name| self.counts.get(name).copied().unwrap_or(0);
         let (read, written) =
             (count("cache_read_input_tokens"), count("cache_creation_input_tokens"));
         let input = count("input_tokens").saturating_add(read).saturating_add(written);
-        let usage = usage(input, count("output_tokens"), read, written);
+        usage(input, count("output_tokens"), read, written)
+    }
+
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+        if !self.finished {
+            return Err(Fault::Unfinished);
+        }
+        let usage = self.usage();
         let (mut parts, last) = (Vec::new(), self.blocks.len());
         for (number, block) in (1..).zip(self.blocks.into_values()) {
             parts.extend(block.into_part(format, self.cut_off && number == last)?);

@@ -100,6 +100,14 @@ impl Decoder for ChatReply {
         self.over
     }
 
+    fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
     fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
         if !self.finished {
             return Err(Fault::Unfinished);

@@ -51,6 +51,10 @@ impl Decoder for OllamaReply {
         self.done
     }
 
+    fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
     fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
         if !self.done {
             return Err(Fault::Unfinished);

@@ -76,6 +76,10 @@ impl Decoder for ResponsesReply {
         self.over
     }
 
+    fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
     fn finish(mut self: Box<Self>, format: &str) -> Result<Reply, Fault> {
         if !self.over {
             return Err(Fault::Unfinished);

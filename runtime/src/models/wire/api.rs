@@ -60,6 +60,14 @@ pub(crate) trait Decoder: Send {
     /// Whether the server has sent all that it will.
     fn is_over(&self) -> bool;
 
+    /// Whether the server has said that the reply is whole. Only its token counts may follow.
+    fn is_finished(&self) -> bool {
+        self.is_over()
+    }
+
+    /// The tokens that the server has reported so far.
+    fn usage(&self) -> Option<Usage>;
+
     /// The reply, with opaque parts marked as `format`'s, or [`Fault::Unfinished`].
     fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault>;
 }

@@ -25,6 +25,8 @@ const LARGEST_ERROR: usize = 64 * 1024;
 /// Ends a reply that keep-alive comments would hold open for ever.
 const LONGEST_REPLY: Duration = Duration::from_hours(1);
 const LONGEST_ERROR: Duration = Duration::from_secs(5);
+/// How long the token counts are awaited once the reply is whole.
+const COUNTS_WITHIN: Duration = Duration::from_secs(3);
 /// How long the end of a response is awaited after its last event, to keep the connection.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -94,12 +96,18 @@ impl Remote {
         let format = self.settings.provider.as_str();
         let (mut size, mut first) = (0, Some(traced::began));
         while !decoder.is_over() {
-            let chunk = self.hear(response.chunk()).await;
+            let chunk = match decoder.is_finished() {
+                true => timeout(COUNTS_WITHIN, self.hear(response.chunk())).await,
+                false => Ok(self.hear(response.chunk()).await),
+            };
+            let Ok(chunk) = chunk else { return decoder.finish(format) };
             let mut take = |json: &str| match decoder.is_over() {
                 true => Ok(()),
                 false => {
                     first.take().into_iter().for_each(|began| began(json));
-                    decoder.take(json, stream)
+                    let taken = decoder.take(json, stream);
+                    decoder.usage().into_iter().for_each(|usage| stream.counted(usage));
+                    taken
                 }
             };
             match chunk {

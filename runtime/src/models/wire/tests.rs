@@ -124,11 +124,15 @@ async fn a_response_that_breaks_or_never_ends_is_a_passing_failure() {
 #[tokio::test]
 async fn a_finished_reply_stands_whatever_becomes_of_the_connection() {
     let stub = Stub::new(Provider::OpenAi).await;
-    for (rest, ending) in
-        [("", Ending::Dropped), ("data: [DONE]\n\ndata: junk\n\n", Ending::Silent)]
-    {
+    for (rest, ending) in [
+        ("", Ending::Dropped),
+        ("", Ending::Silent),
+        ("data: [DONE]\n\ndata: junk\n\n", Ending::Silent),
+    ] {
         let answer = Answer { ending, ..Answer::ok(format!("{HALF}{STOP}{rest}")) };
-        assert_eq!(stub.outcome(answer).await.unwrap().message.text(), "Hi");
+        // Far below the longest silence, which would end the wait too.
+        let reply = tokio::time::timeout(Duration::from_secs(60), stub.outcome(answer)).await;
+        assert_eq!(reply.unwrap().unwrap().message.text(), "Hi");
     }
 }
 

@@ -155,11 +155,12 @@ pub(super) async fn resume(
     body: Bytes,
 ) -> Answer<Shown> {
     let Resumption { set } = optional(&body)?;
-    match api.job(&id).await?.status {
+    let job = api.job(&id).await?;
+    let ended = |how| Err(Problem::conflict(format!("the job {how}; send it a message to go on")));
+    match job.status {
         Status::Running => Err(Error::Running(id).into()),
-        Status::Completed => {
-            Err(Problem::conflict("the job has completed; send it a message to go on"))
-        }
+        Status::Completed => ended("has completed"),
+        Status::Stopped if job.reason == "cancelled" => ended("was cancelled"),
         _ => api.carry_on(&id, &set, Launch::Resume).await,
     }
 }

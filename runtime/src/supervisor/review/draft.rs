@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use flyball_actors::gate::Recorded;
 use flyball_policies::boundary::{Access, Boundary};
-use flyball_policies::document::Fault;
+use flyball_policies::document::{self, Fault};
 use flyball_policies::manifest::SideEffect;
 use flyball_policies::network::{Domain, Domains, is_public};
-use flyball_policies::policy::{Facts, Grant, Policy, Rules, narrowest};
+use flyball_policies::policy::{Condition, Facts, Grant, Policy, Rules, narrowest};
 use flyball_policies::taint;
 use flyball_policies::tier::Tier;
 use flyball_policies::verdict::{Decision, Verdict};
+use serde_json::Value;
 use url::{Host, Url};
 
 use super::replay::Transcript;
@@ -22,7 +23,13 @@ use crate::settings::SandboxSettings;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
     Tool(String),
-    Grant { tool: String, path: Option<String>, command: Option<String> },
+    /// Its conditions are written as JSON, which can be ordered.
+    Grant {
+        tool: String,
+        path: Option<String>,
+        command: Option<String>,
+        when: String,
+    },
     Read(PathBuf),
     Write(PathBuf),
     Host(String),
@@ -66,7 +73,10 @@ impl<'a> Draft<'a> {
                     let facts = Facts { paths: &call.paths, arguments: &call.arguments };
                     let grants =
                         narrowest(&call.subject.tool, facts, &transcript.settings.workspace);
-                    needs.extend(grants.iter().flatten().map(Need::of));
+                    for mut grant in grants.iter().flatten().cloned() {
+                        grant.when = conditions(transcript, call);
+                        needs.push(Need::of(&grant));
+                    }
                     grants.is_none().then_some(NOT_UNDERSTOOD)
                 };
                 wishes.push(Wish { job, call, needs, no_grant });
@@ -106,9 +116,10 @@ impl<'a> Draft<'a> {
         for need in self.needs().into_keys().cloned() {
             match need {
                 Need::Tool(tool) => policy.allow_tools.push(tool),
-                Need::Grant { tool, path, command } if asking.contains(&tool) => {
+                Need::Grant { tool, path, command, when } if asking.contains(&tool) => {
                     let mut grant = Grant::tool(tool);
                     (grant.path, grant.command) = (path, command);
+                    grant.when = document::from_json(&when)?;
                     policy.grants.push(grant);
                 }
                 Need::Grant { .. } => {}
@@ -182,14 +193,40 @@ impl<'a> Draft<'a> {
 
 impl Need {
     fn of(grant: &Grant) -> Self {
-        let Grant { tool, path, command, .. } = grant.clone();
-        Self::Grant { tool, path, command }
+        let Grant { tool, path, command, when, .. } = grant.clone();
+        Self::Grant { tool, path, command, when: serde_json::json!(when).to_string() }
     }
+}
+
+/// The grants of the job's own that set conditions on the tool of `call`.
+fn conditional<'a>(job: &'a Transcript, call: &'a Recorded) -> impl Iterator<Item = &'a Grant> {
+    let grants = job.settings.policy.grants.iter();
+    grants.filter(|it| it.tool == call.subject.tool && !it.when.is_empty())
+}
+
+fn argument<'a>(arguments: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(arguments, |value, name| &value[name])
+}
+
+/// The job's own conditions if `call` met them, and otherwise its values for the arguments that they name.
+fn conditions(job: &Transcript, call: &Recorded) -> BTreeMap<String, Condition> {
+    if let Some(met) = conditional(job, call).find(|it| it.is_met_by(&call.arguments)) {
+        return met.when.clone();
+    }
+    let exactly = |name: &String| match argument(&call.arguments, name).clone() {
+        Value::Null => None,
+        Value::Array(items) => Some((name.clone(), Condition::one_of(items))),
+        value => Some((name.clone(), Condition::one_of([value]))),
+    };
+    conditional(job, call).flat_map(|it| it.when.keys()).filter_map(exactly).collect()
 }
 
 fn is_redacted(job: &Transcript, call: &Recorded) -> bool {
     let (raw, shown) = (&call.arguments, job.shown(call));
+    let mut named = conditional(job, call).flat_map(|it| it.when.keys());
     raw["command"] != shown["command"]
+        || named.any(|name| argument(raw, name) != argument(shown, name))
+            && !conditional(job, call).any(|it| it.is_met_by(raw))
         || !call.manifest.paths_in(raw).eq(call.manifest.paths_in(shown))
 }
 

@@ -169,27 +169,26 @@ impl Suggestion {
         let grants = std::mem::take(&mut rest.grants);
         text += &changed_keys(&rest, &Policy::new(rest.tier))?;
         if !grants.is_empty() {
-            text += &format!("grants = [\n{}]\n", grants.iter().map(line).collect::<String>());
+            let lines: String = grants.iter().map(line).collect::<Result<_, _>>()?;
+            text += &format!("grants = [\n{lines}]\n");
         }
         Ok(text + "\n[sandbox]\n" + &changed_keys(&self.sandbox, &SandboxSettings::default())?)
     }
 }
 
-fn line(grant: &Grant) -> String {
-    let keys = [
-        ("tool", Some(&grant.tool)),
-        ("path", grant.path.as_ref()),
-        ("command", grant.command.as_ref()),
-    ];
-    let pair = |(key, text): (_, Option<&String>)| {
-        Some(format!("{key} = {}", toml::Value::from(&**text?)))
-    };
-    format!("  {{ {} }},\n", keys.into_iter().filter_map(pair).collect::<Vec<_>>().join(", "))
+fn line(grant: &Grant) -> Result<String, Fault> {
+    let table = toml::Table::try_from(grant).map_err(unwritable)?;
+    let keys = ["tool", "path", "command", "when"].into_iter();
+    let pairs = keys.filter_map(|key| Some(format!("{key} = {}", table.get(key)?)));
+    Ok(format!("  {{ {} }},\n", Vec::from_iter(pairs).join(", ")))
+}
+
+fn unwritable(error: toml::ser::Error) -> Fault {
+    Fault::new("", format!("TOML cannot hold the suggestion: {error}"))
 }
 
 fn changed_keys<T: Serialize>(table: &T, defaults: &T) -> Result<String, Fault> {
     let [table, defaults] = [table, defaults].map(toml::Table::try_from);
-    let unwritable = |error| Fault::new("", format!("TOML cannot hold the suggestion: {error}"));
     let (table, defaults) = (table.map_err(unwritable)?, defaults.map_err(unwritable)?);
     let changed = table.iter().filter(|(key, value)| defaults.get(*key) != Some(value));
     Ok(changed.map(|(key, value)| format!("{key} = {value}\n")).collect())
