@@ -48,11 +48,11 @@ export function jobPage(visit) {
   }
 
   /** @param {Job} job */
-  function controls({ status }) {
+  function controls({ status, reason }) {
     const act = (/** @type {string} */ verb) => post(["jobs", id, verb]).then(refresh);
     const cancel = async () => confirm("Cancel this job? What is in flight is cut short.") && act("cancel");
     return [
-      !["running", "completed"].includes(status) && job.reason !== "cancelled" && button("Resume", "", () => act("resume")),
+      !["running", "completed"].includes(status) && reason !== "cancelled" && button("Resume", "", () => act("resume")),
       !FINISHED.has(status) && button("Cancel job", "danger", cancel),
     ];
   }
