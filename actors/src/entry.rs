@@ -114,14 +114,51 @@ impl Entry {
         self.source == EMBEDDER
     }
 
-    /// Sets the hash that it has after an entry whose hash is `previous`.
-    pub(crate) fn chain_to(&mut self, previous: &str) -> Result<(), serde_json::Error> {
-        let raw = self.raw.take();
-        previous.clone_into(&mut self.hash);
-        self.hash = hex::encode(Sha256::digest(serde_json::to_vec(self)?));
-        self.raw = raw;
-        Ok(())
+    /// Its JSON and its hash as entry `id` of the store and `seq` of its chain, after the hash `previous`.
+    pub(crate) fn line(
+        &self,
+        id: u64,
+        seq: u64,
+        previous: &str,
+    ) -> Result<(String, String), serde_json::Error> {
+        let Self { time, job, level, source, correlation, trace_id, kind, data, .. } = self;
+        let line = Line {
+            id,
+            time,
+            job,
+            seq,
+            level,
+            source,
+            correlation,
+            trace_id,
+            kind,
+            data,
+            hash: previous,
+        };
+        let mut text = serde_json::to_string(&line)?;
+        let hash = hex::encode(Sha256::digest(&text));
+        let end = text.len() - r#""}"#.len();
+        text.replace_range(end - previous.len()..end, &hash);
+        Ok((text, hash))
     }
+}
+
+/// An [`Entry`] as it is hashed and stored, made without copying its data.
+#[derive(Serialize)]
+struct Line<'a> {
+    id: u64,
+    time: &'a Timestamp,
+    job: &'a Option<String>,
+    seq: u64,
+    level: &'a Level,
+    source: &'a str,
+    correlation: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: &'a Option<String>,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    data: &'a Value,
+    hash: &'a str,
 }
 
 fn flatten(value: &mut Value, levels: usize) {

@@ -26,7 +26,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flyball_policies::document::Fault;
-use flyball_policies::manifest::Manifest;
+use flyball_policies::manifest::{Contract, Manifest};
 use flyball_policies::policy::{Facts, Policy, Rules};
 use flyball_policies::verdict::{Decision, Verdict};
 pub use plan::Plan;
@@ -115,6 +115,13 @@ impl Gate {
     /// Each tool, by name, with the verdict that the present policy gives it.
     pub async fn verdicts(&self) -> Result<Vec<(&Manifest, Verdict)>, Halt> {
         Ok(verdicts(&self.tools, &*self.rules().await?))
+    }
+
+    /// The contracts of the tools that the present policy does not always deny.
+    pub async fn usable(&self) -> Result<Vec<&Contract>, Halt> {
+        let verdicts = self.verdicts().await?.into_iter();
+        let usable = verdicts.filter(|(_, verdict)| verdict.decision != Decision::Deny);
+        Ok(usable.filter_map(|(it, _)| Some(&*self.tools.get(&it.name)?.tool.contract)).collect())
     }
 
     pub async fn rules(&self) -> Result<Arc<Rules>, Halt> {

@@ -26,6 +26,8 @@ pub struct Confinement {
     pub max_file_size: u64,
     /// Whether to run without a mechanism that the kernel lacks.
     pub allow_weaker: bool,
+    /// Whether the worker only shows that it can be confined. It looks for nothing to hide, and takes no call.
+    pub is_trial: bool,
 }
 
 impl Confinement {
@@ -40,6 +42,7 @@ impl Confinement {
             max_processes: 2048,
             max_file_size: 8 << 30,
             allow_weaker: false,
+            is_trial: false,
         }
     }
 }

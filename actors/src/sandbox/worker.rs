@@ -35,8 +35,9 @@ pub async fn check(
     program: &Program,
     confinement: &Confinement,
 ) -> Result<Vec<Protection>, StartError> {
-    let worker = Worker::start(program, confinement, Arc::new(drop)).await?;
-    worker.stop().await;
+    let trial = Confinement { is_trial: true, ..confinement.clone() };
+    let worker = Worker::start(program, &trial, Arc::new(drop)).await?;
+    // It ends by itself, and the kernel takes a while to clear its namespaces away.
     Ok(worker.lost.clone())
 }
 

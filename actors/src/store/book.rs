@@ -84,10 +84,12 @@ fn commit(
     for group in entries.chunks(storage.group().max(1)) {
         let mut txn = Txn::new(storage);
         let committed = txn.get::<u64>(&keys::writer(writer))?.unwrap_or(0);
+        let mut last = None;
         for (entry, number) in group.iter().zip(&mut numbers).filter(|(_, it)| *it > committed) {
-            append(&mut txn, Entry::clone(entry))?;
-            txn.put(keys::writer(writer), &number)?;
+            append(&mut txn, entry)?;
+            last = Some(number);
         }
+        last.map(|last| txn.put(keys::writer(writer), &last)).transpose()?;
         txn.commit()?;
     }
     change(storage, signal)
@@ -154,53 +156,52 @@ fn head_key(entry: &Entry) -> String {
     keys::named(keys::HEADS, entry.job.as_deref().unwrap_or_default())
 }
 
-fn append(txn: &mut Txn<'_>, mut entry: Entry) -> Result<(), StoreError> {
-    let record = tables::tabled(&entry)?;
+fn append(txn: &mut Txn<'_>, entry: &Entry) -> Result<(), StoreError> {
+    let record = tables::tabled(entry)?;
     if let Some(record) = &record
         && tables::is_moot(txn, record)?
     {
         return Ok(());
     }
-    let head: Head = txn.get(&head_key(&entry))?.unwrap_or_default();
-    entry.id = txn.get::<u64>(keys::LAST_ID)?.unwrap_or(0) + 1;
-    entry.seq = head.seq + 1;
-    entry.chain_to(&head.hash)?;
+    let last: Head = txn.get(&head_key(entry))?.unwrap_or_default();
+    let (id, seq) = (txn.get::<u64>(keys::LAST_ID)?.unwrap_or(0) + 1, last.seq + 1);
+    let (text, hash) = entry.line(id, seq, &last.hash)?;
+    let head = Head { seq, hash, bound: last.bound };
     let bind = matches!(record, Some(Record::JobStarted { .. } | Record::JobEnded(_)))
-        || entry.seq - head.bound >= BIND_EVERY;
-    if let Some(raw) = entry.raw.take() {
-        txn.put(keys::raw(entry.id), &raw)?;
+        || seq - head.bound >= BIND_EVERY;
+    if let Some(raw) = &entry.raw {
+        txn.put(keys::raw(id), raw)?;
     }
-    put(txn, &entry, serde_json::to_string(&entry)?, head.bound, record)?;
-    match entry.job {
-        Some(job) if bind => {
-            append(txn, Entry::of(None, &Record::JobHead { job, seq: entry.seq, hash: entry.hash }))
-        }
-        _ => Ok(()),
+    put(txn, entry, (id, &head), text)?;
+    if let Some(record) = record {
+        tables::update(txn, &Entry { id, seq, hash: head.hash.clone(), ..entry.clone() }, record)?;
+    }
+    match entry.job.as_ref().filter(|_| bind).cloned() {
+        Some(job) => append(txn, &Entry::of(None, &Record::JobHead { job, seq, hash: head.hash })),
+        None => Ok(()),
     }
 }
 
-/// Writes an entry that has its id and hash, as the text that was hashed.
+/// Writes `entry` at its place in the store and in its chain, as the `text` that was hashed.
 fn put(
     txn: &mut Txn<'_>,
     entry: &Entry,
+    (id, head): (u64, &Head),
     text: String,
-    bound: u64,
-    record: Option<Record>,
 ) -> Result<(), StoreError> {
-    txn.put_text(keys::numbered(keys::ENTRIES, entry.id), text);
-    txn.put(keys::LAST_ID.into(), &entry.id)?;
-    txn.put(head_key(entry), &Head { seq: entry.seq, hash: entry.hash.clone(), bound })?;
+    txn.put_text(keys::numbered(keys::ENTRIES, id), text);
+    txn.put(keys::LAST_ID.into(), &id)?;
+    txn.put(head_key(entry), head)?;
     if let Some(job) = &entry.job {
-        txn.put(keys::numbered(&keys::chain(job), entry.seq), &entry.id)?;
+        txn.put(keys::numbered(&keys::chain(job), head.seq), &id)?;
     }
-    super::served::count_outlay(txn, entry)?;
-    record.map_or(Ok(()), |record| tables::update(txn, entry, record))
+    super::served::count_outlay(txn, entry)
 }
 
 fn seal(txn: &mut Txn<'_>) -> Result<Response, StoreError> {
     for (job, Head { seq, hash, bound }) in txn.table(keys::HEADS)? {
         if !job.is_empty() && bound < seq {
-            append(txn, Entry::of(None, &Record::JobHead { job, seq, hash }))?;
+            append(txn, &Entry::of(None, &Record::JobHead { job, seq, hash }))?;
         }
     }
     let head: Head = txn.get(keys::HEADS)?.unwrap_or_default();
@@ -216,7 +217,7 @@ fn prune(txn: &mut Txn<'_>, job: &str, before: Timestamp) -> Result<Response, St
         && last.time < before
     {
         tables::remove_job(txn, job)?;
-        append(txn, Entry::of(None, &Record::JobPruned { job: job.into(), seq, hash }))?;
+        append(txn, &Entry::of(None, &Record::JobPruned { job: job.into(), seq, hash }))?;
         return Ok(Response::Pruned(true));
     }
     Ok(Response::Pruned(false))
@@ -247,7 +248,9 @@ pub(super) fn restore(
     for text in entries {
         let entry: Entry = serde_json::from_str(text)?;
         let bound = txn.get::<Head>(&head_key(&entry))?.unwrap_or_default().bound;
-        put(txn, &entry, text.clone(), bound, tables::tabled(&entry)?)?;
+        let head = Head { seq: entry.seq, hash: entry.hash.clone(), bound };
+        put(txn, &entry, (entry.id, &head), text.clone())?;
+        tables::tabled(&entry)?.map(|record| tables::update(txn, &entry, record)).transpose()?;
     }
     rows.iter().for_each(|(key, value)| txn.put_text(key.clone(), value.clone()));
     Ok(())

@@ -1,5 +1,7 @@
 //! A manifest that was found valid, and the checks that it implies for each call.
 
+use std::sync::Arc;
+
 use globset::Glob;
 use jsonschema::Validator;
 use serde_json::Value;
@@ -11,6 +13,8 @@ use crate::document::Fault;
 #[derive(Debug)]
 pub struct Contract {
     pub(super) manifest: Manifest,
+    /// The manifest's, for all the jobs that offer the tool to share.
+    input_schema: Arc<Value>,
     input: Validator,
     output: Option<Validator>,
 }
@@ -25,11 +29,15 @@ impl Contract {
         let input = compile("input_schema", &manifest.input_schema)?;
         let output =
             manifest.output_schema.as_ref().map(|it| compile("output_schema", it)).transpose()?;
-        Ok(Self { manifest, input, output })
+        Ok(Self { input_schema: manifest.input_schema.clone().into(), manifest, input, output })
     }
 
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
+    }
+
+    pub fn input_schema(&self) -> &Arc<Value> {
+        &self.input_schema
     }
 
     /// Says what is wrong with `arguments`, naming each argument at fault.

@@ -57,7 +57,10 @@ pub(super) fn run(
 ) -> (Vec<Classed>, Vec<Classed>) {
     let is_named = |path: &Path| boundary.roots(Access::Read).any(|root| root == path);
     let mut automatic = Vec::new();
-    walk(roots(boundary), GENERATED, |entry| {
+    let state = boundary.rules().state.as_deref();
+    let is_skipped =
+        |folder: &Path| Some(folder) == state || GENERATED.iter().any(|it| folder.ends_with(it));
+    walk(roots(boundary), is_skipped, |entry| {
         let Some(naming) = Naming::of(&entry.file_name()) else { return };
         let path = entry.path();
         let class = match naming {
@@ -96,31 +99,39 @@ fn other_names(boundary: &Boundary, places: &[Classed]) -> Vec<Classed> {
             }
         };
         note(place.path.metadata());
-        walk(vec![place.path.clone()], &[], |entry| note(entry.metadata()));
+        walk(vec![place.path.clone()], |_| false, |entry| note(entry.metadata()));
     }
     let mut names = Vec::new();
-    walk(if linked.is_empty() { Vec::new() } else { roots(boundary) }, &[], |entry| {
-        if let Some(&(device, class)) = linked.get(&entry.ino())
-            && entry.metadata().is_ok_and(|file| file.dev() == device)
-            && !places.iter().any(|it| it.class >= class && entry.path().starts_with(&it.path))
-        {
-            names.push(Classed::new(entry.path(), class));
-        }
-    });
+    walk(
+        if linked.is_empty() { Vec::new() } else { roots(boundary) },
+        |_| false,
+        |entry| {
+            if let Some(&(device, class)) = linked.get(&entry.ino())
+                && entry.metadata().is_ok_and(|file| file.dev() == device)
+                && !places.iter().any(|it| it.class >= class && entry.path().starts_with(&it.path))
+            {
+                names.push(Classed::new(entry.path(), class));
+            }
+        },
+    );
     names.sort_by(|a, b| a.path.cmp(&b.path));
     names
 }
 
 /// Visits each regular file under `folders`. What cannot be listed here is hidden from commands too.
-fn walk(mut folders: Vec<PathBuf>, skipped: &[&str], mut visit: impl FnMut(&DirEntry)) {
+fn walk(
+    mut folders: Vec<PathBuf>,
+    is_skipped: impl Fn(&Path) -> bool,
+    mut visit: impl FnMut(&DirEntry),
+) {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
             match entry.file_type() {
                 Ok(kind) if kind.is_file() => visit(&entry),
                 Ok(kind) if kind.is_dir() => {
-                    let (name, path) = (entry.file_name(), entry.path());
-                    let is_skipped = skipped.iter().any(|it| name == *it)
-                        || SYSTEM.iter().any(|it| path.as_os_str() == *it);
+                    let path = entry.path();
+                    let is_skipped =
+                        is_skipped(&path) || SYSTEM.iter().any(|it| path.as_os_str() == *it);
                     folders.extend((!is_skipped).then_some(path));
                 }
                 _ => {}

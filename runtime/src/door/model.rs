@@ -143,7 +143,7 @@ pub struct ToolSchema {
     /// What it does.
     pub description: String,
     /// The JSON Schema of its arguments.
-    pub parameters: Value,
+    pub parameters: Arc<Value>,
 }
 
 /// A model's whole answer to one request.

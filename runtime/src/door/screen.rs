@@ -10,7 +10,8 @@ use flyball_actors::conversation::{Message, Part, Role};
 use flyball_actors::event::EventKind;
 use flyball_actors::run::Run;
 use flyball_policies::privacy::{Class, Classed, Redactor, Screened, Tally};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::model::{Request, ToolSchema};
 
@@ -132,9 +133,12 @@ impl Screen {
         pass.text(&mut text);
         for tool in &mut offered {
             pass.text(&mut tool.description);
-            pass.json(&mut tool.parameters);
+            let mut parameters = Value::clone(&tool.parameters);
+            if pass.json(&mut parameters) {
+                tool.parameters = parameters.into();
+            }
         }
-        let text_bytes = text.len() + json!(offered).to_string().len();
+        let text_bytes = text.len() + json_bytes(&offered);
         (self.request.system, self.request.tools) = (text.into(), offered.into());
         self.newly_passed.add(&pass.screened.passed);
         self.in_opening = Contents { screened: pass.screened, text_bytes, ..Contents::default() };
@@ -201,8 +205,12 @@ fn text_bytes(part: &Part) -> usize {
         Part::Text(text) => text.len(),
         Part::ToolResult(result) => result.text.len(),
         Part::Image(image) => image.base64().len(),
-        other => json!(other).to_string().len(),
+        other => json_bytes(other),
     }
+}
+
+fn json_bytes(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
 }
 
 /// One pass of the redactor over some texts.

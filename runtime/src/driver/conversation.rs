@@ -11,7 +11,6 @@ use flyball_actors::journal::Inbox;
 use flyball_actors::record::Record;
 use flyball_policies::budget::{Limit, Outlook};
 use flyball_policies::tier::Tier;
-use flyball_policies::verdict::Decision;
 use serde_json::json;
 
 use super::asking::{Asker, Purpose, Question};
@@ -230,12 +229,10 @@ impl Conversation {
 
 /// The tools that the present policy does not always deny.
 pub(crate) async fn offered(gate: &Gate) -> Result<Arc<[ToolSchema]>, Halt> {
-    let verdicts = gate.verdicts().await?.into_iter();
-    let usable = verdicts.filter(|(_, verdict)| verdict.decision != Decision::Deny);
-    let schemas = usable.map(|(manifest, _)| ToolSchema {
-        name: manifest.name.clone(),
-        description: manifest.description.clone(),
-        parameters: manifest.input_schema.clone(),
+    let schemas = gate.usable().await?.into_iter().map(|tool| ToolSchema {
+        name: tool.manifest().name.clone(),
+        description: tool.manifest().description.clone(),
+        parameters: Arc::clone(tool.input_schema()),
     });
     Ok(schemas.collect())
 }

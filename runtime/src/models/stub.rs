@@ -192,7 +192,11 @@ async fn serve(
 /// A request with a system prompt and one tool.
 pub(super) fn request(messages: &[Message]) -> Request {
     let parameters = json!({ "type": "object" });
-    let tool = ToolSchema { name: "read".into(), description: "Reads.".into(), parameters };
+    let tool = ToolSchema {
+        name: "read".into(),
+        description: "Reads.".into(),
+        parameters: Arc::new(parameters),
+    };
     Request::unchecked(
         "Be brief.".into(),
         [tool].into(),

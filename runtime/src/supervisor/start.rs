@@ -107,7 +107,8 @@ impl Supervisor {
     /// Starts a new job. It is on disk when this returns; after an error, nothing of it is.
     pub async fn start(&self, job: Job) -> Result<Running, Error> {
         require_task(&job)?;
-        self.begin(self.new_seat(&job).await?, &job, None).await
+        // Boxed, so that a caller who then waits for the job does not keep the room that this took.
+        Box::pin(self.begin(self.new_seat(&job).await?, &job, None)).await
     }
 
     /// Records a new job, with `message` after its task, and drives it.

@@ -1,4 +1,4 @@
-//! Runs a file tool's blocking function, on a thread or in the job's worker.
+//! Runs a file tool's blocking function: at once, on a thread or in the job's worker.
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,8 @@ use super::worker;
 
 /// Starts the name of a file tool in a worker. No manifest can have such a name.
 pub(super) const IN_WORKER: &str = "builtin:";
+
+const QUICK_BYTES: u64 = 16 << 10;
 
 type Outcome = Result<String, FileError>;
 
@@ -66,6 +68,12 @@ impl FileTool {
         })
     }
 
+    /// Whether a call reads one small file, which takes less than handing it to a thread would.
+    fn is_quick(&self, path: &Path) -> bool {
+        self.name == "read_file"
+            && path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= QUICK_BYTES)
+    }
+
     /// Runs one call inside a worker.
     pub(super) fn serve(&self, order: Value) -> String {
         let order = typed(order).map_err(|it| Failure { text: it.to_string(), violation: None });
@@ -100,7 +108,9 @@ impl Executor for FileExecutor {
         let tool = self.0;
         let path = context.paths().first().map_or(context.workspace(), PathBuf::as_path).into();
         let order = Order { workspace: context.files().clone(), path, arguments };
-        let done = if context.manifest().in_process {
+        let done = if tool.is_quick(&order.path) {
+            tool.carry_out(order, &context)
+        } else if context.manifest().in_process {
             let context = context.clone();
             let work = move || tool.carry_out(order, &context);
             tokio::task::spawn_blocking(work).await.map_err(|error| failed(tool.name, error))?

@@ -54,7 +54,7 @@ pub(super) fn found(
     let fds: Vec<_> = handles.iter().map(AsFd::as_fd).collect();
     channels.control.send(&Ok::<_, StartError>(lost), &fds)?;
     drop(handles);
-    server::serve(channels, cage, run_tool)
+    if confinement.is_trial { Ok(()) } else { server::serve(channels, cage, run_tool) }
 }
 
 fn confine(

@@ -124,23 +124,18 @@ impl History {
         if overflows > 0 {
             free = free.min(self.bytes.saturating_sub(pinned));
         }
-        let fits = if overflows > 0 { free / 5 * 3 } else { free / 5 * 4 };
-        let replaced = 1 + context::cut(self.weights.get(1..)?, free / 4, fits);
+        let replaced = 1 + context::cut(self.weights.get(1..)?, free / 4, free / 5 * 3);
         // Results that the model has yet to see are sent while the request fits at all.
         if overflows == 0 && replaced == self.weights.len() && size.likely() <= frame.room.0 {
             return None;
         }
-        let summary_bytes =
-            (free / 5).min(free.saturating_sub(self.weight(replaced..self.weights.len())) / 2);
         let first = if overflows > 0 { 1 } else { self.fresh.max(1) };
         let gone = (first..replaced).filter(|at| Some(*at) != self.last_ask);
         let gain: u64 = gone.map(|at| self.weights[at].bytes).sum();
         // If the prompt and the tools alone seem to fill the room, only the provider can tell.
         let is_worth_it = gain > free / 10 && (free > 0 || overflows > 0);
-        is_worth_it.then(|| Cut {
-            replaced,
-            summary_bytes: summary_bytes.try_into().unwrap_or(usize::MAX),
-        })
+        is_worth_it
+            .then(|| Cut { replaced, summary_bytes: (free / 5).try_into().unwrap_or(usize::MAX) })
     }
 
     fn weight(&self, range: Range<usize>) -> u64 {

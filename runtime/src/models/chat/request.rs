@@ -25,7 +25,7 @@ impl Api for Chat {
     fn fields(&self, settings: &ModelSettings, _: &str, tools: &[ToolSchema]) -> Value {
         // Mistral reports usage unasked, and refuses fields that it does not know.
         let ask_usage = settings.stream && settings.provider != Provider::Mistral;
-        object(json!({
+        let mut fields = json!({
             "model": settings.name,
             "stream": settings.stream,
             "stream_options": ask_usage.then(|| json!({ "include_usage": true })),
@@ -33,8 +33,9 @@ impl Api for Chat {
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "reasoning_effort": settings.reasoning_effort,
-            "tools": function_tools(tools),
-        }))
+        });
+        fields["tools"] = function_tools(tools).into();
+        object(fields)
     }
 
     fn system_is_a_message(&self) -> bool {

@@ -73,9 +73,11 @@ pub(crate) fn wire_name(name: &str) -> String {
 pub(crate) fn function_tools(tools: &[ToolSchema]) -> Option<Value> {
     let offers = tools.iter().map(|tool| {
         let (name, description) = (&tool.name, &tool.description);
-        let function =
-            json!({ "name": name, "description": description, "parameters": parameters(tool) });
-        json!({ "type": "function", "function": function })
+        let mut offer =
+            json!({ "type": "function", "function": { "name": name, "description": description } });
+        // `json!` would copy it.
+        offer["function"]["parameters"] = parameters(tool);
+        offer
     });
     (!tools.is_empty()).then(|| offers.collect())
 }

@@ -75,7 +75,10 @@ impl Cage {
             let folder = stand_in.insert(TempDir::with_prefix("flyball-")?);
             furniture.install_in(folder.path(), &layout)?;
         }
-        let guard = Guard::new(boundary, &layout, covers, host_sockets)?;
+        let mut guard = Guard::new(boundary, &layout, covers, host_sockets)?;
+        if !confinement.is_trial {
+            guard.begin(&layout)?;
+        }
         let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
 
         let mut without = |mechanism, cause: String| {

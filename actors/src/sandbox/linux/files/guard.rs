@@ -31,7 +31,6 @@ pub(in crate::sandbox::linux) struct Guard {
 }
 
 impl Guard {
-    /// Covers what is there before the job runs anything.
     pub(in crate::sandbox::linux) fn new(
         boundary: &Boundary,
         layout: &Layout,
@@ -42,22 +41,25 @@ impl Guard {
         let mut rules = boundary.rules().clone();
         rules.allowed.clear();
         let boundary = Boundary::new(rules).map_err(io::Error::other)?;
-        let mut guard = Self {
+        Ok(Self {
             survey: Survey::new(boundary.clone(), layout),
             writable: layout.shown(&[Showing::Write]).map(Path::to_owned).collect(),
-            system_secrets: covers
-                .iter()
-                .flat_map(|_| system::secrets(&boundary, layout))
-                .collect(),
+            system_secrets: Vec::new(),
             boundary,
             covers,
             trusted: HashSet::new(),
             suspects: BTreeMap::new(),
             own_sockets: HashSet::new(),
             host_sockets,
-        };
-        guard.sweep(false)?;
-        Ok(guard)
+        })
+    }
+
+    /// Covers what is there before the job runs anything.
+    pub(in crate::sandbox::linux) fn begin(&mut self, layout: &Layout) -> io::Result<()> {
+        if self.covers.is_some() {
+            self.system_secrets = system::secrets(&self.boundary, layout);
+        }
+        self.sweep(false).map(drop)
     }
 
     /// Whether a writable folder belongs to another user.
