@@ -27,7 +27,13 @@ pub(crate) struct Demo {}
 
 impl Demo {
     pub(crate) async fn run(self, out: Output) -> Done {
-        let say = |text: &str| if out.json { Ok(tell(text)) } else { out.item(&(), text) };
+        let say = |text: &str| {
+            if out.json {
+                tell(text);
+                return Ok(());
+            }
+            out.item(&(), text)
+        };
         with_state(async |supervisor| {
             let folder = lay_out()?;
             say(&format!(

@@ -15,13 +15,15 @@ use crate::mock::{Watched, part};
 /// only `pay` is granted. `relay` is idempotent, and calls `send`.
 const TOOLS: [&str; 6] = ["look", "store", "send", "pay", "wreck", "relay"];
 
+/// The idempotency key of each run, by tool and number.
+type Effects = BTreeMap<(String, u64), Vec<String>>;
+
 pub(super) struct World {
     pub(super) id: String,
     /// The tool of each call of the model's, by the number in its arguments.
     calls: Vec<&'static str>,
     model: Watched,
-    /// The idempotency key of each run, by tool and number.
-    effects: Arc<Mutex<BTreeMap<(String, u64), Vec<String>>>>,
+    effects: Arc<Mutex<Effects>>,
 }
 
 impl World {
@@ -29,10 +31,10 @@ impl World {
         let (mut dice, mut calls) = (fastrand::Rng::with_seed(seed), TOOLS.to_vec());
         calls.extend([TOOLS[dice.usize(..6)], TOOLS[dice.usize(..6)]]);
         dice.shuffle(&mut calls);
-        let (mut script, mut numbered) = (Script::new(), calls.iter().zip(0..calls.len()));
+        let (mut script, mut numbered) = (Script::new(), calls.iter().enumerate());
         while numbered.len() > 0 {
             let step = numbered.by_ref().take(dice.usize(1..=3));
-            script = script.then(step.map(|(tool, n)| part(tool, json!({ "n": n }))));
+            script = script.then(step.map(|(n, tool)| part(tool, json!({ "n": n }))));
         }
         let model = Watched::new(script.say("Done."));
         Self { id: format!("job-{seed}"), calls, model, effects: Arc::default() }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{fixture, is_recording};
@@ -87,7 +86,7 @@ fn no_job_key_or_named_value_is_gone() {
 #[test]
 #[cfg(not(feature = "cluster"))]
 fn no_command_or_flag_is_gone() {
-    let (site, flag) = (Site::new(), Regex::new(r"(?m)^ +(?:-\w, )?(--[\w-]+)").unwrap());
+    let (site, flag) = (Site::new(), regex::Regex::new(r"(?m)^ +(?:-\w, )?(--[\w-]+)").unwrap());
     let (mut open, mut lines) = (vec!["flyball".to_owned()], Lines::new());
     while let Some(command) = open.pop() {
         let words = Vec::from_iter(command.split(' ').skip(1));
