@@ -1,6 +1,6 @@
 //! What capture adds to a command that changes one file, beside `git status` on the same tree.
 //!
-//! `cargo bench --bench capture`. `docs/undo.md` has the method.
+//! `cargo bench --bench capture`. `docs/performance.md` has the method.
 
 #[path = "steps/figure.rs"]
 mod figure;
