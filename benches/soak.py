@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs one job for 50,000 steps against a model on loopback that keeps failing. Linux only.
 
-Exits 1 unless the job completes with exact counts, and the memory and the time a step in its last
-tenth are within 1.2 of those in its second.
+Exits 1 unless the job completes with exact counts, the resident memory and the time a step in its last
+tenth are within 1.2 of those in its second, and the heap grows by no more than the store's index explains.
+Times are taken over the mock's own, since a shared machine's speed drifts by more than that in one run.
 """
 
 import argparse
@@ -23,6 +24,8 @@ from pathlib import Path
 from typing import Any
 
 LIMIT = 1.2
+# sled keeps a few words for each page on disk. A leak of that size would hide among the binary's resident pages.
+HEAP_BYTES_A_STEP = 160
 CONTEXT_TOKENS = 16_000
 FAILURE_RATE = 0.04
 FAILURES = ["408", "429", "500", "503", "dropped", "garbled", "error_in_200", "overflow"]
@@ -232,13 +235,19 @@ def main() -> None:
         print("{:5}  {:9.2f}  {:12.2f}  {:12.1f}  {:13.1f}  {:7.2f}".format(number, *row))
     ratios = [last / second for last, second in zip(rows[9], rows[1], strict=True)]
     print("ratio  {:9.2f}  {:12.2f}  {:12.2f}  {:13.2f}  {:7.2f}".format(*ratios))
+    growth = (rows[9][3] - rows[1][3]) * 2**20 / (0.8 * options.steps)
+    print(f"without files, memory grows by {growth:.0f} bytes a step")
+    step, processor, resident, _, mock = ratios
+    print(f"over the mock's, the ratios of time are {step / mock:.2f} and {processor / mock:.2f}")
     summaries = model.counts.pop("summaries", 0)
     checks = {
         "every step is counted once": end["spent"]["steps"] == options.steps,
         "every failure is reported": events["request_failed"] == model.counts.total(),
         "every summary is reported": events["history_compacted"] == summaries,
         "nothing of a broken reply ran": not ran_broken,
-        f"the last tenth is within {LIMIT} of the second": max(ratios[:-1]) <= LIMIT,
+        f"time in the last tenth is within {LIMIT} of the second": max(step, processor) / mock <= LIMIT,
+        f"memory in the last tenth is within {LIMIT} of the second": resident <= LIMIT,
+        f"the heap grows by {HEAP_BYTES_A_STEP} bytes a step at most": growth <= HEAP_BYTES_A_STEP,
     }
     for claim, holds in checks.items():
         print("ok    " if holds else "FAILED", claim)
