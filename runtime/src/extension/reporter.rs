@@ -90,6 +90,7 @@ impl Reporter {
     }
 
     /// Tells the job that the extension is at work, so that it does not count as idle.
+    #[cfg(feature = "mcp")]
     pub(crate) fn progress(&self) {
         if let Audience::Run(run) = &*locked(&self.0.audience) {
             run.upgrade().into_iter().for_each(|run| run.clock.touch());

@@ -21,7 +21,9 @@ mod stub;
 mod tests;
 mod wire;
 
-pub(crate) use connect::{connect, fetch_header};
+pub(crate) use connect::connect;
+#[cfg(feature = "mcp")]
+pub(crate) use connect::fetch_header;
 pub(crate) use http::{Http, client_builder};
 pub use key::KeySource;
 pub(crate) use key::{is_secret_header, read_text, serialize_headers};
