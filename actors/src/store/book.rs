@@ -131,7 +131,7 @@ fn entries(
         let mut entry: Entry =
             serde_json::from_str(&text).map_err(|e| StoreError::Damaged(format!("{key}: {e}")))?;
         if let Some(job) = job
-            && let expected = after + entries.len() as u64 + 1
+            && let expected = successor(entries.last().map_or(after, |last: &Entry| last.seq))?
             && entry.seq != expected
         {
             return Err(StoreError::Damaged(format!("job `{job}` lacks its entry {expected}")));
@@ -156,6 +156,13 @@ fn head_key(entry: &Entry) -> String {
     keys::named(keys::HEADS, entry.job.as_deref().unwrap_or_default())
 }
 
+/// An import can bring any number, and one that wrapped round would overwrite the first entries.
+fn successor(number: u64) -> Result<u64, StoreError> {
+    number
+        .checked_add(1)
+        .ok_or_else(|| StoreError::Damaged(format!("no entry can follow {number}")))
+}
+
 fn append(txn: &mut Txn<'_>, entry: &Entry) -> Result<(), StoreError> {
     let record = tables::tabled(entry)?;
     if let Some(record) = &record
@@ -164,11 +171,11 @@ fn append(txn: &mut Txn<'_>, entry: &Entry) -> Result<(), StoreError> {
         return Ok(());
     }
     let last: Head = txn.get(&head_key(entry))?.unwrap_or_default();
-    let (id, seq) = (txn.get::<u64>(keys::LAST_ID)?.unwrap_or(0) + 1, last.seq + 1);
+    let (id, seq) = (successor(txn.get(keys::LAST_ID)?.unwrap_or(0))?, successor(last.seq)?);
     let (text, hash) = entry.line(id, seq, &last.hash)?;
     let head = Head { seq, hash, bound: last.bound };
     let bind = matches!(record, Some(Record::JobStarted { .. } | Record::JobEnded(_)))
-        || seq - head.bound >= BIND_EVERY;
+        || seq.saturating_sub(head.bound) >= BIND_EVERY;
     if let Some(raw) = &entry.raw {
         txn.put(keys::raw(id), raw)?;
     }

@@ -98,7 +98,7 @@ impl Replica {
                 }
             }
             return Ok(match response {
-                Response::Signal(own) => Response::Signal(own + self.changes),
+                Response::Signal(own) => Response::Signal(own.saturating_add(self.changes)),
                 other => other,
             });
         }

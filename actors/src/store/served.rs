@@ -78,7 +78,7 @@ pub(super) fn count_outlay(txn: &mut Txn<'_>, entry: &Entry) -> Result<(), Store
     let key = keys::numbered(keys::OUTLAY, second - second % OUTLAY_SECONDS);
     let mut sum: Outlay = txn.get(&key)?.unwrap_or_default();
     let add = |sum: u64, name: &str| sum.saturating_add(usage[name].as_u64().unwrap_or(0));
-    sum.requests += 1;
+    sum.requests = sum.requests.saturating_add(1);
     sum.input_tokens = add(sum.input_tokens, "input_tokens");
     sum.output_tokens = add(sum.output_tokens, "output_tokens");
     // JSON cannot hold an infinity.

@@ -169,6 +169,21 @@ fn every_request() -> Vec<String> {
 }
 
 #[test]
+fn no_entry_is_added_after_one_that_was_imported_with_the_greatest_number() {
+    let note = Entry::note(Some("j"), Level::Info, "a".into(), json!({}));
+    for (id, seq) in [(u64::MAX, 1), (1, u64::MAX)] {
+        let mut storage = Memory::default();
+        let entries = vec![json!(Entry { id, seq, ..note.clone() }).to_string()];
+        book::answer(&mut storage, &Request::Import { token: "t".into(), entries, rows: vec![] })
+            .unwrap();
+        let entries = vec![Arc::new(note.clone())];
+        let commit = Request::Commit { writer: "w".into(), first: 1, entries, driven: [].into() };
+        let refusal = StoreError::Damaged(format!("no entry can follow {}", u64::MAX));
+        assert_eq!(book::answer(&mut storage, &commit).err(), Some(refusal));
+    }
+}
+
+#[test]
 fn a_fuzzed_request_gets_an_answer_and_so_does_each_after_it() {
     let samples = every_request();
     let usual: Vec<Request> = samples.iter().map(|it| serde_json::from_str(it).unwrap()).collect();
