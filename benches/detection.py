@@ -23,6 +23,8 @@ from faker import Faker
 KINDS = {"email": "email", "phone_number": "phone", "ssn": "ssn", "credit_card_number": "credit_card", "iban": "iban"}
 LOCALES = "en_US en_GB de_DE fr_FR es_ES it_IT nl_NL pl_PL pt_BR sv_SE en_IN en_AU ja_JP".split()
 STAND_INS = dict(organization="company", person="name", age="random_digit", zipcode="postcode", ip_address="ipv4")
+# Faker's `email` is at a reserved domain, which is nobody's address and no finding.
+STAND_INS["email"] = "ascii_email"
 
 # Pieces of text, each with the kind of value that it is, if it is one.
 Sample = list[tuple[str, str | None]]

@@ -1,6 +1,7 @@
-//! What it costs to run `sh -c 'echo hi'` in the sandbox, beside bubblewrap with like rules.
+//! Measures `sh -c 'echo hi'` in the sandbox, compared with bubblewrap under similar rules.
 //!
-//! `cargo bench --bench sandbox` needs `bwrap`. The ways take turns, so that all meet the same noise.
+//! `cargo bench --bench sandbox` needs `bwrap`. The variants take turns, so that noise affects them
+//! all alike.
 
 use std::error::Error;
 use std::fs;
@@ -9,8 +10,8 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flyball_actors::sandbox::{Confinement, Limits, Program, Task, Worker, worker_main};
-use flyball_policies::boundary::{Boundary, Rules};
+use flyball_actors::sandbox::{CallLimits, Confinement, Program, Task, Worker, worker_main};
+use flyball_policies::boundary::{Boundary, PathRules};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +20,8 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 const ROUNDS: usize = 300;
 const LINE: &str = "echo hi";
 
-/// The same namespaces, folders and covers. It has no Landlock or seccomp, and is told what to hide.
+/// Builds a bubblewrap command with the same namespaces, folders and masks as the sandbox. It uses
+/// no Landlock or seccomp, and is told which files to hide.
 fn bubblewrap(work: &Path) -> Command {
     let rules = "--unshare-all --die-with-parent --new-session --cap-drop ALL --proc /proc --dev /dev \
                  --tmpfs /tmp --ro-bind /usr /usr --ro-bind /etc /etc --ro-bind-try /bin /bin \
@@ -40,7 +42,7 @@ async fn finish(command: &mut Command) -> Outcome<String> {
 
 async fn call(worker: &Worker) -> Outcome<String> {
     let task = Task::Command { line: LINE.to_owned(), env: Vec::new() };
-    Ok(worker.run(task, Limits::default(), &CancellationToken::new(), &|| ()).await?.output)
+    Ok(worker.run(task, CallLimits::default(), &CancellationToken::new(), &|| ()).await?.output)
 }
 
 async fn timed(way: impl Future<Output = Outcome<String>>) -> Outcome<Duration> {
@@ -59,10 +61,10 @@ async fn compare(folders: usize) -> Outcome<()> {
         fs::create_dir_all(&folder)?;
         (0..5).try_for_each(|file| fs::write(folder.join(format!("{file}.rs")), ""))?;
     }
-    // A folder that has only just changed is read again at each call.
+    // The sandbox rescans a recently changed folder at each call, so wait until the folder is old.
     tokio::time::sleep(Duration::from_secs(4)).await;
 
-    let confinement = Confinement::new(Boundary::new(Rules::new(&work))?);
+    let confinement = Confinement::new(Boundary::new(PathRules::new(&work))?);
     let program = Program::current()?;
     let start = || Worker::start(&program, &confinement, Arc::new(drop));
     let worker = start().await?;

@@ -1,24 +1,25 @@
-//! The scanner's speed on one core: on source text beside a plain `regex` pass, and on hostile text.
+//! Measures the scanner's speed on one core: on source text, compared with a plain `regex` pass,
+//! and on hostile text.
 //!
 //! `cargo bench --bench scan` reads this project's sources; `SCAN_DIR` names another folder.
 
 use std::hint::black_box;
 use std::time::Instant;
 
-use flyball_policies::guard::{Inspection, Origin};
-use flyball_policies::scan::{Options, Scanner, Stream};
+use flyball_policies::injection::{ContentCategory, Inspection};
+use flyball_policies::scan::{ScanOptions, Scanner, Stream};
 use regex::Regex;
 
 const MB: usize = 1_000_000;
 
-/// What a scanner made of one expression would look for, less the checks that need code.
+/// The scanner's patterns as one regular expression, without the checks that need code.
 const PLAIN: &str = concat!(
     r"(?-u)sk-[\w-]{20,}|AKIA[A-Z0-9]{16}|gh[pousr]_\w{36}|AIza[\w-]{35}|xox[bpa]-[\w-]{10,}",
     r"|eyJ[\w-]+\.[\w-]+\.[\w-]+|-----BEGIN [A-Z ]*PRIVATE KEY|(?i:password|secret|token) *[=:] *[!-~]+",
     r"|[\w.+-]+@[\w-]+\.[\w.]+|\d{3}-\d\d-\d{4}|\d{3}[ .-]\d{3}[ .-]\d{4}|(\d{4}[ -]?){3}\d{4}",
 );
 
-/// Each, repeated, makes a rule start again and again without ever being satisfied.
+/// Texts that, when repeated, make a rule start to match again and again without ever succeeding.
 const HOSTILE: &[&str] = &[
     "a",
     "1 ",
@@ -38,7 +39,7 @@ const HOSTILE: &[&str] = &[
     "[REDACTED:",
 ];
 
-/// The best of five runs, in MB a second.
+/// Returns the best speed of five runs, in MB per second.
 fn speed<T>(text: &str, work: impl Fn(&str) -> T) -> f64 {
     let run = |_| {
         let start = Instant::now();
@@ -68,7 +69,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let text = sources.repeat((16 * MB).div_ceil(sources.len()));
     let exact = vec!["a-key-of-the-job-0123456789".into()];
     let (scanner, plain) =
-        (Scanner::new(Options { exact, ..Options::default() })?, Regex::new(PLAIN)?);
+        (Scanner::new(ScanOptions { exact, ..ScanOptions::default() })?, Regex::new(PLAIN)?);
 
     let scan = speed(&text, |text| scanner.find(text));
     let regex = speed(&text, |text| plain.find_iter(text).count());
@@ -78,7 +79,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "{:8.0}  scan, a word at a time",
         speed(&text[..text.floor_char_boundary(MB)], |it| streamed(&scanner, it))
     );
-    println!("{:8.0}  content guard", speed(&text, |text| Inspection::of(text, Origin::File, "")));
+    println!(
+        "{:8.0}  content guard",
+        speed(&text, |text| Inspection::of(text, ContentCategory::File, ""))
+    );
 
     println!("\nhostile text, in MB/s: linear time keeps the ratio near 1");
     println!("{:>8}{:>8}{:>8}", "0.1 MB", "0.8 MB", "ratio");

@@ -1,4 +1,4 @@
-//! How a command ends.
+//! The errors of commands, and the exit status that each outcome has.
 
 use std::process::ExitCode;
 use std::{fmt, io};
@@ -7,23 +7,23 @@ use flyball::{Error, Status};
 
 use crate::output::tell;
 
-pub(crate) type Done = Result<ExitCode, Failure>;
+pub(crate) type Done = Result<ExitCode, CommandError>;
 
 const FAILED: u8 = 1;
 const NOTHING_RAN: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
-const READER_LEFT: u8 = 141;
+const BROKEN_PIPE_STATUS: u8 = 141;
 pub(crate) const INTERRUPTED: u8 = 130;
 
 /// Why a command did not do what it was asked.
 #[derive(Debug)]
-pub(crate) struct Failure {
+pub(crate) struct CommandError {
     code: u8,
     message: String,
 }
 
-impl Failure {
-    /// It was asked wrongly, and nothing was changed.
+impl CommandError {
+    /// An error in how the command was called. Nothing was changed.
     pub(crate) fn usage(message: impl fmt::Display) -> Self {
         Self { code: NOTHING_RAN, message: message.to_string() }
     }
@@ -33,14 +33,14 @@ impl Failure {
     }
 
     pub(crate) fn report(self) -> ExitCode {
-        if self.code != READER_LEFT {
+        if self.code != BROKEN_PIPE_STATUS {
             tell(&format!("error: {}", self.message));
         }
         self.code.into()
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
         match error {
             Error::Conflicts(_) | Error::Workspace(_) => Self::failed(error),
@@ -55,9 +55,10 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for CommandError {
     fn from(error: io::Error) -> Self {
-        let code = if error.kind() == io::ErrorKind::BrokenPipe { READER_LEFT } else { FAILED };
+        let code =
+            if error.kind() == io::ErrorKind::BrokenPipe { BROKEN_PIPE_STATUS } else { FAILED };
         Self { code, message: error.to_string() }
     }
 }

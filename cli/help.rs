@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// Each stands under the command that its leading words name, and under those above that.
+/// Each example is shown under the command that its leading words name, and under that command's parents.
 const EXAMPLES: &[&str] = &[
     "demo",
     "init",
@@ -71,7 +71,7 @@ fn below(above: &str, command: Command) -> Command {
 pub(crate) mod tests {
     use super::*;
 
-    /// Each command has an example, and each example is taken.
+    /// Checks that each command has an example, and that each example parses.
     pub(crate) fn check(flyball: &Command, command: &Command) {
         let help = command.get_after_help().unwrap().to_string();
         let lines = Vec::from_iter(help.lines().filter(|line| line.starts_with("  flyball ")));

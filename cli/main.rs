@@ -1,4 +1,5 @@
-//! The `flyball` command. Each command is a thin layer over the `flyball` library.
+//! The `flyball` command. Each command is a thin layer over the `flyball` library. This crate parses flags and
+//! formats output; it must hold no rule about what a job may do.
 
 mod commands;
 mod console;
@@ -29,19 +30,19 @@ struct Cli {
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Watch a job mend something, with no file, key or network
+enum CliCommand {
+    /// Watch a job repair a script, with no file, key or network
     Demo(demo::Demo),
     /// Run a job. When piped, print only its final answer
-    Run(run::Run),
-    /// Carry a stored job on
+    Run(run::RunArgs),
+    /// Continue a stored job
     Resume(run::Resume),
     /// Talk to a job's model, with its tools and rules
-    Chat(chat::Chat),
+    Chat(chat::ChatArgs),
     /// Write a job file to start from
     Init(init::Init),
     /// Check a job file, its key and its sandbox, and run nothing
@@ -49,25 +50,25 @@ enum Command {
     /// Try each of the sandbox's protections on this machine
     Doctor(commands::doctor::Doctor),
     /// List a job's tools, each with the verdict that it would get
-    Tools(job_file::Tools),
+    Tools(job_file::ToolsArgs),
     /// Consent to the MCP servers and plugins that a job names, and pin them
     Trust(trust::Trust),
     /// Serve a job's tools over MCP on standard input and output, behind its gate
     Mcp(mcp::Mcp),
     /// List, add, verify, update or remove servers, plugins, models and libraries
-    Artifacts(artifacts::Artifacts),
+    Artifacts(artifacts::ArtifactsArgs),
     /// Run the service: schedules, the HTTP API and the console
     Serve(commands::serve::Serve),
     /// List the service's schedules, with their last and next runs
-    Schedules(commands::serve::Schedules),
+    Schedules(commands::serve::SchedulesArgs),
     /// Take jobs from a task queue of Temporal
     #[cfg(feature = "cluster")]
-    Worker(commands::cluster::Worker),
+    Worker(commands::cluster::WorkerArgs),
     /// Have Temporal run a job by its `[schedule]`
     #[cfg(feature = "cluster")]
-    Schedule(commands::cluster::Schedule),
+    Schedule(commands::cluster::ScheduleArgs),
     /// List the stored jobs
-    Jobs(jobs::Jobs),
+    Jobs(jobs::JobsArgs),
     /// Show what a job did
     Show(jobs::Show),
     /// Put a message into a job, for its model to read before its next step
@@ -77,29 +78,29 @@ enum Command {
     /// Remove all the jobs and remembered answers of one user or tenant
     Erase(jobs::Erase),
     /// Show what a job changed in its workspace, as a patch
-    Diff(undo::Diff),
+    Diff(undo::DiffArgs),
     /// Restore the files that a job changed
-    Undo(undo::Undo),
+    Undo(undo::UndoArgs),
     /// List the recorded calls that another policy would decide otherwise
     Replay(replay::Replay),
     /// Print the narrowest policy under which jobs would have run without a question
     Suggest(replay::Suggest),
     /// List the approval requests that are open
-    Approvals(approvals::Approvals),
+    Approvals(approvals::ApprovalsArgs),
     /// Let a call run
     Approve(approvals::Approve),
     /// Refuse a call
     Deny(approvals::Deny),
     /// List or revoke remembered answers
-    Grants(approvals::Grants),
-    /// Class folders, and list what was sent to models
-    Privacy(privacy::Privacy),
+    Grants(approvals::GrantsArgs),
+    /// Give folders a privacy class, and list what was sent to models
+    Privacy(privacy::PrivacyArgs),
     /// List the secrets and personal data in a file
     Scan(privacy::Scan),
     /// List, follow, verify or prune the audit trail
     Audit(audit::Audit),
     /// Print the whole state as JSON Lines
-    Export(audit::Export),
+    Export(audit::ExportArgs),
     /// Fill an empty state folder from an export
     Import(audit::Import),
     /// Print the JSON Schema of a job file, for an editor
@@ -108,7 +109,7 @@ enum Command {
     Completions(describe::Completions),
 }
 
-impl Command {
+impl CliCommand {
     async fn run(self, out: Output) -> Done {
         match self {
             Self::Demo(command) => command.run(out).await,
@@ -164,11 +165,11 @@ fn main() -> ExitCode {
     let _sent_at_exit = Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
     let done = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let done = runtime.block_on(command.run(Output { json }));
-        // A tool that was given up may still block its thread.
+        // A tool that timed out may still block its thread, so the runtime must not wait for it.
         runtime.shutdown_background();
         done
     });
-    done.unwrap_or_else(failure::Failure::report)
+    done.unwrap_or_else(failure::CommandError::report)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Standard output and error. Text from a model or a tool is made inert here, on its way out.
+//! Writes to standard output and error. Control characters in text from a model or a tool are escaped here.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -17,7 +17,8 @@ impl Output {
         if self.json { json_line(value) } else { writeln!(io::stdout(), "{}", inert(text)) }
     }
 
-    /// Prints one line for each of `items`. People get aligned columns, or a word that there are none.
+    /// Prints one line for each of `items`. Without `--json` the columns are aligned, and an empty list prints a
+    /// message.
     pub(crate) fn table<T: Serialize, const N: usize>(
         self,
         items: &[T],
@@ -44,7 +45,8 @@ impl Output {
 }
 
 pub(crate) fn json_line(value: &impl Serialize) -> io::Result<()> {
-    // JSON escapes only the first 32 controls. The others can stand only in strings, and are escaped too.
+    // JSON escapes only the first 32 control characters. The others can occur only in strings, so escaping them
+    // is safe.
     let line = escaped(&serde_json::to_string(value)?, |c, to| write!(to, "\\u{:04x}", c as u32));
     writeln!(io::stdout(), "{line}")
 }
@@ -55,17 +57,17 @@ pub(crate) fn tell(text: &str) {
     _ = writeln!(io::stderr(), "{}", inert(text));
 }
 
-/// `text` with all that could steer a terminal, or reorder what it shows, written out.
+/// Escapes each character of `text` that could control a terminal, or reorder what it shows.
 pub(crate) fn inert(text: &str) -> String {
     escaped(text, |c, to| write!(to, "{}", c.escape_default()))
 }
 
-/// `text`, inert and on one line.
+/// Escapes `text` as [`inert`] does, and puts it on one line.
 pub(crate) fn one_line(text: &str) -> String {
     inert(text).replace('\n', "\\n").replace('\t', " ")
 }
 
-/// The start of `text`, inert and on one line.
+/// The start of `text`, escaped and on one line.
 pub(crate) fn brief(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((cut, _)) => one_line(&text[..cut]) + "…",

@@ -15,7 +15,8 @@ async fn track(_: Context, order: Order) -> Result<String, ToolError> {
 #[tokio::main]
 async fn main() -> Result<(), flyball::Error> {
     let tool = Tool::new(Manifest::new("track", SideEffect::Read, "Finds an order."), track)?;
-    // Prepared replies. For a real model: `.model(ModelSettings::new(Provider::Ollama, "qwen3"))`.
+    // The script plays prepared replies. For a real model, use
+    // `.model(ModelSettings::new(Provider::Ollama, "qwen3"))`.
     let script =
         Script::new().call("track", serde_json::json!({ "number": 7 })).say("It has left.");
     let job = Job::new("Where is order 7?").tool(tool).custom_model(script);

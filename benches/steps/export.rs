@@ -1,4 +1,4 @@
-//! A step with the export to a collector on, against the same with it off.
+//! Compares the time of a step with the export to a collector on and off.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -27,7 +27,7 @@ pub(crate) fn run(mock: &Mock, rounds: usize) -> Fallible {
         let workload = Workload { url: mock.url.clone(), steps, jobs };
         let (mut on, mut off) = (Figure::default(), Figure::default());
         for round in 0..rounds {
-            // Turn about, since the second of a pair finds the machine warm.
+            // The order alternates, since the second run of a pair finds the machine warm.
             for exports in [round % 2 == 0, round % 2 == 1] {
                 let figure = if exports { &mut on } else { &mut off };
                 figure.0.push(step_time(&workload, exports.then_some(&collector))?);
@@ -49,7 +49,7 @@ fn step_time(workload: &Workload, collector: Option<&str>) -> Fallible<f64> {
     command.args(["exporting", url, &steps.to_string(), &jobs.to_string()]);
     command.current_dir(folder.path()).env_clear();
     command.envs(collector.map(|url| ("OTEL_EXPORTER_OTLP_ENDPOINT", url)));
-    // Dropping a span would be cheaper than sending it.
+    // The queue holds every span, since dropping one would be cheaper than sending it.
     command.env("OTEL_BSP_MAX_QUEUE_SIZE", "16384");
     nix::unistd::sync();
     let output = command.output()?;

@@ -1,4 +1,4 @@
-//! A figure that was taken several times.
+//! A measurement that was repeated over several rounds.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ impl Figure {
         sorted.get(sorted.len() / 2).copied().unwrap_or(f64::NAN)
     }
 
-    /// The ratio within each round, so that a slow spell of the machine bears on both sides.
+    /// Divides round by round, so that a slow spell of the machine affects both sides.
     pub(crate) fn over(&self, other: &Self) -> Self {
         self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect()
     }

@@ -1,4 +1,5 @@
-//! What a step costs, beside a floor and beside any peer. `docs/performance.md` has the method.
+//! Measures the cost of a step, compared with a minimal loop (the floor) and with any peer.
+//! `docs/performance.md` has the method.
 //!
 //! `cargo bench --bench steps -- [--peer NAME=COMMAND]... [--only PART]... [--plot FILE.svg]`
 
@@ -27,7 +28,7 @@ struct Options {
     /// How often each figure is taken
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Where to draw time a step against the length of the history
+    /// Where to plot the time per step against the length of the history
     #[arg(long)]
     plot: Option<PathBuf>,
     /// Passed by `cargo bench`
@@ -48,14 +49,14 @@ enum Part {
     Export,
 }
 
-/// What this program is started as by itself, so that each run has a process of its own.
+/// The roles in which this program starts itself, so that each run has its own process.
 #[derive(Subcommand)]
 enum Role {
     /// Run the workload over a bare socket
     Floor(runner::Workload),
     /// Run the workload with the library
     Library(runner::Workload),
-    /// The same, with the export that the `OTEL_*` variables ask for
+    /// Run the workload with the library, and export as the `OTEL_*` variables say
     Exporting(runner::Workload),
     /// Run a command, then print its time and peak memory
     Weigh {

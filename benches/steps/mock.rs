@@ -5,10 +5,11 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use memchr::memmem;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 /// The prompt and the settings lie within this many bytes of one end of a request.
@@ -44,9 +45,9 @@ impl Mock {
         Ok(mock)
     }
 
-    /// The requests since this was last asked.
+    /// Returns the requests that arrived since the last call.
     pub(crate) fn visits(&self) -> Vec<Visit> {
-        std::mem::take(&mut self.visits.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.visits.lock())
     }
 }
 
@@ -60,7 +61,7 @@ fn serve(mut stream: &TcpStream, visits: &Mutex<Vec<Visit>>) -> io::Result<()> {
         let head =
             format!("HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {}", text.len());
         let visit = Visit { asked, answered: Instant::now() };
-        visits.lock().unwrap_or_else(PoisonError::into_inner).push(visit);
+        visits.lock().push(visit);
         stream.write_all(format!("{head}\r\n\r\n{text}").as_bytes())?;
     }
     Ok(())

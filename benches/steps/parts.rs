@@ -1,4 +1,4 @@
-//! Single costs of Flyball's, each beside what it is held against.
+//! Measures single costs within Flyball, each compared with a baseline.
 
 use std::hint::black_box;
 use std::io::Write;
@@ -9,7 +9,7 @@ use std::time::Instant;
 use flyball::{
     Decision, EventKind, Grant, Job, Manifest, Policy, Script, SideEffect, Status, Supervisor, Tier,
 };
-use flyball_policies::policy::{Facts, Rules};
+use flyball_policies::policy::{CallFacts, CompiledPolicy};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -32,7 +32,8 @@ fn typical(times: usize, mut work: impl FnMut() -> Fallible) -> Fallible<f64> {
     Ok(timed.collect::<Fallible<Figure>>()?.median())
 }
 
-/// The median time from a reply to the first byte of the next request: all of a step but its bytes.
+/// Returns the median time from a reply to the first byte of the next request. That is a whole
+/// step, less the transfer.
 fn own_work(visits: &[Visit]) -> f64 {
     visits
         .windows(2)
@@ -99,11 +100,14 @@ pub(crate) fn policy(rounds: usize) -> Fallible {
     policy
         .grants
         .extend((0..50).map(|n| Grant::tool("write_file").path(format!("part{n}/**/*.md"))));
-    let (rules, tool) =
-        (Rules::new(policy, Path::new("/w"))?, Manifest::new("write_file", SideEffect::Write, "-"));
+    let (rules, tool) = (
+        CompiledPolicy::new(policy, Path::new("/w"))?,
+        Manifest::new("write_file", SideEffect::Write, "-"),
+    );
     let (paths, arguments) = ([PathBuf::from("/w/part49/notes/a.md")], json!({}));
-    let judge =
-        || rules.judge(black_box(&tool), Facts { paths: &paths, arguments: &arguments }).decision;
+    let judge = || {
+        rules.judge(black_box(&tool), CallFacts { paths: &paths, arguments: &arguments }).decision
+    };
 
     let runtime = Runtime::new()?;
     let gate =

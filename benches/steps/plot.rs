@@ -1,4 +1,4 @@
-//! Time a step against the length of the history, on a logarithmic scale.
+//! Plots the time per step against the length of the history, on a logarithmic scale.
 
 const COLOURS: [&str; 6] = ["#0b6bcb", "#6b7280", "#c2410c", "#15803d", "#7e22ce", "#be123c"];
 

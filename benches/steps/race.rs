@@ -1,4 +1,4 @@
-//! Flyball, the floor and the peers on the same workload, turn about.
+//! Runs Flyball, the floor and the peers on the same workload, in turns.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,16 +22,17 @@ const MEASURES: [&str; 6] = [
 
 struct Entrant {
     name: String,
-    /// `None` is the `flyball` command, which runs one job from a file.
+    /// The command line. `None` means the `flyball` command, which runs one job from a file.
     command: Option<Vec<String>>,
     figures: [Figure; MEASURES.len()],
     /// The milliseconds of each of 500 steps.
     curve: BTreeMap<usize, Figure>,
 }
 
-/// What one process did.
+/// The measurements of one process.
 struct Lap {
-    /// The seconds that it says its jobs took; for the command, those from start to exit.
+    /// The seconds that the process reports for its jobs. For the `flyball` command, it is the time
+    /// from start to exit.
     wall: f64,
     seconds: f64,
     kib: f64,
@@ -120,7 +121,7 @@ impl Entrant {
             std::fs::write(folder.path().join("job.toml"), workload.job_file())?;
             weigh.args([env!("CARGO_BIN_EXE_flyball"), "run", "job.toml"]);
         }
-        // So that no run pays for writing out the files that were made for it.
+        // The disk is synced first, so that no run pays for writing out its input files.
         nix::unistd::sync();
         let output = weigh.stderr(Stdio::inherit()).output()?;
         let text = String::from_utf8(output.stdout)?;

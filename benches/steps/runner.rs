@@ -14,7 +14,8 @@ use tempfile::TempDir;
 use crate::Fallible;
 use crate::mock::read_body;
 
-/// `jobs` jobs at once, each of which reads `steps` files of the present folder, one a step.
+/// A workload of `jobs` concurrent jobs. Each reads `steps` files of the current folder, one per
+/// step.
 #[derive(clap::Args)]
 pub(crate) struct Workload {
     pub(crate) url: String,
@@ -23,7 +24,8 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    /// A folder with its files, of 200 bytes each. It is on a real disk, unlike some `/tmp`.
+    /// Creates a folder with the workload's files, of 200 bytes each. It is on a real disk, which
+    /// `/tmp` may not be.
     pub(crate) fn folder(&self) -> Fallible<TempDir> {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
         for n in 0..self.steps {
@@ -33,7 +35,8 @@ impl Workload {
         Ok(folder)
     }
 
-    /// Flyball's defaults, but for the limits that would end or summarise so long a turn.
+    /// Returns a job file with Flyball's defaults, except for the limits that would end or compact
+    /// so long a turn.
     pub(crate) fn job_file(&self) -> String {
         format!(
             "task = 'Read the files. steps={}'\n\
@@ -67,7 +70,7 @@ pub(crate) fn library(workload: &Workload) -> Fallible {
     })
 }
 
-/// The least that any loop must do: one open socket a job, and a history that is only added to.
+/// Runs the minimum that any loop must do: one open socket per job, and an append-only history.
 pub(crate) fn floor(workload: &Workload) -> Fallible {
     let start = Instant::now();
     std::thread::scope(|scope| {

@@ -1,4 +1,4 @@
-//! `approvals`, `approve`, `deny` and `grants`.
+//! The commands `approvals`, `approve`, `deny` and `grants`.
 
 use std::process::ExitCode;
 
@@ -6,37 +6,37 @@ use clap::{Args, Subcommand};
 use flyball::Answer;
 use serde_json::json;
 
-use super::venue::Venue;
-use crate::failure::{Done, Failure};
+use super::backend::Backend;
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, brief, tell};
-use crate::terminal::words;
+use crate::terminal::format;
 
 #[derive(Args)]
-pub(crate) struct Approvals {
+pub(crate) struct ApprovalsArgs {
     /// List the requests that have ended instead, newest first
     #[arg(long)]
     decided: bool,
-    /// Only those of this tool
+    /// List only the requests of this tool
     #[arg(long)]
     tool: Option<String>,
     /// The most ended requests to list
     #[arg(long, default_value_t = 100, requires = "decided")]
     limit: usize,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
-impl Approvals {
+impl ApprovalsArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
-        self.venue
+        self.backend
             .with(async |records| {
                 if self.decided {
                     let decided = records.decisions(self.tool.as_deref(), self.limit).await?;
                     let header = ["ID", "ENDED", "OUTCOME", "JOB", "CALL"];
                     out.table(&decided, "No request has ended.", header, |it| {
-                        let call = words::call(&it.request.tool, &it.request.arguments);
+                        let call = format::call(&it.request.tool, &it.request.arguments);
                         let (id, job) = (it.request.id.clone(), it.request.job.clone());
-                        [id, words::time(it.ended), it.outcome.to_string(), job, call]
+                        [id, format::time(it.ended), it.outcome.to_string(), job, call]
                     })?;
                     return Ok(ExitCode::SUCCESS);
                 }
@@ -46,7 +46,7 @@ impl Approvals {
                     tell("No request is open.");
                 }
                 for request in &open {
-                    out.item(request, &format!("{}\n", words::request(request)))?;
+                    out.item(request, &format!("{}\n", format::request(request)))?;
                 }
                 Ok(ExitCode::SUCCESS)
             })
@@ -56,27 +56,27 @@ impl Approvals {
 
 /// Which request is answered, and how far the answer reaches.
 #[derive(Args)]
-struct Reach {
+struct AnswerFlags {
     /// The request's id
     request: String,
     /// Remember the answer for that tool with those arguments, in that workspace and scope
     #[arg(long)]
     always: bool,
-    /// Remember it for every call of that tool there
+    /// Remember the answer for every call of that tool in that workspace and scope
     #[arg(long)]
     whole_tool: bool,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
-impl Reach {
+impl AnswerFlags {
     async fn give(self, answer: Answer, outcome: &str, out: Output) -> Done {
         let answer = match (self.whole_tool, self.always) {
             (true, _) => answer.always_for_tool(),
             (_, true) => answer.always(),
             _ => answer,
         };
-        self.venue
+        self.backend
             .with(async |records| {
                 let (request, needs_resume) = records.answer(&self.request, answer).await?;
                 let (id, job, tool) = (&request.id, &request.job, &request.tool);
@@ -97,7 +97,7 @@ impl Reach {
 #[derive(Args)]
 pub(crate) struct Approve {
     #[command(flatten)]
-    reach: Reach,
+    reach: AnswerFlags,
 }
 
 impl Approve {
@@ -108,11 +108,11 @@ impl Approve {
 
 #[derive(Args)]
 pub(crate) struct Deny {
-    /// What the model is told
+    /// The reason that the model is given
     #[arg(long, value_name = "TEXT", default_value = "")]
     reason: String,
     #[command(flatten)]
-    reach: Reach,
+    reach: AnswerFlags,
 }
 
 impl Deny {
@@ -122,32 +122,32 @@ impl Deny {
 }
 
 #[derive(Args)]
-pub(crate) struct Grants {
+pub(crate) struct GrantsArgs {
     #[command(subcommand)]
     action: Option<GrantsAction>,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
 #[derive(Subcommand)]
 enum GrantsAction {
     /// Forget a remembered answer
     Revoke {
-        /// Its id
+        /// The answer's id
         id: String,
     },
 }
 
-impl Grants {
+impl GrantsArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
-        self.venue
+        self.backend
             .with(async |records| {
                 match self.action {
                     Some(GrantsAction::Revoke { id }) if records.revoke(&id).await? => {
                         out.item(&json!({ "id": id }), &format!("{id}: revoked"))?;
                     }
                     Some(GrantsAction::Revoke { id }) => {
-                        return Err(Failure::usage(format!(
+                        return Err(CommandError::usage(format!(
                             "there is no remembered answer `{id}`"
                         )));
                     }

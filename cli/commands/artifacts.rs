@@ -1,4 +1,4 @@
-//! `artifacts`.
+//! The command `artifacts`, which manages recorded servers, plugins, models and libraries.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -11,17 +11,17 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::with_state;
-use crate::failure::{Done, Failure, INTERRUPTED};
+use crate::failure::{CommandError, Done, INTERRUPTED};
 use crate::output::{Output, tell};
 
 #[derive(Args)]
-pub(crate) struct Artifacts {
+pub(crate) struct ArtifactsArgs {
     #[command(subcommand)]
-    action: Option<Action>,
+    action: Option<ArtifactsAction>,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum ArtifactsAction {
     /// List the records; this is the default
     List,
     /// Download a file from a trusted source, or record one on this machine
@@ -33,16 +33,16 @@ enum Action {
         /// An address, or a path
         source: String,
         #[command(flatten)]
-        facts: Facts,
+        facts: ArtifactFlags,
     },
     /// Replace an artifact's file, and keep the earlier one if that fails
     Update {
-        /// Its id or name
+        /// The artifact's id or name
         id: String,
         /// An address, or a path. By default, the recorded one
         source: Option<String>,
         #[command(flatten)]
-        facts: Facts,
+        facts: ArtifactFlags,
     },
     /// Read the files again, and exit 1 if one has changed or is gone
     Verify {
@@ -51,7 +51,7 @@ enum Action {
     },
     /// Withdraw a consent, or forget a file and delete its download
     Remove {
-        /// Its id or name
+        /// The artifact's id or name
         id: String,
     },
     /// List or change the places that downloads may come from
@@ -62,11 +62,11 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Facts {
+struct ArtifactFlags {
     /// The checksum that the file must have. A download needs one
     #[arg(long)]
     sha256: Option<Checksum>,
-    /// Its version
+    /// The artifact's version
     #[arg(long)]
     version: Option<String>,
     /// Anything else to record. May be repeated
@@ -86,7 +86,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE")
 }
 
-impl Facts {
+impl ArtifactFlags {
     fn of(self, kind: ArtifactKind, name: String, source: String) -> NewArtifact {
         let mut new = NewArtifact::new(kind, name, source);
         (new.sha256, new.version) = (self.sha256, self.version);
@@ -95,13 +95,13 @@ impl Facts {
     }
 }
 
-impl Artifacts {
+impl ArtifactsArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         let (mut int, mut term) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let action = self.action.unwrap_or(Action::List);
+        let action = self.action.unwrap_or(ArtifactsAction::List);
         with_state(async |supervisor| {
-            // A download that is dropped removes what it has so far.
+            // Dropping the download on a signal removes its partial file.
             tokio::select! {
                 done = action.run(supervisor.artifacts(), out) => done,
                 _ = int.recv() => Ok(INTERRUPTED.into()),
@@ -112,7 +112,7 @@ impl Artifacts {
     }
 }
 
-impl Action {
+impl ArtifactsAction {
     async fn run(self, artifacts: flyball::Artifacts, out: Output) -> Done {
         match self {
             Self::List => table(&artifacts.list()?, out)?,
@@ -123,7 +123,7 @@ impl Action {
                 let earlier = artifacts.find(&id)?;
                 if earlier.consented.is_some() {
                     let why = format!("{} is a consent; renew it with `flyball trust`", earlier.id);
-                    return Err(Failure::usage(why));
+                    return Err(CommandError::usage(why));
                 }
                 let fetches_again = source.is_none() && earlier.source.contains("://");
                 let mut new =
@@ -147,7 +147,10 @@ impl Action {
                 let broken: Vec<_> =
                     found.iter().filter(|it| !is_sound(it)).map(|it| it.id.as_str()).collect();
                 if !broken.is_empty() {
-                    return Err(Failure::failed(format!("not as recorded: {}", broken.join(", "))));
+                    return Err(CommandError::failed(format!(
+                        "not as recorded: {}",
+                        broken.join(", ")
+                    )));
                 }
             }
             Self::Remove { id } => {

@@ -1,4 +1,4 @@
-//! `audit`, with `verify` and `prune`; `export` and `import`.
+//! The commands `audit` (with `verify` and `prune`), `export` and `import`.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -14,48 +14,48 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::venue::{Records, Venue};
+use super::backend::{Backend, Records};
 use super::with_state;
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, brief, json_line, one_line, tell};
-use crate::terminal::words;
+use crate::terminal::format;
 
 const WHOLE: &str = "`verify` and `prune` take the whole trail, and no filter";
 
 #[derive(Args)]
 pub(crate) struct Audit {
     #[command(subcommand)]
-    action: Option<Action>,
+    action: Option<AuditAction>,
     /// Only the entries of this job
     #[arg(long, value_name = "ID", global = true)]
     job: Option<String>,
-    /// Only those of this level or above: debug, info, warning, error, critical
+    /// Only the entries of this level or above: debug, info, warning, error, critical
     #[arg(long)]
     level: Option<AuditLevel>,
-    /// Only those of this type, such as call_decided. May be repeated
+    /// Only the entries of this type, such as call_decided. May be repeated
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     kinds: Vec<String>,
-    /// Only those about this tool
+    /// Only the entries about this tool
     #[arg(long)]
     tool: Option<String>,
-    /// Only those about a tool with this audit label
+    /// Only the entries about a tool with this audit label
     #[arg(long)]
     label: Option<String>,
-    /// Only those from this time on: 2027-03-01, 2027-03-01T12:00Z, or 2h for two hours ago
+    /// Only the entries from this time on: 2027-03-01, 2027-03-01T12:00Z, or 2h for two hours ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Timestamp>,
-    /// Only those from before this time
+    /// Only the entries from before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Timestamp>,
     /// Go on printing entries as they are written
     #[arg(long, short, conflicts_with = "until")]
     follow: bool,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum AuditAction {
     /// Check the hash chains, and print their head. Exits 1 if they are broken
     Verify {
         /// An export to check in the place of the store; - is standard input
@@ -91,21 +91,21 @@ impl Audit {
         (filter.tool, filter.label) = (self.tool, self.label);
         (filter.since, filter.until) = (self.since, self.until);
         // In a cluster each job has a trail of its own.
-        let is_verify = matches!(self.action, Some(Action::Verify { export: None, .. }));
+        let is_verify = matches!(self.action, Some(AuditAction::Verify { export: None, .. }));
         let job = filter.job.take_if(|_| is_verify);
         match self.action {
-            None => self.venue.with(async |it| list(it, filter, self.follow, out).await).await,
+            None => self.backend.with(async |it| list(it, filter, self.follow, out).await).await,
             Some(_) if self.follow || filter != AuditFilter::default() => {
-                Err(Failure::usage(WHOLE))
+                Err(CommandError::usage(WHOLE))
             }
-            Some(Action::Verify { export: Some(file), head }) => {
+            Some(AuditAction::Verify { export: Some(file), head }) => {
                 report(flyball::Export::verify(open(&file)?, head.as_deref()), out)
             }
-            Some(Action::Verify { export: None, head }) => {
-                self.venue.with(async |it| verify(it, job, head, out).await).await
+            Some(AuditAction::Verify { export: None, head }) => {
+                self.backend.with(async |it| verify(it, job, head, out).await).await
             }
-            Some(Action::Prune { older_than }) => {
-                self.venue.with(async |it| prune(it, older_than, out).await).await
+            Some(AuditAction::Prune { older_than }) => {
+                self.backend.with(async |it| prune(it, older_than, out).await).await
             }
         }
     }
@@ -114,7 +114,7 @@ impl Audit {
 async fn list(records: Records<'_>, filter: AuditFilter, follow: bool, out: Output) -> Done {
     let (job, any) = (filter.job.as_deref(), Cell::new(false));
     if follow && job.is_none() && !records.is_here() {
-        return Err(Failure::usage("in a cluster, `--follow` needs a `--job`"));
+        return Err(CommandError::usage("in a cluster, `--follow` needs a `--job`"));
     }
     let print = async |supervisor: &Supervisor| {
         let mut trail = supervisor.audit(filter.clone());
@@ -143,16 +143,16 @@ async fn verify(
     out: Output,
 ) -> Done {
     if records.is_here() && job.is_some() {
-        return Err(Failure::usage(WHOLE));
+        return Err(CommandError::usage(WHOLE));
     } else if !records.is_here() && job.is_none() && head.is_some() {
-        return Err(Failure::usage("in a cluster each job has its own head; add `--job`"));
+        return Err(CommandError::usage("in a cluster each job has its own head; add `--job`"));
     }
     let check = async |it: &Supervisor| report(it.verify(head.as_deref()).await, out);
     records.each_store(job.as_deref(), check).await
 }
 
 fn line(AuditEntry { id, time, level, correlation, kind, data, .. }: &AuditEntry) -> String {
-    let (time, correlation, kind) = (words::time(*time), one_line(correlation), one_line(kind));
+    let (time, correlation, kind) = (format::time(*time), one_line(correlation), one_line(kind));
     format!("{id:>5}  {time}  {level:8} {correlation}  {kind}  {}", brief(&data.to_string(), 160))
 }
 
@@ -185,17 +185,18 @@ fn contents(Verified { entries, jobs, pruned_jobs, head, .. }: &Verified) -> Str
     format!("Entries: {entries}, jobs: {jobs}, pruned jobs: {pruned_jobs}\nHead: {head}")
 }
 
-fn open(path: &Path) -> Result<Box<dyn BufRead>, Failure> {
+fn open(path: &Path) -> Result<Box<dyn BufRead>, CommandError> {
     if path == "-" {
         return Ok(Box::new(io::stdin().lock()));
     }
-    let unreadable = |error| Failure::usage(format!("cannot read {}: {error}", path.display()));
+    let unreadable =
+        |error| CommandError::usage(format!("cannot read {}: {error}", path.display()));
     let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
     file.fill_buf().map_err(unreadable)?;
     Ok(Box::new(file))
 }
 
-impl From<AuditError> for Failure {
+impl From<AuditError> for CommandError {
     fn from(error: AuditError) -> Self {
         match error {
             AuditError::Io(error) => error.into(),
@@ -205,17 +206,17 @@ impl From<AuditError> for Failure {
 }
 
 #[derive(Args)]
-pub(crate) struct Export {
+pub(crate) struct ExportArgs {
     /// Include the values that were redacted, and the files that were captured for undo
     #[arg(long)]
     raw: bool,
 }
 
-impl Export {
+impl ExportArgs {
     pub(crate) async fn run(self) -> Done {
-        // Entries go out byte for byte, so nothing in them can be made inert.
+        // Entries are written byte for byte, so control characters in them cannot be escaped for a terminal.
         if io::stdout().is_terminal() {
-            return Err(Failure::usage(
+            return Err(CommandError::usage(
                 "send it to a file or a pipe: flyball export > state.jsonl",
             ));
         }

@@ -1,4 +1,4 @@
-//! `chat`.
+//! The command `chat`, in which a person types each turn.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,12 +9,12 @@ use flyball::{Error, Job, Settings, Status, Supervisor};
 
 use super::job_file::DEFAULT_FILE;
 use super::{Overrides, with_state};
-use crate::failure::{Done, Failure, exit_code};
+use crate::failure::{CommandError, Done, exit_code};
 use crate::output::{Output, tell};
 use crate::terminal::Watcher;
 
 #[derive(Args)]
-pub(crate) struct Chat {
+pub(crate) struct ChatArgs {
     /// The job file, whose task is not sent. By default job.toml, if it is here
     #[arg(value_name = "JOB.toml")]
     file: Option<PathBuf>,
@@ -25,12 +25,13 @@ pub(crate) struct Chat {
     overrides: Overrides,
 }
 
-impl Chat {
+impl ChatArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
             let job = self.job(supervisor).await?.set(&self.overrides.set)?;
             let mut job = self.id.iter().fold(job, Job::id);
-            // A fault is told before anything is typed. `send` takes no notice of the task.
+            // The settings are checked before the person types anything, which needs a task. `send` ignores this
+            // one.
             job.settings.task = "chat".into();
             supervisor.check(&job).await?;
             let mut watcher = Watcher::new(out, &job)?;
@@ -52,7 +53,7 @@ impl Chat {
         .await
     }
 
-    async fn job(&self, supervisor: &Supervisor) -> Result<Job, Failure> {
+    async fn job(&self, supervisor: &Supervisor) -> Result<Job, CommandError> {
         if let (None, Some(id)) = (&self.file, &self.id) {
             match supervisor.load(id).await {
                 Err(Error::NoSuchJob(_)) => {}
@@ -62,18 +63,18 @@ impl Chat {
         let here = Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists());
         if let Some(file) = self.file.as_deref().or(here) {
             let mut job = Job::from_file(file)?;
-            // These say when the file's task is done, and that is not sent.
+            // These settings decide when the file's task is done, and a chat does not send that task.
             (job.settings.until, job.settings.auto_chat, job.settings.output) = Default::default();
             return Ok(job);
         } else if self.overrides.set.is_empty() {
-            return Err(Failure::usage(
+            return Err(CommandError::usage(
                 "chat needs a model: give a job file (`flyball init` writes one), \
                  or `--set model.provider=ollama --set model.name=qwen3`",
             ));
         }
         let mut settings = Settings::default();
         settings.name = "chat".into();
-        // A person starts each turn, and no file has set a limit on them.
+        // A person starts each turn, so the default limits are lifted when no file has set any.
         (settings.budget.max_turns, settings.budget.max_duration) = (0, Duration::ZERO);
         Ok(settings.into())
     }

@@ -1,27 +1,27 @@
-//! `worker` and `schedule`, and the flags that name a cluster.
+//! The commands `worker` and `schedule`, and the flags that name a cluster.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use flyball::service::ServiceSettings;
-use flyball::{Error, Job, KeySource, Supervisor, fleet};
+use flyball::{Error, Job, KeySource, Supervisor, cluster};
 use flyball_cluster::{ByJob, Cluster, Options, Tls};
 use serde_json::json;
 
 use super::inputs::Inputs;
 use super::serve::{count_signals, raise_open_files};
 use super::{Overrides, with, with_state};
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, tell};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
-pub(crate) struct Temporal {
+pub(crate) struct TemporalArgs {
     /// The Temporal server that has the jobs, in the place of the state folder
     #[arg(long = "temporal", value_name = "HOST:PORT", global = true)]
     address: Option<String>,
-    /// Its namespace [env: FLYBALL_TEMPORAL_NAMESPACE] [default: default]
+    /// The Temporal namespace [env: FLYBALL_TEMPORAL_NAMESPACE] [default: default]
     #[arg(long, value_name = "NAME", requires = "address", global = true)]
     namespace: Option<String>,
     /// The task queue [env: FLYBALL_TEMPORAL_QUEUE] [default: flyball]
@@ -36,7 +36,7 @@ pub(crate) struct Temporal {
     /// A client certificate as PEM
     #[arg(long, value_name = "FILE", requires_all = ["address", "tls_key"], global = true)]
     tls_cert: Option<PathBuf>,
-    /// Its key
+    /// The client certificate's key as PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert", global = true)]
     tls_key: Option<PathBuf>,
     /// Where Temporal's API key is: env:NAME, file:PATH or keychain:ENTRY [default: env:FLYBALL_TEMPORAL_API_KEY]
@@ -52,19 +52,19 @@ fn variable(name: &str) -> Option<String> {
     value.map(|value| value.to_string_lossy().into_owned())
 }
 
-fn key(source: Option<&String>, default: &str) -> Result<Option<String>, Failure> {
+fn key(source: Option<&String>, default: &str) -> Result<Option<String>, CommandError> {
     let source = source.cloned().or_else(|| variable(default).map(|_| format!("env:{default}")));
-    source.map(|it| fleet::fetch(&KeySource::from(it))).transpose().map_err(Failure::usage)
+    source.map(|it| cluster::fetch(&KeySource::from(it))).transpose().map_err(CommandError::usage)
 }
 
-fn pem(path: &Path) -> Result<Vec<u8>, Failure> {
+fn pem(path: &Path) -> Result<Vec<u8>, CommandError> {
     std::fs::read(path)
-        .map_err(|it| Failure::usage(format!("cannot read {}: {it}", path.display())))
+        .map_err(|it| CommandError::usage(format!("cannot read {}: {it}", path.display())))
 }
 
-impl Temporal {
-    /// `None` without `--temporal`.
-    pub(super) async fn connect(&self) -> Result<Option<Cluster>, Failure> {
+impl TemporalArgs {
+    /// Connects to the cluster. Returns `None` without `--temporal`.
+    pub(super) async fn connect(&self) -> Result<Option<Cluster>, CommandError> {
         let Some(address) = self.address.clone() else { return Ok(None) };
         let named = |flag: &Option<String>, name, default: &str| {
             flag.clone().or_else(|| variable(name)).unwrap_or(default.into())
@@ -84,11 +84,13 @@ impl Temporal {
         Ok(Some(Cluster::connect(options).await?))
     }
 
-    async fn require(&self) -> Result<Cluster, Failure> {
-        self.connect().await?.ok_or_else(|| Failure::usage("name the server: --temporal HOST:PORT"))
+    async fn require(&self) -> Result<Cluster, CommandError> {
+        self.connect()
+            .await?
+            .ok_or_else(|| CommandError::usage("name the server: --temporal HOST:PORT"))
     }
 
-    /// The files that hold its keys.
+    /// The files that hold the keys for the cluster.
     fn secrets(&self) -> Vec<PathBuf> {
         let sources = self.temporal_api_key.iter().chain(&self.history_key).map(KeySource::from);
         let files = sources.filter_map(|source| source.file().map(Path::to_owned));
@@ -96,7 +98,8 @@ impl Temporal {
     }
 }
 
-/// What could be read. One job that is encrypted, say, does not hide the others.
+/// Keeps the jobs that could be read, so that one unreadable job, such as an encrypted one, does not hide the
+/// others.
 pub(super) fn readable<T>(of_jobs: ByJob<T>) -> Vec<T> {
     let read = |(id, it): (_, Result<T, Error>)| {
         it.inspect_err(|error| tell(&format!("warning: job {id} is left out: {error}"))).ok()
@@ -119,7 +122,10 @@ pub(super) async fn each_store(
     with(supervisor, async |supervisor| {
         if supervisor.jobs().await?.is_empty() {
             let job = cluster.job(id).await?;
-            return Err(Failure::usage(format!("the job `{id}` has not started: {}", job.reason)));
+            return Err(CommandError::usage(format!(
+                "the job `{id}` has not started: {}",
+                job.reason
+            )));
         }
         work(supervisor).await
     })
@@ -127,7 +133,7 @@ pub(super) async fn each_store(
 }
 
 #[derive(Args)]
-pub(crate) struct Worker {
+pub(crate) struct WorkerArgs {
     /// The service's file, of which `ceiling`, `max_running` and `drain` apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -135,10 +141,10 @@ pub(crate) struct Worker {
     #[arg(long, value_name = "N")]
     max_running: Option<usize>,
     #[command(flatten)]
-    temporal: Temporal,
+    temporal: TemporalArgs,
 }
 
-impl Worker {
+impl WorkerArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         let mut settings =
             self.config.map(ServiceSettings::from_file).transpose()?.unwrap_or_default();
@@ -151,7 +157,7 @@ impl Worker {
             async |times: u32| drop(signals.clone().wait_for(|count| *count >= times).await);
         with_state(async |home| {
             let (queue, secrets) = (cluster.queue().to_owned(), self.temporal.secrets());
-            let worker = flyball_cluster::Worker::new(cluster, home, &settings, &secrets, warn)?;
+            let worker = flyball_cluster::ClusterWorker::new(cluster, home, &settings, &secrets, warn)?;
             out.item(&json!({ "queue": queue }), &format!("Taking jobs from the queue {queue}"))?;
             let stop = async {
                 signalled(1).await;
@@ -168,7 +174,7 @@ impl Worker {
 }
 
 #[derive(Args)]
-pub(crate) struct Schedule {
+pub(crate) struct ScheduleArgs {
     /// The job file
     #[arg(value_name = "JOB.toml", required_unless_present = "remove")]
     file: Option<PathBuf>,
@@ -183,15 +189,15 @@ pub(crate) struct Schedule {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
-    temporal: Temporal,
+    temporal: TemporalArgs,
 }
 
-impl Schedule {
+impl ScheduleArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         let cluster = self.temporal.require().await?;
         if let Some(id) = self.remove {
             if !cluster.unschedule(&id).await? {
-                return Err(Failure::usage(format!("there is no schedule `{id}`")));
+                return Err(CommandError::usage(format!("there is no schedule `{id}`")));
             }
             out.item(&json!({ "id": id }), &format!("{id}: removed"))?;
         } else if let Some(file) = self.file {

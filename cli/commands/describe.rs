@@ -1,4 +1,4 @@
-//! `schema` and `completions`: what editors and shells need to know of Flyball.
+//! The commands `schema` and `completions`, which describe Flyball to editors and shells.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -23,13 +23,13 @@ impl Schema {
 
 #[derive(Args)]
 pub(crate) struct Completions {
-    /// The shell that they are for
+    /// The shell to print completions for
     shell: Shell,
 }
 
 impl Completions {
     pub(crate) fn run(self, mut command: Command) -> Done {
-        // The generator panics if it cannot write.
+        // The generator panics if it cannot write, so it writes to memory first.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, "flyball", &mut script);
         io::stdout().write_all(&script)?;

@@ -1,11 +1,11 @@
-//! `doctor`.
+//! The command `doctor`, which tries each of the sandbox's protections on this machine.
 
 use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
 
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::Output;
 
 #[derive(Args)]
@@ -13,13 +13,13 @@ pub(crate) struct Doctor {}
 
 impl Doctor {
     pub(crate) async fn run(self, out: Output) -> Done {
-        let diagnosis = flyball::diagnose().await.map_err(Failure::failed)?;
+        let diagnosis = flyball::diagnose().await.map_err(CommandError::failed)?;
         let report = |name: &str, about: &str, fault: Option<&str>, remedy: Option<&str>| {
             let mark = if fault.is_none() { "ok" } else { "FAILED" };
             let notes = fault
                 .into_iter()
                 .map(str::to_owned)
-                .chain(remedy.map(|it| format!("to mend it, {it}")));
+                .chain(remedy.map(|it| format!("to repair it, {it}")));
             let notes: String = notes.map(|note| format!("\n{:7}{note}", "")).collect();
             let value =
                 json!({ "check": name, "ok": fault.is_none(), "fault": fault, "remedy": remedy });
@@ -36,7 +36,7 @@ impl Doctor {
         if diagnosis.is_sound() {
             return Ok(ExitCode::SUCCESS);
         }
-        Err(Failure::failed(match diagnosis.mechanisms.iter().any(|it| it.fault.is_some()) {
+        Err(CommandError::failed(match diagnosis.mechanisms.iter().any(|it| it.fault.is_some()) {
             true => "a job at level `full` is refused here, unless it sets `sandbox.allow_weaker`",
             false => "the sandbox starts here, but does not keep every rule",
         }))

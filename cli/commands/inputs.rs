@@ -6,17 +6,18 @@ use std::io::{self, Read};
 use clap::Args;
 use flyball::Job;
 
-use crate::failure::Failure;
+use crate::failure::CommandError;
 
-/// More than the library takes, also after a byte order mark, so that it can say what is wrong.
-const MOST_READ: u64 = (4 << 20) + 4;
+/// The most bytes that are read of an input. It exceeds the library's limit, even after a byte order mark, so
+/// that the library reports an input that is too large.
+const MAX_INPUT_BYTES: u64 = (4 << 20) + 4;
 
 #[derive(Args)]
 pub(crate) struct Inputs {
     /// Give one of the job's inputs. May be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
     input: Vec<(String, String)>,
-    /// Give one from a file, or with `-` from standard input
+    /// Give an input from a file, or with `-` from standard input
     #[arg(long, value_name = "NAME=FILE", value_parser = named)]
     input_file: Vec<(String, String)>,
 }
@@ -26,16 +27,16 @@ fn named(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Inputs {
-    pub(super) fn give(&self, mut job: Job) -> Result<Job, Failure> {
+    pub(super) fn give(&self, mut job: Job) -> Result<Job, CommandError> {
         if self.input_file.iter().filter(|(_, file)| file == "-").count() > 1 {
-            return Err(Failure::usage("only one input can come from standard input"));
+            return Err(CommandError::usage("only one input can come from standard input"));
         }
         for (name, value) in &self.input {
             job = job.input(name, value)?;
         }
         for (name, file) in &self.input_file {
             let unreadable =
-                |error| Failure::usage(format!("input `{name}`: cannot read {file}: {error}"));
+                |error| CommandError::usage(format!("input `{name}`: cannot read {file}: {error}"));
             job = job.input(name, read(file).map_err(unreadable)?)?;
         }
         Ok(job)
@@ -46,7 +47,7 @@ fn read(file: &str) -> io::Result<String> {
     let source: Box<dyn Read> =
         if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
     let mut bytes = Vec::new();
-    source.take(MOST_READ).read_to_end(&mut bytes)?;
+    source.take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())
 }

@@ -1,4 +1,4 @@
-//! `check` and `tools`. They open the state folder only to read a job's consents.
+//! The commands `check` and `tools`. They open the state folder only to read a job's consents.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Overrides;
 use super::inputs::Inputs;
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, tell};
 
 pub(super) const DEFAULT_FILE: &str = "job.toml";
@@ -29,7 +29,7 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) async fn run(self, out: Output) -> Done {
         let mut job = self.inputs.give(Job::from_file(&self.file)?.set(&self.overrides.set)?)?;
-        // The rest can be checked before the inputs are known.
+        // The other settings can be checked before the inputs are known.
         job.settings.input.values_mut().for_each(|input| _ = input.value.get_or_insert_default());
         let warnings = without_state(&job, async |supervisor| supervisor.check(&job).await).await?;
         warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
@@ -40,7 +40,7 @@ impl Check {
 }
 
 #[derive(Args)]
-pub(crate) struct Tools {
+pub(crate) struct ToolsArgs {
     /// The job file
     #[arg(value_name = "JOB.toml", default_value = DEFAULT_FILE)]
     file: PathBuf,
@@ -56,7 +56,7 @@ struct Judged {
     verdict: Verdict,
 }
 
-impl Tools {
+impl ToolsArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
         let tools = without_state(&job, async |supervisor| supervisor.tools(&job)).await?;
@@ -79,9 +79,9 @@ impl Tools {
 async fn without_state<T>(
     job: &Job,
     work: impl AsyncFnOnce(&Supervisor) -> Result<T, flyball::Error>,
-) -> Result<T, Failure> {
+) -> Result<T, CommandError> {
     let supervisor = match job.settings.mcp.len() + job.settings.plugins.len() {
-        0 => Supervisor::temporary().await?,
+        0 => super::temporary().await?,
         _ => Supervisor::open(Supervisor::default_folder()?).await?,
     };
     let done = work(&supervisor).await;

@@ -1,4 +1,4 @@
-//! `jobs`, `show`, `post`, `cancel` and `erase`.
+//! The commands `jobs`, `show`, `post`, `cancel` and `erase`.
 
 use std::io;
 use std::process::ExitCode;
@@ -8,24 +8,24 @@ use flyball::{Event, EventKind, JobSummary, Status};
 use serde::Serialize;
 use serde_json::json;
 
-use super::venue::Venue;
+use super::backend::Backend;
 use super::with_state;
 use crate::failure::Done;
 use crate::output::{Output, json_line};
-use crate::terminal::{View, words};
+use crate::terminal::{View, format};
 
 #[derive(Args)]
-pub(crate) struct Jobs {
-    /// Only those of this user or tenant
+pub(crate) struct JobsArgs {
+    /// List only the jobs of this user or tenant
     #[arg(long)]
     scope: Option<String>,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
-impl Jobs {
+impl JobsArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
-        self.venue
+        self.backend
             .with(async |records| {
                 let header = ["ID", "NAME", "STARTED", "SPENT", "STATUS"];
                 let jobs = records.jobs(self.scope.as_deref()).await?;
@@ -33,10 +33,10 @@ impl Jobs {
                     [
                         job.id.clone(),
                         job.name.clone(),
-                        words::time(job.started),
-                        words::spent(&job.spent, 0),
-                        words::standing(job.status, &crate::output::brief(&job.reason, 80))
-                            + &words::until(job.resume_at),
+                        format::time(job.started),
+                        format::spent(&job.spent, 0),
+                        format::status_text(job.status, &crate::output::brief(&job.reason, 80))
+                            + &format::until(job.resume_at),
                     ]
                 })?;
                 Ok(ExitCode::SUCCESS)
@@ -50,11 +50,11 @@ pub(crate) struct Show {
     /// The job's id
     id: String,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
 #[derive(Serialize)]
-struct Shown<'a> {
+struct JobDetails<'a> {
     #[serde(flatten)]
     job: &'a JobSummary,
     output: &'a str,
@@ -63,7 +63,7 @@ struct Shown<'a> {
 
 impl Show {
     pub(crate) async fn run(self, out: Output) -> Done {
-        self.venue
+        self.backend
             .with_job(&self.id, async |supervisor| {
                 let (job, events) =
                     (&supervisor.job(&self.id).await?, &supervisor.history(&self.id).await?);
@@ -72,19 +72,19 @@ impl Show {
                         EventKind::JobEnded { output, .. } => Some(output.as_str()),
                         _ => None,
                     });
-                    json_line(&Shown { job, output: last_words.unwrap_or_default(), events })?;
+                    json_line(&JobDetails { job, output: last_words.unwrap_or_default(), events })?;
                     return Ok(ExitCode::SUCCESS);
                 }
-                let (started, workspace) = (words::time(job.started), job.workspace.display());
+                let (started, workspace) = (format::time(job.started), job.workspace.display());
                 out.item(
                     &(),
                     &format!("{} ({}), started {started} in {workspace}", job.id, job.name),
                 )?;
                 let mut view = View::of_record(io::stdout());
                 events.iter().try_for_each(|event| view.show(&event.kind))?;
-                let standing =
-                    words::standing(job.status, &job.reason) + &words::until(job.resume_at);
-                view.note(&format!("{standing} · {}", words::spent(&job.spent, 0)))?;
+                let status_text =
+                    format::status_text(job.status, &job.reason) + &format::until(job.resume_at);
+                view.note(&format!("{status_text} · {}", format::spent(&job.spent, 0)))?;
                 Ok(ExitCode::SUCCESS)
             })
             .await
@@ -122,17 +122,17 @@ pub(crate) struct Cancel {
     /// The job's id
     id: String,
     #[command(flatten)]
-    venue: Venue,
+    backend: Backend,
 }
 
 impl Cancel {
     pub(crate) async fn run(self, out: Output) -> Done {
-        self.venue
+        self.backend
             .with(async |records| {
                 let job = records.cancel(&self.id).await?;
                 out.item(
                     &job,
-                    &format!("{}: {}", job.id, words::standing(job.status, &job.reason)),
+                    &format!("{}: {}", job.id, format::status_text(job.status, &job.reason)),
                 )?;
                 Ok(ExitCode::SUCCESS)
             })

@@ -1,4 +1,4 @@
-//! `mcp`. Standard output carries the protocol and nothing else.
+//! The command `mcp`, which serves a job's tools. Standard output carries the protocol and nothing else.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Overrides, with_state};
 use crate::failure::{Done, exit_code};
 use crate::output::tell;
-use crate::terminal::words;
+use crate::terminal::format;
 
 #[derive(Args)]
 pub(crate) struct Mcp {
@@ -28,7 +28,7 @@ impl Mcp {
     pub(crate) async fn run(self) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
         let mut job = self.id.into_iter().fold(job, Job::id);
-        // The client's model is unknown, whatever the file says of its own.
+        // The MCP client's model is unknown, whatever the job file says of its own model.
         for model in job.settings.model.iter_mut() {
             (model.locality, model.pin) = (Locality::Cloud, None);
         }
@@ -60,17 +60,17 @@ impl Mcp {
     }
 }
 
-/// Tells a person what needs one, and gives the job's ending.
+/// Prints the events that need a person's attention, and returns the status with which the job ended.
 async fn report(mut events: Events) -> Option<Status> {
     loop {
         match events.next().await?.kind {
             EventKind::Warning { text, .. } => tell(&format!("warning: {text}")),
             EventKind::ApprovalRequested { request, .. } => {
-                let (id, call) = (&request.id, words::call(&request.tool, &request.arguments));
+                let (id, call) = (&request.id, format::call(&request.tool, &request.arguments));
                 tell(&format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}"));
             }
             EventKind::JobEnded { status, reason, .. } => {
-                tell(&format!("job {}", words::standing(status, &reason)));
+                tell(&format!("job {}", format::status_text(status, &reason)));
                 return Some(status);
             }
             _ => {}

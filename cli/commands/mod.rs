@@ -1,8 +1,10 @@
-//! The commands, each with its flags.
+//! The commands, each with its flags. A command calls the `flyball` library, and must not reach the store or the
+//! sandbox by itself.
 
 pub(crate) mod approvals;
 pub(crate) mod artifacts;
 pub(crate) mod audit;
+mod backend;
 pub(crate) mod chat;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;
@@ -21,14 +23,13 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod trust;
 pub(crate) mod undo;
-mod venue;
 
 use std::process::ExitCode;
 
 use clap::Args;
 use flyball::Supervisor;
 
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 
 /// The flag by which a command changes a job's settings.
 #[derive(Args)]
@@ -38,7 +39,7 @@ pub(crate) struct Overrides {
     set: Vec<String>,
 }
 
-/// Does `work` with the user's state folder, and closes that in order however `work` ends.
+/// Does `work` with the user's state folder, and shuts its Supervisor down cleanly however `work` ends.
 async fn with_state(work: impl AsyncFnOnce(&Supervisor) -> Done) -> Done {
     with(Supervisor::open(Supervisor::default_folder()?).await?, work).await
 }
@@ -46,7 +47,18 @@ async fn with_state(work: impl AsyncFnOnce(&Supervisor) -> Done) -> Done {
 async fn with(supervisor: Supervisor, work: impl AsyncFnOnce(&Supervisor) -> Done) -> Done {
     let done = work(&supervisor).await;
     match supervisor.shutdown().await {
-        Err(error) if matches!(done, Ok(ExitCode::SUCCESS)) => Err(Failure::from(error)),
+        Err(error) if matches!(done, Ok(ExitCode::SUCCESS)) => Err(CommandError::from(error)),
         _ => done,
     }
+}
+
+/// A Supervisor that keeps no state, but still obeys the classes in the user's state folder.
+async fn temporary() -> Result<Supervisor, flyball::Error> {
+    // A user without a home folder has no state folder, and so no classes.
+    let folder = Supervisor::default_folder().ok();
+    folder
+        .into_iter()
+        .fold(Supervisor::builder(), |it, folder| it.classes_from(folder))
+        .start()
+        .await
 }

@@ -1,4 +1,4 @@
-//! `privacy` and `scan`.
+//! The commands `privacy` and `scan`.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -9,20 +9,20 @@ use flyball::{Job, PrivacyClass, Status};
 use serde_json::json;
 
 use super::with_state;
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, tell};
-use crate::terminal::words;
+use crate::terminal::format;
 
 const MAX_SCAN_BYTES: u64 = 1 << 30;
 
 #[derive(Args)]
-pub(crate) struct Privacy {
+pub(crate) struct PrivacyArgs {
     #[command(subcommand)]
-    action: Action,
+    action: PrivacyAction,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum PrivacyAction {
     /// Give a folder a class in every job
     Set {
         /// The folder, or a single file
@@ -34,17 +34,17 @@ enum Action {
     List,
     /// List the requests to models, oldest first
     Log {
-        /// Only those of this job
+        /// List only the requests of this job
         #[arg(long)]
         job: Option<String>,
     },
 }
 
-impl Privacy {
+impl PrivacyArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
             match self.action {
-                Action::Set { dir, level } => {
+                PrivacyAction::Set { dir, level } => {
                     let set = supervisor.set_class(dir, level).await?;
                     let mut text = format!("{}: {level}", set.path.display());
                     let classes = supervisor.classes().await?;
@@ -68,13 +68,13 @@ impl Privacy {
                         ));
                     }
                 }
-                Action::List => {
+                PrivacyAction::List => {
                     let (classes, none) = (supervisor.classes().await?, "No folder has a class.");
                     out.table(&classes, none, ["CLASS", "FOLDER"], |it| {
                         [it.class.to_string(), it.path.display().to_string()]
                     })?;
                 }
-                Action::Log { job } => {
+                PrivacyAction::Log { job } => {
                     let log = supervisor.transmissions(job.as_deref()).await?;
                     let header = [
                         "ID", "TIME", "JOB", "MODEL", "PURPOSE", "STATUS", "BYTES", "FILES",
@@ -83,7 +83,7 @@ impl Privacy {
                     out.table(&log, "No request was made.", header, |it| {
                         [
                             it.id.to_string(),
-                            words::time(it.time),
+                            format::time(it.time),
                             it.job.clone(),
                             format!("{} {}", it.provider, it.model),
                             it.purpose.clone(),
@@ -115,7 +115,7 @@ impl Scan {
     pub(crate) fn run(self, out: Output) -> Done {
         let job = self.job.as_ref().map_or_else(|| Ok(Job::new("")), Job::from_file)?;
         let bytes = self.read()?;
-        // One byte for each that is not UTF-8, so that positions are those of the file.
+        // Each byte that is not UTF-8 is replaced by one byte, so that positions stay those of the file.
         let chunks = bytes
             .utf8_chunks()
             .map(|it| it.valid().to_owned() + &"\u{1a}".repeat(it.invalid().len()));
@@ -139,21 +139,21 @@ impl Scan {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn read(&self) -> Result<Vec<u8>, Failure> {
+    fn read(&self) -> Result<Vec<u8>, CommandError> {
         let file = self.file.as_ref().filter(|file| file.as_os_str() != "-");
         let name = file.map_or("standard input".into(), |file| file.display().to_string());
-        let unreadable = |error| Failure::usage(format!("cannot read {name}: {error}"));
+        let unreadable = |error| CommandError::usage(format!("cannot read {name}: {error}"));
         let input: Box<dyn Read> = match file {
             Some(file) => Box::new(std::fs::File::open(file).map_err(unreadable)?),
             None => Box::new(io::stdin()),
         };
         let mut bytes = Vec::new();
         match input.take(MAX_SCAN_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 {
-            _ if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") => {
-                Err(Failure::usage(format!("{name} is UTF-16; scan it through `iconv -f utf-16`")))
-            }
+            _ if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") => Err(
+                CommandError::usage(format!("{name} is UTF-16; scan it through `iconv -f utf-16`")),
+            ),
             ..=MAX_SCAN_BYTES => Ok(bytes),
-            _ => Err(Failure::usage(format!("{name} is larger than 1 GiB"))),
+            _ => Err(CommandError::usage(format!("{name} is larger than 1 GiB"))),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `replay` and `suggest`.
+//! The commands `replay` and `suggest`.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -9,14 +9,14 @@ use flyball::{Job, Supervisor};
 use serde_json::json;
 
 use super::{Overrides, with_state};
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, inert, json_line, one_line};
-use crate::terminal::words;
+use crate::terminal::format;
 
 /// The jobs whose records are read.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-struct Chosen {
+struct JobSelection {
     /// The ids of the jobs
     #[arg(value_name = "ID")]
     ids: Vec<String>,
@@ -25,13 +25,13 @@ struct Chosen {
     name: Option<String>,
 }
 
-impl Chosen {
-    async fn ids(self, supervisor: &Supervisor) -> Result<Vec<String>, Failure> {
+impl JobSelection {
+    async fn ids(self, supervisor: &Supervisor) -> Result<Vec<String>, CommandError> {
         let Some(name) = self.name else { return Ok(self.ids) };
         let named = supervisor.jobs().await?.into_iter().filter(|job| job.name == name);
         let ids: Vec<_> = named.map(|job| job.id).collect();
         if ids.is_empty() {
-            Err(Failure::usage(format!("no job is named `{name}`")))
+            Err(CommandError::usage(format!("no job is named `{name}`")))
         } else {
             Ok(ids)
         }
@@ -41,7 +41,7 @@ impl Chosen {
 #[derive(Args)]
 pub(crate) struct Replay {
     #[command(flatten)]
-    jobs: Chosen,
+    jobs: JobSelection,
     /// A job file, or one with only `[policy]` and `[sandbox]`. Without it, each job's own settings
     #[arg(long, value_name = "JOB.toml")]
     policy: Option<PathBuf>,
@@ -69,7 +69,7 @@ impl Replay {
                     it.call.to_string(),
                     format!("{} ({})", it.was, it.was_rule),
                     format!("{} ({})", it.now, it.now_rule),
-                    words::call(&it.tool, &it.arguments) + &host,
+                    format::call(&it.tool, &it.arguments) + &host,
                 ]
             })?;
             Ok(ExitCode::SUCCESS)
@@ -81,7 +81,7 @@ impl Replay {
 #[derive(Args)]
 pub(crate) struct Suggest {
     #[command(flatten)]
-    jobs: Chosen,
+    jobs: JobSelection,
 }
 
 impl Suggest {
@@ -99,7 +99,7 @@ impl Suggest {
                 text += &format!("\n# {}\n", one_line(note));
             }
             for it in &suggestion.uncovered {
-                let (what, why) = (words::call(&it.tool, &it.arguments), one_line(&it.reason));
+                let (what, why) = (format::call(&it.tool, &it.arguments), one_line(&it.reason));
                 text += &format!("\n# Not covered: {what}\n");
                 text += &format!(
                     "#   {} {} would get `{}`: {why}\n",

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use flyball::{CallStatus, Event, EventKind, Job, Outcome, Status, Supervisor};
 
-use crate::failure::Failure;
+use crate::failure::CommandError;
 use crate::output::inert;
-use crate::terminal::words;
+use crate::terminal::format;
 
 #[derive(Args)]
 pub(crate) struct ResultFiles {
@@ -22,29 +22,29 @@ pub(crate) struct ResultFiles {
     summary: Option<PathBuf>,
 }
 
-pub(super) struct Opened {
+pub(super) struct OpenResultFiles {
     answer: Option<File>,
     summary: Option<File>,
 }
 
 impl ResultFiles {
-    /// Refuses to write into the job's own `file`.
-    pub(super) fn spare(&self, file: &Path) -> Result<(), Failure> {
+    /// Refuses to write a result over the job file, `file`.
+    pub(super) fn spare(&self, file: &Path) -> Result<(), CommandError> {
         let real = |path: &Path| path.canonicalize().ok();
         let mut targets = self.answer.iter().chain(&self.summary);
         match targets.find(|it| real(it).is_some_and(|it| Some(it) == real(file))) {
             Some(it) => {
-                Err(Failure::usage(format!("{} is the job file; name another", it.display())))
+                Err(CommandError::usage(format!("{} is the job file; name another", it.display())))
             }
             None => Ok(()),
         }
     }
 
     /// Opens the files before the job can put a link in their place, and keeps it from writing them.
-    pub(super) fn open(&self, job: &mut Job) -> Result<Opened, Failure> {
+    pub(super) fn open(&self, job: &mut Job) -> Result<OpenResultFiles, CommandError> {
         let mut open = |path: &Path, append: bool| {
             let faulty =
-                |error| Failure::usage(format!("cannot write {}: {error}", path.display()));
+                |error| CommandError::usage(format!("cannot write {}: {error}", path.display()));
             let mut options = File::options();
             let file = options.create(true).write(true).append(append).truncate(!append).open(path);
             let (protected, path) =
@@ -54,19 +54,19 @@ impl ResultFiles {
             }
             file.map_err(faulty)
         };
-        Ok(Opened {
+        Ok(OpenResultFiles {
             answer: self.answer.as_deref().map(|path| open(path, false)).transpose()?,
             summary: self.summary.as_deref().map(|path| open(path, true)).transpose()?,
         })
     }
 }
 
-impl Opened {
+impl OpenResultFiles {
     pub(super) async fn write(
         self,
         supervisor: &Supervisor,
         outcome: &Outcome,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CommandError> {
         if let Some(mut file) = self.answer.filter(|_| outcome.status == Status::Completed) {
             writeln!(file, "{}", outcome.output.trim_end_matches('\n'))?;
         }
@@ -78,15 +78,22 @@ impl Opened {
 }
 
 fn summary(outcome: &Outcome, events: &[Event]) -> String {
-    let Outcome { job, status, reason, output, spent, .. } = outcome;
-    let mut text = format!("### Flyball: {status}\n\nJob `{job}`: {}.\n", words::spent(spent, 0));
-    for quoted in [reason, output].into_iter().filter(|text| !text.is_empty()) {
+    let Outcome { job, status, reason, spent, .. } = outcome;
+    // Others read a summary, so it has the answer as the record does: with placeholders.
+    let recorded = events.iter().rev().find_map(|event| match &event.kind {
+        EventKind::JobEnded { output, .. } => Some(output.as_str()),
+        _ => None,
+    });
+    let mut text = format!("### Flyball: {status}\n\nJob `{job}`: {}.\n", format::spent(spent, 0));
+    for quoted in
+        [reason.as_str(), recorded.unwrap_or_default()].into_iter().filter(|text| !text.is_empty())
+    {
         text += &format!("\n{}\n", fenced(&inert(quoted)));
     }
     let mut calls: BTreeMap<&str, [usize; 3]> = BTreeMap::new();
     for event in events {
         match &event.kind {
-            // Its tool's name may be one that the model made up.
+            // The tool's name may be one that the model made up.
             EventKind::CallFinished { status: CallStatus::Invalid, .. } => {}
             EventKind::CallFinished { tool, status, .. } => {
                 let column =

@@ -1,4 +1,4 @@
-//! `run` and `resume`.
+//! The commands `run` and `resume`.
 
 use std::path::PathBuf;
 
@@ -7,13 +7,13 @@ use flyball::{Job, Supervisor};
 
 use super::inputs::Inputs;
 use super::results::ResultFiles;
-use super::{Overrides, with, with_state};
+use super::{Overrides, temporary, with, with_state};
 use crate::failure::{Done, exit_code};
-use crate::output::{Output, tell};
+use crate::output::Output;
 use crate::terminal::Watcher;
 
 #[derive(Args)]
-pub(crate) struct Run {
+pub(crate) struct RunArgs {
     /// The job file
     #[arg(value_name = "JOB.toml")]
     file: PathBuf,
@@ -32,10 +32,10 @@ pub(crate) struct Run {
     temporary: bool,
     #[cfg(feature = "cluster")]
     #[command(flatten)]
-    temporal: super::cluster::Temporal,
+    temporal: super::cluster::TemporalArgs,
 }
 
-impl Run {
+impl RunArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
         let mut job = self.id.into_iter().fold(self.inputs.give(job)?, Job::id);
@@ -53,20 +53,13 @@ impl Run {
             };
             return with(cluster.open(&id).await?, async |it| work(it).await.map(exit_code)).await;
         }
-        let leaves_copy = self.temporary && job.settings.fresh.is_some();
         let work = async |supervisor: &Supervisor| {
             let outcome = watcher.follow(supervisor.start(watcher.attend(job)).await?).await?;
-            if leaves_copy
-                && let copy = supervisor.job(&outcome.job).await?.workspace
-                && copy.exists()
-            {
-                tell(&format!("Its copy of the workspace is left to you: {}", copy.display()));
-            }
             results.write(supervisor, &outcome).await?;
             Ok(exit_code(outcome.status))
         };
         match self.temporary {
-            true => with(Supervisor::temporary().await?, work).await,
+            true => with(temporary().await?, work).await,
             false => with_state(work).await,
         }
     }

@@ -1,4 +1,4 @@
-//! `serve` and `schedules`.
+//! The commands `serve` and `schedules`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -13,11 +13,12 @@ use tokio::sync::watch;
 
 use super::with_state;
 use crate::console::ASSETS;
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, brief, tell};
-use crate::terminal::words;
+use crate::terminal::format;
 
-/// Each running job and each client holds files open, and the usual limit is 1,024.
+/// The limit on open files that the service asks for. Each running job and each client holds some, and the usual
+/// limit is 1,024.
 const OPEN_FILES: u64 = 65_536;
 
 #[derive(Args)]
@@ -79,8 +80,8 @@ pub(super) fn raise_open_files() -> nix::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(OPEN_FILES)), hard)
 }
 
-/// How many times SIGINT or SIGTERM has come.
-pub(super) fn count_signals() -> Result<watch::Receiver<u32>, Failure> {
+/// Counts the SIGINT and SIGTERM signals that the process receives.
+pub(super) fn count_signals() -> Result<watch::Receiver<u32>, CommandError> {
     let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (count, signals) = watch::channel(0);
     tokio::spawn(async move {
@@ -93,9 +94,9 @@ pub(super) fn count_signals() -> Result<watch::Receiver<u32>, Failure> {
 }
 
 #[derive(Args)]
-pub(crate) struct Schedules {}
+pub(crate) struct SchedulesArgs {}
 
-impl Schedules {
+impl SchedulesArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
             let none = "There are no schedules. `flyball serve FOLDER` keeps those of a folder's job files.";
@@ -117,15 +118,15 @@ fn last(schedule: &ScheduleState) -> String {
         (None, Some(status)) if firing.job == schedule.last_job => status.to_string(),
         (None, _) => firing.outcome.to_string(),
     };
-    format!("{} {outcome}", words::time(firing.due))
+    format!("{} {outcome}", format::time(firing.due))
 }
 
 fn next(schedule: &ScheduleState) -> String {
     match (&schedule.read.fault, schedule.next) {
         (Some(fault), _) => format!("broken: {fault}"),
         (None, Some(next)) if next < jiff::Timestamp::now() => {
-            format!("{} (overdue)", words::time(next))
+            format!("{} (overdue)", format::time(next))
         }
-        (None, next) => next.map_or("-".into(), words::time),
+        (None, next) => next.map_or("-".into(), format::time),
     }
 }

@@ -1,4 +1,4 @@
-//! `trust`.
+//! The command `trust`, by which a person consents to a job's MCP servers and plugins.
 
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use clap::Args;
 use flyball::{ArtifactKind, Job, Manifest, Proposal};
 
 use super::{Overrides, with_state};
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::{Output, one_line, tell};
 
 /// The most pinned files that are listed one by one.
@@ -45,8 +45,9 @@ impl Trust {
         .await
     }
 
-    /// A server is started, to list its tools, only with a yes or an earlier consent that still holds.
-    async fn review(&self, mut proposal: Proposal, out: Output) -> Result<(), Failure> {
+    /// Asks for consent to one proposal. A server is started, to list its tools, only after a yes or with an
+    /// earlier consent that still holds.
+    async fn review(&self, mut proposal: Proposal, out: Output) -> Result<(), CommandError> {
         let changes = proposal.changes();
         describe(&proposal);
         changes
@@ -68,7 +69,7 @@ impl Trust {
         Ok(out.item(&record, &format!("Trusted {}.", record.id))?)
     }
 
-    async fn ask(&self, proposal: &Proposal, question: &str) -> Result<(), Failure> {
+    async fn ask(&self, proposal: &Proposal, question: &str) -> Result<(), CommandError> {
         if self.yes {
             return Ok(());
         }
@@ -77,16 +78,16 @@ impl Trust {
             let mut line = String::new();
             io::stdin().lock().take(1024).read_line(&mut line).map(|_| line)
         });
-        let (line, name) = (reading.await.map_err(Failure::failed)??, proposal.name());
+        let (line, name) = (reading.await.map_err(CommandError::failed)??, proposal.name());
         match line.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
             _ if line.is_empty() => {
                 tell("");
-                Err(Failure::usage(format!(
+                Err(CommandError::usage(format!(
                     "nobody answered for `{name}`; ask at a terminal, or pass --yes"
                 )))
             }
-            _ => Err(Failure::usage(format!("`{name}` was not given consent"))),
+            _ => Err(CommandError::usage(format!("`{name}` was not given consent"))),
         }
     }
 }
@@ -107,13 +108,13 @@ fn describe(proposal: &Proposal) {
     }
 }
 
-/// A word, so that it shows where it ends.
+/// Quotes a word where that is needed to show where it ends.
 fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_graphic() && c != '"';
     if !word.is_empty() && word.chars().all(is_plain) { word.into() } else { format!("{word:?}") }
 }
 
-/// With all of its description, since a model will read all of it.
+/// Prints a tool with its whole description, since a model will read all of it.
 fn show_tool(tool: &Manifest) {
     let world = if tool.open_world { ", open-world" } else { "" };
     tell(&format!(

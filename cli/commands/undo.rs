@@ -1,4 +1,4 @@
-//! `diff` and `undo`.
+//! The commands `diff` and `undo`.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Overrides, with_state};
-use crate::failure::{Done, Failure, exit_code};
+use crate::failure::{CommandError, Done, exit_code};
 use crate::output::{Output, inert, json_line, one_line, tell};
 use crate::terminal::Watcher;
 
 #[derive(Args)]
-pub(crate) struct Diff {
+pub(crate) struct DiffArgs {
     /// The job's id
     id: String,
     /// Show only what this step changed
@@ -26,14 +26,14 @@ pub(crate) struct Diff {
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct DiffRow<'a> {
     #[serde(flatten)]
     file: &'a ChangedFile,
     #[serde(flatten)]
     patch: Patch,
 }
 
-impl Diff {
+impl DiffArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
             let diff = supervisor.diff(&self.id, self.step).await?;
@@ -42,16 +42,16 @@ impl Diff {
                 let mut patch = diff.patch(file).await?;
                 if self.stat {
                     patch.text = String::new();
-                    rows.push(Row { file, patch });
+                    rows.push(DiffRow { file, patch });
                 } else if out.json {
-                    json_line(&Row { file, patch })?;
+                    json_line(&DiffRow { file, patch })?;
                 } else {
                     print_patch(file, &patch)?;
                 }
             }
             if self.stat || diff.files.is_empty() {
                 let header = ["STATUS", "PATH", "CHANGE"];
-                out.table(&rows, "Nothing was changed.", header, |Row { file, patch }| {
+                out.table(&rows, "Nothing was changed.", header, |DiffRow { file, patch }| {
                     [file.status.to_string(), name(file), extent(file, patch)]
                 })?;
             }
@@ -102,7 +102,7 @@ fn extent(file: &ChangedFile, patch: &Patch) -> String {
 }
 
 #[derive(Args)]
-pub(crate) struct Undo {
+pub(crate) struct UndoArgs {
     /// The job's id
     id: String,
     /// Go back only to before this step
@@ -127,7 +127,7 @@ pub(crate) struct Undo {
     overrides: Overrides,
 }
 
-impl Undo {
+impl UndoArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
             let next = self.next_job(supervisor).await?;
@@ -144,7 +144,7 @@ impl Undo {
             self.report(&undone, out, next.is_some())?;
             let Some((job, step, message)) = next else {
                 let blocked = !undone.conflicts.is_empty() && !self.force;
-                return Ok(ExitCode::from(u8::from(blocked)));
+                return Ok(ExitCode::from(u8::from(blocked || !undone.complete)));
             };
             let mut watcher = Watcher::new(out, &job)?;
             let running = supervisor.branch(watcher.attend(job), &self.id, step, message).await?;
@@ -154,17 +154,21 @@ impl Undo {
         .await
     }
 
-    /// The job that is to go on, checked now so that no file is restored for one that cannot start.
-    async fn next_job(&self, supervisor: &Supervisor) -> Result<Option<(Job, u64, &str)>, Failure> {
+    /// The job that continues after the undo. It is checked first, so that no file is restored for a job that
+    /// cannot start.
+    async fn next_job(
+        &self,
+        supervisor: &Supervisor,
+    ) -> Result<Option<(Job, u64, &str)>, CommandError> {
         let Some((step, message)) = self.step.zip(self.message.as_deref()) else {
             return match self.overrides.set.is_empty() {
                 true => Ok(None),
-                false => Err(Failure::usage("`--set` is for the job that `--message` starts")),
+                false => Err(CommandError::usage("`--set` is for the job that `--message` starts")),
             };
         };
         let mut job = supervisor.load(&self.id).await?.set(&self.overrides.set)?;
         if message.trim().is_empty() {
-            return Err(Failure::usage("`--message` is empty"));
+            return Err(CommandError::usage("`--message` is empty"));
         } else if let Some(id) = &self.new_id {
             if supervisor.job(id).await.is_ok() {
                 return Err(Error::IdInUse(id.clone()).into());
@@ -176,7 +180,7 @@ impl Undo {
         Ok(Some((job, step, message)))
     }
 
-    /// If a job follows, standard output is that job's.
+    /// Prints what was undone. If a job follows, standard output is left to that job.
     fn report(&self, undone: &Undone, out: Output, job_follows: bool) -> io::Result<()> {
         if out.json {
             let mut report = json!(undone);

@@ -10,12 +10,12 @@ use tokio::task::JoinHandle;
 const MAX_LINE_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
-pub(super) struct Input {
-    /// A read cannot be taken back, so one that nobody awaited to its end serves the next asker.
+pub(super) struct LineReader {
+    /// The read in progress. A read cannot be cancelled, so one whose caller gave up serves the next caller.
     reading: Option<JoinHandle<io::Result<Option<String>>>>,
 }
 
-impl Input {
+impl LineReader {
     /// Whether a person can see a question and type an answer.
     pub(super) fn is_attended() -> bool {
         io::stderr().is_terminal() && tcgetpgrp(io::stdin()) == Ok(getpgrp())

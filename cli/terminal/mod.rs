@@ -1,12 +1,13 @@
-//! A run as a person sees it, and what that person types.
+//! Shows a run to the person at the terminal, and reads what that person types. This folder must not know the
+//! commands or their flags.
 
+pub(crate) mod format;
 mod input;
 mod questions;
 #[cfg(feature = "cluster")]
 mod relay;
 mod view;
 mod watcher;
-pub(crate) mod words;
 
 pub(crate) use view::View;
 pub(crate) use watcher::Watcher;

@@ -5,44 +5,44 @@ use std::io::{self, Write};
 use flyball::{Answer, ApprovalRequest, Approver};
 use tokio::sync::{mpsc, oneshot};
 
-use super::input::Input;
-use super::words;
+use super::format;
+use super::input::LineReader;
 use crate::output::tell;
 
-pub(super) struct Question {
+pub(super) struct PendingApproval {
     request: ApprovalRequest,
     answer: oneshot::Sender<Answer>,
 }
 
 /// An approver that hands each request to `questions`.
-pub(super) fn approver(questions: mpsc::Sender<Question>) -> impl Approver {
+pub(super) fn approver(questions: mpsc::Sender<PendingApproval>) -> impl Approver {
     move |request| {
         let questions = questions.clone();
         async move {
-            let (question, answered) = Question::about(request);
+            let (question, answered) = PendingApproval::about(request);
             if questions.send(question).await.is_ok()
                 && let Ok(answer) = answered.await
             {
                 return answer;
             }
-            // Nobody is here after all. The request stays open to others, until its timeout.
+            // Nobody at this terminal can answer. The request stays open to other approvers until its timeout.
             std::future::pending().await
         }
     }
 }
 
-impl Question {
+impl PendingApproval {
     pub(super) fn about(request: ApprovalRequest) -> (Self, oneshot::Receiver<Answer>) {
         let (answer, answered) = oneshot::channel();
         (Self { request, answer }, answered)
     }
 
-    /// Asks until there is an answer, the request has ended elsewhere, or the input has.
-    pub(super) async fn ask(mut self, input: &mut Input) -> io::Result<()> {
-        if self.answer.is_closed() || !Input::is_attended() {
+    /// Asks until there is an answer, the request has ended elsewhere, or the input has ended.
+    pub(super) async fn ask(mut self, input: &mut LineReader) -> io::Result<()> {
+        if self.answer.is_closed() || !LineReader::is_attended() {
             return Ok(());
         }
-        tell(&words::request(&self.request));
+        tell(&format::request(&self.request));
         input.discard()?;
         loop {
             write!(io::stderr(), "Run it? [y]es, [n]o (a reason may follow), [a]lways: ")?;
@@ -52,7 +52,7 @@ impl Question {
             };
             let Some(line) = line else { return writeln!(io::stderr()) };
             if let Some(answer) = understand(&line) {
-                // If the request has ended meanwhile, its events say how.
+                // The send fails if the request has ended meanwhile, and the job's events then say how it ended.
                 _ = self.answer.send(answer);
                 return Ok(());
             }

@@ -5,22 +5,23 @@ use std::time::Duration;
 use flyball::{Error, EventKind, Outcome, Supervisor};
 use flyball_cluster::{Cluster, Following};
 
-use super::questions::Question;
+use super::questions::PendingApproval;
 use super::watcher::Watcher;
-use crate::failure::Failure;
+use crate::failure::CommandError;
 use crate::output::tell;
 
-/// How soon a question is taken back when its request has ended elsewhere.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// How often an open question is checked, so that it is withdrawn when its request has ended elsewhere.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Watcher {
-    /// Shows the job `id`, which `store` holds, until it ends or parks. A signal ends only this, with `None`.
+    /// Shows the job `id`, which `store` holds, until it ends or parks. A signal returns `None`, and leaves the
+    /// job running.
     pub(crate) async fn relay(
         &mut self,
         cluster: &Cluster,
         store: &Supervisor,
         id: &str,
-    ) -> Result<Option<Outcome>, Failure> {
+    ) -> Result<Option<Outcome>, CommandError> {
         let (flag, mut signals) =
             (format!(" --temporal {}", cluster.address()), self.signals.clone());
         self.flag = Some(flag.clone());
@@ -29,7 +30,7 @@ impl Watcher {
             loop {
                 let event = match following.next().await? {
                     Ok(event) => event,
-                    Err(outcome) => return Ok::<_, Failure>(outcome),
+                    Err(outcome) => return Ok::<_, CommandError>(outcome),
                 };
                 self.show(&event, None).await?;
                 if let EventKind::ApprovalRequested { request, .. } = event.kind {
@@ -54,15 +55,15 @@ impl Watcher {
         cluster: &Cluster,
         store: &Supervisor,
         id: &str,
-    ) -> Result<(), Failure> {
-        // Unlike the event's, this one has the values that were redacted.
+    ) -> Result<(), CommandError> {
+        // The request is read from the store, since the copy in the event has its private values redacted.
         let find =
             async || Ok::<_, Error>(store.approvals().await?.into_iter().find(|it| it.id == id));
         let Some(request) = find().await? else { return Ok(()) };
-        let (question, mut answered) = Question::about(request);
+        let (question, mut answered) = PendingApproval::about(request);
         let ended = async {
             while find().await?.is_some() {
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
             Ok::<_, Error>(())
         };
@@ -72,7 +73,7 @@ impl Watcher {
         }
         match answered.try_recv() {
             Ok(answer) => match cluster.answer(id, answer).await {
-                // Its events say how it did end.
+                // If the request has ended meanwhile, the job's events say how.
                 Ok(_) | Err(Error::NotOpen(_)) => Ok(()),
                 Err(error) => Err(error.into()),
             },

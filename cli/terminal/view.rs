@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 
 use flyball::{CallId, CallStatus, Decision, EventKind, Sender};
 
-use super::words;
+use super::format;
 use crate::output::{brief, inert};
 
 const DIM: &str = "2";
@@ -16,7 +16,8 @@ const RED: &str = "31";
 pub(crate) struct View {
     to: io::Stdout,
     coloured: bool,
-    /// Whether text comes in pieces before each reply, and the person knows what they asked.
+    /// Whether the job is running now. Its text then streams in before each reply, and the person knows what
+    /// they asked.
     live: bool,
     /// Whether the cursor stands after the model's text.
     mid_line: bool,
@@ -25,14 +26,14 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// For a job that runs now.
+    /// A view of a job that is running now.
     pub(crate) fn live(to: io::Stdout) -> Self {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         let coloured = to.is_terminal() && !is_set("NO_COLOR");
         Self { to, coloured, live: true, mid_line: false, calls: HashMap::new() }
     }
 
-    /// For events that are read from the journal.
+    /// A view of events that are read from the journal.
     pub(crate) fn of_record(to: io::Stdout) -> Self {
         Self { live: false, ..Self::live(to) }
     }
@@ -75,7 +76,7 @@ impl View {
             EventKind::CallRequested { call, tool, arguments, .. } => {
                 let within = call.place().and_then(|(delegate, ..)| delegate);
                 let within = within.map(|it| format!("[{it}] ")).unwrap_or_default();
-                self.calls.insert(call.clone(), within + &words::call(tool, arguments));
+                self.calls.insert(call.clone(), within + &format::call(tool, arguments));
                 Ok(())
             }
             EventKind::CallDecided { call, tool, decision, rule, .. } => {
@@ -105,7 +106,7 @@ impl View {
         }
     }
 
-    /// A line of Flyball's own.
+    /// Prints a line that comes from Flyball, not from the model.
     pub(crate) fn note(&mut self, text: &str) -> io::Result<()> {
         self.line(DIM, text)
     }

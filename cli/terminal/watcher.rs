@@ -1,4 +1,4 @@
-//! Follows a run to its end: shows its events, puts its questions, and heeds signals.
+//! Follows a run to its end: shows its events, asks its approval questions, and handles signals.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -7,26 +7,26 @@ use flyball::{Control, Event, EventKind, Job, Outcome, Running, Status};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-use super::input::Input;
-use super::questions::{self, Question};
+use super::input::LineReader;
+use super::questions::PendingApproval;
 use super::view::View;
-use super::words;
+use super::{format, questions};
 use crate::output::{Output, json_line, tell};
 
 pub(crate) struct Watcher {
-    mode: Mode,
+    mode: DisplayMode,
     max_turns: u64,
-    pub(super) input: Input,
-    questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
+    pub(super) input: LineReader,
+    questions: (mpsc::Sender<PendingApproval>, mpsc::Receiver<PendingApproval>),
     /// Changes at each SIGINT or SIGTERM, and is `true` from the first SIGTERM on.
     pub(super) signals: watch::Receiver<bool>,
-    /// What a command needs to reach the job, if that runs in a cluster.
+    /// The flag that another command needs to reach the job, if the job runs in a cluster.
     pub(super) flag: Option<String>,
     /// Whether no other command can reach the job.
     is_temporary: bool,
 }
 
-enum Mode {
+enum DisplayMode {
     Json,
     Terminal(View),
     /// Only the answer is printed.
@@ -34,12 +34,12 @@ enum Mode {
 }
 
 impl Watcher {
-    /// From now on a signal interrupts the run rather than ending the process.
+    /// Starts to watch for signals. From now on a signal interrupts the run rather than ending the process.
     pub(crate) fn new(out: Output, job: &Job) -> io::Result<Self> {
         let mode = match (out.json, io::stdout().is_terminal()) {
-            (true, _) => Mode::Json,
-            (_, true) => Mode::Terminal(View::live(io::stdout())),
-            _ => Mode::Piped,
+            (true, _) => DisplayMode::Json,
+            (_, true) => DisplayMode::Terminal(View::live(io::stdout())),
+            _ => DisplayMode::Piped,
         };
         let (mut int, mut term) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -52,19 +52,20 @@ impl Watcher {
             }
         });
         let max_turns = job.settings.budget.max_turns;
-        let (input, questions) = (Input::default(), mpsc::channel(1));
+        let (input, questions) = (LineReader::default(), mpsc::channel(1));
         Ok(Self { mode, max_turns, input, questions, signals, flag: None, is_temporary: false })
     }
 
     /// Shows the run as a terminal would, also into a pipe.
     pub(crate) fn narrating(mut self) -> Self {
-        if matches!(self.mode, Mode::Piped) {
-            self.mode = Mode::Terminal(View::live(io::stdout()));
+        if matches!(self.mode, DisplayMode::Piped) {
+            self.mode = DisplayMode::Terminal(View::live(io::stdout()));
         }
         self
     }
 
-    /// For a job that is not stored. With nobody at the terminal, its requests time out at once.
+    /// Prepares for a job that is not stored. With nobody at the terminal, its approval requests time out at
+    /// once.
     pub(crate) fn temporary(&mut self, job: &mut Job) {
         self.is_temporary = true;
         if !self.is_attended() {
@@ -81,7 +82,7 @@ impl Watcher {
     }
 
     pub(crate) fn is_attended(&self) -> bool {
-        Input::is_attended()
+        LineReader::is_attended()
     }
 
     pub(crate) fn is_terminated(&self) -> bool {
@@ -104,11 +105,11 @@ impl Watcher {
         }
     }
 
-    /// If the output breaks, the job is left to be interrupted by the Supervisor's shutdown.
+    /// Shows the run until it ends. If the output breaks, the Supervisor's shutdown interrupts the job.
     pub(crate) async fn follow(&mut self, mut running: Running) -> io::Result<Outcome> {
         let control = running.control().cloned();
-        // In a task of its own, since a write to a stalled reader would keep this one from the signal.
-        let heeding = tokio::spawn(heed(self.signals.clone(), control.clone()));
+        // Signals are handled in a separate task, since a write to a stalled reader would block this one.
+        let signal_handler = tokio::spawn(handle_signals(self.signals.clone(), control.clone()));
         loop {
             tokio::select! {
                 biased;
@@ -119,7 +120,7 @@ impl Watcher {
                 Some(question) = self.questions.1.recv() => question.ask(&mut self.input).await?,
             }
         }
-        heeding.abort();
+        signal_handler.abort();
         self.signals.mark_unchanged();
         let outcome = running.wait().await;
         outcome.warnings.iter().for_each(|text| tell(&format!("warning: {text}")));
@@ -134,13 +135,13 @@ impl Watcher {
     ) -> io::Result<()> {
         match &event.kind {
             EventKind::Warning { text, .. } => {
-                if let Mode::Terminal(view) = &mut self.mode {
+                if let DisplayMode::Terminal(view) = &mut self.mode {
                     view.end_line()?;
                 }
                 tell(&format!("warning: {text}"));
             }
             EventKind::ApprovalRequested { request, .. } if !self.is_attended() => {
-                let (id, call) = (&request.id, words::call(&request.tool, &request.arguments));
+                let (id, call) = (&request.id, format::call(&request.tool, &request.arguments));
                 let id = format!("{id}{}", self.flag.as_deref().unwrap_or_default());
                 tell(&match self.is_temporary {
                     true => format!("Nobody can approve this, so it needs a grant: {call}"),
@@ -152,38 +153,41 @@ impl Watcher {
             _ => {}
         }
         let view = match &mut self.mode {
-            Mode::Json => return json_line(event),
-            Mode::Terminal(view) => view,
-            Mode::Piped => return Ok(()),
+            DisplayMode::Json => return json_line(event),
+            DisplayMode::Terminal(view) => view,
+            DisplayMode::Piped => return Ok(()),
         };
         view.show(&event.kind)?;
         if let (EventKind::CallRequested { call, .. }, Some(control)) = (&event.kind, control)
             && call.position() == Some(0)
             && let Ok(spent) = control.spent().await
         {
-            view.note(&words::spent(&spent, self.max_turns))?;
+            view.note(&format::spent(&spent, self.max_turns))?;
         }
         Ok(())
     }
 
     pub(super) fn conclude(&mut self, outcome: &Outcome, is_repeat: bool) -> io::Result<()> {
         let Outcome { job, status, reason, output, spent, .. } = outcome;
-        let standing = words::standing(*status, reason) + &words::until(outcome.resume_at);
+        let status_text = format::status_text(*status, reason) + &format::until(outcome.resume_at);
         match &mut self.mode {
-            Mode::Terminal(view) => {
+            DisplayMode::Terminal(view) => {
                 if is_repeat {
                     view.show(&EventKind::text_delta(output.clone()))?;
                 }
                 view.note(&format!(
-                    "{standing} · {} · job {job}",
-                    words::spent(spent, self.max_turns)
+                    "{status_text} · {} · job {job}",
+                    format::spent(spent, self.max_turns)
                 ))?;
             }
-            Mode::Piped if *status == Status::Completed => {
+            DisplayMode::Piped if *status == Status::Completed => {
                 writeln!(io::stdout(), "{}", output.strip_suffix('\n').unwrap_or(output))?;
             }
-            Mode::Json if *status == Status::Completed => {}
-            Mode::Piped | Mode::Json => tell(&format!("job {job} {standing}")),
+            DisplayMode::Json if *status == Status::Completed => {}
+            DisplayMode::Piped | DisplayMode::Json => tell(&format!("job {job} {status_text}")),
+        }
+        if let Some(copy) = &outcome.copy {
+            tell(&format!("Its copy of the workspace is left to you: {}", copy.display()));
         }
         match (status, reason.as_str()) {
             (Status::Parked, _) if self.flag.is_some() => tell("It goes on by itself."),
@@ -210,8 +214,8 @@ impl Watcher {
     }
 }
 
-/// The first signal interrupts the job in order. A second ends the process, which is as safe as a crash.
-async fn heed(mut signals: watch::Receiver<bool>, control: Option<Control>) {
+/// The first signal interrupts the job cleanly. A second ends the process, which is as safe as a crash.
+async fn handle_signals(mut signals: watch::Receiver<bool>, control: Option<Control>) {
     if signals.changed().await.is_ok() {
         control.iter().for_each(Control::interrupt);
         if signals.changed().await.is_ok() {

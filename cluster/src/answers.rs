@@ -1,21 +1,22 @@
-//! The remembered answers of a queue's jobs: a log of changes, of which the last for an id stands.
+//! The remembered approval answers of a queue's jobs. They are kept as a log of changes, in which the last
+//! change for an id wins.
 
 use std::sync::{Arc, OnceLock};
 
 use flyball::StoreError;
-use flyball_actors::store::Changes;
+use flyball_actors::store::RowChanges;
 use tokio::sync::{Mutex, watch};
 
-use crate::log::{Log, Page};
+use crate::log::{Log, LogPage};
 use crate::temporal::Temporal;
 
-const MOST_TRIES: usize = 100;
+const MAX_TRIES: usize = 100;
 
 pub(crate) struct Answers {
     temporal: Arc<Temporal>,
     log: Mutex<Log>,
-    known: watch::Sender<Changes>,
-    /// An answer that cannot be read may be a denial, so no job goes on without it.
+    known: watch::Sender<RowChanges>,
+    /// Set once an answer could not be read. That answer may be a denial, so no job may go on without it.
     unreadable: OnceLock<StoreError>,
 }
 
@@ -29,8 +30,9 @@ impl Answers {
         Self { log: Mutex::new(log(&temporal)), temporal, known, unreadable }
     }
 
-    /// All that were given or revoked before now, and later ones as [`look`](Self::look) finds them.
-    pub(crate) async fn watch(&self) -> Result<watch::Receiver<Changes>, StoreError> {
+    /// Gives the answers that were given or revoked before now, and later ones as [`look`](Self::look) finds
+    /// them.
+    pub(crate) async fn watch(&self) -> Result<watch::Receiver<RowChanges>, StoreError> {
         let mut log = self.log.lock().await;
         log.catch_up().await?;
         self.learn(&mut log)?;
@@ -39,20 +41,21 @@ impl Answers {
         Ok(known)
     }
 
-    /// Takes in what has arrived, unless another job is doing so.
+    /// Applies the changes that have arrived, unless another job is already doing so.
     pub(crate) fn look(&self) -> Result<(), StoreError> {
         self.log.try_lock().map_or(Ok(()), |mut log| self.learn(&mut log))
     }
 
     pub(crate) async fn change(
         &self,
-        changes: &Changes,
+        changes: &RowChanges,
         is_private: bool,
     ) -> Result<(), StoreError> {
-        let page = Page { by_driver: false, content: self.temporal.key.pack(changes, is_private)? };
-        // A writer of its own, so that this process reads the page as every other does.
+        let page =
+            LogPage { by_driver: false, content: self.temporal.key.pack(changes, is_private)? };
+        // A separate writer is used, so that this process reads the page back as every other process does.
         let mut log = log(&self.temporal);
-        for _ in 0..MOST_TRIES {
+        for _ in 0..MAX_TRIES {
             log.catch_up().await?;
             log.news()?;
             if log.append(&page).await? {
@@ -64,7 +67,7 @@ impl Answers {
 
     fn learn(&self, reader: &mut Log) -> Result<(), StoreError> {
         for page in reader.news()? {
-            match self.temporal.key.unpack::<Changes>(page.content) {
+            match self.temporal.key.unpack::<RowChanges>(page.content) {
                 Ok(changes) => self.known.send_modify(|known| known.extend(changes)),
                 Err(error) => drop(self.unreadable.set(error)),
             }

@@ -1,15 +1,16 @@
-//! What the commands ask of a cluster. Reading and answering need no worker.
+//! The client by which commands submit, read, answer and cancel a cluster's jobs. Reading and answering need no
+//! worker.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use flyball::fleet::{Parcel, Trace};
+use flyball::cluster::{Submission, Trace};
 use flyball::{
     Answer, ApprovalRequest, Decided, Error, Fault, Job, JobSummary, Remembered, Status,
     StoreError, Supervisor,
 };
-use flyball_actors::ending::Halt;
+use flyball_actors::record::ending::Halt;
 use futures_util::{StreamExt, stream};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, IntoRequest};
@@ -20,17 +21,19 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
 
 use crate::answers::Answers;
 use crate::envelope::token;
-use crate::messages::{ASKER, JOB, Name, Order, RECORD, SUMMARY, UNSTARTED, WAKE, requests};
+use crate::messages::{
+    JOB, JobName, RECORD, REQUESTING_JOB, SUMMARY, UNSTARTED, WAKE, WorkflowInput, requests,
+};
 use crate::replica;
 use crate::temporal::{Described, Options, Temporal, input, is_open, latest, memo, noted, unless};
 
-/// The settings are in one payload, which may have 2 MB, also as encrypted or quoted text.
-const MOST_SETTINGS_BYTES: usize = 900 << 10;
+/// A job's settings travel in one payload, which must stay under 2 MB even when it is encrypted or quoted.
+const MAX_SETTINGS_BYTES: usize = 900 << 10;
 const READ_TOGETHER: usize = 16;
 const HEED_WITHIN: Duration = Duration::from_secs(30);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// After each job's id, what was read of it, or why that could not be.
+/// Pairs each job's id with what was read of the job, or with the error from reading it.
 pub type ByJob<T> = Vec<(String, Result<T, Error>)>;
 
 /// The jobs of one task queue. Cheap to clone.
@@ -66,22 +69,22 @@ impl Cluster {
         job: &Job,
         trace: Option<Trace>,
     ) -> Result<StartWorkflowExecutionRequest, Error> {
-        let Parcel { id, settings, is_private, summary } = Parcel::of(job)?;
+        let Submission { id, settings, is_private, summary } = Submission::of(job)?;
         let (key, settings) = (&self.temporal.key, settings.to_string());
-        if settings.len() > MOST_SETTINGS_BYTES {
+        if settings.len() > MAX_SETTINGS_BYTES {
             let why =
                 "a job for a cluster may have 900 KiB; put long text in a file of its workspace";
             return Err(Fault::new("task", why).into());
         }
         let settings = key.wrap(settings, is_private).map_err(|it| Error::Unfit(it.to_string()))?;
         Ok(StartWorkflowExecutionRequest {
-            input: input(&Order { settings: Some(settings), trace })?,
+            input: input(&WorkflowInput { settings: Some(settings), trace })?,
             memo: memo(SUMMARY, &key.pack(&summary, is_private)?)?,
             ..self.temporal.starting(JOB, &id)?
         })
     }
 
-    /// A Supervisor whose store holds this one job, as it goes on. It must be shut down.
+    /// Opens a Supervisor whose store holds this one job and follows its progress. The caller must shut it down.
     pub async fn open(&self, id: &str) -> Result<Supervisor, Error> {
         self.open_described(id, &self.describe(id).await?.info).await
     }
@@ -91,7 +94,7 @@ impl Cluster {
         id: &str,
         info: &WorkflowExecutionInfo,
     ) -> Result<Supervisor, Error> {
-        let name = Name { id: id.into(), first_run: info.first_run_id.clone() };
+        let name = JobName { id: id.into(), first_run: info.first_run_id.clone() };
         Ok(replica::open(&self.temporal, &self.answers, &name, None).await?.supervisor)
     }
 
@@ -119,7 +122,7 @@ impl Cluster {
         Ok(named.filter(|(id, _)| seen.insert(id.clone())).collect())
     }
 
-    /// Each of those jobs.
+    /// The summary of each job that Temporal still has.
     pub async fn jobs(&self) -> Result<ByJob<JobSummary>, Error> {
         let read = async |(id, info): (String, WorkflowExecutionInfo)| {
             let job = match self.noted(&id, &info) {
@@ -148,7 +151,7 @@ impl Cluster {
         Ok(job)
     }
 
-    /// What a job's memo says of it.
+    /// Reads a job's summary from its workflow's memo.
     pub(crate) fn noted(
         &self,
         id: &str,
@@ -158,7 +161,7 @@ impl Cluster {
         let summary = noted(info, SUMMARY)?.ok_or_else(|| Error::NoSuchJob(id.into()))?;
         let mut job: JobSummary = key.unpack(summary)?;
         if job.id != id {
-            // A schedule gives all its jobs one memo.
+            // All the jobs of a schedule share one memo, so the start time comes from the workflow.
             let started = info.start_time.and_then(|time| SystemTime::try_from(time).ok());
             job.started = started.and_then(|it| it.try_into().ok()).unwrap_or(job.started);
             (job.id, job.updated) = (id.into(), job.started);
@@ -169,7 +172,8 @@ impl Cluster {
         Ok(job)
     }
 
-    /// Ends a job, and gives it as it then stands. A worker has to heed that.
+    /// Cancels a job, and returns its summary afterwards. The cancellation takes effect only when a worker acts
+    /// on it.
     pub async fn cancel(&self, id: &str) -> Result<JobSummary, Error> {
         self.describe(id).await?;
         let request = RequestCancelWorkflowExecutionRequest {
@@ -185,7 +189,7 @@ impl Cluster {
         )?;
         let heeded = async {
             while is_open(&self.describe(id).await?.info) {
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
             self.job(id).await
         };
@@ -195,20 +199,20 @@ impl Cluster {
 
     /// The open approval requests.
     pub async fn approvals(&self) -> Result<ByJob<Vec<ApprovalRequest>>, Error> {
-        self.of_askers(false, async |it| it.approvals().await).await
+        self.of_requesting_jobs(false, async |it| it.approvals().await).await
     }
 
-    /// Of each job, the last `limit` requests that have ended.
+    /// The last `limit` approval requests of each job that have ended.
     pub async fn decisions(
         &self,
         tool: Option<&str>,
         limit: usize,
     ) -> Result<ByJob<Vec<Decided>>, Error> {
-        self.of_askers(true, async |it| it.decisions(tool, limit).await).await
+        self.of_requesting_jobs(true, async |it| it.decisions(tool, limit).await).await
     }
 
-    /// Reads each job that has a request open, or with `ended` has had one.
-    async fn of_askers<T>(
+    /// Reads each job that has an open approval request, or with `ended`, each that has had one.
+    async fn of_requesting_jobs<T>(
         &self,
         ended: bool,
         read: impl AsyncFn(&Supervisor) -> Result<T, Error>,
@@ -218,7 +222,7 @@ impl Cluster {
             format!("WorkflowId STARTS_WITH '{start}' AND ExecutionStatus {is} 'Running'");
         let mut jobs = BTreeSet::new();
         for record in self.temporal.list(RECORD, &condition).await? {
-            jobs.extend(noted::<String>(&record, ASKER)?);
+            jobs.extend(noted::<String>(&record, REQUESTING_JOB)?);
         }
         let read = async |id: String| match self.open(&id).await {
             Ok(supervisor) => (id, closing(&supervisor, read(&supervisor).await).await),
@@ -227,15 +231,16 @@ impl Cluster {
         Ok(stream::iter(jobs).map(read).buffered(READ_TOGETHER).collect().await)
     }
 
-    /// Answers a request, and wakes its job. The first answer stands.
+    /// Answers an approval request, and wakes its job. The first answer wins.
     pub async fn answer(&self, request: &str, answer: Answer) -> Result<ApprovalRequest, Error> {
         let record = self.temporal.describe(&(requests(&self.temporal.queue) + request)).await?;
-        let job = record.map(|it| noted::<String>(&it.info, ASKER)).transpose()?.flatten();
+        let job = record.map(|it| noted::<String>(&it.info, REQUESTING_JOB)).transpose()?.flatten();
         let job =
             job.ok_or_else(|| Error::NotOpen(format!("there is no approval request `{request}`")))?;
         let supervisor = self.open(&job).await?;
         let answered = supervisor.answer(request, answer).await;
-        // Also after an error: the answer may stand, or an earlier one may have failed to wake it.
+        // The job is woken even after an error: the answer may have been stored, or an earlier answer may have
+        // failed to wake it.
         let woken = self.temporal.signal(&job, WAKE, None).await;
         closing(&supervisor, answered).await.and_then(|request| Ok(woken.map(|_| request)?))
     }
@@ -260,7 +265,7 @@ impl Cluster {
     }
 }
 
-/// `outcome`, once `supervisor` has been shut down.
+/// Shuts `supervisor` down, and then returns `outcome`.
 async fn closing<T>(supervisor: &Supervisor, outcome: Result<T, Error>) -> Result<T, Error> {
     let closed = supervisor.shutdown().await;
     outcome.and_then(|value| closed.map(|()| value))

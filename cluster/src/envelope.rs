@@ -1,4 +1,4 @@
-//! Text on its way into Temporal, which is encrypted if it holds a private value.
+//! Wraps text that is stored in Temporal, and encrypts it if it holds a private value.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 const SALT_BYTES: usize = 32;
 
-/// Why a private value went no further.
+/// The error for a private value that cannot be stored because no key is set.
 pub(crate) const NEEDS_KEY: &str = "the job holds a secret, a personal value or an image, which \
     Temporal keeps only encrypted; give every worker and command the same FLYBALL_HISTORY_KEY";
 
@@ -69,7 +69,8 @@ impl Key {
         Ok(serde_json::from_str(&self.open(from)?)?)
     }
 
-    /// Each text has a key of its own, since a fleet seals more than random nonces are safe for.
+    /// Derives a separate key for each text, since a cluster encrypts more texts than random nonces are safe for
+    /// under one key.
     fn derive(&self, salt: &[u8]) -> Result<(LessSafeKey, Nonce), StoreError> {
         let key = self.0.as_ref().ok_or_else(|| StoreError::Down(NEEDS_KEY.into()))?;
         let secret = Salt::new(HKDF_SHA256, salt).extract(key);
@@ -89,7 +90,7 @@ fn random<const N: usize>() -> Result<[u8; N], StoreError> {
     filled.map(|()| bytes).map_err(|_| StoreError::Io("the system gave no random bytes".into()))
 }
 
-/// A name that nothing else has.
+/// Makes a random, unique id.
 pub(crate) fn token() -> Result<String, StoreError> {
     random::<16>().map(hex::encode)
 }

@@ -5,32 +5,33 @@ use std::time::Duration;
 
 use flyball::{
     AuditFilter, Error, Event, EventKind, Outcome, Spent, Status, StoreError, Supervisor, Trail,
-    fleet,
+    cluster,
 };
-use flyball_actors::ending::{Ending, Halt};
 use flyball_actors::record::Record;
+use flyball_actors::record::ending::{Ending, Halt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use crate::client::Cluster;
 use crate::messages::UNSTARTED;
 use crate::temporal::{Described, is_open, noted};
 
-/// How often the workflow is asked for what the journal cannot say.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// After this long, a job that no worker has taken is worth a word.
-const QUIET: Duration = Duration::from_secs(5);
+/// How often the workflow is polled for what the journal cannot tell.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// After this long, the user is told that no worker has taken the job.
+const UNCLAIMED_WARNING_DELAY: Duration = Duration::from_secs(5);
 
 /// A job's events, read from its journal, until it ends or parks.
 pub struct Following {
     cluster: Cluster,
+    supervisor: Supervisor,
     id: String,
     trail: Trail,
     ready: VecDeque<EventKind>,
     outcome: Option<Outcome>,
     looks: Interval,
-    /// Since when nothing has been heard of the job, unless something has.
-    unheard: Option<Instant>,
-    setback: Option<String>,
+    /// When the wait for the job's first sign of life began. `None` once there has been one.
+    silent_since: Option<Instant>,
+    last_failure: Option<String>,
 }
 
 impl Following {
@@ -38,24 +39,33 @@ impl Following {
     pub fn new(cluster: &Cluster, supervisor: &Supervisor, id: &str) -> Self {
         let mut filter = AuditFilter::default();
         filter.job = Some(id.into());
-        let mut looks = tokio::time::interval(LOOK_EVERY);
+        let mut looks = tokio::time::interval(POLL_INTERVAL);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
             cluster: cluster.clone(),
+            supervisor: supervisor.clone(),
             id: id.into(),
             trail: supervisor.audit(filter),
             ready: VecDeque::new(),
             outcome: None,
             looks,
-            unheard: Some(Instant::now()),
-            setback: None,
+            silent_since: Some(Instant::now()),
+            last_failure: None,
         }
     }
 
-    /// The next event, or after the last the outcome. Dropping the future loses none.
+    /// Gives the next event, or the job's outcome after the last event. Dropping the future loses no event.
     pub async fn next(&mut self) -> Result<Result<Event, Outcome>, Error> {
         loop {
+            if let Some(kind) = self.ready.front_mut() {
+                cluster::for_owner(&self.supervisor, &self.id, kind).await?;
+            }
             if let Some(kind) = self.ready.pop_front() {
+                if let (EventKind::JobEnded { output, .. }, Some(outcome)) =
+                    (&kind, &mut self.outcome)
+                {
+                    outcome.output.clone_from(output);
+                }
                 return Ok(Ok(Event::new(Some(self.id.as_str().into()), kind)));
             } else if let Some(outcome) = &self.outcome {
                 return Ok(Err(outcome.clone()));
@@ -71,13 +81,13 @@ impl Following {
     }
 
     fn take(&mut self, record: Record) {
-        self.unheard = None;
+        self.silent_since = None;
         self.looks.reset();
         match &record {
-            // Another worker goes on with it.
+            // An interrupted job has not ended, since another worker resumes it.
             Record::JobEnded(ending) if ending.halt.status == Status::Interrupted => return,
             Record::JobEnded(ending) => {
-                self.outcome = Some(fleet::outcome(&self.id, ending.clone()))
+                self.outcome = Some(cluster::outcome(&self.id, ending.clone()))
             }
             _ => {}
         }
@@ -91,23 +101,29 @@ impl Following {
     }
 
     async fn look(&mut self) -> Result<(), Error> {
-        let Described { info, setback } = self.cluster.describe(&self.id).await?;
+        let Described { info, last_failure } = self.cluster.describe(&self.id).await?;
         if let Some(halt) = noted(&info, UNSTARTED)? {
             let halt: Halt = self.cluster.temporal.key.unpack(halt)?;
             if halt.status == Status::Failed {
                 return Err(Error::Unfit(halt.reason));
             }
             self.take(Record::JobEnded(Ending {
+                copy: None,
                 halt,
                 output: String::new(),
                 spent: Spent::default(),
             }));
         } else if !is_open(&info) && !self.cluster.noted(&self.id, &info)?.status.is_finished() {
             return Err(StoreError::Down("the job's workflow was ended in Temporal".into()).into());
-        } else if let Some(text) = setback.filter(|it| Some(it) != self.setback.as_ref()) {
+        } else if let Some(text) = last_failure.filter(|it| Some(it) != self.last_failure.as_ref())
+        {
             self.ready.push_back(EventKind::warning(format!("{text}; it goes to the next worker")));
-            (self.setback, self.unheard) = (Some(text), None);
-        } else if self.unheard.take_if(|since| since.elapsed() >= QUIET).is_some() {
+            (self.last_failure, self.silent_since) = (Some(text), None);
+        } else if self
+            .silent_since
+            .take_if(|since| since.elapsed() >= UNCLAIMED_WARNING_DELAY)
+            .is_some()
+        {
             let queue = &self.cluster.temporal.queue;
             let text = format!("the job waits for a free worker of the queue `{queue}`");
             self.ready.push_back(EventKind::warning(text));

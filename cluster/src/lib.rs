@@ -1,10 +1,11 @@
 //! Flyball's jobs on Temporal. Internal: use the `cluster` feature of the command, which
 //! `docs/cluster.md` describes.
 //!
-//! A job is a workflow, whose activity, a `shift`, has an ordinary Supervisor drive it. That
-//! Supervisor's store is a `replica` of the job's `log`, which Temporal keeps. So this crate holds
-//! no rule about what a job may do, or does next.
+//! A job is a workflow, whose `activity` has an ordinary Supervisor drive it. That Supervisor's store is a
+//! `replica` of the job's `log`, which Temporal keeps. This crate must hold no rule about what a job may do, or
+//! does next.
 
+mod activity;
 mod answers;
 mod client;
 mod envelope;
@@ -13,7 +14,6 @@ mod log;
 mod messages;
 mod replica;
 mod schedule;
-mod shift;
 mod temporal;
 mod window;
 mod worker;
@@ -22,4 +22,4 @@ mod workflow;
 pub use client::{ByJob, Cluster};
 pub use following::Following;
 pub use temporal::{Options, Tls};
-pub use worker::Worker;
+pub use worker::ClusterWorker;

@@ -1,9 +1,9 @@
-//! A log of pages that Temporal keeps, and any machine reads and adds to.
+//! A log of pages that Temporal keeps, and that any machine can read and append to.
 //!
-//! A page is sent as numbered frames, each a signal to a record. Of the frames that claim a number,
-//! the first in the record's history stands. So all readers agree, and a writer learns whether its
-//! page stands by reading on. A record holds one volume of the log, which keeps its history small.
-//! It stays open rather than continuing as new, since retention deletes a run that has closed.
+//! A page is sent as numbered frames, each a signal to a record: a workflow that exists only for its history. Of
+//! the frames that claim a number, the first in that history wins. So all readers agree, and a writer learns
+//! whether its page was accepted by reading on. A record holds one volume of the log, which keeps its history
+//! small. It stays open rather than continuing as new, since retention deletes a run that has closed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,30 +21,30 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::envelope::{Envelope, token};
 use crate::messages::FRAME;
-use crate::temporal::{PATIENCE, Temporal, failure, input, latest};
+use crate::temporal::{CALL_TIMEOUT, Temporal, failure, input, latest};
 
-/// As JSON, this stays below the 256 KB at which a server may warn of a payload.
+/// A frame of this size, as JSON, stays below the 256 KB at which a server may warn of a payload.
 const FRAME_BYTES: usize = 120 << 10;
-/// A server warns of a history at 10,240 events or 10 MB, and takes 10,000 signals.
+/// The most frames in a volume. A server warns of a history at 10,240 events or 10 MB, and takes 10,000 signals.
 const VOLUME_FRAMES: u64 = 1000;
 const VOLUME_BYTES: usize = 8 << 20;
-/// How soon a volume that nobody has begun is looked for again.
-const LOOK_AGAIN: Duration = Duration::from_millis(200);
+/// How often a reader looks for a volume that no writer has begun yet.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 struct Frame {
     number: u64,
-    /// Names one try at adding a page.
+    /// The id of the attempt to append a page that this frame belongs to.
     of: String,
     part: usize,
     is_last: bool,
     #[serde(flatten)]
-    piece: Page,
+    piece: LogPage,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Page {
-    /// Whether its writer drives the job.
+pub(crate) struct LogPage {
+    /// Whether the page's writer is the worker that drives the job.
     pub(crate) by_driver: bool,
     #[serde(flatten)]
     pub(crate) content: Envelope,
@@ -54,7 +54,7 @@ pub(crate) struct Page {
 struct Partial {
     of: String,
     parts: usize,
-    page: Page,
+    page: LogPage,
 }
 
 /// How far the present volume has been read.
@@ -68,7 +68,7 @@ struct Volume {
     is_closed: bool,
 }
 
-type Events = Result<Option<GetWorkflowExecutionHistoryResponse>, StoreError>;
+type HistoryResult = Result<Option<GetWorkflowExecutionHistoryResponse>, StoreError>;
 
 pub(crate) struct Log {
     temporal: Arc<Temporal>,
@@ -77,11 +77,11 @@ pub(crate) struct Log {
     /// The number of the next frame.
     next: u64,
     partial: Option<Partial>,
-    /// The name of this writer's page, until that is seen to stand.
+    /// The id of this writer's page, until the log shows that the page was accepted.
     own: Option<String>,
-    news: Vec<Page>,
-    /// The long poll for what comes next.
-    polling: Option<AbortOnDropHandle<Events>>,
+    news: Vec<LogPage>,
+    /// The long poll for the next events of the history.
+    polling: Option<AbortOnDropHandle<HistoryResult>>,
 }
 
 fn volume_id(name: &str, number: u64) -> String {
@@ -118,8 +118,8 @@ impl Log {
         Ok(())
     }
 
-    /// The pages of other writers that have arrived. It does not wait.
-    pub(crate) fn news(&mut self) -> Result<Vec<Page>, StoreError> {
+    /// Gives the pages of other writers that have arrived, without waiting for more.
+    pub(crate) fn news(&mut self) -> Result<Vec<LogPage>, StoreError> {
         while !self.volume.is_closed
             && let Some(read) = self.read().now_or_never()
         {
@@ -128,8 +128,8 @@ impl Log {
         Ok(std::mem::take(&mut self.news))
     }
 
-    /// Adds `page`, and tells whether it stands. It does not if there is news.
-    pub(crate) async fn append(&mut self, page: &Page) -> Result<bool, StoreError> {
+    /// Appends `page`, and tells whether it was accepted. It is rejected if another writer's page came first.
+    pub(crate) async fn append(&mut self, page: &LogPage) -> Result<bool, StoreError> {
         let (of, mut rest) = (token()?, page.content.text.as_str());
         self.own = Some(of.clone());
         for part in 0.. {
@@ -140,7 +140,7 @@ impl Log {
             let text;
             (text, rest) = rest.split_at(rest.floor_char_boundary(FRAME_BYTES));
             let content = Envelope { sealed: page.content.sealed, text: text.into() };
-            let (number, piece) = (self.next, Page { by_driver: page.by_driver, content });
+            let (number, piece) = (self.next, LogPage { by_driver: page.by_driver, content });
             self.send(&Frame { number, of: of.clone(), part, is_last: rest.is_empty(), piece })
                 .await?;
             self.read_while(|it| it.next == number).await?;
@@ -172,10 +172,10 @@ impl Log {
             Ok(())
         };
         let late = |_| StoreError::Down("Temporal does not give the job's journal in time".into());
-        tokio::time::timeout(2 * PATIENCE, reading).await.map_err(late)?
+        tokio::time::timeout(2 * CALL_TIMEOUT, reading).await.map_err(late)?
     }
 
-    /// Takes in the next events. Dropping the future loses none.
+    /// Reads the next events of the history. Dropping the future loses none of them.
     async fn read(&mut self) -> Result<(), StoreError> {
         let id = self.id();
         let polling = self.polling.get_or_insert_with(|| {
@@ -227,7 +227,7 @@ impl Log {
     }
 }
 
-async fn poll(temporal: Arc<Temporal>, id: String, next_page_token: Vec<u8>) -> Events {
+async fn poll(temporal: Arc<Temporal>, id: String, next_page_token: Vec<u8>) -> HistoryResult {
     let request = GetWorkflowExecutionHistoryRequest {
         namespace: temporal.namespace.clone(),
         execution: latest(&id),
@@ -240,7 +240,7 @@ async fn poll(temporal: Arc<Temporal>, id: String, next_page_token: Vec<u8>) -> 
         Err(it)
             if matches!(it.code(), Code::NotFound | Code::DeadlineExceeded | Code::Cancelled) =>
         {
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             Ok(None)
         }
         Err(status) => Err(failure(status)),

@@ -1,7 +1,8 @@
-//! What a job's workflow is given, and leaves behind. These shapes are in Temporal's history.
+//! The inputs and results of a job's workflow. These types are stored in Temporal's history, so their formats
+//! must not change.
 
 use flyball::Status;
-use flyball::fleet::Trace;
+use flyball::cluster::Trace;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,46 +14,47 @@ pub(crate) const WAKE: &str = "wake";
 pub(crate) const RECORD: &str = "flyball.record";
 pub(crate) const FRAME: &str = "frame";
 
-/// In a job's memo: its summary as it was submitted, and at last as it ended.
+/// The key in a job's memo for its summary: first as it was submitted, and finally as it ended.
 pub(crate) const SUMMARY: &str = "summary";
-/// In a job's memo: the halt of one that ended before it started.
+/// The key in a job's memo for the reason why it ended before it started.
 pub(crate) const UNSTARTED: &str = "unstarted";
-/// In the memo of an approval request's record: the id of its job.
-pub(crate) const ASKER: &str = "job";
+/// The key for the job's id in the memo of an approval request's record.
+pub(crate) const REQUESTING_JOB: &str = "job";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Order {
-    /// They are dropped once the journal has them.
+pub(crate) struct WorkflowInput {
+    /// The job's settings, which are dropped once the journal has them.
     pub(crate) settings: Option<Envelope>,
     pub(crate) trace: Option<Trace>,
 }
 
 /// What a worker is asked to do for a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Shift {
-    pub(crate) job: Name,
-    pub(crate) order: Order,
+pub(crate) struct Activity {
+    pub(crate) job: JobName,
+    pub(crate) order: WorkflowInput,
     pub(crate) is_cancelled: bool,
 }
 
-/// An id can be used again once Temporal has forgotten its job, but not with the same first run.
+/// Identifies a job. An id can be used again once Temporal has forgotten its job, but never with the same first
+/// run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Name {
+pub(crate) struct JobName {
     pub(crate) id: String,
     pub(crate) first_run: String,
 }
 
-impl Name {
+impl JobName {
     pub(crate) fn log(&self) -> String {
         format!("flyball/journal/{}/{}", self.id, self.first_run)
     }
 }
 
-/// How a shift ended.
+/// How the activity that drove a job ended.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Rest {
-    /// The next worker goes on at once.
+pub(crate) enum ActivityOutcome {
+    /// The job was handed over, and the next worker resumes it at once.
     Moved,
     Parked {
         until: Option<Timestamp>,
@@ -68,7 +70,7 @@ pub(crate) enum Rest {
     },
 }
 
-/// What the ids of the records of a queue's approval requests start with.
+/// The prefix of the workflow ids of the records of a queue's approval requests.
 pub(crate) fn requests(queue: &str) -> String {
     format!("flyball/request/{queue}/")
 }

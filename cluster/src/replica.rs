@@ -1,39 +1,39 @@
-//! Gives a job's replica its log, the remembered answers and the rate windows.
+//! Connects a job's replica store to its log, to the remembered answers and to the rate windows.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use flyball::{Error, StoreError, Supervisor, fleet};
-use flyball_actors::store::Changes;
-use flyball_actors::store::replica::{self, Count, Counted, Replica, Shared};
+use flyball::{Error, StoreError, Supervisor, cluster};
+use flyball_actors::store::RowChanges;
+use flyball_actors::store::replica::{LimitRequest, LimitResponse, Page, Replica, SharedLog};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::answers::Answers;
-use crate::log::{Log, Page};
-use crate::messages::{ASKER, Name, requests};
+use crate::log::{Log, LogPage};
+use crate::messages::{JobName, REQUESTING_JOB, requests};
 use crate::temporal::{Temporal, memo};
 use crate::window;
 
 /// A Supervisor whose store holds one job.
-pub(crate) struct Opened {
+pub(crate) struct OpenReplica {
     pub(crate) supervisor: Supervisor,
     pub(crate) seen: Arc<Seen>,
 }
 
-/// What the replica has met.
+/// What a replica has encountered, which its worker must know of.
 #[derive(Default)]
 pub(crate) struct Seen {
     is_private: AtomicBool,
-    /// Set if a page was kept back for want of a key.
+    /// Set if a page was not written because it needs a key and none is set.
     pub(crate) lacks_key: OnceLock<()>,
-    /// Cancelled once the replica is of no more use.
+    /// Cancelled once the replica can no longer be used.
     pub(crate) broken: CancellationToken,
 }
 
 impl Seen {
-    /// Whether the job has held a private value. All that follows one is encrypted too.
+    /// Whether the job has held a private value. Every page after the first such value is encrypted too.
     pub(crate) fn is_private(&self) -> bool {
         self.is_private.load(Ordering::Relaxed)
     }
@@ -43,13 +43,14 @@ impl Seen {
     }
 }
 
-/// Reads a job's journal. With the Supervisor of a worker's `home`, the replica is its driver's.
+/// Opens a replica of a job's journal. Given the Supervisor of a worker's `home`, the replica is the one that
+/// drives the job.
 pub(crate) async fn open(
     temporal: &Arc<Temporal>,
     answers: &Arc<Answers>,
-    job: &Name,
+    job: &JobName,
     home: Option<&Supervisor>,
-) -> Result<Opened, Error> {
+) -> Result<OpenReplica, Error> {
     let mut log = Log::new(Arc::clone(temporal), job.log());
     log.catch_up().await?;
     let (classes, known) = match home {
@@ -57,7 +58,7 @@ pub(crate) async fn open(
         None => (Vec::new(), None),
     };
     let seen = Arc::<Seen>::default();
-    let link = Link {
+    let link = TemporalLog {
         runtime: Handle::current(),
         temporal: Arc::clone(temporal),
         job: job.id.clone(),
@@ -67,28 +68,28 @@ pub(crate) async fn open(
         known,
         seen: Arc::clone(&seen),
     };
-    Ok(Opened { supervisor: fleet::open(Replica::new(link, &classes)?, home).await?, seen })
+    Ok(OpenReplica { supervisor: cluster::open(Replica::new(link, &classes)?, home).await?, seen })
 }
 
-struct Link {
+struct TemporalLog {
     runtime: Handle,
     temporal: Arc<Temporal>,
     job: String,
     /// What the log held when it was opened.
-    past: Vec<Page>,
+    past: Vec<LogPage>,
     log: Log,
     answers: Arc<Answers>,
-    /// Only a driver has them.
-    known: Option<watch::Receiver<Changes>>,
+    /// The remembered answers, which only the replica that drives the job has.
+    known: Option<watch::Receiver<RowChanges>>,
     seen: Arc<Seen>,
 }
 
-impl Link {
+impl TemporalLog {
     fn is_driver(&self) -> bool {
         self.known.is_some()
     }
 
-    /// Does `work` from the store's thread.
+    /// Runs the asynchronous `work` to its end from the store's thread.
     fn call<T>(
         &mut self,
         work: impl AsyncFnOnce(&mut Self) -> Result<T, StoreError>,
@@ -97,7 +98,7 @@ impl Link {
         done.inspect_err(|_| self.seen.broken.cancel())
     }
 
-    async fn add(&mut self, page: &replica::Page) -> Result<bool, StoreError> {
+    async fn add(&mut self, page: &Page) -> Result<bool, StoreError> {
         let Self { temporal, seen, .. } = &*self;
         seen.note(page.is_private);
         if seen.is_private() && !temporal.key.is_set() {
@@ -106,11 +107,11 @@ impl Link {
         let content = temporal.key.wrap(page.text.clone(), seen.is_private())?;
         let record = |id: &String| requests(&temporal.queue) + id;
         let ended: Vec<_> = page.ended.iter().map(record).collect();
-        // First, so that whoever hears of a request can find it.
+        // The requests' records are made first, so that whoever reads of a request in the log can find it.
         for id in &page.opened {
-            temporal.keep(&record(id), memo(ASKER, &self.job)?).await?;
+            temporal.keep(&record(id), memo(REQUESTING_JOB, &self.job)?).await?;
         }
-        if !self.log.append(&Page { by_driver: self.is_driver(), content }).await? {
+        if !self.log.append(&LogPage { by_driver: self.is_driver(), content }).await? {
             return Ok(false);
         }
         if !page.answers.is_empty() {
@@ -123,7 +124,7 @@ impl Link {
     }
 }
 
-impl Shared for Link {
+impl SharedLog for TemporalLog {
     fn news(&mut self) -> Result<Vec<String>, StoreError> {
         self.call(async |link| {
             let news = link.log.news()?;
@@ -137,11 +138,11 @@ impl Shared for Link {
         })
     }
 
-    fn append(&mut self, page: &replica::Page) -> Result<bool, StoreError> {
+    fn append(&mut self, page: &Page) -> Result<bool, StoreError> {
         self.call(async |link| link.add(page).await)
     }
 
-    fn answers(&mut self) -> Result<Option<Changes>, StoreError> {
+    fn answers(&mut self) -> Result<Option<RowChanges>, StoreError> {
         self.call(async |link| {
             let Some(known) = &mut link.known else { return Ok(None) };
             link.answers.look()?;
@@ -150,7 +151,7 @@ impl Shared for Link {
         })
     }
 
-    fn count(&mut self, count: &Count) -> Result<Counted, StoreError> {
+    fn count(&mut self, count: &LimitRequest) -> Result<LimitResponse, StoreError> {
         self.call(async |link| window::count(&link.temporal, count).await)
     }
 }

@@ -1,4 +1,4 @@
-//! A job's `[schedule]` as a schedule of Temporal's.
+//! Turns a job's `[schedule]` into a Temporal schedule.
 
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ use crate::temporal::{failure, unless};
 const A_YEAR: Duration = Duration::from_hours(365 * 24);
 
 impl Cluster {
-    /// Makes or replaces the schedule that has `job`'s id. Its jobs have that id, with their time after it.
+    /// Makes or replaces the schedule that has `job`'s id. The id of each job that it starts is that id followed
+    /// by the time.
     pub async fn schedule(&self, job: &Job) -> Result<(), Error> {
         let none =
             || Fault::new("schedule", "the job has none; give it a `[schedule]` with a `cron`");
@@ -108,9 +109,10 @@ impl Cluster {
     }
 }
 
-/// The patterns that name the same times to Temporal.
+/// Translates a cron pattern into the patterns that name the same times to Temporal.
 ///
-/// It takes a sixth field for the year, and wants both the day and the weekday where cron wants either.
+/// Temporal takes a sixth field for the year, and requires both the day and the weekday to match where cron
+/// requires either.
 fn patterns(cron: &str) -> Result<Vec<String>, Fault> {
     let cron = cron.to_uppercase().replace('?', "*");
     let (second, [minute, hour, day, month, weekday]) =

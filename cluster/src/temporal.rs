@@ -30,20 +30,21 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
 use crate::envelope::{Key, token};
 use crate::messages::RECORD;
 
-/// How long a call is made again while the server is away.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a call is retried while the server is unreachable.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
-/// Until a record starts, a signal to it is one write and needs no worker. After that it also costs a task.
+/// How long the start of a record workflow is delayed. Until it starts, a signal to it is one write and needs no
+/// worker. After that, each signal also costs a task.
 const RECORD_DELAY: Duration = Duration::from_hours(30 * 24);
 
 /// How Temporal is reached.
 pub struct Options {
-    /// `HOST:PORT`.
+    /// The server's address, as `HOST:PORT`.
     pub address: String,
     pub namespace: String,
     pub queue: String,
     pub tls: Option<Tls>,
-    /// It turns TLS on.
+    /// The API key. Giving one turns TLS on.
     pub api_key: Option<String>,
     /// The key for private values, as 64 hex digits.
     pub history_key: Option<String>,
@@ -52,7 +53,7 @@ pub struct Options {
 /// Certificates and a key, as PEM.
 #[derive(Default)]
 pub struct Tls {
-    /// In the place of the system's roots.
+    /// The certificate authority, which replaces the system's roots.
     pub authority: Option<Vec<u8>>,
     /// The client's certificate and its key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
@@ -66,18 +67,18 @@ pub(crate) struct Temporal {
     pub(crate) key: Key,
 }
 
-/// A workflow as it stands.
+/// The present state of a workflow.
 pub(crate) struct Described {
     pub(crate) info: WorkflowExecutionInfo,
-    /// Why the last try at its activity failed, if a worker has said so.
-    pub(crate) setback: Option<String>,
+    /// Why the last attempt at the workflow's activity failed, if a worker has reported that.
+    pub(crate) last_failure: Option<String>,
 }
 
 impl Temporal {
     pub(crate) async fn connect(options: Options) -> Result<Self, String> {
         let Options { address, namespace, queue, tls, api_key, history_key } = options;
         let key = Key::parse(history_key.as_deref())?;
-        // It is written into queries.
+        // The queue's name is written into queries, so it may hold only plain characters.
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if !(1..=64).contains(&queue.len()) || !queue.bytes().all(is_plain) {
             return Err("a queue's name is 1 to 64 letters, digits and `-_.`".into());
@@ -90,7 +91,7 @@ impl Temporal {
         let url = url.ok_or("give Temporal's address as HOST:PORT, such as 127.0.0.1:7233")?;
         let retry = RetryOptions::builder()
             .max_interval(Duration::from_secs(1))
-            .max_elapsed_time(Some(PATIENCE))
+            .max_elapsed_time(Some(CALL_TIMEOUT))
             .max_retries(0);
         let options = ConnectionOptions::new(url)
             .maybe_tls_options(tls.map(tls_options))
@@ -111,7 +112,7 @@ impl Temporal {
         Ok(Self { client, address, namespace, queue, key })
     }
 
-    /// The start of a workflow whose id has not been used.
+    /// Builds the request that starts a workflow, which fails if its id has been used.
     pub(crate) fn starting(
         &self,
         kind: &str,
@@ -128,7 +129,7 @@ impl Temporal {
         })
     }
 
-    /// Tells false if the id is in use.
+    /// Starts a workflow. Returns false if the id is in use.
     pub(crate) async fn start(
         &self,
         request: StartWorkflowExecutionRequest,
@@ -157,7 +158,7 @@ impl Temporal {
         unless(Code::NotFound, closed).map(drop)
     }
 
-    /// Tells false if no such workflow is open. The signal may arrive twice.
+    /// Signals a workflow. Returns false if no such workflow is open. The signal may arrive twice.
     pub(crate) async fn signal(
         &self,
         id: &str,
@@ -181,12 +182,12 @@ impl Temporal {
         let found = self.client.clone().describe_workflow_execution(request).await;
         Ok(unless(Code::NotFound, found)?.and_then(|found| {
             let failure = found.pending_activities.into_iter().find_map(|it| it.last_failure);
-            let setback = failure.map(|failure| failure.message);
-            Some(Described { info: found.workflow_execution_info?, setback })
+            let last_failure = failure.map(|failure| failure.message);
+            Some(Described { info: found.workflow_execution_info?, last_failure })
         }))
     }
 
-    /// The workflows of this queue and `kind` that meet `condition`, as of a moment ago.
+    /// Lists the workflows of this queue and `kind` that meet `condition`. The list may be slightly out of date.
     pub(crate) async fn list(
         &self,
         kind: &str,
@@ -218,10 +219,9 @@ fn tls_options(Tls { authority, identity }: Tls) -> TlsOptions {
         .build()
 }
 
-/// The innermost cause, since the SDK's own words are a dump of all the others.
+/// The message of the innermost cause, since the SDK's own message is a dump of all the others.
 pub(crate) fn causes(error: impl Error + 'static) -> String {
-    let chain = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
-    let last = chain.last().unwrap_or(&error);
+    let last = flyball::cluster::root_cause(&error);
     last.downcast_ref::<Status>().map_or_else(|| last.to_string(), |it| it.message().into())
 }
 
@@ -249,7 +249,7 @@ pub(crate) fn is_open(info: &WorkflowExecutionInfo) -> bool {
     matches!(info.status(), Running | ContinuedAsNew)
 }
 
-/// As the SDK encodes a value.
+/// Encodes a value as the SDK does.
 fn payload(value: &impl Serialize) -> Result<Payload, StoreError> {
     let metadata = HashMap::from([("encoding".to_owned(), b"json/plain".to_vec())]);
     Ok(Payload { metadata, data: serde_json::to_vec(value)?, ..Default::default() })

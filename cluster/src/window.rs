@@ -5,8 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use flyball::StoreError;
-use flyball_actors::store::replica::{Count, Counted};
-use flyball_actors::store::{Changes, Memory, Storage};
+use flyball_actors::store::replica::{LimitRequest, LimitResponse};
+use flyball_actors::store::{Memory, RowChanges, Storage};
 use temporalio_client::{WorkflowIdConflictPolicy, WorkflowUpdateWithStartOptions};
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::workflows::select;
@@ -15,20 +15,22 @@ use temporalio_sdk::{
     WorkflowContextView, WorkflowResult,
 };
 
-use crate::temporal::{PATIENCE, Temporal, causes};
+use crate::temporal::{CALL_TIMEOUT, Temporal, causes};
 
-/// A server takes 2,000 updates in a run, and a worker that takes one over replays them all.
+/// The most updates before the workflow continues as new. A server takes 2,000 in a run, and a worker that takes
+/// a run over replays them all.
 const UPDATES_IN_A_RUN: u32 = 200;
 const LINGER: Duration = Duration::from_secs(60);
 const LONGEST_TIMER: Duration = Duration::from_hours(365 * 24);
 const AGAIN_AFTER: Duration = Duration::from_millis(200);
 
-/// The uses, deflated, and when the last of them leaves its window.
+/// The state that passes to the next run: the deflated uses, and when the last of them leaves its window.
 type Carried = (String, Duration);
-type Told = Result<Counted, StoreError>;
+type Told = Result<LimitResponse, StoreError>;
 
-/// A question that is put again may take a second slot, which errs on the safe side.
-pub(crate) async fn count(temporal: &Temporal, count: &Count) -> Told {
+/// Sends a request to its window's workflow. A retried request may take a second slot, which errs on the safe
+/// side.
+pub(crate) async fn count(temporal: &Temporal, count: &LimitRequest) -> Told {
     let id = format!("flyball/window/{}/{}", temporal.queue, count.window);
     let mut why = "no worker answers".to_owned();
     let asking = async {
@@ -38,9 +40,9 @@ pub(crate) async fn count(temporal: &Temporal, count: &Count) -> Told {
                 WorkflowUpdateWithStartOptions::new(&temporal.queue, &id, existing).build();
             let (client, asked) = (&temporal.client, count.clone());
             let told = client.execute_update_with_start_workflow(
-                Window::run,
+                WindowFlow::run,
                 None,
-                Window::count,
+                WindowFlow::count,
                 asked,
                 options,
             );
@@ -51,19 +53,19 @@ pub(crate) async fn count(temporal: &Temporal, count: &Count) -> Told {
             tokio::time::sleep(AGAIN_AFTER).await;
         }
     };
-    let told = tokio::time::timeout(PATIENCE, asking).await;
+    let told = tokio::time::timeout(CALL_TIMEOUT, asking).await;
     told.map_err(|_| StoreError::Down(format!("a rate window in Temporal is out of reach: {why}")))?
 }
 
 #[workflow]
-pub(crate) struct Window {
+pub(crate) struct WindowFlow {
     uses: Result<Memory, StoreError>,
     needed_until: Duration,
     updates: u32,
 }
 
 #[workflow_methods]
-impl Window {
+impl WindowFlow {
     #[init]
     fn new(_: &WorkflowContextView, carried: Option<Carried>) -> Self {
         match carried {
@@ -95,7 +97,11 @@ impl Window {
     }
 
     #[update]
-    pub(crate) fn count(&mut self, ctx: &mut SyncWorkflowContext<Self>, count: Count) -> Told {
+    pub(crate) fn count(
+        &mut self,
+        ctx: &mut SyncWorkflowContext<Self>,
+        count: LimitRequest,
+    ) -> Told {
         let now = since_epoch(ctx.workflow_time());
         self.needed_until = self.needed_until.max(now.saturating_add(count.lasts));
         self.updates += 1;
@@ -108,7 +114,7 @@ fn since_epoch(time: Option<std::time::SystemTime>) -> Duration {
 }
 
 fn deflate(mut uses: Memory) -> Result<String, StoreError> {
-    let mut rows = Changes::new();
+    let mut rows = RowChanges::new();
     uses.scan("", "", &mut |key, value| rows.insert(key, Some(value)).is_none())?;
     Ok(BASE64.encode(miniz_oxide::deflate::compress_to_vec(&serde_json::to_vec(&rows)?, 3)))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use flyball::fleet::Rules;
+use flyball::cluster::WorkerRules;
 use flyball::service::ServiceSettings;
 use flyball::{Error, StoreError, Supervisor};
 use temporalio_common::worker::WorkerDeploymentOptions;
@@ -12,18 +12,19 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tokio_util::sync::CancellationToken;
 
+use crate::activity::{Activities, HEARTBEAT};
 use crate::client::Cluster;
-use crate::shift::{HEARTBEAT, Hands};
 use crate::temporal::causes;
-use crate::window::Window;
-use crate::workflow::{JobFlow, Record};
+use crate::window::WindowFlow;
+use crate::workflow::{JobFlow, RecordFlow};
 
-/// How long a workflow waits for the worker that ran it last, which may be dead.
-const LOYALTY: Duration = Duration::from_secs(2);
+/// How long a workflow task waits for the worker that ran it last, which may be dead, before another may take
+/// it.
+const STICKY_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Worker {
+pub struct ClusterWorker {
     jobs: temporalio_sdk::Worker,
-    /// Apart, since jobs that are being handed over still need their rate windows.
+    /// Workflows have a separate worker, since jobs that are being handed over still need their rate windows.
     workflows: temporalio_sdk::Worker,
     leaving: CancellationToken,
     _runtime: Runtime,
@@ -33,8 +34,9 @@ fn failure(error: impl std::error::Error + 'static) -> Error {
     StoreError::Down(format!("the worker failed: {}", causes(error))).into()
 }
 
-impl Worker {
-    /// `home` is the Supervisor of its state folder. No job can see the `secrets`.
+impl ClusterWorker {
+    /// Makes a worker. `home` is the Supervisor of its state folder. The files in `secrets` are hidden from
+    /// every job.
     pub fn new(
         Cluster { temporal, answers }: Cluster,
         home: &Supervisor,
@@ -44,16 +46,16 @@ impl Worker {
     ) -> Result<Self, Error> {
         let (client, queue) = (temporal.client.clone(), temporal.queue.clone());
         let leaving = CancellationToken::new();
-        let hands = Hands {
+        let activities = Activities {
             temporal,
             answers,
             home: home.clone(),
-            rules: Rules::new(settings, secrets)?,
+            rules: WorkerRules::new(settings, secrets)?,
             leaving: leaving.clone(),
             drain: settings.drain,
             warn: Box::new(warn),
         };
-        // Without this the SDK reports on the machine to the server.
+        // With heartbeats on, the SDK would report details of this machine to the server.
         let quiet = RuntimeOptions::builder().heartbeat_interval(None).build();
         let runtime =
             Runtime::from_current_tokio(quiet.map_err(StoreError::Down)?).map_err(failure)?;
@@ -63,19 +65,19 @@ impl Worker {
             .workflow_task_slot_supplier(slots())
             .local_activity_task_slot_supplier(slots())
             .nexus_task_slot_supplier(slots());
-        // By default the SDK would hash the whole executable.
+        // Without a given build id, the SDK would hash the whole executable to make one.
         let version = || WorkerDeploymentOptions::from_build_id(env!("CARGO_PKG_VERSION").into());
         let jobs = WorkerOptions::new(&queue)
             .deployment_options(version())
-            .register_activities(hands)
+            .register_activities(activities)
             .tuner(tuner.build())
             .max_cached_workflows(0)
             .max_heartbeat_throttle_interval(HEARTBEAT);
         let workflows = WorkerOptions::new(&queue)
             .deployment_options(version())
-            .sticky_queue_schedule_to_start_timeout(LOYALTY)
+            .sticky_queue_schedule_to_start_timeout(STICKY_TIMEOUT)
             .register_workflow::<JobFlow>()
-            .and_then(|it| it.register_workflow::<Window>()?.register_workflow::<Record>())
+            .and_then(|it| it.register_workflow::<WindowFlow>()?.register_workflow::<RecordFlow>())
             .map_err(failure)?;
         let worker = |options| temporalio_sdk::Worker::new(&runtime, client.clone(), options);
         Ok(Self {

@@ -11,7 +11,7 @@ struct Plan {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    // It writes, so the user is asked first.
+    // The tool writes, so the user is asked first.
     let manifest = Manifest::new("change_plan", SideEffect::Write, "Changes the user's plan.");
     let change_plan = Tool::new(manifest, async |call: Context, Plan { name }| {
         Ok(format!("{} is now on the plan {name}.", call.scope().unwrap_or_default()))

@@ -1,4 +1,5 @@
-//! The product's routes. `{user}` stands in the path here; a real one takes it from its own sign-in.
+//! The product's routes. Here `{user}` is part of the path; a real product takes it from its
+//! sign-in.
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query};

@@ -1,4 +1,5 @@
-//! The tools of a help desk. Here they only print and make up what a shop's systems would do.
+//! The tools of a help desk. Here they only print, and return made-up data in place of a shop's
+//! systems.
 
 use flyball::{Context, Error, Job, Manifest, SideEffect, Tool};
 use schemars::JsonSchema;
@@ -22,7 +23,7 @@ struct Reply {
     text: String,
 }
 
-/// `job` with the desk's tools. `act` stands for the payment and mail services.
+/// Adds the help desk's tools to `job`. `act` stands in for the payment and mail services.
 pub(crate) fn equip(
     job: Job,
     act: impl Fn(String) + Copy + Send + Sync + 'static,

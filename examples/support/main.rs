@@ -1,5 +1,5 @@
-//! Settles one support ticket: `cargo run --example support -- TICKET_ID [KEY=VALUE]... < ticket.txt`.
-//! The same command carries a parked ticket on.
+//! Settles one support ticket: `cargo run --example support -- TICKET_ID [KEY=VALUE]... <
+//! ticket.txt`. The same command resumes a parked ticket.
 
 mod desk;
 

@@ -1,4 +1,4 @@
-//! Whether a job's answer has the shape that the job asks for.
+//! Checks whether a job's answer has the shape that the job asks for.
 
 use jsonschema::Validator;
 use serde_json::Value;
@@ -24,7 +24,8 @@ impl Shape {
         Ok(Self { schema, stricter })
     }
 
-    /// The JSON in `answer`, or what is wrong with it. A Markdown fence around all of it is let pass.
+    /// Returns the JSON in `answer`, or what is wrong with it. A Markdown fence around the whole answer is
+    /// accepted.
     pub fn check<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
         let json = unfenced(answer.trim());
         let value =
@@ -34,7 +35,8 @@ impl Shape {
     }
 }
 
-fn unfenced(text: &str) -> &str {
+/// `text` without a Markdown fence around it.
+pub fn unfenced(text: &str) -> &str {
     let inner = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     inner.map_or(text, |inner| inner.strip_prefix("json").unwrap_or(inner).trim())
 }

@@ -7,37 +7,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::stuck::StuckLimits;
 use crate::tier::Tier;
-use crate::{named_enum, span};
+use crate::{duration, named_enum};
 
 /// The most that a job may spend. Zero means no limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Budget {
-    /// Turns.
+    /// The most turns.
     pub max_turns: u64,
-    /// Running time. It cuts a request or a tool in flight.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// The most running time. Reaching it cancels a request or a tool in flight.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub max_duration: Duration,
-    /// Calls in one turn, refused ones included. By default the tier decides.
+    /// The most calls in one turn, refused ones included. By default the tier decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tool_calls_per_turn: Option<u64>,
-    /// Calls in all, refused ones included.
+    /// The most calls in the whole job, refused ones included.
     pub max_total_tool_calls: u64,
-    /// Time with no token and no tool activity. It cuts a request or a tool in flight.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// The longest time with no token and no tool activity. Reaching it cancels a request or a tool in flight.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub idle_timeout: Duration,
-    /// Input and output tokens together.
+    /// The most input and output tokens together.
     pub max_tokens: u64,
-    /// Dollars. Each request's worst case is set aside before it is made, so this is never passed.
+    /// The most dollars. Each request's worst-case cost is reserved before it is made, so this is never
+    /// exceeded.
     pub max_cost_usd: f64,
     /// The longest that a process waits for `wait` or for a provider. Beyond it the job is parked.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub park_after: Duration,
-    /// When repeating itself stops the job.
+    /// The limits at which a job that repeats itself is warned and stopped.
     pub stuck: StuckLimits,
 }
 
@@ -74,13 +75,13 @@ impl Budget {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ScopeBudget {
-    /// How long what is spent counts.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// How long spending counts against this budget.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub period: Duration,
-    /// Input and output tokens together. Zero means no limit.
+    /// The most input and output tokens together. Zero means no limit.
     pub max_tokens: u64,
-    /// Dollars, which are set aside as a job's own are. Zero means no limit.
+    /// The most dollars, which are reserved before each request as a job's own are. Zero means no limit.
     pub max_cost_usd: f64,
 }
 
@@ -100,7 +101,7 @@ pub struct Amount {
 impl std::ops::Add for Amount {
     type Output = Self;
 
-    /// JSON cannot hold an infinity.
+    /// Adds two amounts. The sum stays finite, since JSON cannot hold an infinity.
     fn add(self, other: Self) -> Self {
         Self {
             tokens: self.tokens.saturating_add(other.tokens),
@@ -126,7 +127,7 @@ pub struct Spent {
     pub steps: u64,
     /// Calls, refused ones included.
     pub tool_calls: u64,
-    /// Those of the present turn.
+    /// The calls of the present turn.
     pub tool_calls_this_turn: u64,
     /// Tokens sent.
     pub input_tokens: u64,
@@ -168,7 +169,8 @@ pub fn admit_turn(budget: &Budget, spent: &Spent) -> Result<(), Limit> {
     fits(spent.turns + 1, budget.max_turns, Limit::Turns)
 }
 
-/// `context_tokens` is the size of the last request with its reply, which the next one sends again.
+/// Whether another request fits the budget. `context_tokens` is the size of the last request with its reply,
+/// which the next one sends again.
 pub fn admit_request(budget: &Budget, spent: &Spent, context_tokens: u64) -> Result<(), Limit> {
     fits(spent.tokens().saturating_add(context_tokens.max(1)), budget.max_tokens, Limit::Tokens)
 }
@@ -186,20 +188,24 @@ pub fn admit_call(budget: &Budget, spent: &Spent, tier: Tier) -> Result<(), Limi
 
 /// What is known of the request that is about to be made.
 #[derive(Clone, Copy, Debug)]
-pub struct Outlook {
+pub struct RequestForecast {
     pub tier: Tier,
-    /// The last request with its reply.
+    /// The tokens of the last request with its reply.
     pub tokens: u64,
-    /// What those cost.
+    /// The cost of the last request with its reply.
     pub last_usd: f64,
-    /// What the coming one can cost.
+    /// The most that the coming request can cost.
     pub worst_usd: f64,
     /// Whether the job starts further turns by itself.
     pub goes_on: bool,
 }
 
 /// The limits that are about to be reached: a tenth is left, or room for only two more steps.
-pub fn nearing(budget: &Budget, spent: &Spent, ahead: Outlook) -> impl Iterator<Item = Limit> {
+pub fn nearing(
+    budget: &Budget,
+    spent: &Spent,
+    ahead: RequestForecast,
+) -> impl Iterator<Item = Limit> {
     let calls = |used: u64, max: u64| (used as f64, max as f64, 2.0);
     let two_more_usd = ahead.worst_usd + 2.0 * ahead.last_usd;
     let gauges = [
@@ -266,7 +272,7 @@ mod tests {
     #[test]
     fn a_limit_is_near_in_its_last_tenth_or_two_steps_before_it() {
         let budget = Budget { max_cost_usd: 10.0, ..Budget::default() };
-        let ahead = Outlook {
+        let ahead = RequestForecast {
             tier: Tier::Operator,
             tokens: 0,
             last_usd: 0.1,
@@ -278,12 +284,12 @@ mod tests {
         assert_eq!(near(cost(8.9), ahead), []);
         assert_eq!(near(cost(9.0), ahead), [Limit::Cost]);
         assert_eq!(
-            near(cost(6.0), Outlook { last_usd: 1.0, worst_usd: 2.0, ..ahead }),
+            near(cost(6.0), RequestForecast { last_usd: 1.0, worst_usd: 2.0, ..ahead }),
             [Limit::Cost]
         );
         let late = Spent { turns: 20, running_ms: 3_300_000, tool_calls: 900, ..Spent::default() };
         assert_eq!(near(late.clone(), ahead), [Limit::Duration, Limit::TotalCalls, Limit::Turns]);
-        assert!(!near(late, Outlook { goes_on: false, ..ahead }).contains(&Limit::Turns));
+        assert!(!near(late, RequestForecast { goes_on: false, ..ahead }).contains(&Limit::Turns));
     }
 
     #[test]

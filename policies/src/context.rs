@@ -2,41 +2,41 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Bytes to a token in prose and code, rounded down so that estimates err on the high side.
+/// The bytes in a token of prose or code, rounded down so that estimates err on the high side.
 const USUAL_BYTES: u64 = 3;
-/// What a provider adds of its own, such as the preamble for tools and the marks between messages.
+/// The tokens that a provider adds by itself, such as the preamble for tools and the marks between messages.
 const OVERHEAD: u64 = 1024;
 
 /// The tokens that a picture probably makes.
 pub const IMAGE_TOKENS: u64 = 2000;
-/// What a picture weighs among the bytes of a history.
+/// The bytes that a picture counts as in the size of a history.
 pub const IMAGE_BYTES: u64 = IMAGE_TOKENS * USUAL_BYTES;
-/// The most that a provider is known to count for one: OpenAI's gpt-4o-mini, for eight tiles.
-pub const MOST_IMAGE_TOKENS: u64 = 50_000;
+/// The most tokens that a provider is known to count for a picture: OpenAI's gpt-4o-mini, for eight tiles.
+pub const MAX_IMAGE_TOKENS: u64 = 50_000;
 
 /// The input of a request: what a provider has counted, and what it has not seen yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
-    /// The last request with its reply, as reported.
+    /// The tokens of the last request with its reply, as the provider reported them.
     pub counted_tokens: u64,
-    /// What was added since, or everything if nothing was reported.
+    /// The bytes that were added since the last report, or all bytes if there was no report.
     pub uncounted_bytes: u64,
-    /// How many more tokens that reply can be as input than it was as output.
+    /// How many more tokens the last reply can count as input than it did as output.
     pub leeway: u64,
-    /// The pictures among what was added.
+    /// The pictures that were added since the last report.
     pub uncounted_images: u64,
 }
 
 impl Size {
-    /// The tokens that it probably has.
+    /// The tokens that the request probably has.
     pub fn likely(self) -> u64 {
         self.counted_tokens.saturating_add(estimate(self.uncounted_bytes))
     }
 
-    /// The tokens that it has at most, which a cost limit reserves. No token is less than a byte.
+    /// The most tokens that the request can have, which a cost limit reserves. No token is shorter than a byte.
     pub fn at_most(self) -> u64 {
         let overhead = if self.counted_tokens == 0 { OVERHEAD } else { self.leeway };
-        let added = self.uncounted_bytes.saturating_add(self.uncounted_images * MOST_IMAGE_TOKENS);
+        let added = self.uncounted_bytes.saturating_add(self.uncounted_images * MAX_IMAGE_TOKENS);
         self.counted_tokens.saturating_add(added).saturating_add(overhead)
     }
 }
@@ -46,19 +46,19 @@ pub fn estimate(bytes: u64) -> u64 {
     bytes.div_ceil(USUAL_BYTES)
 }
 
-/// One message of a history.
+/// The size of one message of a history.
 #[derive(Clone, Copy, Debug)]
-pub struct Weighed {
+pub struct MessageSize {
     pub bytes: u64,
-    /// Whether it holds results, which must stay with the calls before them.
+    /// Whether the message holds tool results, which must stay with the calls before them.
     pub is_results: bool,
 }
 
 /// The tokens of a context that are left for input once the reply has its room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room(pub u64);
+pub struct InputRoom(pub u64);
 
-impl Room {
+impl InputRoom {
     /// Whether the history should be compacted before a request of that `size`.
     pub fn is_tight(self, size: Size) -> bool {
         size.likely() > self.0 / 5 * 4
@@ -73,7 +73,7 @@ impl Room {
 /// How many of the oldest `messages` to summarise, so that whole rounds of at most `keep` bytes stay.
 ///
 /// The latest round, whose results the model has yet to see, stays if it is no larger than `fits`.
-pub fn cut(messages: &[Weighed], keep: u64, fits: u64) -> usize {
+pub fn cut(messages: &[MessageSize], keep: u64, fits: u64) -> usize {
     let (mut cut, mut tail) = (messages.len(), 0u64);
     for (at, message) in messages.iter().enumerate().rev() {
         tail = tail.saturating_add(message.bytes);
@@ -109,8 +109,8 @@ mod tests {
 
     use super::*;
 
-    fn history(messages: &[(u64, bool)]) -> Vec<Weighed> {
-        messages.iter().map(|&(bytes, is_results)| Weighed { bytes, is_results }).collect()
+    fn history(messages: &[(u64, bool)]) -> Vec<MessageSize> {
+        messages.iter().map(|&(bytes, is_results)| MessageSize { bytes, is_results }).collect()
     }
 
     #[test]
@@ -126,7 +126,7 @@ mod tests {
             Size { counted_tokens: 1000, uncounted_bytes: 300, leeway: 20, uncounted_images: 0 };
         assert_eq!((size.likely(), size.at_most()), (1100, 1320));
         assert_eq!(Size { uncounted_images: 2, ..size }.at_most(), 101_320);
-        assert!(Room(1300).is_tight(size) && !Room(1400).is_tight(size));
+        assert!(InputRoom(1300).is_tight(size) && !InputRoom(1400).is_tight(size));
     }
 
     proptest! {

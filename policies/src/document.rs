@@ -58,7 +58,8 @@ impl Fault {
         Self { line: span.as_ref().map(line), ..self }
     }
 
-    /// Adds what a word processor or a web page has put into the line, since it cannot be seen there.
+    /// Names any lookalike character that a word processor or a web page has put into the line, since the reader
+    /// cannot see it there.
     fn naming_lookalike(self, text: &str) -> Self {
         let line = self.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
         let found = line.chars().find_map(|c| match c {
@@ -114,7 +115,7 @@ impl fmt::Display for Fault {
 
 impl std::error::Error for Fault {}
 
-/// The one of `known` that `typed` is probably a slip for.
+/// The name in `known` of which `typed` is probably a misspelling.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.chars().take(128).flat_map(char::to_lowercase).collect();
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, name), name));

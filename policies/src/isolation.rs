@@ -2,14 +2,14 @@
 
 crate::named_enum! {
     /// The least isolation that a job accepts, from weakest to strongest.
-    pub enum Level {
-        /// In process.
+    pub enum SandboxLevel {
+        /// Tools run in Flyball's own process.
         None = "none",
-        /// In process, with the paths and domains in a call's arguments checked.
+        /// Tools run in Flyball's own process, with the paths and domains in a call's arguments checked.
         Sandboxed = "sandboxed",
-        /// In a worker, with a timeout, a filtered environment and the workspace as its folder.
+        /// Tools run in a worker, with a timeout, a filtered environment and the workspace as its folder.
         Process = "process",
-        /// In a worker whose files, network, system calls and resources the kernel limits.
+        /// Tools run in a worker whose files, network, system calls and resources the kernel limits.
         Full = "full",
     }
 }

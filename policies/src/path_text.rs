@@ -7,12 +7,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Written {
+enum EncodedPath {
     Text(String),
     Bytes(OsString),
 }
 
-impl Written {
+impl EncodedPath {
     fn of(path: &Path) -> Self {
         path.to_str().map_or_else(|| Self::Bytes(path.into()), |text| Self::Text(text.into()))
     }
@@ -26,24 +26,24 @@ impl Written {
 }
 
 pub(crate) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-    Written::of(path).serialize(to)
+    EncodedPath::of(path).serialize(to)
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-    Written::deserialize(from).map(Written::into_path)
+    EncodedPath::deserialize(from).map(EncodedPath::into_path)
 }
 
-/// The same for a list.
+/// Reads and writes a list of paths, each as text or as bytes.
 pub(crate) mod each {
-    use super::{Deserialize, Deserializer, PathBuf, Serializer, Written};
+    use super::{Deserialize, Deserializer, EncodedPath, PathBuf, Serializer};
 
     pub(crate) fn serialize<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(paths.iter().map(|path| Written::of(path)))
+        to.collect_seq(paths.iter().map(|path| EncodedPath::of(path)))
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Vec<PathBuf>, D::Error> {
-        Ok(Vec::deserialize(from)?.into_iter().map(Written::into_path).collect())
+        Ok(Vec::deserialize(from)?.into_iter().map(EncodedPath::into_path).collect())
     }
 }

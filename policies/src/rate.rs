@@ -1,4 +1,4 @@
-//! Sliding windows.
+//! Rate limits, which are counted in sliding windows.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -8,21 +8,21 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::span;
+use crate::duration;
 
-/// At most `max` in any stretch of time as long as `window`.
+/// A limit of `max` uses in any stretch of time as long as `window`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rate {
-    /// How many.
+    /// The most uses in one window.
     pub max: NonZeroU32,
-    /// In how long.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// The length of the window.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub window: Duration,
 }
 
-/// A job's rate limits. It waits for a slot under each that applies.
+/// A job's rate limits. The job waits for a slot under each limit that applies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -69,7 +69,7 @@ pub struct Standing {
     pub next_slot: Duration,
 }
 
-/// The standing at `now` of a window that was used at `times`. All times count from one origin.
+/// How full a window that was used at `times` is at `now`. All times count from one origin.
 pub fn standing(
     rate: Rate,
     newest_first: impl IntoIterator<Item = Duration>,
@@ -81,7 +81,8 @@ pub fn standing(
     standing
 }
 
-/// The same for `uses` that are costly to read. `use_before(n)` gives the one that has `n` after it.
+/// Like [`standing`], for `uses` that are costly to read. `use_before(n)` gives the time of the use that has `n`
+/// later ones.
 pub fn standing_among<E>(
     rate: Rate,
     uses: u64,
@@ -107,7 +108,7 @@ pub fn standing_among<E>(
 pub struct Restarts(VecDeque<Duration>);
 
 impl Restarts {
-    /// The restarts that are borne.
+    /// The most restarts that are tolerated.
     pub const LIMIT: Rate =
         Rate { max: NonZeroU32::new(10).unwrap(), window: Duration::from_secs(60) };
 

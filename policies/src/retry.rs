@@ -6,22 +6,22 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::span;
+use crate::duration;
 
-/// How hard a job tries when its model fails in a way that may pass.
+/// How a job retries a request when its model fails with a transient error.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Retry {
     /// The most attempts at one request to one model, the first included.
     pub max_attempts: NonZeroU32,
-    /// The delay after the first failure. Each further one doubles it.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// The delay after the first failure. Each further failure doubles it.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub first_delay: Duration,
     /// The delay at which the doubling ends.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub max_delay: Duration,
 }
 
@@ -36,7 +36,7 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// The time until the next attempt after so many `failures`, unless those were all.
+    /// The time until the next attempt after so many `failures`. `None` if no attempt is left.
     ///
     /// `asked` is the provider's `Retry-After`, which is never undercut. `chance`, from 0 to 1,
     /// spreads out jobs that failed together.
@@ -50,16 +50,16 @@ impl Retry {
     }
 }
 
-/// How long a model that was given up is passed over, while another serves.
-const REST: Duration = Duration::from_secs(5 * 60);
+/// How long a model that was given up is skipped, while another model serves.
+const COOLDOWN: Duration = Duration::from_secs(5 * 60);
 
 /// How an attempt failed.
 #[derive(Clone, Copy, Debug)]
-pub enum Setback {
-    /// It may pass. The provider may have said when.
-    Passing(Option<Duration>),
+pub enum FailureKind {
+    /// The failure is transient. The provider may have said when to retry.
+    Transient(Option<Duration>),
     /// No attempt at this model can succeed.
-    Lasting,
+    Permanent,
 }
 
 /// What to do about a request.
@@ -74,24 +74,24 @@ pub enum Move {
     GiveUp,
 }
 
-/// How a conversation's models stand, in their order of preference. Times count from any fixed start.
+/// The health of a conversation's models, in their order of preference. Times count from any fixed start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Roster(Vec<Form>);
+pub struct Failover(Vec<ModelHealth>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Form {
-    /// Those of the present request.
+struct ModelHealth {
+    /// The model's failures at the present request.
     failures: u32,
     is_given_up: bool,
-    /// It is not asked sooner.
+    /// The earliest time at which the model is asked again.
     due: Duration,
-    /// Until then it is asked only if no other model is left.
-    rests_until: Duration,
+    /// Until this time, the model is asked only if no other model is left.
+    cooldown_until: Duration,
 }
 
-impl Roster {
+impl Failover {
     pub fn new(models: usize) -> Self {
-        Self(vec![Form::default(); models])
+        Self(vec![ModelHealth::default(); models])
     }
 
     /// Starts on a new request.
@@ -107,7 +107,7 @@ impl Roster {
     pub fn failed(
         &mut self,
         model: usize,
-        how: Setback,
+        how: FailureKind,
         retry: &Retry,
         now: Duration,
         chance: f64,
@@ -115,15 +115,15 @@ impl Roster {
         let form = &mut self.0[model];
         form.failures += 1;
         let (asked, delay) = match how {
-            Setback::Passing(asked) => (asked, retry.delay(form.failures, asked, chance)),
-            Setback::Lasting => (None, None),
+            FailureKind::Transient(asked) => (asked, retry.delay(form.failures, asked, chance)),
+            FailureKind::Permanent => (None, None),
         };
         // A long wait is no reason to give up, however many attempts came before it.
         let delay = delay.or(asked
             .filter(|asked| *asked > retry.max_delay && form.failures == retry.max_attempts.get()));
         form.due = now.saturating_add(delay.or(asked).unwrap_or_default());
         if delay.is_none() {
-            (form.is_given_up, form.rests_until) = (true, now.saturating_add(REST));
+            (form.is_given_up, form.cooldown_until) = (true, now.saturating_add(COOLDOWN));
         }
     }
 
@@ -133,7 +133,7 @@ impl Roster {
         let best = left.min_by_key(|(_, form)| {
             let wait = form.due.saturating_sub(now);
             let long = (wait > retry.max_delay.saturating_mul(2) || parks(wait)).then_some(wait);
-            (long, form.rests_until > now)
+            (long, form.cooldown_until > now)
         });
         match best.map(|(model, form)| (model, form.due.saturating_sub(now))) {
             None => Move::GiveUp,
@@ -150,8 +150,8 @@ mod tests {
     const MINUTE: Duration = Duration::from_secs(60);
     const NOW: Duration = Duration::ZERO;
 
-    fn next(roster: &Roster, now: Duration) -> Move {
-        roster.next(&Retry::default(), now, |wait| wait > 15 * MINUTE)
+    fn next(failover: &Failover, now: Duration) -> Move {
+        failover.next(&Retry::default(), now, |wait| wait > 15 * MINUTE)
     }
 
     fn at_once(model: usize) -> Move {
@@ -160,22 +160,22 @@ mod tests {
 
     #[test]
     fn each_model_gets_its_attempts_before_the_next() {
-        let (mut roster, mut asked) = (Roster::new(2), Vec::new());
-        while let Move::Ask { model, .. } = next(&roster, NOW) {
+        let (mut failover, mut asked) = (Failover::new(2), Vec::new());
+        while let Move::Ask { model, .. } = next(&failover, NOW) {
             asked.push(model);
-            roster.failed(model, Setback::Passing(None), &Retry::default(), NOW, 1.0);
+            failover.failed(model, FailureKind::Transient(None), &Retry::default(), NOW, 1.0);
         }
-        assert_eq!((asked, next(&roster, NOW)), ([[0; 7], [1; 7]].concat(), Move::GiveUp));
+        assert_eq!((asked, next(&failover, NOW)), ([[0; 7], [1; 7]].concat(), Move::GiveUp));
     }
 
     #[test]
     fn a_model_that_was_given_up_rests_unless_it_is_the_last() {
-        let mut roster = Roster::new(2);
-        roster.failed(0, Setback::Lasting, &Retry::default(), NOW, 0.0);
-        roster.begin();
-        assert_eq!([next(&roster, MINUTE), next(&roster, REST)], [at_once(1), at_once(0)]);
-        roster.failed(1, Setback::Lasting, &Retry::default(), MINUTE, 0.0);
-        assert_eq!(next(&roster, MINUTE), at_once(0));
+        let mut failover = Failover::new(2);
+        failover.failed(0, FailureKind::Permanent, &Retry::default(), NOW, 0.0);
+        failover.begin();
+        assert_eq!([next(&failover, MINUTE), next(&failover, COOLDOWN)], [at_once(1), at_once(0)]);
+        failover.failed(1, FailureKind::Permanent, &Retry::default(), MINUTE, 0.0);
+        assert_eq!(next(&failover, MINUTE), at_once(0));
     }
 
     #[test]
@@ -183,20 +183,20 @@ mod tests {
         for (minutes, alone) in
             [(10, Move::Ask { model: 0, after: 10 * MINUTE }), (60, Move::Park(60 * MINUTE))]
         {
-            let (mut roster, retry) = (Roster::new(2), Retry::default());
-            roster.failed(0, Setback::Passing(Some(minutes * MINUTE)), &retry, NOW, 0.0);
-            assert_eq!(next(&roster, NOW), at_once(1));
-            roster.failed(1, Setback::Lasting, &retry, NOW, 0.0);
-            assert_eq!(next(&roster, NOW), alone);
+            let (mut failover, retry) = (Failover::new(2), Retry::default());
+            failover.failed(0, FailureKind::Transient(Some(minutes * MINUTE)), &retry, NOW, 0.0);
+            assert_eq!(next(&failover, NOW), at_once(1));
+            failover.failed(1, FailureKind::Permanent, &retry, NOW, 0.0);
+            assert_eq!(next(&failover, NOW), alone);
         }
     }
 
     #[test]
     fn a_long_wait_at_the_last_attempt_still_parks() {
-        let (mut roster, retry) =
-            (Roster::new(1), Retry { max_attempts: NonZeroU32::MIN, ..Retry::default() });
-        roster.failed(0, Setback::Passing(Some(60 * MINUTE)), &retry, NOW, 0.0);
-        assert_eq!(next(&roster, NOW), Move::Park(60 * MINUTE));
+        let (mut failover, retry) =
+            (Failover::new(1), Retry { max_attempts: NonZeroU32::MIN, ..Retry::default() });
+        failover.failed(0, FailureKind::Transient(Some(60 * MINUTE)), &retry, NOW, 0.0);
+        assert_eq!(next(&failover, NOW), Move::Park(60 * MINUTE));
     }
 
     #[test]

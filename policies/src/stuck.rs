@@ -1,4 +1,4 @@
-//! Tells a loop that goes nowhere from one that works.
+//! Detects a job that repeats itself without making progress.
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// When repeating oneself counts as being stuck. Zero turns a check off.
+/// The limits at which a job that repeats itself counts as stuck. Zero turns a check off.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -17,7 +17,7 @@ pub struct StuckLimits {
     pub warn_at: u32,
     /// The round at which the job is stopped.
     pub stop_at: u32,
-    /// How many times as many rounds are borne when each includes `wait`.
+    /// The factor by which `warn_at` and `stop_at` grow when each round includes `wait`.
     pub wait_factor: u32,
     /// The refused or invalid calls in a row at which the job is stopped. It is warned halfway.
     pub max_refusals: u32,
@@ -31,113 +31,119 @@ impl Default for StuckLimits {
 
 /// What became of a call, as far as loops care.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum CallOutcome {
     Ran,
-    /// It was a `wait`.
+    /// The call was a `wait`.
     Waited,
-    /// It was refused or invalid.
+    /// The call was refused or invalid.
     Refused,
 }
 
 /// What a job keeps doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Rut {
+pub enum LoopKind {
     Cycle { calls: usize, rounds: u32 },
     Answer { turns: u32 },
     Refusals { calls: u32 },
 }
 
-/// A rut, and what it has earned. A stop outranks a warning.
+/// A detected loop, and the response to it. A stop outranks a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finding {
-    Warn(Rut),
-    Stop(Rut),
+pub enum LoopFinding {
+    Warn(LoopKind),
+    Stop(LoopKind),
 }
 
 /// What is remembered of a job's latest calls and answers. Its size does not grow with the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct RecentActivity {
     /// The latest calls, newest first, each with whether it was a `wait`.
     calls: VecDeque<(u64, bool)>,
-    /// At `n`: how many calls in a row have been the same as the call `n + 1` before them.
-    echoes: Vec<u32>,
+    /// Entry `n` counts how many calls in a row have been the same as the call `n + 1` before them.
+    repeats: Vec<u32>,
     refusals: u32,
     answer: u64,
     same_answers: u32,
     waited_this_turn: bool,
 }
 
-impl Watch {
-    /// Takes in a finished call. `call` is its tool, its arguments and its result together.
-    pub fn call(&mut self, limits: &StuckLimits, call: impl Hash, fate: Fate) -> Option<Finding> {
+impl RecentActivity {
+    /// Records a finished call. `call` is a fingerprint of its tool, its arguments and its result together.
+    pub fn call(
+        &mut self,
+        limits: &StuckLimits,
+        call: impl Hash,
+        fate: CallOutcome,
+    ) -> Option<LoopFinding> {
         let (mark, longest) = (fingerprint(call), usize::from(limits.longest_cycle));
-        self.echoes.resize(longest, 0);
-        for (back, echoes) in self.echoes.iter_mut().enumerate() {
+        self.repeats.resize(longest, 0);
+        for (back, repeats) in self.repeats.iter_mut().enumerate() {
             let is_echo = self.calls.get(back).is_some_and(|(earlier, _)| *earlier == mark);
-            *echoes = if is_echo { echoes.saturating_add(1) } else { 0 };
+            *repeats = if is_echo { repeats.saturating_add(1) } else { 0 };
         }
-        self.calls.push_front((mark, fate == Fate::Waited));
+        self.calls.push_front((mark, fate == CallOutcome::Waited));
         self.calls.truncate(longest);
-        self.waited_this_turn |= fate == Fate::Waited;
-        self.refusals = if fate == Fate::Refused { self.refusals.saturating_add(1) } else { 0 };
+        self.waited_this_turn |= fate == CallOutcome::Waited;
+        self.refusals =
+            if fate == CallOutcome::Refused { self.refusals.saturating_add(1) } else { 0 };
 
-        let rut = Rut::Refusals { calls: self.refusals };
-        let refusals = judge(rut, self.refusals, limits.max_refusals / 2, limits.max_refusals);
+        let kind = LoopKind::Refusals { calls: self.refusals };
+        let refusals = judge(kind, self.refusals, limits.max_refusals / 2, limits.max_refusals);
         let cycles = (1..=self.calls.len()).filter_map(|calls| self.cycle(limits, calls));
-        cycles.chain(refusals).min_by_key(|finding| matches!(finding, Finding::Warn(_)))
+        cycles.chain(refusals).min_by_key(|finding| matches!(finding, LoopFinding::Warn(_)))
     }
 
-    /// Takes in the answer that ends a turn.
-    pub fn answer(&mut self, limits: &StuckLimits, text: &str) -> Option<Finding> {
+    /// Records the answer that ends a turn.
+    pub fn answer(&mut self, limits: &StuckLimits, text: &str) -> Option<LoopFinding> {
         let mark = fingerprint(text.trim());
         let earlier = if mark == self.answer { self.same_answers } else { 0 };
         (self.answer, self.same_answers) = (mark, earlier.saturating_add(1));
         let waited = std::mem::take(&mut self.waited_this_turn);
-        limits.judge(Rut::Answer { turns: self.same_answers }, self.same_answers, waited)
+        limits.judge(LoopKind::Answer { turns: self.same_answers }, self.same_answers, waited)
     }
 
     /// The finding if the latest call closes a round of a cycle of so many `calls`.
-    fn cycle(&self, limits: &StuckLimits, calls: usize) -> Option<Finding> {
-        let (echoes, length) = (self.echoes[calls - 1], calls as u32);
-        // A cycle that is a shorter one twice over has been judged as that one.
+    fn cycle(&self, limits: &StuckLimits, calls: usize) -> Option<LoopFinding> {
+        let (repeats, length) = (self.repeats[calls - 1], calls as u32);
+        // A cycle that only repeats a shorter one has already been judged as the shorter one.
         let is_multiple = (1..calls).any(|shorter| {
-            calls.is_multiple_of(shorter) && self.echoes[shorter - 1] as usize + shorter >= calls
+            calls.is_multiple_of(shorter) && self.repeats[shorter - 1] as usize + shorter >= calls
         });
-        if is_multiple || echoes == 0 || !echoes.is_multiple_of(length) {
+        if is_multiple || repeats == 0 || !repeats.is_multiple_of(length) {
             return None;
         }
-        let rounds = (echoes / length).saturating_add(1);
+        let rounds = (repeats / length).saturating_add(1);
         let waits = self.calls.iter().take(calls).any(|(_, waited)| *waited);
-        limits.judge(Rut::Cycle { calls, rounds }, rounds, waits)
+        limits.judge(LoopKind::Cycle { calls, rounds }, rounds, waits)
     }
 }
 
 impl StuckLimits {
-    /// One round is no repetition, whatever the limits say.
-    fn judge(&self, rut: Rut, rounds: u32, waits: bool) -> Option<Finding> {
-        let leash = |limit: u32| limit.saturating_mul(if waits { self.wait_factor } else { 1 });
-        judge(rut, rounds, leash(self.warn_at), leash(self.stop_at)).filter(|_| rounds > 1)
+    /// Judges a loop of so many `rounds`. One round is no repetition, whatever the limits say.
+    fn judge(&self, kind: LoopKind, rounds: u32, waits: bool) -> Option<LoopFinding> {
+        let scaled = |limit: u32| limit.saturating_mul(if waits { self.wait_factor } else { 1 });
+        judge(kind, rounds, scaled(self.warn_at), scaled(self.stop_at)).filter(|_| rounds > 1)
     }
 }
 
-fn judge(rut: Rut, count: u32, warn_at: u32, stop_at: u32) -> Option<Finding> {
+fn judge(kind: LoopKind, count: u32, warn_at: u32, stop_at: u32) -> Option<LoopFinding> {
     if stop_at > 0 && count >= stop_at {
-        Some(Finding::Stop(rut))
+        Some(LoopFinding::Stop(kind))
     } else {
-        (warn_at > 0 && count == warn_at).then_some(Finding::Warn(rut))
+        (warn_at > 0 && count == warn_at).then_some(LoopFinding::Warn(kind))
     }
 }
 
-/// Another build may hash otherwise, which at worst starts a count afresh.
+/// Hashes a call or an answer. Another build may hash differently, which at worst restarts a count.
 pub fn fingerprint(what: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     what.hash(&mut hasher);
     hasher.finish()
 }
 
-impl std::fmt::Display for Rut {
+impl std::fmt::Display for LoopKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Cycle { calls: 1, rounds } => {
@@ -164,11 +170,15 @@ mod tests {
         limits: &StuckLimits,
         calls: impl Iterator<Item = u32>,
     ) -> (Vec<usize>, Option<usize>) {
-        let (mut watch, mut warnings) = (Watch::default(), Vec::new());
+        let (mut watch, mut warnings) = (RecentActivity::default(), Vec::new());
         for (number, call) in (1..=500).zip(calls) {
-            match watch.call(limits, call, if call == 0 { Fate::Waited } else { Fate::Ran }) {
-                Some(Finding::Stop(_)) => return (warnings, Some(number)),
-                Some(Finding::Warn(_)) => warnings.push(number),
+            match watch.call(
+                limits,
+                call,
+                if call == 0 { CallOutcome::Waited } else { CallOutcome::Ran },
+            ) {
+                Some(LoopFinding::Stop(_)) => return (warnings, Some(number)),
+                Some(LoopFinding::Warn(_)) => warnings.push(number),
                 None => {}
             }
         }
@@ -210,20 +220,20 @@ mod tests {
 
     #[test]
     fn ten_refusals_in_a_row_stop_the_job_however_they_differ() {
-        let (limits, mut watch) = (StuckLimits::default(), Watch::default());
-        let fate = |number| if number == 4 { Fate::Ran } else { Fate::Refused };
+        let (limits, mut watch) = (StuckLimits::default(), RecentActivity::default());
+        let fate = |number| if number == 4 { CallOutcome::Ran } else { CallOutcome::Refused };
         let found: Vec<_> =
             (1..=14).filter_map(|n| Some((n, watch.call(&limits, n, fate(n))?))).collect();
-        let rut = |calls| Rut::Refusals { calls };
-        assert_eq!(found, [(9, Finding::Warn(rut(5))), (14, Finding::Stop(rut(10)))]);
+        let kind = |calls| LoopKind::Refusals { calls };
+        assert_eq!(found, [(9, LoopFinding::Warn(kind(5))), (14, LoopFinding::Stop(kind(10)))]);
     }
 
     #[test]
-    fn the_same_answer_turn_after_turn_is_a_rut() {
-        let (limits, mut watch) = (StuckLimits::default(), Watch::default());
+    fn the_same_answer_turn_after_turn_is_a_loop() {
+        let (limits, mut watch) = (StuckLimits::default(), RecentActivity::default());
         let answers = ["a", "a", "b", "b\n", "b", "b", "b", "b"];
         let found: Vec<_> = answers.iter().filter_map(|it| watch.answer(&limits, it)).collect();
-        let rut = |turns| Rut::Answer { turns };
-        assert_eq!(found, [Finding::Warn(rut(3)), Finding::Stop(rut(6))]);
+        let kind = |turns| LoopKind::Answer { turns };
+        assert_eq!(found, [LoopFinding::Warn(kind(3)), LoopFinding::Stop(kind(6))]);
     }
 }

@@ -13,10 +13,10 @@ use crate::network::Domains;
 use crate::verdict::{Decision, Verdict};
 
 /// The most URLs that a job remembers from its task and pages.
-pub const MOST_URLS: usize = 2048;
+pub const MAX_URLS: usize = 2048;
 /// The most fetches of remembered URLs once a job is tainted. Each choice among them can carry a
 /// few bits out.
-pub const MOST_PASSES: u32 = 16;
+pub const MAX_PASSES: u32 = 16;
 
 /// The rule of a verdict that follows `on_taint`.
 pub const RULE: &str = "on_taint";
@@ -26,36 +26,36 @@ pub const KNOWN_URL_RULE: &str = "on_taint:known_url";
 /// What one call or message adds to a job's [`Taint`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Intake {
-    /// It brought text from the web or an open-world tool.
+pub struct TaintDelta {
+    /// Whether the call brought text from the web or an open-world tool.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub untrusted: bool,
-    /// It read the workspace.
+    /// Whether the call read the workspace.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub private: bool,
-    /// Digests of the URLs that stood in it.
+    /// The digests of the URLs in the text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub urls: Vec<String>,
-    /// The digest of the name of a file that it filled with the model's own text.
+    /// The digest of the name of a file that the call filled with the model's own text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wrote: Option<String>,
-    /// It was a fetch that went only because its URL was known.
+    /// Whether the call was a fetch that was allowed only because its URL was known.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pass: bool,
 }
 
-impl Intake {
-    /// The task, or a later message from the user.
+impl TaintDelta {
+    /// The delta of the task, or of a later message from the user.
     pub fn task(text: &str) -> Self {
-        Self { urls: urls_in(text).take(MOST_URLS).collect(), ..Self::default() }
+        Self { urls: urls_in(text).take(MAX_URLS).collect(), ..Self::default() }
     }
 
-    /// A file that was written whole.
+    /// The delta of a file that was written whole.
     pub fn written(file: &Path) -> Self {
         Self { wrote: Some(file_digest(file)), ..Self::default() }
     }
 
-    /// A page that was fetched, or the results of a search.
+    /// The delta of a page that was fetched, or of the results of a search.
     pub fn page(text: &str) -> Self {
         Self { untrusted: true, ..Self::task(text) }
     }
@@ -63,10 +63,10 @@ impl Intake {
 
 /// How a call could carry data out.
 #[derive(Clone, Copy, Debug)]
-pub enum Outlet<'a> {
-    /// It fetches this URL, and sends nothing else.
+pub enum Sink<'a> {
+    /// The call fetches this URL, and sends nothing else.
     Fetch(&'a str),
-    /// It hands its arguments to a search engine or another open-world tool.
+    /// The call hands its arguments to a search engine or another open-world tool.
     Open,
 }
 
@@ -78,7 +78,7 @@ pub struct Taint {
     private: bool,
     urls: BTreeSet<String>,
     passes: u32,
-    /// The files that it wrote while it knew nothing private.
+    /// The files that the job wrote while it knew nothing private.
     own: BTreeSet<String>,
 }
 
@@ -88,24 +88,24 @@ impl Taint {
         self.untrusted && self.private
     }
 
-    /// The part of `intake` that changes anything, which is what the journal needs.
+    /// The part of `delta` that changes anything, which is all that the journal needs.
     ///
-    /// It must hold no URLs of a page that was asked for after the taint.
-    pub fn news(&self, mut intake: Intake) -> Option<Intake> {
-        intake.urls.sort_unstable();
-        intake.urls.dedup();
-        intake.urls.retain(|url| !self.urls.contains(url));
-        intake.urls.truncate(MOST_URLS.saturating_sub(self.urls.len()));
-        intake
+    /// `delta` must hold no URLs from a page that was requested after the job became tainted.
+    pub fn news(&self, mut delta: TaintDelta) -> Option<TaintDelta> {
+        delta.urls.sort_unstable();
+        delta.urls.dedup();
+        delta.urls.retain(|url| !self.urls.contains(url));
+        delta.urls.truncate(MAX_URLS.saturating_sub(self.urls.len()));
+        delta
             .wrote
-            .take_if(|file| self.private || self.own.len() >= MOST_URLS || self.own.contains(file));
-        intake.untrusted &= !self.untrusted;
-        intake.private &= !self.private;
-        (intake != Intake::default()).then_some(intake)
+            .take_if(|file| self.private || self.own.len() >= MAX_URLS || self.own.contains(file));
+        delta.untrusted &= !self.untrusted;
+        delta.private &= !self.private;
+        (delta != TaintDelta::default()).then_some(delta)
     }
 
-    /// Takes in what [`news`](Self::news) gave.
-    pub fn absorb(&mut self, news: &Intake) {
+    /// Applies a delta that [`news`](Self::news) returned.
+    pub fn absorb(&mut self, news: &TaintDelta) {
         self.untrusted |= news.untrusted;
         self.private |= news.private;
         self.urls.extend(news.urls.iter().cloned());
@@ -120,17 +120,13 @@ impl Taint {
             && files.iter().all(|it| self.own.contains(&file_digest(it)))
     }
 
-    /// What taint says of a call, if it has a say. An `allow` is a pass, to be taken in as one.
-    pub fn judge(
-        &self,
-        outlet: Outlet<'_>,
-        on_taint: Decision,
-        trusted: &Domains,
-    ) -> Option<Verdict> {
+    /// Taint's verdict on a call, if taint applies to it. An `allow` uses up one fetch of a remembered URL,
+    /// which the caller must record with `TaintDelta::pass`.
+    pub fn judge(&self, sink: Sink<'_>, on_taint: Decision, trusted: &Domains) -> Option<Verdict> {
         if !self.is_tainted() || on_taint == Decision::Allow {
             return None;
         }
-        if let Outlet::Fetch(url) = outlet {
+        if let Sink::Fetch(url) = sink {
             if is_trusted(url, trusted) {
                 return None;
             }
@@ -141,20 +137,15 @@ impl Taint {
         Some(Verdict::new(on_taint, RULE))
     }
 
-    /// Whether a fetch that no rule has a say on goes only because its host is trusted.
-    pub fn relies_on_trust(
-        &self,
-        outlet: Outlet<'_>,
-        on_taint: Decision,
-        trusted: &Domains,
-    ) -> bool {
-        let is_trusted = matches!(outlet, Outlet::Fetch(url) if is_trusted(url, trusted));
+    /// Whether a fetch escapes the `on_taint` rule only because its host is trusted.
+    pub fn relies_on_trust(&self, sink: Sink<'_>, on_taint: Decision, trusted: &Domains) -> bool {
+        let is_trusted = matches!(sink, Sink::Fetch(url) if is_trusted(url, trusted));
         self.is_tainted() && on_taint != Decision::Allow && is_trusted
     }
 
-    /// Whether another remembered URL may go.
+    /// Whether the job may still fetch another remembered URL.
     pub fn has_pass(&self) -> bool {
-        self.passes < MOST_PASSES
+        self.passes < MAX_PASSES
     }
 
     /// Whether a command's network narrows to the trusted domains. The command itself reads the
@@ -164,8 +155,8 @@ impl Taint {
     }
 }
 
-/// Whether a host that a command has reached is a stranger's.
-pub fn is_stranger(host: &str, port: u16, trusted: &Domains) -> bool {
+/// Whether a host that a command has reached is untrusted, so that its responses taint the job.
+pub fn is_untrusted_host(host: &str, port: u16, trusted: &Domains) -> bool {
     !url::Host::parse(host).is_ok_and(|host| trusted.check_host(&host, port).is_ok())
 }
 
@@ -175,11 +166,11 @@ fn is_trusted(url: &str, trusted: &Domains) -> bool {
     place.is_some_and(|(host, port)| trusted.check_host(&host, port).is_ok())
 }
 
-/// Spellings that make the same request share a digest, so the spelling carries nothing.
 fn file_digest(file: &Path) -> String {
     hex::encode(&Sha256::digest(file.as_os_str().as_encoded_bytes())[..12])
 }
 
+/// Spellings that make the same request share a digest, so the choice of spelling can carry no data out.
 fn digest(url: &str) -> Option<String> {
     let mut url = Url::parse(url).ok()?;
     url.set_fragment(None);
@@ -210,55 +201,55 @@ fn url_in(word: &str) -> Option<&str> {
 mod tests {
     use super::*;
 
-    fn after(intakes: impl IntoIterator<Item = Intake>) -> Taint {
+    fn after(deltas: impl IntoIterator<Item = TaintDelta>) -> Taint {
         let mut taint = Taint::default();
-        for intake in intakes {
-            if let Some(news) = taint.news(intake) {
+        for delta in deltas {
+            if let Some(news) = taint.news(delta) {
                 taint.absorb(&news);
             }
         }
         taint
     }
 
-    fn read() -> Intake {
-        Intake { private: true, ..Intake::default() }
+    fn read() -> TaintDelta {
+        TaintDelta { private: true, ..TaintDelta::default() }
     }
 
     fn fetch(taint: &Taint, url: &str) -> Option<Decision> {
         let trusted = Domains::parse(["*.home.example"]).unwrap();
-        taint.judge(Outlet::Fetch(url), Decision::Ask, &trusted).map(|verdict| verdict.decision)
+        taint.judge(Sink::Fetch(url), Decision::Ask, &trusted).map(|verdict| verdict.decision)
     }
 
     #[test]
     fn it_takes_both_halves_in_either_order() {
         let url = "https://a.example/?d=1";
         assert_eq!(fetch(&after([read()]), url), None);
-        assert_eq!(fetch(&after([Intake::page("")]), url), None);
-        assert_eq!(fetch(&after([read(), Intake::page("")]), url), Some(Decision::Ask));
-        assert_eq!(fetch(&after([Intake::page(""), read()]), url), Some(Decision::Ask));
+        assert_eq!(fetch(&after([TaintDelta::page("")]), url), None);
+        assert_eq!(fetch(&after([read(), TaintDelta::page("")]), url), Some(Decision::Ask));
+        assert_eq!(fetch(&after([TaintDelta::page(""), read()]), url), Some(Decision::Ask));
     }
 
     #[test]
-    fn every_outlet_follows_the_setting() {
-        let (taint, none) = (after([read(), Intake::page("")]), Domains::default());
-        for outlet in [Outlet::Open, Outlet::Fetch("https://a.example/"), Outlet::Fetch("?")] {
-            assert_eq!(taint.judge(outlet, Decision::Allow, &none), None);
+    fn every_sink_follows_the_setting() {
+        let (taint, none) = (after([read(), TaintDelta::page("")]), Domains::default());
+        for sink in [Sink::Open, Sink::Fetch("https://a.example/"), Sink::Fetch("?")] {
+            assert_eq!(taint.judge(sink, Decision::Allow, &none), None);
             let denied = Verdict::new(Decision::Deny, "on_taint");
-            assert_eq!(taint.judge(outlet, Decision::Deny, &none), Some(denied));
+            assert_eq!(taint.judge(sink, Decision::Deny, &none), Some(denied));
         }
     }
 
     #[test]
-    fn a_trusted_domain_is_no_outlet() {
-        let taint = after([read(), Intake::page("")]);
+    fn a_trusted_domain_is_no_sink() {
+        let taint = after([read(), TaintDelta::page("")]);
         assert_eq!(fetch(&taint, "https://wiki.home.example/?d=1"), None);
         assert_eq!(fetch(&taint, "https://wiki.home.example@a.example/"), Some(Decision::Ask));
     }
 
     #[test]
     fn only_urls_that_stood_there_word_for_word_still_go() {
-        let task = Intake::task("Read https://a.example/task, then stop.");
-        let page = Intake::page("[x](https://a.example/b_(c)) and (https://a.example/d?e=1).");
+        let task = TaintDelta::task("Read https://a.example/task, then stop.");
+        let page = TaintDelta::page("[x](https://a.example/b_(c)) and (https://a.example/d?e=1).");
         let taint = after([task, read(), page]);
         for known in ["task", "task#top", "b_(c)", "d?e=1"] {
             assert_eq!(fetch(&taint, &format!("https://a.example/{known}")), Some(Decision::Allow));
@@ -271,11 +262,12 @@ mod tests {
     #[test]
     fn known_urls_are_bounded_in_number_and_in_use() {
         let links: String = (0..3000).map(|n| format!("https://a.example/{n} ")).collect();
-        let mut taint = after([Intake::page(&links), Intake::task("https://b.example"), read()]);
-        assert_eq!(taint.urls.len(), MOST_URLS);
-        for _ in 0..MOST_PASSES {
+        let mut taint =
+            after([TaintDelta::page(&links), TaintDelta::task("https://b.example"), read()]);
+        assert_eq!(taint.urls.len(), MAX_URLS);
+        for _ in 0..MAX_PASSES {
             assert_eq!(fetch(&taint, "https://a.example/1"), Some(Decision::Allow));
-            taint.absorb(&Intake { pass: true, ..Intake::default() });
+            taint.absorb(&TaintDelta { pass: true, ..TaintDelta::default() });
         }
         assert_eq!(fetch(&taint, "https://a.example/1"), Some(Decision::Ask));
     }
@@ -283,8 +275,8 @@ mod tests {
     #[test]
     fn a_command_after_a_page_has_a_narrow_network() {
         assert!(!after([read()]).narrows_commands(Decision::Ask));
-        assert!(after([Intake::page("")]).narrows_commands(Decision::Ask));
-        assert!(!after([Intake::page("")]).narrows_commands(Decision::Allow));
+        assert!(after([TaintDelta::page("")]).narrows_commands(Decision::Ask));
+        assert!(!after([TaintDelta::page("")]).narrows_commands(Decision::Allow));
     }
 
     #[test]

@@ -13,7 +13,7 @@ const MAX_CLIENTS: usize = 16_384;
 #[derive(Debug)]
 pub struct Throttle<K> {
     rate: Rate,
-    /// When each client has all of its uses back.
+    /// The time at which each client has all of its uses back.
     whole_at: HashMap<Option<K>, Duration>,
     swept: Duration,
 }
@@ -26,7 +26,9 @@ impl<K: Copy + Eq + Hash> Throttle<K> {
     /// How long `client` has to wait for a use, if it has none left.
     pub fn wait(&self, client: K, now: Duration) -> Option<Duration> {
         let owed = self.whole_at.get(&self.key(client))?.saturating_sub(now);
-        (owed + self.each()).checked_sub(self.rate.window).filter(|wait| !wait.is_zero())
+        owed.saturating_add(self.each())
+            .checked_sub(self.rate.window)
+            .filter(|wait| !wait.is_zero())
     }
 
     /// Takes a use, or tells how long to wait for one.
@@ -38,7 +40,7 @@ impl<K: Copy + Eq + Hash> Throttle<K> {
         self.wait(client, now).map_or(Ok(()), Err)?;
         let each = self.each();
         let whole_at = self.whole_at.entry(self.key(client)).or_default();
-        *whole_at = now.max(*whole_at) + each;
+        *whole_at = now.max(*whole_at).saturating_add(each);
         Ok(())
     }
 
@@ -75,5 +77,11 @@ mod tests {
         assert_eq!(admitted.count(), MAX_CLIENTS + 3);
         throttle.take(0, Duration::from_secs(60)).unwrap();
         assert_eq!(throttle.whole_at.len(), 1);
+    }
+
+    #[test]
+    fn the_longest_window_does_not_overflow() {
+        let rate = Rate { max: 1.try_into().unwrap(), window: Duration::MAX };
+        assert_eq!(Throttle::new(rate).take(1, Duration::from_secs(1)), Ok(()));
     }
 }

@@ -8,14 +8,14 @@ named_enum! {
     /// How much a job may do on its own, from least to most.
     #[derive(Default)]
     pub enum Tier {
-        /// It only talks.
+        /// The job only talks.
         #[default]
         Companion = "companion",
-        /// It reads.
+        /// The job may read.
         Assistant = "assistant",
-        /// It reads, and asks before it writes.
+        /// The job may read, and asks before it writes.
         Operator = "operator",
-        /// It reads and writes, and asks before it does anything destructive.
+        /// The job may read and write, and asks before it does anything destructive.
         Automation = "automation",
     }
 }

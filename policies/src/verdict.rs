@@ -9,11 +9,11 @@ use crate::named_enum;
 named_enum! {
     /// What may become of a call, from the most lenient to the strictest.
     pub enum Decision {
-        /// It runs.
+        /// The call runs.
         Allow = "allow",
-        /// It runs if a person or an approver says yes.
+        /// The call runs if a person or an approver says yes.
         Ask = "ask",
-        /// It does not run.
+        /// The call does not run.
         Deny = "deny",
     }
 }

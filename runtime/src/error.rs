@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use flyball_actors::ending::{Halt, Status};
 use flyball_actors::journal::AnswerError;
+use flyball_actors::record::ending::{Halt, Status};
 use flyball_actors::sandbox::StartError;
 use flyball_actors::store::StoreError;
 use flyball_policies::document::Fault;
@@ -13,10 +13,10 @@ use flyball_policies::document::Fault;
 #[error("{path:?}: {cause}")]
 #[non_exhaustive]
 pub struct Conflict {
-    /// From the workspace.
+    /// The path, relative to the workspace.
     pub path: String,
-    /// What happened to it.
-    pub cause: flyball_actors::undo::Conflict,
+    /// What happened to the path.
+    pub cause: flyball_actors::workspace::undo::ConflictCause,
 }
 
 /// Why a request to Flyball was not carried out.
@@ -51,9 +51,9 @@ pub enum Error {
     /// The job's run is over.
     #[error("the job is no longer running: {status} {reason}")]
     Ended {
-        /// How it ended.
+        /// How the run ended.
         status: Status,
-        /// Why.
+        /// Why the run ended.
         reason: String,
     },
     /// There is no such approval request, or it has had its answer.

@@ -16,25 +16,23 @@
 //! This crate prints nothing and reads no terminal.
 #![warn(missing_docs)]
 
-mod classes;
+#[cfg(feature = "cluster")]
+#[doc(hidden)]
+pub mod cluster;
 mod door;
 mod driver;
 mod error;
 mod extension;
-#[cfg(feature = "fleet")]
-#[doc(hidden)]
-pub mod fleet;
-mod hosting;
 mod job;
-mod mcp;
 #[cfg(feature = "mcp")]
 mod mcp_server;
 mod models;
 #[cfg(test)]
 #[path = "../../tests/fuzz/mutation.rs"]
 mod mutation;
-mod plugin;
-mod provenance;
+mod net;
+mod plan;
+mod review;
 #[cfg(feature = "service")]
 pub mod service;
 mod settings;
@@ -46,63 +44,61 @@ pub use async_trait::async_trait;
 pub use door::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
 pub use driver::Turn;
 pub use error::{Conflict, Error};
-pub use flyball_actors::attempt::Sender;
-pub use flyball_actors::call::{CallId, CallResult, CallStatus};
-pub use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult, Usage};
-pub use flyball_actors::ending::Status;
-pub use flyball_actors::entry::Entry as AuditEntry;
-pub use flyball_actors::event::{Event, EventKind, Events};
-pub use flyball_actors::image::Image;
-pub use flyball_actors::journal::Transmission;
+pub use extension::provenance::{Artifact, Artifacts, NewArtifact, Progress};
+pub use flyball_actors::bus::event::{Event, EventKind, Events};
 pub use flyball_actors::journal::{
-    AuditError, Broken, Decided, Export, Filter as AuditFilter, Flaw, Trail, Verified,
+    AuditError, AuditFilter, Broken, Decided, Export, Flaw, Trail, Transmission, Verified,
 };
-pub use flyball_actors::provenance::Provenance;
-pub use flyball_actors::question::{
+pub use flyball_actors::record::AuditLevel;
+pub use flyball_actors::record::approval::{
     Answer, ApprovalOutcome, ApprovalRequest, ApprovalSettings, Approver, OnTimeout, Remembered,
 };
-pub use flyball_actors::record::Level as AuditLevel;
-pub use flyball_actors::sandbox::{Diagnosis, Mechanism, Protection, Trial};
-pub use flyball_actors::served::Origin as JobOrigin;
+pub use flyball_actors::record::attempt::Sender;
+pub use flyball_actors::record::call::{CallId, CallResult, CallStatus};
+pub use flyball_actors::record::conversation::{Message, Part, Role, ToolCall, ToolResult, Usage};
+pub use flyball_actors::record::ending::Status;
+pub use flyball_actors::record::entry::AuditEntry;
+pub use flyball_actors::record::image::Image;
+pub use flyball_actors::record::protection::{Mechanism, Protection};
+pub use flyball_actors::record::provenance::Provenance;
+pub use flyball_actors::record::service::JobOrigin;
+pub use flyball_actors::record::transmission::Delivery;
+pub use flyball_actors::run::tool::Context;
+pub use flyball_actors::sandbox::{Diagnosis, Trial};
 pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
-pub use flyball_actors::tool::Context;
-pub use flyball_actors::transmission::Delivery;
-pub use flyball_actors::undo::{Conflict as ConflictCause, Omission};
+pub use flyball_actors::workspace::undo::{ConflictCause, Omission};
 pub use flyball_policies::boundary::Links;
 pub use flyball_policies::budget::{Budget, ScopeBudget, Spent};
 pub use flyball_policies::document::Fault;
-pub use flyball_policies::guard::{
-    Inspection, Origin as ContentCategory, Severity, Suspicion, Threat,
-};
-pub use flyball_policies::isolation::Level as SandboxLevel;
+pub use flyball_policies::injection::{ContentCategory, Inspection, Severity, Suspicion, Threat};
+pub use flyball_policies::isolation::SandboxLevel;
 pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};
 pub use flyball_policies::mcp::Declaration as McpTool;
 pub use flyball_policies::policy::{Condition, Grant, Policy};
 pub use flyball_policies::privacy::{
     Class as PrivacyClass, Classed, Mode as PrivacyMode, PrivacySettings, Reveal, Tally,
 };
-pub use flyball_policies::provenance::{
-    Checksum, Kind as ArtifactKind, Pin, Status as ArtifactStatus,
-};
+pub use flyball_policies::provenance::{ArtifactKind, ArtifactStatus, Checksum, Pin};
 pub use flyball_policies::rate::{Rate, RateLimits, Standing};
 pub use flyball_policies::retry::Retry;
-pub use flyball_policies::scan::{Category as FindingCategory, Finding, Kind as FindingKind};
+pub use flyball_policies::scan::{Category as FindingCategory, Finding, FindingKind};
 pub use flyball_policies::schedule::{OnMissed, OnOverlap, Schedule};
 pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;
-pub use models::{Effort, KeySource, Locality, ModelPin, ModelSettings, Price, Provider, Script};
-pub use provenance::{Artifact, Artifacts, NewArtifact, Progress};
+pub use models::{Effort, Locality, ModelPin, ModelSettings, Price, Provider, Script};
+pub use net::key::KeySource;
+pub use plan::Proposal;
+pub use review::{
+    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Remainder, Suggestion, Uncovered,
+    Undo, Undone,
+};
 pub use settings::{
     AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, JobService,
     McpSettings, McpToolSettings, Notify, OutputSettings, SandboxSettings, Settings, UndoSettings,
     WebSearchSettings,
-};
-pub use supervisor::{
-    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Proposal, Remainder, Suggestion,
-    Uncovered, Undo, Undone,
 };
 pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
 #[cfg(feature = "otel")]
@@ -117,5 +113,6 @@ pub use tools::{SearchEngine, SearchHit, Tool, ToolError, diagnose, worker_main}
     include_str!("../../README.md"),
     include_str!("../../docs/library.md"),
     include_str!("../../docs/loops.md"),
+    include_str!("../../docs/privacy.md"),
 )]
 struct Manual;

@@ -1,4 +1,6 @@
-//! A [`Gate`] as an MCP server, for agents that have a loop of their own.
+//! Serves a [`Gate`] as an MCP server, for agents that have their own loop.
+//!
+//! This module must not decide whether a call may run. The gate does that.
 
 use std::sync::Arc;
 
@@ -20,12 +22,13 @@ use crate::supervisor::Gate;
 /// The most calls that may be open at once.
 const MAX_OPEN: usize = 64;
 
-struct Served {
+struct GateServer {
     gate: Arc<Gate>,
-    /// As they were at the start. The gate holds each call to the policy of its moment.
+    /// The tools as they were at the start. The gate still checks each call against the current
+    /// policy.
     tools: Vec<Manifest>,
     open: Semaphore,
-    /// Calls that can change something take turns, as those of one step do.
+    /// Serialises the calls that can change something, as the calls of one step are.
     changing: Mutex<()>,
 }
 
@@ -41,7 +44,7 @@ impl Gate {
     ) -> Result<(), Error> {
         let (gate, tools) = (Arc::clone(self), self.manifests().await?);
         let served =
-            Served { gate, tools, open: Semaphore::new(MAX_OPEN), changing: Mutex::new(()) };
+            GateServer { gate, tools, open: Semaphore::new(MAX_OPEN), changing: Mutex::new(()) };
         match serve_server(served, (input, output)).await {
             Ok(service) => {
                 service.waiting().await.map(drop).map_err(|it| Error::Mcp(it.to_string()))
@@ -65,8 +68,9 @@ fn offer(manifest: &Manifest) -> Tool {
         .with_annotations(annotations)
 }
 
-impl Served {
-    /// The text of the result, as an error unless the tool ran and succeeded.
+impl GateServer {
+    /// Runs a call, and returns the text of its result. That is an error unless the tool ran and
+    /// succeeded.
     async fn call(
         &self,
         request: CallToolRequestParams,
@@ -99,7 +103,7 @@ impl Served {
     }
 }
 
-impl ServerHandler for Served {
+impl ServerHandler for GateServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("flyball", env!("CARGO_PKG_VERSION")))

@@ -104,7 +104,7 @@ fn a_mismatch_leaves_nothing_behind_and_is_critical() {
     let hub = Hub::new();
     says(&hub.add("/hub/file", "other").exits(1).err, &["mismatch", &sum(SCRIPT)]);
     let left = std::fs::read_dir(hub.site.root().join("state/artifacts")).unwrap();
-    assert_eq!(left.map(|it| it.unwrap().file_name()).collect::<Vec<_>>(), ["sources.txt"]);
+    assert_eq!(left.count(), 0);
     let audit = hub.site.flyball(&["audit", "--level", "critical", "--json"]);
     assert_eq!(audit.last()["type"], "checksum_mismatched");
 }

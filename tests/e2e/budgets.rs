@@ -108,8 +108,8 @@ async fn a_job_waits_for_its_slot_in_each_kind_of_window() {
         let mut running = supervisor.start(job).await.unwrap();
         until(&mut running, |it| matches!(it, EventKind::RateWaited { .. }).then_some(())).await;
         let control = running.control().unwrap();
-        let standing = control.rate_limits().await.unwrap()[key];
-        assert!(standing.remaining == 0 && standing.next_slot.as_secs() > 3000, "{standing:?}");
+        let window = control.rate_limits().await.unwrap()[key];
+        assert!(window.remaining == 0 && window.next_slot.as_secs() > 3000, "{window:?}");
         assert_eq!((model.requests().len(), runs()), (2, max));
         assert!(control.reset_rate_limit(key).await.unwrap());
         assert_eq!(running.wait().await.status, Status::Completed);

@@ -37,7 +37,7 @@ fn hanging_job(model: Watched) -> Job {
 }
 
 #[tokio::test]
-async fn a_cancel_gives_each_open_call_a_result_and_the_talk_can_go_on() {
+async fn a_cancel_gives_each_open_call_a_result_and_the_conversation_can_continue() {
     let supervisor = Supervisor::temporary().await.unwrap();
     let model =
         Watched::new(Script::new().then([0, 1].map(|_| part("hang", json!({})))).say("Fine."));

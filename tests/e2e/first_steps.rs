@@ -3,7 +3,7 @@
 use crate::site::{Ran, Site};
 
 #[test]
-fn the_demo_mends_redacts_refuses_and_names_commands_that_work() {
+fn the_demo_repairs_redacts_refuses_and_names_commands_that_work() {
     let site = Site::new();
     let ran = Ran::from(site.command(&["demo"]).env("TMPDIR", site.workspace()).output().unwrap())
         .exits(0);

@@ -32,7 +32,7 @@ struct Case {
 }
 
 impl Case {
-    /// Whether a person is asked, and whether the tool runs.
+    /// A naive model of the gate. It returns whether a person is asked, and whether the tool runs.
     fn naive(&self) -> (bool, bool) {
         let row = match self.tier {
             Tier::Companion => "DDDD",

@@ -1,4 +1,4 @@
-//! Pictures in messages and results.
+//! Images in messages and results.
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
@@ -13,7 +13,7 @@ fn message(bytes: &[u8]) -> Message {
 }
 
 #[tokio::test]
-async fn each_api_gets_a_picture_in_its_own_shape() {
+async fn each_api_gets_an_image_in_its_own_shape() {
     let (supervisor, data) = (Supervisor::temporary().await.unwrap(), "iVBORw0KGgoA");
     let url = format!("data:image/png;base64,{data}");
     let source = json!({ "type": "base64", "media_type": "image/png", "data": data });
@@ -52,7 +52,7 @@ async fn each_api_gets_a_picture_in_its_own_shape() {
 }
 
 #[test]
-fn a_file_goes_as_a_picture_only_where_allowed_and_is_logged_but_not_exported() {
+fn a_file_goes_as_an_image_only_where_allowed_and_is_logged_but_not_exported() {
     let (site, read) = (Site::new(), |path| call("read_file", json!({ "path": path })));
     site.put("a.png", png(300, 7));
     site.put("hr/b.png", png(300, 8));
@@ -79,7 +79,7 @@ fn a_file_goes_as_a_picture_only_where_allowed_and_is_logged_but_not_exported() 
 }
 
 #[tokio::test]
-async fn a_message_loses_its_picture_to_a_model_that_takes_none_and_keeps_its_files_class() {
+async fn a_message_loses_its_image_to_a_model_that_takes_none_and_keeps_its_files_class() {
     let (site, server) = (Site::new(), Server::playing([]));
     let supervisor = site.supervisor().await;
     let job = |images| {
@@ -101,7 +101,7 @@ async fn a_message_loses_its_picture_to_a_model_that_takes_none_and_keeps_its_fi
 }
 
 #[tokio::test]
-async fn old_pictures_make_room_and_the_latest_outlast_a_run() {
+async fn old_images_make_room_and_the_latest_outlast_a_run() {
     let supervisor = Supervisor::temporary().await.unwrap();
     let model = Watched::new(Script::new().say("1").say("2").say("3").say("4"));
     let job = Job::new("").id("talk").custom_model(model.clone());

@@ -108,7 +108,7 @@ fn a_setting_that_would_do_nothing_is_named() {
     let warned = check("policy.grants = [{ tool = 'shell' }]", "").exits(0);
     let said = warned.out + &warned.err;
     assert!(said.contains("no grant lifts") && said.contains("[input.diff]"), "{said}");
-    let slip = "policy.grants = [{ tool = 'write_file', when.contnet.matches = 'a' }]";
-    assert!(check(slip, "").exits(2).err.contains("did you mean `content`"));
+    let typo = "policy.grants = [{ tool = 'write_file', when.contnet.matches = 'a' }]";
+    assert!(check(typo, "").exits(2).err.contains("did you mean `content`"));
     assert!(check("", "until = 'true'").exits(2).err.contains("above the first table"));
 }

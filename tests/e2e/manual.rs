@@ -21,7 +21,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     [files("README.md", ".md"), files("docs", ".md")].concat()
 }
 
-/// TOML that is not of a job file names its kind after the fence's `toml`.
+/// A TOML block that is not a job file names its kind after the fence's `toml`.
 #[test]
 fn every_job_file_is_read_and_fits_the_schema() {
     let schema = jsonschema::validator_for(&Settings::schema()).unwrap();

@@ -18,7 +18,8 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Gives `replies`, made by [`say`] and [`calls`], by how often the model has spoken; then "Done."
+    /// Plays `replies`, made by [`say`] and [`calls`]. It picks one by the number of model messages
+    /// in the request, and says "Done." after the last.
     pub(crate) fn playing(replies: impl Into<Vec<Value>>) -> Self {
         let replies = replies.into();
         Self::answering(move |request| {
@@ -27,7 +28,7 @@ impl Server {
         })
     }
 
-    /// Answers each request, to any path, by its body.
+    /// Answers each request, on any path, with a function of its body.
     pub(crate) fn answering(answer: impl Fn(&Value) -> Response + Send + Sync + 'static) -> Self {
         let requests = Arc::<Mutex<Vec<Value>>>::default();
         let (seen, answer) = (Arc::clone(&requests), Arc::new(answer));

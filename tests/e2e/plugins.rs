@@ -51,7 +51,7 @@ fn a_plugin_is_given_the_jobs_trace() {
 }
 
 #[test]
-fn a_plugin_that_fails_hangs_floods_or_breaks_its_schema_is_told_of() {
+fn a_plugin_that_fails_hangs_floods_or_breaks_its_schema_is_reported() {
     for (manifest, script, words) in [
         ("side_effect = 'read'", "echo why >&2; exit 3", &["exit status 3", "why"][..]),
         ("side_effect = 'write'\ntimeout = '200ms'", "sleep 600", &["unknown", "timed out"]),

@@ -1,4 +1,4 @@
-//! Trying a policy on a job's record, and having one suggested.
+//! Replaying a job's record under another policy, and suggesting a policy from it.
 
 use std::collections::BTreeSet;
 

@@ -20,7 +20,7 @@ fn job(model: &Server, scope: &str, rest: &str) -> Job {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn jobs_that_start_together_in_two_supervisors_never_pass_their_scopes_cost() {
-    // A reply costs a cent, and two are set aside for it.
+    // A reply costs one cent, and two cents are reserved for it.
     let (site, model, limit) =
         (Site::new(), Server::playing([]), "scope_budget.max_cost_usd = 0.055");
     let supervisors = [site.supervisor().await, site.supervisor().await];

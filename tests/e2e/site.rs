@@ -9,8 +9,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) const FLYBALL: &str = env!("CARGO_BIN_EXE_flyball");
-/// Only so that a test that would hang fails instead.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This timeout exists only so that a test that would hang fails instead.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Site(TempDir);
 
@@ -30,7 +30,7 @@ impl Site {
         self.root().join("work")
     }
 
-    /// Writes a file, from the workspace.
+    /// Writes a file at `path`, relative to the workspace.
     pub(crate) fn put(&self, path: &str, content: impl AsRef<[u8]>) {
         let path = self.workspace().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -49,7 +49,7 @@ impl Site {
         );
     }
 
-    /// The command with its arguments, in an environment that has nothing else of this machine's.
+    /// Returns the command with its arguments, in an environment that inherits only `PATH`.
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(FLYBALL);
         command.args(arguments).current_dir(self.root()).stdin(Stdio::null()).env_clear();
@@ -124,15 +124,15 @@ pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "waited in vain for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// Reads a run's events up to the first of which `pick` makes something.
+/// Reads a run's events until `pick` returns a value for one.
 pub(crate) async fn until<T>(running: &mut Running, pick: impl Fn(EventKind) -> Option<T>) -> T {
     loop {
-        let event = tokio::time::timeout(PATIENCE, running.next_event()).await.unwrap();
+        let event = tokio::time::timeout(WAIT_TIMEOUT, running.next_event()).await.unwrap();
         if let Some(picked) = pick(event.unwrap().kind) {
             return picked;
         }

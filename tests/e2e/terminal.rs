@@ -26,10 +26,10 @@ impl Terminal {
         command.env_clear().envs(flyball.get_envs().map(|(name, value)| (name, value.unwrap())));
         let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         let (keys, screen) = (File::from(pty.master), Arc::<Mutex<Vec<u8>>>::default());
-        let (mut glass, shown) = (keys.try_clone().unwrap(), Arc::clone(&screen));
+        let (mut reader, shown) = (keys.try_clone().unwrap(), Arc::clone(&screen));
         std::thread::spawn(move || {
             let mut piece = [0; 4096];
-            while let Ok(read @ 1..) = glass.read(&mut piece) {
+            while let Ok(read @ 1..) = reader.read(&mut piece) {
                 shown.lock().unwrap().extend(&piece[..read]);
             }
         });
@@ -84,7 +84,7 @@ fn what_a_model_writes_cannot_steer_the_terminal() {
 }
 
 #[test]
-fn ctrl_c_in_a_chat_cuts_the_turn_and_the_talk_goes_on() {
+fn ctrl_c_in_a_chat_cuts_the_turn_and_the_conversation_continues() {
     let slow = call("shell", json!({ "command": "touch began; sleep 600" }));
     let (site, model) = (Site::new(), Server::playing([slow, say("Going on.")]));
     site.job_file(&model.model(), "[policy]\ntier = 'automation'\ngrants = [{ tool = 'shell' }]");

@@ -60,6 +60,25 @@ async fn every_way_of_going_wrong_is_a_result_that_names_the_fault() {
 }
 
 #[tokio::test]
+async fn the_longest_timeouts_overflow_nothing_and_leave_a_readable_journal() {
+    let mut manifest = reading("patient");
+    (manifest.timeout, manifest.confirmation) =
+        (Some(Duration::MAX), flyball::Confirmation::Always);
+    let site = crate::site::Site::new();
+    let mut job = site.job().tool(Tool::in_worker(manifest, |_: Value| Ok(())).unwrap());
+    job.settings.approval.timeout = Duration::MAX;
+    let job = job.approver(async |_| flyball::Answer::grant());
+    let supervisor = site.supervisor().await;
+    let gate = supervisor.gate(job).await.unwrap();
+    let result = gate.call("patient", json!({})).await.unwrap();
+    // The worker lacks this tool, so a call that reaches it fails. A crash would interrupt it.
+    assert_eq!(result.status, flyball::CallStatus::Failed, "{}", result.text);
+    for entry in supervisor.audit(Default::default()).all().await.unwrap() {
+        entry.record().unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_tool_calls_through_the_gate_and_only_what_it_declared() {
     let mut manifest = reading("relay");
     manifest.depends_on = vec!["open".into(), "shut".into()];

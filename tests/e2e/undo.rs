@@ -1,4 +1,4 @@
-//! Seeing what a job changed, and taking it back.
+//! Showing what a job changed, and undoing it.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,7 @@ use crate::gate::counter;
 use crate::mock::{Server, call, with_role};
 use crate::site::{Site, wait_for};
 
-const FREE: &str = "[policy]\ntier = 'automation'\ngrants = [{ tool = '*' }]";
+pub(crate) const FREE: &str = "[policy]\ntier = 'automation'\ngrants = [{ tool = '*' }]";
 
 pub(crate) fn shell(command: &str) -> Value {
     call("shell", json!({ "command": command }))
@@ -24,7 +24,7 @@ pub(crate) fn write(path: &str, content: &str) -> Value {
 
 impl Site {
     /// Runs the job `j`, which may do anything, with further `settings`.
-    fn changed_by(&self, replies: &[Value], settings: &str) -> Server {
+    pub(crate) fn changed_by(&self, replies: &[Value], settings: &str) -> Server {
         let server = Server::playing(replies);
         self.job_file(&server.model(), &format!("{FREE}\n{settings}"));
         self.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
@@ -43,7 +43,7 @@ impl Site {
 }
 
 /// Each path under `root` with its whole mode and its content.
-fn picture(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+pub(crate) fn picture(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     let entries = ignore::WalkBuilder::new(root).standard_filters(false).build();
     let seen = entries.map(|entry| {
         let path = entry.unwrap().into_path();
@@ -58,13 +58,13 @@ fn picture(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     seen.collect()
 }
 
-fn random_path(random: &mut fastrand::Rng) -> String {
+pub(crate) fn random_path(random: &mut fastrand::Rng) -> String {
     let names = (0..random.usize(1..4)).map(|_| random.choice(["a", "b", "c d", "é"]).unwrap());
     names.collect::<Vec<_>>().join("/")
 }
 
 /// A command that may change `a`.
-fn random_command(random: &mut fastrand::Rng, a: &str) -> String {
+pub(crate) fn random_command(random: &mut fastrand::Rng, a: &str) -> String {
     let (b, n) = (random_path(random), random.u8(..));
     let line = match random.u8(..10) {
         0 => format!("rm -rf '{a}'"),
@@ -207,9 +207,10 @@ fn a_conversation_goes_on_from_before_a_step_as_a_new_job() {
 }
 
 #[test]
-fn what_a_killed_job_changed_is_found_and_undone_only_by_force() {
+fn what_a_killed_job_changed_is_found_and_undone() {
     let site = Site::new();
-    let server = Server::playing([shell("echo half > made; sleep 600")]);
+    site.put("old", "walnut");
+    let server = Server::playing([shell("rm old; echo half > made; sleep 600")]);
     site.job_file(&server.model(), FREE);
     let mut run = site.command(&["run", "job.toml", "--id", "j"]).spawn().unwrap();
     wait_for("the command", || site.read("made").filter(|text| !text.is_empty()));
@@ -217,10 +218,13 @@ fn what_a_killed_job_changed_is_found_and_undone_only_by_force() {
     assert!(site.flyball(&["undo", "j"]).exits(2).err.contains("running"));
     run.kill().unwrap();
     run.wait().unwrap();
-    assert!(site.flyball(&["undo", "j"]).exits(1).err.contains("cut short"));
+    site.put("mine", "");
     assert!(site.flyball(&["diff", "j"]).exits(0).out.contains("+half"));
-    site.flyball(&["undo", "j", "--force"]).exits(0);
-    assert_eq!(site.read("made"), None);
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(
+        ["made", "mine", "old"].map(|it| site.read(it)),
+        [None, Some(String::new()), Some("walnut".into())]
+    );
     assert!(site.flyball(&["resume", "j"]).exits(2).err.contains("was undone"));
 }
 
@@ -250,6 +254,8 @@ async fn an_undo_lists_what_it_cannot_take_back() {
     job.settings.sandbox.allowed_domains.push(host.into());
     job.settings.sandbox.write.push("../out".into());
     job.settings.undo.max_file_size = 1000;
+    // Below the level `full`, changes are found by a look before and after each call.
+    job.settings.sandbox.level = flyball::SandboxLevel::Process;
     let supervisor = site.supervisor().await;
     let gate = supervisor.gate(job).await.unwrap();
     gate.call("fetch_url", json!({ "url": web.url })).await.unwrap();
@@ -262,12 +268,18 @@ async fn an_undo_lists_what_it_cannot_take_back() {
         remains.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
     };
     let all = listed(Undo::default()).await;
-    for part in
-        [host, "(mail)", "out/file", "undo.max_file_size", "folder \"cache\"", "in \"../out\""]
-    {
+    for part in [
+        host,
+        "(mail)",
+        "out/file",
+        "undo.max_file_size",
+        "folder \"cache\"",
+        "outside the workspace, since",
+    ] {
         assert!(all.contains(part), "{part} is not in {all}");
     }
     let last = listed(Undo::before_step(4)).await;
+    assert!(!supervisor.undo("j", Undo::default()).await.unwrap().complete);
     assert!(last.contains("large") && !last.contains(host) && !last.contains("mail"), "{last}");
 }
 

@@ -30,7 +30,8 @@ fn each_tool_is_offered_only_with_somewhere_to_go() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_job_searches_and_fetches_past_no_proxy_and_its_hosts_are_audited_and_replayed() {
+async fn a_job_searches_and_fetches_on_localhost_without_a_proxy_and_its_hosts_are_audited_and_replayed()
+ {
     let other = serve(Router::new().fallback(async || "walnut")).await;
     let away = Redirect::to(&format!("http://{other}/"));
     let found = json!({ "results": [{ "url": "https://a.invalid/", "title": "Pear" }] });

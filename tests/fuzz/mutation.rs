@@ -18,7 +18,7 @@ const MARKS: &[&str] = &[
     "\u{a0}", "\u{1b}[1m",
 ];
 
-/// What takes the place of a word, a number or a quoted text.
+/// The values that replace a word, a number or a quoted text.
 #[rustfmt::skip]
 const VALUES: &[&str] = &[
     "", "0", "1", "-1", "65536", "4294967295", "9223372036854775807", "18446744073709551615",

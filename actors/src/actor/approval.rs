@@ -1,7 +1,7 @@
 //! The ApprovalActor: open requests, their timers, and remembered answers.
 //!
-//! Requests and answers are in the store, where any process can reach them. A request's id follows
-//! from its call, so one that is sent again finds itself.
+//! Requests and answers are in the store, where any process can reach them. A request's id is
+//! derived from its call, so sending the request again opens no second one.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -15,43 +15,51 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
-use crate::address::answer;
-use crate::ending::{Halt, Status};
+use crate::bus::address::answer;
 use crate::journal::Journal;
-use crate::question::{Answer, ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout};
 use crate::record::Record;
+use crate::record::approval::{Answer, ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout};
+use crate::record::ending::{Halt, ParkReason};
 use crate::run::Run;
 
 /// The most calls that wait for an answer at once, in all jobs of this process.
 const MAX_WAITING: usize = 4096;
 
-type Reply<T> = RpcReplyPort<Result<T, Halt>>;
+type ApprovalReply<T> = RpcReplyPort<Result<T, Halt>>;
 
 pub(crate) enum ApprovalMessage {
-    /// The remembered answer for a call. `keys` is asked only if anything is remembered.
-    Recall { keys: Arc<dyn Fn() -> MemoryKeys + Send + Sync>, reply: Reply<Option<Verdict>> },
+    /// Looks up the remembered answer for a call. `keys` is called only if any answer is
+    /// remembered.
+    Recall {
+        keys: Arc<dyn Fn() -> MemoryKeys + Send + Sync>,
+        reply: ApprovalReply<Option<Verdict>>,
+    },
     /// Opens a request unless it has been opened, and tells how it ended if it has.
-    Open { run: Arc<Run>, request: Arc<ApprovalRequest>, reply: Reply<Option<ApprovalOutcome>> },
+    Open {
+        run: Arc<Run>,
+        request: Arc<ApprovalRequest>,
+        reply: ApprovalReply<Option<ApprovalOutcome>>,
+    },
     /// Waits for the end of an open request.
     Await {
         run: Arc<Run>,
         request: Arc<ApprovalRequest>,
         deadline: Instant,
-        reply: Reply<ApprovalOutcome>,
+        reply: ApprovalReply<ApprovalOutcome>,
     },
     /// Ends a request that needs no answer any more, and tells if it had one.
-    Withdraw { run: Arc<Run>, request: Arc<ApprovalRequest>, reply: Reply<ApprovalOutcome> },
+    Withdraw { run: Arc<Run>, request: Arc<ApprovalRequest>, reply: ApprovalReply<ApprovalOutcome> },
 }
 
-pub(crate) struct Desk {
+pub(crate) struct ApprovalState {
     remembered: HashMap<String, Decision>,
     /// Tells when `remembered` may be out of date.
     signal: watch::Receiver<u64>,
-    /// Dropped with the actor, which ends them.
+    /// The tasks that wait for answers. They are aborted when the actor stops.
     tasks: JoinSet<()>,
 }
 
-impl Desk {
+impl ApprovalState {
     async fn recall(
         &mut self,
         journal: &Journal,
@@ -73,7 +81,7 @@ impl Desk {
 
     fn spawn<T: Send + 'static>(
         &mut self,
-        reply: Reply<T>,
+        reply: ApprovalReply<T>,
         work: impl Future<Output = Result<T, Halt>> + Send + 'static,
     ) {
         self.tasks.spawn(async move { answer(reply, work.await) }.in_current_span());
@@ -112,8 +120,8 @@ async fn wait(
             biased;
             halt = run.halted() => return Err(halt),
             answer = &mut approver => break answer,
-            () = sleep_until(deadline) => match run.terms.approval.on_timeout {
-                OnTimeout::Park => return Err(Halt::new(Status::Parked, "approval")),
+            () = sleep_until(deadline) => match run.config.approval.on_timeout {
+                OnTimeout::Park => return Err(Halt::parked(ParkReason::Approval, None)),
                 OnTimeout::Deny | OnTimeout::Stop => break Answer::once(ApprovalOutcome::TimedOut),
             },
             Ok(()) = signal.changed() => {}
@@ -123,7 +131,7 @@ async fn wait(
 }
 
 async fn consult(run: &Run, request: &ApprovalRequest) -> Answer {
-    let Some(approver) = &run.terms.approver else { return std::future::pending().await };
+    let Some(approver) = &run.config.approver else { return std::future::pending().await };
     let decided = AssertUnwindSafe(approver.decide(request.clone())).catch_unwind().await;
     decided.unwrap_or_else(|_| Answer::deny("the approver failed"))
 }
@@ -148,41 +156,45 @@ pub(crate) struct ApprovalActor(pub(crate) Journal);
 
 impl Actor for ApprovalActor {
     type Msg = ApprovalMessage;
-    type State = Desk;
+    type State = ApprovalState;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Self::Msg>, (): ()) -> Result<Desk, ActorProcessingErr> {
+    async fn pre_start(
+        &self,
+        _: ActorRef<Self::Msg>,
+        (): (),
+    ) -> Result<ApprovalState, ActorProcessingErr> {
         let mut signal = self.0.signal();
         signal.mark_changed();
-        Ok(Desk { remembered: HashMap::new(), signal, tasks: JoinSet::new() })
+        Ok(ApprovalState { remembered: HashMap::new(), signal, tasks: JoinSet::new() })
     }
 
     async fn handle(
         &self,
         _: ActorRef<Self::Msg>,
         message: Self::Msg,
-        desk: &mut Desk,
+        state: &mut ApprovalState,
     ) -> Result<(), ActorProcessingErr> {
-        while let Some(ended) = desk.tasks.try_join_next() {
+        while let Some(ended) = state.tasks.try_join_next() {
             ended?;
         }
         match message {
             ApprovalMessage::Recall { keys, reply } => {
-                answer(reply, desk.recall(&self.0, &*keys).await)
+                answer(reply, state.recall(&self.0, &*keys).await)
             }
-            ApprovalMessage::Open { run, request, reply } => desk.spawn(reply, open(run, request)),
+            ApprovalMessage::Open { run, request, reply } => state.spawn(reply, open(run, request)),
             ApprovalMessage::Await { run, request, reply, .. }
-                if desk.tasks.len() >= MAX_WAITING =>
+                if state.tasks.len() >= MAX_WAITING =>
             {
                 let full =
                     format!("{MAX_WAITING} calls already wait for an answer; try again later");
-                desk.spawn(reply, settle(run, request, Answer::deny(full)));
+                state.spawn(reply, settle(run, request, Answer::deny(full)));
             }
             ApprovalMessage::Await { run, request, deadline, reply } => {
-                desk.spawn(reply, wait(run, request, deadline))
+                state.spawn(reply, wait(run, request, deadline))
             }
             ApprovalMessage::Withdraw { run, request, reply } => {
-                desk.spawn(reply, settle(run, request, Answer::once(ApprovalOutcome::Withdrawn)));
+                state.spawn(reply, settle(run, request, Answer::once(ApprovalOutcome::Withdrawn)));
             }
         }
         Ok(())

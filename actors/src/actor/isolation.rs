@@ -14,16 +14,17 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::address::answer;
-use crate::call::{CallResult, CallStatus};
-use crate::permit::Permit;
+use crate::bus::address::answer;
+use crate::record::call::{CallResult, CallStatus};
+use crate::run::permit::Permit;
+use crate::run::tool::{CheckedCall, Context, Resumable};
 use crate::run::{Run, RunId, WorkerSlot};
 use crate::sandbox::StartError;
-use crate::tool::{Call, Context, Lasting};
 
 /// How long a tool in this process may take to end by itself once it is cancelled.
 const GRACE: Duration = Duration::from_millis(500);
-/// A worker keeps the timeout itself, and hands in the output so far. This covers its start and a kill.
+/// The extra time for a call in a worker. The worker enforces the timeout itself and returns the
+/// output so far, and this covers starting it and killing the call.
 const WORKER_GRACE: Duration = Duration::from_secs(60);
 
 pub(crate) enum IsolationMessage {
@@ -31,12 +32,12 @@ pub(crate) enum IsolationMessage {
         permit: Permit,
         reply: RpcReplyPort<CallResult>,
     },
-    /// Answered when the run's worker and its services are ready.
+    /// Starts the run's worker. The reply comes when the worker and its services are ready.
     Start {
         run: Arc<Run>,
         reply: RpcReplyPort<Result<(), StartError>>,
     },
-    /// Answered when nothing that the run started is left.
+    /// Stops the run's worker. The reply comes when no process that the run started is left.
     Stop {
         run: RunId,
         reply: RpcReplyPort<()>,
@@ -54,7 +55,8 @@ async fn execute(context: Context) -> CallResult {
     let (call, run, cancel) =
         (Arc::clone(&context.call), Arc::clone(&context.run), context.cancel.clone());
     let (tool, manifest) = (&call.tool, call.tool.manifest());
-    // A file tool can steer a program that an earlier command has left running.
+    // The worker's network is narrowed for any call, since a file tool can steer a program that an
+    // earlier command left running.
     if let Some(domains) = call.narrowed.get() {
         run.unless_halted(context.workers.narrow(domains)).await.unwrap_or_default();
     }
@@ -64,12 +66,14 @@ async fn execute(context: Context) -> CallResult {
     let mut task = AbortOnDropHandle::new(tokio::spawn(
         async move { executor.run(context, arguments).await }.in_current_span(),
     ));
-    // A call that the driver serves ends when those that it made have.
-    let is_lasting = tool.tool.executor.lasting().is_some();
-    let (limit, grace) = if manifest.in_process && !is_lasting {
-        (tool.timeout, GRACE)
+    // A call that the driver serves ends only after its own calls have, so it gets a worker's
+    // grace.
+    let is_resumable = tool.tool.executor.resumable().is_some();
+    let allowed = call.timeout(run.config.max_timeout);
+    let (limit, grace) = if manifest.in_process && !is_resumable {
+        (allowed, GRACE)
     } else {
-        (tool.timeout + WORKER_GRACE, WORKER_GRACE)
+        (allowed.saturating_add(WORKER_GRACE), WORKER_GRACE)
     };
 
     let halt = tokio::select! {
@@ -82,17 +86,17 @@ async fn execute(context: Context) -> CallResult {
     let mut cut = match halt {
         Some(halt)
             if manifest.side_effect.changes()
-                || tool.tool.executor.lasting() == Some(Lasting::Together) =>
+                || tool.tool.executor.resumable() == Some(Resumable::Together) =>
         {
             CallResult::unknown(&manifest.name, format!("it was cut short because {halt}"))
         }
         Some(halt) => CallResult::not_run(&manifest.name, halt),
         None if manifest.side_effect.changes() => {
-            CallResult::unknown(&manifest.name, format!("it timed out after {:?}", tool.timeout))
+            CallResult::unknown(&manifest.name, format!("it timed out after {allowed:?}"))
         }
         None => CallResult::new(
             CallStatus::Failed,
-            format!("`{}` timed out after {:?}.", manifest.name, tool.timeout),
+            format!("`{}` timed out after {allowed:?}.", manifest.name),
         ),
     };
     match timeout(grace, task).await {
@@ -105,7 +109,7 @@ async fn execute(context: Context) -> CallResult {
     cut
 }
 
-fn conclude(call: &Call, ended: Result<Result<Value, CallResult>, JoinError>) -> CallResult {
+fn conclude(call: &CheckedCall, ended: Result<Result<Value, CallResult>, JoinError>) -> CallResult {
     let name = &call.subject.tool;
     let failed = |text| CallResult::new(CallStatus::Failed, text);
     match ended.map_err(JoinError::try_into_panic) {

@@ -5,53 +5,54 @@
 
 use std::sync::Arc;
 
-use flyball_policies::budget::{self, Limit, Outlook, Spent};
-use flyball_policies::stuck::{Finding, Rut};
+use flyball_policies::budget::{self, Limit, RequestForecast, Spent};
+use flyball_policies::stuck::{LoopFinding, LoopKind};
 use flyball_policies::tier::Tier;
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use serde_json::Value;
 
 use super::per_run::{PerRun, Recall};
-use crate::address::answer;
-use crate::attempt::{Attempt, Sender};
-use crate::call::{CallId, Subject};
-use crate::ending::Halt;
-use crate::journal::Fact;
-use crate::ledger::Ledger;
+use crate::bus::address::answer;
+use crate::journal::TimedRecord;
 use crate::record::Record;
+use crate::record::attempt::{Attempt, Sender};
+use crate::record::call::{CallId, Subject};
+use crate::record::ending::Halt;
+use crate::run::ledger::Ledger;
+use crate::run::loop_detector::{LoopDetector, ResultFingerprint};
 use crate::run::{Run, RunId};
-use crate::ruts::{Mark, Ruts};
 
-type Reply<T> = RpcReplyPort<Result<T, Halt>>;
+type GuardReply<T> = RpcReplyPort<Result<T, Halt>>;
 
 pub(crate) enum GuardMessage {
-    Open(RunId, Box<Guarded>),
+    Open(RunId, Box<GuardState>),
     Close(RunId),
-    /// Whether another turn fits.
+    /// Asks whether another turn fits the budget.
     Turn {
         run: Arc<Run>,
         by: Sender,
-        reply: Reply<()>,
+        reply: GuardReply<()>,
     },
-    /// What a conversation should be told before its next request, unless it is stuck.
+    /// Asks what a conversation should be told before its next request. Fails if it is stuck.
     Review {
         run: Arc<Run>,
         delegate: Option<CallId>,
-        outlook: Outlook,
-        reply: Reply<Advice>,
+        outlook: RequestForecast,
+        reply: GuardReply<Advice>,
     },
-    /// Sets the worst case of a request aside. `false` means that it fits only once others are settled.
+    /// Reserves the most that a request can cost. `false` means that it fits only once other
+    /// requests are settled.
     Reserve {
         run: Arc<Run>,
         attempt: Attempt,
         context_tokens: u64,
-        reply: Reply<bool>,
+        reply: GuardReply<bool>,
     },
     /// Counts and appends a record of the loop, such as a turn's start or a model's reply, or a reset.
     Spend {
         run: Arc<Run>,
         record: Box<Record>,
-        reply: Reply<()>,
+        reply: GuardReply<()>,
     },
     /// Counts a call that has come to the gate. The answer is its number among its tool's in this turn.
     Enter {
@@ -59,47 +60,48 @@ pub(crate) enum GuardMessage {
         subject: Subject,
         arguments: Value,
         tier: Tier,
-        reply: Reply<Result<u64, Limit>>,
+        reply: GuardReply<Result<u64, Limit>>,
     },
-    /// A call has its result, which is in the journal by now.
-    Finished(RunId, CallId, Mark),
+    /// Reports a call's result, which is already in the journal.
+    Finished(RunId, CallId, ResultFingerprint),
     Spent {
         run: Arc<Run>,
-        reply: Reply<Spent>,
+        reply: GuardReply<Spent>,
     },
 }
 
 /// What the LoopGuard has to say to a conversation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Advice {
-    pub rut: Option<Rut>,
-    /// The limits that are near, and of which it has had no notice.
+    pub looping: Option<LoopKind>,
+    /// The limits that are near, and of which the conversation has not been told.
     pub nearing: Vec<Limit>,
 }
 
-pub(crate) struct Guarded {
+pub(crate) struct GuardState {
     ledger: Ledger,
-    ruts: Ruts,
-    /// The last record that was appended for each conversation, to know it if it is sent again.
+    loops: LoopDetector,
+    /// The last record that was appended for each conversation, by which a resent one is
+    /// recognized.
     last: Vec<(Option<CallId>, Record)>,
 }
 
-impl Recall for Guarded {
-    fn recall(run: &Run, past: &[Fact]) -> Result<Self, Halt> {
+impl Recall for GuardState {
+    fn recall(run: &Run, past: &[TimedRecord]) -> Result<Self, Halt> {
         Ok(Self::new(Ledger::of(past), run, past))
     }
 }
 
-impl Guarded {
-    pub(crate) fn new(ledger: Ledger, run: &Run, past: &[Fact]) -> Self {
-        let ruts = Ruts::new(run.terms.budget.stuck.clone());
-        let mut guarded = Self { ledger, ruts, last: Vec::new() };
-        past.iter().for_each(|fact| guarded.observe(&fact.record));
-        guarded
+impl GuardState {
+    pub(crate) fn new(ledger: Ledger, run: &Run, past: &[TimedRecord]) -> Self {
+        let loops = LoopDetector::new(run.config.budget.stuck.clone());
+        let mut state = Self { ledger, loops, last: Vec::new() };
+        past.iter().for_each(|timed| state.observe(&timed.record));
+        state
     }
 
     fn observe(&mut self, record: &Record) {
-        self.ruts.apply(record);
+        self.loops.apply(record);
         match record {
             Record::MessageAdded { delegate, .. }
             | Record::CostReserved(Attempt { delegate, .. }) => {
@@ -116,28 +118,33 @@ impl Guarded {
 
     fn admit_turn(&self, run: &Run, by: Sender) -> Result<(), Halt> {
         if !by.is_person() {
-            self.rut(&None)?;
+            self.looping(&None)?;
         }
-        Ok(budget::admit_turn(&run.terms.budget, &self.ledger.spent)?)
+        Ok(budget::admit_turn(&run.config.budget, &self.ledger.spent)?)
     }
 
-    fn rut(&self, delegate: &Option<CallId>) -> Result<Option<Rut>, Halt> {
-        match self.ruts.finding(delegate) {
-            Some(Finding::Stop(_)) => Err(Halt::stuck()),
-            Some(Finding::Warn(rut)) => Ok(Some(rut)),
+    fn looping(&self, delegate: &Option<CallId>) -> Result<Option<LoopKind>, Halt> {
+        match self.loops.finding(delegate) {
+            Some(LoopFinding::Stop(_)) => Err(Halt::stuck()),
+            Some(LoopFinding::Warn(looping)) => Ok(Some(looping)),
             None => Ok(None),
         }
     }
 
-    fn review(&self, run: &Run, delegate: Option<CallId>, ahead: Outlook) -> Result<Advice, Halt> {
+    fn review(
+        &self,
+        run: &Run,
+        delegate: Option<CallId>,
+        ahead: RequestForecast,
+    ) -> Result<Advice, Halt> {
         let spent = self.spent(run);
-        let nearing = budget::nearing(&run.terms.budget, &spent, ahead)
+        let nearing = budget::nearing(&run.config.budget, &spent, ahead)
             .filter(|limit| !self.ledger.noticed.contains(&(delegate.clone(), *limit)));
-        Ok(Advice { nearing: nearing.collect(), rut: self.rut(&delegate)? })
+        Ok(Advice { nearing: nearing.collect(), looping: self.looping(&delegate)? })
     }
 
     fn reserve(&mut self, run: &Run, attempt: Attempt, context_tokens: u64) -> Result<bool, Halt> {
-        let (limits, Ledger { spent, reserved, .. }) = (&run.terms.budget, &self.ledger);
+        let (limits, Ledger { spent, reserved, .. }) = (&run.config.budget, &self.ledger);
         budget::admit_request(limits, spent, context_tokens)?;
         budget::admit_cost(limits, spent.cost_usd, attempt.cost_usd)?;
         let others = reserved.iter().filter(|(of, _)| **of != attempt.delegate);
@@ -180,7 +187,7 @@ impl Guarded {
     ) -> Result<u64, Limit> {
         let call = subject.call.clone();
         if !self.ledger.counted.contains_key(&call) {
-            let admitted = budget::admit_call(&run.terms.budget, &self.ledger.spent, tier);
+            let admitted = budget::admit_call(&run.config.budget, &self.ledger.spent, tier);
             self.spend(
                 run,
                 Record::CallRequested { subject, arguments, over_budget: admitted.err() },
@@ -190,7 +197,8 @@ impl Guarded {
         Ok(self.ledger.counted.get(&call).copied().unwrap_or(u64::MAX))
     }
 
-    /// Once the run is halted, a request that is under way will not be settled.
+    /// Returns what the job has spent. After a halt this includes open reservations, since their
+    /// requests will never be settled.
     fn spent(&self, run: &Run) -> Spent {
         let is_over = run.halting.is_cancelled();
         let mut spent =
@@ -205,7 +213,7 @@ pub(crate) struct LoopGuardActor;
 
 impl Actor for LoopGuardActor {
     type Msg = GuardMessage;
-    type State = PerRun<Guarded>;
+    type State = PerRun<GuardState>;
     type Arguments = ();
 
     async fn pre_start(
@@ -223,7 +231,7 @@ impl Actor for LoopGuardActor {
         runs: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match message {
-            GuardMessage::Open(run, guarded) => runs.open(run, *guarded),
+            GuardMessage::Open(run, state) => runs.open(run, *state),
             GuardMessage::Close(run) => runs.close(run),
             GuardMessage::Turn { run, by, reply } => {
                 answer(reply, runs.of(&run).await.and_then(|it| it.admit_turn(&run, by)));
@@ -235,8 +243,8 @@ impl Actor for LoopGuardActor {
                 );
             }
             GuardMessage::Reserve { run, attempt, context_tokens, reply } => {
-                let guarded = runs.of(&run).await;
-                answer(reply, guarded.and_then(|it| it.reserve(&run, attempt, context_tokens)));
+                let state = runs.of(&run).await;
+                answer(reply, state.and_then(|it| it.reserve(&run, attempt, context_tokens)));
             }
             GuardMessage::Spend { run, record, reply } => {
                 answer(reply, runs.of(&run).await.map(|it| it.spend(&run, *record)));
@@ -248,9 +256,9 @@ impl Actor for LoopGuardActor {
                 );
             }
             GuardMessage::Finished(run, call, mark) => {
-                if let Some(guarded) = runs.known(run) {
-                    guarded.ledger.forget(&call);
-                    guarded.ruts.finished(&call, mark);
+                if let Some(state) = runs.known(run) {
+                    state.ledger.forget(&call);
+                    state.loops.finished(&call, mark);
                 }
             }
             GuardMessage::Spent { run, reply } => {

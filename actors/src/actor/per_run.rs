@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use crate::ending::Halt;
-use crate::journal::Fact;
+use crate::journal::TimedRecord;
+use crate::record::ending::Halt;
 use crate::run::{Run, RunId};
 
-/// State that follows from a run's terms and its job's past.
+/// State that can be rebuilt from a run's configuration and its job's journal.
 pub(crate) trait Recall: Sized {
-    fn recall(run: &Run, past: &[Fact]) -> Result<Self, Halt>;
+    fn recall(run: &Run, past: &[TimedRecord]) -> Result<Self, Halt>;
 }
 
 pub(crate) struct PerRun<S>(HashMap<RunId, S>);
@@ -32,7 +32,7 @@ impl<S: Recall> PerRun<S> {
         self.0.get_mut(&run)
     }
 
-    /// The run's state. It is missing only if the run opened with an earlier incarnation.
+    /// Returns the run's state, and rebuilds it if the actor has restarted since the run opened.
     pub(super) async fn of(&mut self, run: &Run) -> Result<&mut S, Halt> {
         match self.0.entry(run.id) {
             Entry::Occupied(known) => Ok(known.into_mut()),

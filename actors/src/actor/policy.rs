@@ -1,53 +1,58 @@
 //! The PolicyActor: tiers, lists, grants, boundaries and taint.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use flyball_policies::boundary::{Access, Violation, arguments};
-use flyball_policies::guard::Origin;
+use flyball_policies::command::HasLink;
+use flyball_policies::injection::ContentCategory;
 use flyball_policies::manifest::SideEffect;
 use flyball_policies::network::Domains;
-use flyball_policies::policy::{Facts, Rules};
-use flyball_policies::taint::{Intake, Taint, is_stranger};
+use flyball_policies::policy::{CallFacts, CompiledPolicy};
+use flyball_policies::taint::{Taint, TaintDelta, is_untrusted_host};
 use flyball_policies::verdict::{Decision, Verdict};
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 
 use super::per_run::{PerRun, Recall};
-use crate::address::answer;
-use crate::ending::Halt;
-use crate::journal::Fact;
+use crate::bus::address::answer;
+use crate::journal::TimedRecord;
 use crate::record::Record;
+use crate::record::ending::Halt;
+use crate::record::notice::Notice;
+use crate::run::tool::CheckedCall;
 use crate::run::{Run, RunId};
-use crate::sandbox::{Level, Notice};
-use crate::tool::Call;
+use crate::sandbox::SandboxLevel;
+use crate::workspace::links_in;
 
 pub(crate) enum PolicyMessage {
-    Open(RunId, Standing),
+    Open(RunId, PolicyState),
     Close(RunId),
     Judge {
         run: Arc<Run>,
-        call: Arc<Call>,
+        call: Arc<CheckedCall>,
         access: Access,
         reply: RpcReplyPort<Result<Judgement, Halt>>,
     },
-    /// The call is about to run. With `pass`, it goes only because its URL is known.
+    /// Reports that the call is about to run. `pass` means that it is allowed only because its URL
+    /// is known.
     Admit {
         run: Arc<Run>,
-        call: Arc<Call>,
+        call: Arc<CheckedCall>,
         pass: bool,
         reply: RpcReplyPort<Result<Option<Admission>, Halt>>,
     },
     Absorb {
         run: Arc<Run>,
-        intake: Intake,
+        delta: TaintDelta,
         reply: RpcReplyPort<Result<(), Halt>>,
     },
     Rules {
         run: Arc<Run>,
-        reply: RpcReplyPort<Result<Arc<Rules>, Halt>>,
+        reply: RpcReplyPort<Result<Arc<CompiledPolicy>, Halt>>,
     },
     Replace {
         run: Arc<Run>,
-        rules: Arc<Rules>,
+        rules: Arc<CompiledPolicy>,
         reply: RpcReplyPort<Result<(), Halt>>,
     },
 }
@@ -58,60 +63,60 @@ pub(crate) struct Judgement {
     pub(crate) violation: Option<Violation>,
 }
 
-/// How a job's taint stood as a call began.
+/// The job's taint at the moment when a call began.
 pub(crate) struct Admission {
     pub(crate) tainted: bool,
     /// The only hosts that the call may reach, if taint limits them.
     pub(crate) narrowed_to: Option<Domains>,
 }
 
-/// One run's policy, and what its job has taken in.
-pub(crate) struct Standing {
-    rules: Arc<Rules>,
+/// One run's policy, and its job's taint.
+pub(crate) struct PolicyState {
+    rules: Arc<CompiledPolicy>,
     taint: Taint,
 }
 
-impl Standing {
-    pub(crate) fn new(rules: Arc<Rules>, past: &[Fact]) -> Self {
+impl PolicyState {
+    pub(crate) fn new(rules: Arc<CompiledPolicy>, past: &[TimedRecord]) -> Self {
         let mut taint = Taint::default();
-        for fact in past {
-            let intake = match &fact.record {
-                // The run may have ended before its next call took this in.
+        for timed in past {
+            let delta = match &timed.record {
+                // The run may have ended before its next call added this connection to the taint.
                 Record::SandboxNoticed(Notice::Connection {
                     host, port, allowed: true, ..
                 }) => {
-                    let untrusted = is_stranger(host, *port, rules.trusted());
-                    taint.news(Intake { untrusted, ..Intake::default() })
+                    let untrusted = is_untrusted_host(host, *port, rules.trusted());
+                    taint.news(TaintDelta { untrusted, ..TaintDelta::default() })
                 }
-                record => news_in(record, &taint),
+                record => taint_delta_of(record, &taint),
             };
-            intake.iter().for_each(|news| taint.absorb(news));
+            delta.iter().for_each(|news| taint.absorb(news));
         }
         Self { rules, taint }
     }
 
-    fn absorb(&mut self, run: &Run, intake: Intake) {
-        if let Some(news) = self.taint.news(intake) {
+    fn absorb(&mut self, run: &Run, delta: TaintDelta) {
+        if let Some(news) = self.taint.news(delta) {
             self.taint.absorb(&news);
             run.log.append(Record::TakenIn(news));
         }
     }
 
-    /// Takes in the hosts that commands have reached since it last looked.
+    /// Adds to the taint the hosts that commands have reached since the last check.
     fn caught_up(&mut self, run: &Run) -> &mut Self {
         let reached = run.privacy.take_reached();
         let untrusted =
-            reached.iter().any(|(host, port)| is_stranger(host, *port, self.rules.trusted()));
-        self.absorb(run, Intake { untrusted, ..Intake::default() });
+            reached.iter().any(|(host, port)| is_untrusted_host(host, *port, self.rules.trusted()));
+        self.absorb(run, TaintDelta { untrusted, ..TaintDelta::default() });
         self
     }
 
-    fn judge(&self, level: Level, call: &Call, access: Access) -> Judgement {
-        let Judgement { verdict, violation } = judge(&self.rules, level, call, access);
+    fn judge(&self, level: SandboxLevel, call: &CheckedCall, access: Access) -> Judgement {
+        let Judgement { verdict, violation } = judge(&self.rules, level, call, access, &has_link);
         Judgement { verdict: with_taint(verdict, &self.rules, &self.taint, call), violation }
     }
 
-    fn admit(&mut self, run: &Run, call: &Call, pass: bool) -> Option<Admission> {
+    fn admit(&mut self, run: &Run, call: &CheckedCall, pass: bool) -> Option<Admission> {
         if pass && !self.taint.has_pass() {
             return None;
         }
@@ -119,65 +124,90 @@ impl Standing {
             tainted: self.taint.is_tainted(),
             narrowed_to: narrowed_to(&self.rules, &self.taint, call).cloned(),
         };
-        let is_own = call.origin() == Origin::File && self.taint.wrote_all(&call.paths);
+        let is_own = call.origin() == ContentCategory::File && self.taint.wrote_all(&call.paths);
         self.absorb(
             run,
-            Intake { private: call.is_private() && !is_own, pass, ..Intake::default() },
+            TaintDelta { private: call.is_private() && !is_own, pass, ..TaintDelta::default() },
         );
         Some(admission)
     }
 }
 
 /// What `record` adds to `taint`.
-pub(crate) fn news_in(record: &Record, taint: &Taint) -> Option<Intake> {
+pub(crate) fn taint_delta_of(record: &Record, taint: &Taint) -> Option<TaintDelta> {
     taint.news(match record {
-        Record::TakenIn(intake) => intake.clone(),
-        Record::JobStarted { settings, .. } => Intake::task(settings["task"].as_str()?),
-        Record::MessageReceived { message } if !taint.is_tainted() => Intake::task(&message.text()),
+        Record::TakenIn(delta) => delta.clone(),
+        Record::JobStarted { settings, .. } => TaintDelta::task(settings["task"].as_str()?),
+        Record::MessageReceived { message } if !taint.is_tainted() => {
+            TaintDelta::task(&message.text())
+        }
         _ => return None,
     })
 }
 
 /// The only hosts that `call` may reach, if taint limits them.
-pub(crate) fn narrowed_to<'a>(rules: &'a Rules, taint: &Taint, call: &Call) -> Option<&'a Domains> {
+pub(crate) fn narrowed_to<'a>(
+    rules: &'a CompiledPolicy,
+    taint: &Taint,
+    call: &CheckedCall,
+) -> Option<&'a Domains> {
     let (on_taint, trusted) = (rules.policy().on_taint, rules.trusted());
-    let narrows = match call.outlet() {
+    let narrows = match call.sink() {
         // A redirect must not lead from a trusted host to another.
-        Some(outlet) => taint.relies_on_trust(outlet, on_taint, trusted),
+        Some(sink) => taint.relies_on_trust(sink, on_taint, trusted),
         None => taint.narrows_commands(on_taint),
     };
     narrows.then_some(trusted)
 }
 
 /// The stricter of `verdict` and what taint says of `call`.
-pub(crate) fn with_taint(verdict: Verdict, rules: &Rules, taint: &Taint, call: &Call) -> Verdict {
-    let judge = |outlet| taint.judge(outlet, rules.policy().on_taint, rules.trusted());
+pub(crate) fn with_taint(
+    verdict: Verdict,
+    rules: &CompiledPolicy,
+    taint: &Taint,
+    call: &CheckedCall,
+) -> Verdict {
+    let judge = |sink| taint.judge(sink, rules.policy().on_taint, rules.trusted());
     let binds =
         |it: &Verdict| verdict.decision != Decision::Deny && it.decision >= verdict.decision;
-    call.outlet().and_then(judge).filter(binds).unwrap_or(verdict)
+    call.sink().and_then(judge).filter(binds).unwrap_or(verdict)
 }
 
-impl Recall for Standing {
-    fn recall(run: &Run, past: &[Fact]) -> Result<Self, Halt> {
-        let opens = |fact: &&Fact| {
-            matches!(fact.record, Record::JobStarted { .. } | Record::JobResumed { .. })
+impl Recall for PolicyState {
+    fn recall(run: &Run, past: &[TimedRecord]) -> Result<Self, Halt> {
+        let opens = |timed: &&TimedRecord| {
+            matches!(timed.record, Record::JobStarted { .. } | Record::JobResumed { .. })
         };
-        let changed =
-            past.iter().rev().take_while(|fact| !opens(fact)).find_map(|fact| match &fact.record {
+        let changed = past.iter().rev().take_while(|timed| !opens(timed)).find_map(|timed| {
+            match &timed.record {
                 Record::PolicyChanged(policy) => Some(policy),
                 _ => None,
-            });
+            }
+        });
         let (policy, boundary) =
-            (changed.unwrap_or(&run.terms.policy), &run.terms.confinement.boundary);
-        let rules = Rules::new(policy.clone(), boundary.workspace()).map_err(Halt::failed)?;
+            (changed.unwrap_or(&run.config.policy), &run.config.confinement.boundary);
+        let rules =
+            CompiledPolicy::new(policy.clone(), boundary.workspace()).map_err(Halt::failed)?;
         Ok(Self::new(Arc::new(rules), past))
     }
 }
 
-pub(crate) fn judge(rules: &Rules, level: Level, call: &Call, access: Access) -> Judgement {
+/// Whether a symbolic link lies on the way to `path` now.
+pub(crate) fn has_link(path: &Path) -> bool {
+    !links_in(path).is_empty()
+}
+
+pub(crate) fn judge(
+    rules: &CompiledPolicy,
+    level: SandboxLevel,
+    call: &CheckedCall,
+    access: Access,
+    has_link: HasLink<'_>,
+) -> Judgement {
     let manifest = call.tool.manifest();
-    let verdict = rules.judge(manifest, Facts { paths: &call.paths, arguments: &call.arguments });
-    if verdict.decision == Decision::Deny || level == Level::None {
+    let facts = CallFacts { paths: &call.paths, arguments: &call.arguments };
+    let verdict = rules.judge_with_links(manifest, facts, has_link);
+    if verdict.decision == Decision::Deny || level == SandboxLevel::None {
         return Judgement { verdict, violation: None };
     }
     let boundary = call.tool.workspace.boundary();
@@ -205,7 +235,7 @@ pub(crate) struct PolicyActor;
 
 impl Actor for PolicyActor {
     type Msg = PolicyMessage;
-    type State = PerRun<Standing>;
+    type State = PerRun<PolicyState>;
     type Arguments = ();
 
     async fn pre_start(
@@ -223,10 +253,10 @@ impl Actor for PolicyActor {
         runs: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match message {
-            PolicyMessage::Open(run, standing) => runs.open(run, standing),
+            PolicyMessage::Open(run, state) => runs.open(run, state),
             PolicyMessage::Close(run) => runs.close(run),
             PolicyMessage::Judge { run, call, access, reply } => {
-                let level = run.terms.confinement.level;
+                let level = run.config.confinement.level;
                 answer(
                     reply,
                     runs.of(&run).await.map(|it| it.caught_up(&run).judge(level, &call, access)),
@@ -238,17 +268,17 @@ impl Actor for PolicyActor {
                     runs.of(&run).await.map(|it| it.caught_up(&run).admit(&run, &call, pass)),
                 );
             }
-            PolicyMessage::Absorb { run, intake, reply } => {
-                answer(reply, runs.of(&run).await.map(|it| it.absorb(&run, intake)));
+            PolicyMessage::Absorb { run, delta, reply } => {
+                answer(reply, runs.of(&run).await.map(|it| it.absorb(&run, delta)));
             }
             PolicyMessage::Rules { run, reply } => {
                 answer(reply, runs.of(&run).await.map(|it| Arc::clone(&it.rules)))
             }
             PolicyMessage::Replace { run, rules, reply } => {
-                let replace = |standing: &mut Standing| {
-                    standing.caught_up(&run);
+                let replace = |state: &mut PolicyState| {
+                    state.caught_up(&run);
                     run.log.append(Record::PolicyChanged(rules.policy().clone()));
-                    standing.rules = rules;
+                    state.rules = rules;
                 };
                 answer(reply, runs.of(&run).await.map(replace));
             }

@@ -1,108 +1,119 @@
 //! The gate: every tool call, from any source, passes the same checks in the same order.
 //!
-//! `step` orders the calls of one step, `passage` takes one call through, `asking` is its part with
-//! an approver, and `limits` has the budgets and rates. `recovery` reads how far calls had come,
-//! and `replay` judges again the calls that `recorded` reads.
-//! `placeholders` acts on a call's arguments, `output` on its result, and `flow` keeps track of taint.
+//! `step` orders the calls of one step, and `pending_call` takes one call through the checks, with
+//! `approval` for an approver and `taint` for what the job has read. `placeholders` acts on a
+//! call's arguments, `output` on its result, and `capture` on the workspace around it. `budgets`
+//! has the budgets and rate limits, and `file_views` what the model has seen of each file.
+//! `recovery` reads how far the calls of an earlier run had come,
+//! and `replay` judges again the calls that `recorded` reads from the journal.
+//!
+//! The gate must not know what a tool does, or how a model is asked.
 
-mod asking;
-mod capturing;
-mod flow;
-mod limits;
-mod origin;
+mod approval;
+mod budgets;
+mod caller;
+mod capture;
+mod committed;
+mod file_views;
 mod output;
-mod passage;
+mod pending_call;
 mod placeholders;
 mod plan;
+mod preview;
 mod recorded;
 mod recovery;
 mod refusal;
 mod replay;
-mod scope;
 mod step;
+mod taint;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use budgets::Budgets;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::{Contract, Manifest};
-use flyball_policies::policy::{Facts, Policy, Rules};
+use flyball_policies::policy::{CallFacts, CompiledPolicy, Policy};
 use flyball_policies::verdict::{Decision, Verdict};
+use parking_lot::Mutex;
 pub use plan::Plan;
 pub use recorded::{Connection, Recorded};
 pub use recovery::settle_open_calls;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use self::capturing::Capturing;
+use self::capture::Capturing;
+use self::file_views::FileViews;
 use self::plan::verdicts;
 use self::recovery::Recovery;
+use crate::actor::handles::Actors;
 use crate::actor::isolation::IsolationMessage;
 pub use crate::actor::loop_guard::Advice;
-use crate::actor::loop_guard::{GuardMessage, Guarded};
-use crate::actor::policy::{PolicyMessage, Standing};
-use crate::bus::Bus;
-use crate::call::CallId;
-use crate::ending::{Ending, Halt};
-use crate::journal::{Fact, JobLog};
-use crate::ledger::Ledger;
-use crate::run::{Privacy, READ_OUTPUT, Run};
-use crate::store::outlays::Hold;
-use crate::tool::Held;
+use crate::actor::loop_guard::{GuardMessage, GuardState};
+use crate::actor::policy::{PolicyMessage, PolicyState};
+use crate::journal::{JobLog, TimedRecord};
+use crate::record::ending::{Ending, Halt};
+use crate::run::ledger::Ledger;
+use crate::run::tool::BoundTool;
+use crate::run::{READ_OUTPUT, Run, RunPrivacy};
 
 /// The gate of one run.
-pub struct Gate {
-    bus: Arc<Bus>,
+pub struct RunGate {
+    actors: Arc<Actors>,
     run: Arc<Run>,
-    tools: BTreeMap<String, Arc<Held>>,
-    commands: BTreeMap<String, Arc<Held>>,
+    tools: BTreeMap<String, Arc<BoundTool>>,
+    commands: BTreeMap<String, Arc<BoundTool>>,
     /// Held by a delegate's call that changes something, so that each capture shows one call's work.
     changing: tokio::sync::Mutex<()>,
     recovery: Recovery,
-    /// Whether the model is offered the tool that reads on in long output.
-    reads_on: bool,
-    /// What each conversation has set aside in its scope's budget.
-    holds: Mutex<BTreeMap<Option<CallId>, Hold>>,
+    file_views: Mutex<FileViews>,
+    /// Whether the model is offered `read_output`, which reads the rest of a long output.
+    offers_read_output: bool,
+    budgets: Budgets,
     capturing: Option<Arc<Mutex<Capturing>>>,
     /// The calls that tools have made and that have no result yet.
     nested: TaskTracker,
     _watch: AbortOnDropHandle<()>,
 }
 
-impl Gate {
+impl RunGate {
     /// Opens the gate of a job whose journal, up to this run's start, is `past`.
-    pub fn open(bus: &Arc<Bus>, log: JobLog, plan: Plan, past: &[Fact]) -> Arc<Self> {
+    pub fn open(actors: &Arc<Actors>, log: JobLog, plan: Plan, past: &[TimedRecord]) -> Arc<Self> {
         let ledger = Ledger::of(past);
-        let reads_on = plan.tools.get(READ_OUTPUT).is_some_and(|tool| {
-            plan.rules.judge(tool.manifest(), Facts::default()).decision != Decision::Deny
+        let offers_read_output = plan.tools.get(READ_OUTPUT).is_some_and(|tool| {
+            plan.rules.judge(tool.manifest(), CallFacts::default()).decision != Decision::Deny
         });
         let run = Arc::new(Run::new(
             log,
-            plan.terms,
-            Privacy::new(plan.clearance, past),
+            plan.config,
+            RunPrivacy::new(plan.clearance, past),
             Duration::from_millis(ledger.spent.running_ms),
         ));
-        bus.policy.tell(PolicyMessage::Open(run.id, Standing::new(plan.rules, past)));
-        bus.guard.tell(GuardMessage::Open(run.id, Box::new(Guarded::new(ledger, &run, past))));
-        let (watched, actors) = (Arc::clone(&run), Arc::clone(bus));
+        actors.policy.tell(PolicyMessage::Open(run.id, PolicyState::new(plan.rules, past)));
+        actors
+            .guard
+            .tell(GuardMessage::Open(run.id, Box::new(GuardState::new(ledger, &run, past))));
+        let (watched, supervised) = (Arc::clone(&run), Arc::clone(actors));
         let watch = tokio::spawn(async move {
             watched.halt(tokio::select! {
                 biased;
-                cause = actors.failed() => Halt::failed(cause),
+                cause = supervised.failed() => Halt::failed(cause),
                 halt = watched.watch() => halt,
             });
         });
-        let (bus, recovery) = (Arc::clone(bus), Recovery::of(past));
+        let (actors, recovery) = (Arc::clone(actors), Recovery::of(past));
         Arc::new(Self {
             capturing: plan.capture.map(|limits| Capturing::new(&run, limits, past)),
-            bus,
+            budgets: Budgets::new(Arc::clone(&actors), Arc::clone(&run)),
+            actors,
             run,
             tools: plan.tools,
             commands: plan.commands,
             changing: tokio::sync::Mutex::default(),
             recovery,
-            reads_on,
-            holds: Mutex::default(),
+            file_views: Mutex::new(FileViews::of(past)),
+            offers_read_output,
             nested: TaskTracker::new(),
             _watch: AbortOnDropHandle::new(watch),
         })
@@ -112,7 +123,11 @@ impl Gate {
         &self.run
     }
 
-    /// Each tool, by name, with the verdict that the present policy gives it.
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    /// Returns each tool, sorted by name, with the verdict that the present policy gives it.
     pub async fn verdicts(&self) -> Result<Vec<(&Manifest, Verdict)>, Halt> {
         Ok(verdicts(&self.tools, &*self.rules().await?))
     }
@@ -124,44 +139,47 @@ impl Gate {
         Ok(usable.filter_map(|(it, _)| Some(&*self.tools.get(&it.name)?.tool.contract)).collect())
     }
 
-    pub async fn rules(&self) -> Result<Arc<Rules>, Halt> {
-        self.bus
+    pub async fn rules(&self) -> Result<Arc<CompiledPolicy>, Halt> {
+        self.actors
             .policy
             .ask(|reply| PolicyMessage::Rules { run: Arc::clone(&self.run), reply })
             .await?
     }
 
-    /// Replaces the policy. It binds every call that has not started.
+    /// Replaces the policy. The new one applies to every call that has not started.
     pub async fn set_policy(&self, policy: Policy) -> Result<Result<(), Fault>, Halt> {
         self.run.check()?;
-        let rules = match Rules::new(policy, self.run.terms.confinement.boundary.workspace()) {
-            Ok(rules) => Arc::new(rules),
-            Err(fault) => return Ok(Err(fault)),
-        };
+        let rules =
+            match CompiledPolicy::new(policy, self.run.config.confinement.boundary.workspace()) {
+                Ok(rules) => Arc::new(rules),
+                Err(fault) => return Ok(Err(fault)),
+            };
         let replace = |reply| PolicyMessage::Replace {
             run: Arc::clone(&self.run),
             rules: Arc::clone(&rules),
             reply,
         };
-        self.bus.policy.ask(replace).await??;
+        self.actors.policy.ask(replace).await??;
         Ok(Ok(self.run.log.journal().sync().await?))
     }
 
     /// Waits until the job's services are ready.
     pub async fn start_services(&self) -> Result<(), Halt> {
         let start = |reply| IsolationMessage::Start { run: Arc::clone(&self.run), reply };
-        match self.run.terms.services.is_empty() {
+        match self.run.config.services.is_empty() {
             true => Ok(()),
-            false => {
-                self.run.unless_halted(self.bus.isolation.ask(start)).await??.map_err(Halt::failed)
-            }
+            false => self
+                .run
+                .unless_halted(self.actors.isolation.ask(start))
+                .await??
+                .map_err(Halt::failed),
         }
     }
 
     /// Ends the job's services, and all that its commands have left running.
     pub async fn stop_worker(&self) -> Result<(), Halt> {
         Ok(self
-            .bus
+            .actors
             .isolation
             .ask(|reply| IsolationMessage::Stop { run: self.run.id, reply })
             .await?)
@@ -174,7 +192,8 @@ impl Gate {
     }
 
     /// Ends the run: its workers are gone and its ending is on disk, or the ending says why not.
-    pub async fn close(&self, halt: Halt, output: String) -> Ending {
+    /// `copy` is the job's fresh copy of its workspace, if that is kept.
+    pub async fn close(&self, halt: Halt, output: String, copy: Option<PathBuf>) -> Ending {
         let run = &self.run;
         run.halt(halt.clone());
         self.nested.close();
@@ -182,10 +201,13 @@ impl Gate {
         if let Err(down) = self.stop_worker().await {
             tracing::debug!(%down, "the workers went with their actor");
         }
-        if let Err(halt) = self.settle_open_holds().await {
+        if let Err(halt) = self.capture_last().await {
+            tracing::debug!(%halt, "the change log is left for an undo or a resume to collect");
+        }
+        if let Err(halt) = self.budgets.settle_open_holds().await {
             tracing::debug!(%halt, "what was set aside in the scope stays so");
         }
-        let spent = match self.spent().await {
+        let spent = match self.budgets.spent().await {
             Ok(spent) => spent,
             Err(_) => run
                 .log
@@ -195,15 +217,15 @@ impl Gate {
                 .map(|past| Ledger::of(&past).spent_at_most())
                 .unwrap_or_default(),
         };
-        run.log.end(Ending { halt, output, spent }).await
+        run.log.end(Ending { halt, output, spent, copy }).await
     }
 }
 
-impl Drop for Gate {
+impl Drop for RunGate {
     fn drop(&mut self) {
         self.run.halt(Halt::interrupted());
-        self.bus.policy.tell(PolicyMessage::Close(self.run.id));
-        self.bus.guard.tell(GuardMessage::Close(self.run.id));
-        self.bus.isolation.tell(IsolationMessage::Close(self.run.id));
+        self.actors.policy.tell(PolicyMessage::Close(self.run.id));
+        self.actors.guard.tell(GuardMessage::Close(self.run.id));
+        self.actors.isolation.tell(IsolationMessage::Close(self.run.id));
     }
 }

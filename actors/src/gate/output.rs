@@ -1,37 +1,38 @@
-//! Makes a tool's output fit for a model: limited, scanned and wrapped.
+//! Prepares a tool's output for a model: cuts it to size, redacts it, and marks untrusted text.
 
 use std::sync::Arc;
 
-use flyball_policies::guard::{Inspection, Origin};
+use flyball_policies::injection::{ContentCategory, Inspection};
 use flyball_policies::manifest::MAX_OUTPUT_BYTES;
 use flyball_policies::privacy::{Redactor, Screened};
 use flyball_policies::scan::{Cuts, Finding};
-use flyball_policies::taint::Outlet;
+use flyball_policies::taint::Sink;
 use sha2::{Digest, Sha256};
 
-use super::flow::has_run;
-use crate::call::CallResult;
-use crate::provenance::Provenance;
-use crate::run::{Kept, READ_OUTPUT, Run};
+use super::taint::has_run;
+use crate::record::call::CallResult;
+use crate::record::provenance::Provenance;
+use crate::run::tool::CheckedCall;
+use crate::run::{KeptOutput, READ_OUTPUT, Run};
 use crate::sandbox::UNCUT_BYTES;
-use crate::tool::Call;
 
-/// Room for the note on what was cut.
+/// The bytes kept free for the note that says how much was cut.
 const NOTE_BYTES: usize = 64;
-/// Room for the delimiters and the reminder.
+/// The bytes kept free for the delimiters and the reminder around untrusted text.
 const WRAPPER_BYTES: usize = 1000;
-/// How far a cut moves back to the end of a word.
-const REACH: usize = 4096;
+/// How far a cut may move back so that it does not split a word.
+const MAX_WORD_BYTES: usize = 4096;
 /// How far past the limit the text is scanned: further than any finding reaches.
-const OVERHANG: usize = 32 * 1024;
+const SCAN_MARGIN: usize = 32 * 1024;
 
-/// Keeps all the output of `call` if its result cannot hold that, and says how to read it.
-pub(super) fn keep_overflow(run: &Run, call: &Call, result: &CallResult) -> Option<String> {
-    let (origin, uncut) = (call.origin(), call.brought().uncut.take());
+/// Keeps the whole output of `call` if its result is too short for it, and returns a note that
+/// tells the model how to read it.
+pub(super) fn keep_overflow(run: &Run, call: &CheckedCall, result: &CallResult) -> Option<String> {
+    let (origin, uncut) = (call.origin(), call.attachments().uncut.take());
     let is_long = result.text.len() > room(origin, MAX_OUTPUT_BYTES);
     let all = uncut.as_deref().or(is_long.then_some(&result.text))?;
     // The scan that finds a safe end must see beyond it.
-    let end = all.floor_char_boundary(UNCUT_BYTES - OVERHANG);
+    let end = all.floor_char_boundary(UNCUT_BYTES - SCAN_MARGIN);
     let scanner = run.log.redacting(|redactor| redactor.scanner().clone());
     let text = match all.len() > end {
         true => {
@@ -41,27 +42,28 @@ pub(super) fn keep_overflow(run: &Run, call: &Call, result: &CallResult) -> Opti
         false => all.to_owned(),
     };
     let text = run.log.redacting(|redactor| unmasked(redactor, text));
-    // Named by its content, so that a call which only repeats itself is seen to.
+    // The name is a hash of the content, so that a repeated call has the same result and the loop
+    // detector sees the repetition.
     let name =
-        hex::encode(&Sha256::new_with_prefix(&run.terms.key).chain_update(&text).finalize()[..4]);
+        hex::encode(&Sha256::new_with_prefix(&run.config.key).chain_update(&text).finalize()[..4]);
     let note = format!("\n[`{READ_OUTPUT}` gives all of it in parts, with output=\"{name}\".]");
-    run.overflow.keep(Kept { name, text: text.into(), origin, files: call.sources() });
+    run.overflow.keep(KeptOutput { name, text: text.into(), origin, files: call.sources() });
     Some(note)
 }
 
-fn room(origin: Origin, limit: usize) -> usize {
+fn room(origin: ContentCategory, limit: usize) -> usize {
     if origin.is_untrusted() { limit.min(MAX_OUTPUT_BYTES - WRAPPER_BYTES) } else { limit }
 }
 
-/// `result` of `tool`, cut to `limit`. `call` is absent if it never ran.
+/// Returns `result` as a model gets it, cut to `limit`. `call` is `None` if the tool never ran.
 pub(super) fn presented(
     redactor: &mut Redactor,
-    (tool, call): (&str, Option<&Call>),
-    result: CallResult,
+    (tool, call): (&str, Option<&CheckedCall>),
+    (result, mut screened): (CallResult, Screened),
     limit: usize,
 ) -> CallResult {
     let call = call.filter(|_| has_run(&result));
-    let category = call.map_or(Origin::Tool, Call::origin);
+    let category = call.map_or(ContentCategory::Tool, CheckedCall::origin);
     let limit = room(category, limit);
     let sources = call
         .filter(|_| result.is_ok())
@@ -71,27 +73,28 @@ pub(super) fn presented(
         [only] => only.to_str(),
         _ => None,
     };
-    let source = match call.and_then(Call::outlet) {
-        Some(Outlet::Fetch(url)) => url,
+    let source = match call.and_then(CheckedCall::sink) {
+        Some(Sink::Fetch(url)) => url,
         _ => file.unwrap_or(tool),
     };
     let source = redactor.for_record(source).into_owned();
 
-    let (status, mut screened) = (result.status, Screened::default());
+    let status = result.status;
     // An error of a file tool only repeats the path that was asked for.
-    let is_content = call.is_some() && (result.is_ok() || category != Origin::File);
+    let is_content = call.is_some() && (result.is_ok() || category != ContentCategory::File);
     let text = unmasked(redactor, result.text);
     let (text, findings) = limited(redactor, text, limit);
     let text = redactor.for_model(&text, &findings, file, &mut screened);
     let inspection = match is_content {
         false => Inspection::of("", category, source),
         true if redactor.sends_what_it_stores() => Inspection::of(&text, category, source),
-        // An excerpt could end inside a value.
+        // The stored form is inspected, since an excerpt of the sent form could end inside a
+        // private value.
         true => Inspection::of(&redactor.for_record(&text), category, source),
     };
     let mut result = CallResult::new(status, inspection.wrap(&text));
     if let Some(call) = call.filter(|_| result.is_ok()) {
-        result.images = std::mem::take(&mut call.brought().images);
+        result.images = std::mem::take(&mut call.attachments().images);
     }
     if call.is_some() || !screened.redacted.is_empty() {
         result.provenance =
@@ -100,7 +103,8 @@ pub(super) fn presented(
     result
 }
 
-/// `text` without its colours and NULs if they hide a value from the scan, as `grep --color` and UTF-16 do.
+/// Removes colour codes and NULs from `text` if they hide a private value from the scan, as `grep
+/// --color` and UTF-16 do.
 fn unmasked(redactor: &mut Redactor, text: String) -> String {
     if !text.bytes().any(|byte| matches!(byte, 0 | 0x1b)) {
         return text;
@@ -117,19 +121,19 @@ fn unmasked(redactor: &mut Redactor, text: String) -> String {
     if covered(&plain) > covered(&text) { plain } else { text }
 }
 
-/// `text`, cut to `limit` but not inside a value, and what is found in it.
+/// Cuts `text` to `limit`, but never inside a private value, and returns it with the values found.
 pub(super) fn limited(
     redactor: &mut Redactor,
     mut text: String,
     limit: usize,
 ) -> (String, Vec<Finding>) {
-    let mut findings = redactor.find(&text[..text.floor_char_boundary(limit + OVERHANG)]);
+    let mut findings = redactor.find(&text[..text.floor_char_boundary(limit + SCAN_MARGIN)]);
     if text.len() <= limit {
         return (text, findings);
     }
     let room = text.floor_char_boundary(limit.saturating_sub(NOTE_BYTES));
     let gap = text[..room].rfind(|c: char| c.is_whitespace() || "\",;".contains(c));
-    let mut kept = gap.filter(|gap| room - gap < REACH).unwrap_or(room);
+    let mut kept = gap.filter(|gap| room - gap < MAX_WORD_BYTES).unwrap_or(room);
     if let Some(first_cut) = findings.iter().position(|found| found.end > kept) {
         kept = kept.min(findings[first_cut].start);
         findings.truncate(first_cut);
@@ -142,13 +146,13 @@ pub(super) fn limited(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::call::CallStatus;
+    use crate::record::call::CallStatus;
 
     fn bounded(text: String, limit: usize) -> String {
         presented(
             &mut Redactor::default(),
             ("tool", None),
-            CallResult::new(CallStatus::Ok, text),
+            (CallResult::new(CallStatus::Ok, text), Screened::default()),
             limit,
         )
         .text

@@ -3,22 +3,32 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use flyball_policies::placeholder::{Destination, Placeholders, Refusal};
+use flyball_policies::placeholder::{Destination, Placeholders, RestoreRefusal};
+use flyball_policies::scan::Category;
 use serde_json::Value;
 
-use super::Gate;
-use crate::ending::Halt;
-use crate::tool::Call;
+use super::RunGate;
+use super::committed::committed;
+use crate::record::ending::Halt;
+use crate::run::tool::{CheckedCall, FileWrite, PlaceholderUse};
 
-/// No file tool works on a larger file.
+/// The most that is read of the destination file. No file tool works on a larger one.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-impl Gate {
+impl RunGate {
     /// Gives `call` the arguments to run with, if they differ from those that were written.
-    pub(super) async fn restore(&self, call: &Arc<Call>) -> Result<Result<(), Refusal>, Halt> {
-        // What the driver serves stays within the job, where a placeholder keeps its meaning.
-        if call.tool.tool.executor.lasting().is_some() {
-            return Ok(Ok(()));
+    pub(super) async fn restore(
+        &self,
+        call: &Arc<CheckedCall>,
+    ) -> Result<Result<(), RestoreRefusal>, Halt> {
+        // A call that the driver serves stays within the job, where a placeholder keeps its
+        // meaning.
+        let (executor, log) = (&call.tool.tool.executor, &self.run.log);
+        match executor.placeholder_use() {
+            _ if executor.resumable().is_some() => return Ok(Ok(())),
+            Some(PlaceholderUse::Answer) => return Ok(Ok(())),
+            Some(PlaceholderUse::Pattern(name)) => return Ok(self.restore_pattern(call, name)),
+            None => {}
         }
         let (revealed, used) = match self.reveal(call) {
             Ok(revealed) => revealed,
@@ -29,7 +39,7 @@ impl Gate {
             call.restored.get_or_init(|| revealed);
             return Ok(Ok(()));
         }
-        let (log, texts) = (&self.run.log, call.tool.tool.executor.file_texts());
+        let texts = executor.file_write().map(FileWrite::text_arguments).unwrap_or_default();
         let (in_text, elsewhere) = log.redacting(|redactor| {
             let (job, fields) =
                 (&*redactor.placeholders(), call.arguments.as_object().into_iter().flatten());
@@ -42,7 +52,9 @@ impl Gate {
         let path = match (in_text, elsewhere, call.paths.first()) {
             (None, None, _) => return Ok(Ok(())),
             (_, None, Some(path)) => path.clone(),
-            (_, Some(name), _) | (Some(name), ..) => return Ok(Err(Refusal::NotAFileTool(name))),
+            (_, Some(name), _) | (Some(name), ..) => {
+                return Ok(Err(RestoreRefusal::NotAFileTool(name)));
+            }
         };
         let (workspace, file) = (call.tool.workspace.clone(), call.name_of(&path));
         let in_workspace = path.starts_with(workspace.boundary().workspace());
@@ -57,7 +69,24 @@ impl Gate {
             String::from_utf8_lossy(&bytes).into_owned()
         });
         let content = content.await.map_err(Halt::failed)?;
-        let to = Destination { file: &file.to_string_lossy(), content: &content, in_workspace };
+        let file = file.to_string_lossy();
+        let mut moved = Vec::new();
+        log.redacting(|redactor| {
+            for text in texts.iter().filter_map(|name| call.arguments[*name].as_str()) {
+                moved.extend(redactor.placeholders().held_in(text));
+            }
+            moved.sort_by(|a, b| a.placeholder.cmp(&b.placeholder));
+            moved.dedup();
+            moved.retain(|held| {
+                let is_new = |value: &str| !content.contains(value) && redactor.knows_alone(value);
+                in_workspace
+                    && held.kind.category() == Category::Secret
+                    && !held.files.iter().any(|it| *it == file)
+                    && held.value.as_deref().is_some_and(is_new)
+            });
+        });
+        let tracked = committed(call.tool.workspace.boundary(), moved).await;
+        let to = Destination { file: &file, content: &content, in_workspace, tracked: &tracked };
         Ok(log.redacting(|redactor| {
             let mut restored = call.arguments.clone();
             for name in texts {
@@ -70,8 +99,28 @@ impl Gate {
         }))
     }
 
-    /// The arguments after `privacy.reveal`, and the placeholders that it has replaced. None may be left.
-    fn reveal(&self, call: &Call) -> Result<(Value, Vec<String>), Refusal> {
+    /// Lets the placeholders in the argument `name` match their values. No other argument may hold one.
+    fn restore_pattern(&self, call: &CheckedCall, name: &str) -> Result<(), RestoreRefusal> {
+        self.run.log.redacting(|redactor| {
+            let mut others =
+                call.arguments.as_object().into_iter().flatten().filter(|it| it.0 != name);
+            if let Some(left) = others.find_map(|it| first_in_field(redactor.placeholders(), it)) {
+                return Err(RestoreRefusal::NotAFileTool(left));
+            }
+            if let Some(pattern) =
+                redactor.search_pattern(call.arguments[name].as_str().unwrap_or_default())?
+            {
+                let mut restored = call.arguments.clone();
+                restored[name] = pattern.into();
+                call.restored.get_or_init(|| restored);
+            }
+            Ok(())
+        })
+    }
+
+    /// Returns the arguments after `privacy.reveal`, and the placeholders that it replaced. The
+    /// call is refused if a placeholder is left.
+    fn reveal(&self, call: &CheckedCall) -> Result<(Value, Vec<String>), RestoreRefusal> {
         let all = self.run.privacy.clearance.reveal.iter();
         let (mut rules, mut used) =
             (all.filter(|it| it.tool == call.subject.tool).peekable(), Vec::new());
@@ -82,7 +131,7 @@ impl Gate {
             let (job, mut arguments) = (&*redactor.placeholders(), call.arguments.clone());
             rules.try_for_each(|rule| rule.apply(job, &mut arguments, &mut used))?;
             first_in(job, &arguments)
-                .map_or(Ok((arguments, used)), |left| Err(Refusal::NotAFileTool(left)))
+                .map_or(Ok((arguments, used)), |left| Err(RestoreRefusal::NotAFileTool(left)))
         })
     }
 }

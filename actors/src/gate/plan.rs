@@ -1,36 +1,39 @@
-//! A run's terms and tools, checked against each other before anything starts.
+//! A run's configuration and tools, checked against each other before anything starts.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use flyball_policies::boundary::Boundary;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::network::Domains;
-use flyball_policies::policy::{Facts, Rules};
-use flyball_policies::privacy::{Class, Classed};
+use flyball_policies::policy::{CallFacts, CompiledPolicy};
+use flyball_policies::privacy::{Class, Classed, Classes};
 use flyball_policies::verdict::Verdict;
 
-use crate::run::{Clearance, Terms};
-use crate::tool::{Held, Registered};
-use crate::undo;
-use crate::workspace::Workspace;
+use crate::run::tool::{BoundTool, Registered};
+use crate::run::{Clearance, RunConfig};
+use crate::workspace::{Workspace, undo};
 
-/// Terms and tools that were found to fit together. Making one starts and records nothing.
+/// A configuration and tools that fit together. Making a plan starts and records nothing.
 pub struct Plan {
-    pub terms: Terms,
+    pub config: RunConfig,
     /// How much of the workspace is captured around a call that can change it, if any.
-    pub capture: Option<undo::Limits>,
+    pub capture: Option<undo::CaptureLimits>,
     pub clearance: Clearance,
-    pub(super) rules: Arc<Rules>,
-    pub(super) tools: BTreeMap<String, Arc<Held>>,
-    pub(super) commands: BTreeMap<String, Arc<Held>>,
+    pub(super) rules: Arc<CompiledPolicy>,
+    pub(super) tools: BTreeMap<String, Arc<BoundTool>>,
+    pub(super) commands: BTreeMap<String, Arc<BoundTool>>,
 }
 
 impl Plan {
-    pub fn new(terms: Terms, tools: impl IntoIterator<Item = Registered>) -> Result<Self, Fault> {
-        let boundary = &terms.confinement.boundary;
-        let rules = Rules::new(terms.policy.clone(), boundary.workspace())
+    pub fn new(
+        config: RunConfig,
+        tools: impl IntoIterator<Item = Registered>,
+    ) -> Result<Self, Fault> {
+        let boundary = &config.confinement.boundary;
+        let rules = CompiledPolicy::new(config.policy.clone(), boundary.workspace())
             .map_err(|fault| fault.within("policy"))?;
         let mut held = BTreeMap::new();
         for tool in tools {
@@ -46,22 +49,28 @@ impl Plan {
             let own = Domains::parse(&manifest.allowed_domains)
                 .map_err(|e| fault("allowed_domains", &e))?;
             let domains = if own.is_empty() {
-                terms.allowed_domains.clone()
+                config.allowed_domains.clone()
             } else {
-                terms.allowed_domains.intersection(&own)
+                config.allowed_domains.intersection(&own)
             };
             if held.contains_key(&manifest.name) {
                 return Err(fault("name", &"two tools have this name"));
             }
             let (name, timeout) =
-                (manifest.name.clone(), manifest.timeout.unwrap_or(terms.timeout));
+                (manifest.name.clone(), manifest.timeout.unwrap_or(config.timeout));
             held.insert(
                 name,
-                Arc::new(Held { tool, workspace, domains, timeout, declared: Default::default() }),
+                Arc::new(BoundTool {
+                    tool,
+                    workspace,
+                    domains,
+                    timeout,
+                    declared: Default::default(),
+                }),
             );
         }
         Ok(Self {
-            terms,
+            config,
             capture: None,
             clearance: Clearance::default(),
             rules: Arc::new(rules),
@@ -70,14 +79,15 @@ impl Plan {
         })
     }
 
-    /// Adds a kind of command that only the job's author gives, through [`Gate::command`](super::Gate::command).
+    /// Adds a kind of command that only the job's author can run, through
+    /// [`RunGate::command`](super::RunGate::command).
     pub fn add_command(&mut self, tool: Registered) {
-        let Terms { confinement, allowed_domains, timeout, .. } = &self.terms;
+        let RunConfig { confinement, allowed_domains, timeout, .. } = &self.config;
         let manifest = tool.contract.manifest();
         let (name, timeout) = (manifest.name.clone(), manifest.timeout.unwrap_or(*timeout));
         let (workspace, domains) =
             (Workspace::new(confinement.boundary.clone()), allowed_domains.clone());
-        let held = Held { tool, workspace, domains, timeout, declared: Default::default() };
+        let held = BoundTool { tool, workspace, domains, timeout, declared: Default::default() };
         self.commands.insert(name, Arc::new(held));
     }
 
@@ -85,56 +95,78 @@ impl Plan {
     pub fn any_command(&self) -> Option<&str> {
         self.commands
             .keys()
-            .chain(self.terms.services.iter().map(|it| &it.name))
+            .chain(self.config.services.iter().map(|it| &it.name))
             .next()
             .map(String::as_str)
     }
 
     /// Leaves out the tools that only a job with a loop can have.
     pub fn without_loop(&mut self) {
-        self.tools.retain(|_, held| held.tool.executor.lasting().is_none());
+        self.tools.retain(|_, held| held.tool.executor.resumable().is_none());
     }
 
-    /// Keeps classed places from every tool, as far as their classes say.
-    pub fn hide(&mut self, places: &[Classed]) -> Result<(), Fault> {
-        if places.is_empty() {
+    /// Hides classed paths from every tool as far as their classes demand, and makes the `tracked`
+    /// files readable.
+    ///
+    /// The user gave the `chosen` places their classes, and a built-in rule the `automatic` ones.
+    /// With `classes_databases`, a database that a person adds later is sensitive too.
+    pub fn apply_classes(
+        &mut self,
+        chosen: &[Classed],
+        automatic: &[Classed],
+        tracked: &[PathBuf],
+        classes_databases: bool,
+    ) -> Result<(), Fault> {
+        if !classes_databases && chosen.is_empty() && automatic.is_empty() && tracked.is_empty() {
             return Ok(());
         }
-        let of =
-            |class| places.iter().filter(move |it| it.class == class).map(|it| it.path.clone());
+        let places = || chosen.iter().chain(automatic);
+        let of = |class| places().filter(move |it| it.class == class).map(|it| it.path.clone());
+        let by_user: Classes = chosen.iter().cloned().collect();
+        let is_unclassed = |file: &&PathBuf| by_user.of(file) == Class::Standard;
         let without = |boundary: &Boundary| {
             let mut rules = boundary.rules().clone();
+            rules.classes_databases = classes_databases;
             rules.names_only.extend(of(Class::Sensitive));
             rules.restricted.extend(of(Class::Restricted));
+            let by_rule = automatic.iter().filter(|it| by_user.of(&it.path) < it.class);
+            rules.automatic.extend(by_rule.map(|it| it.path.clone()));
+            rules.tracked.extend(tracked.iter().filter(is_unclassed).cloned());
             Boundary::new(rules).map_err(|error| Fault::new("privacy", error))
         };
-        self.terms.confinement.boundary = without(&self.terms.confinement.boundary)?;
+        self.config.confinement.boundary = without(&self.config.confinement.boundary)?;
         for held in self.tools.values_mut().chain(self.commands.values_mut()) {
             let workspace = Workspace::new(without(held.workspace.boundary())?);
             let (tool, domains, timeout) = (held.tool.clone(), held.domains.clone(), held.timeout);
-            *held =
-                Arc::new(Held { tool, workspace, domains, timeout, declared: Default::default() });
+            *held = Arc::new(BoundTool {
+                tool,
+                workspace,
+                domains,
+                timeout,
+                declared: Default::default(),
+            });
         }
         Ok(())
     }
 
     /// Whether this tool can read files that its arguments do not name, as a command can.
-    pub fn roams(&self, tool: &str) -> bool {
-        self.tools.get(tool).is_some_and(|tool| tool.roams())
+    pub fn reads_unlisted_files(&self, tool: &str) -> bool {
+        self.tools.get(tool).is_some_and(|tool| tool.reads_unlisted_files())
     }
 
-    /// Each tool, by name, with the verdict on a call of it that no narrow grant covers.
+    /// Returns each tool, sorted by name, with the verdict on a call of it that no narrow grant
+    /// covers.
     pub fn verdicts(&self) -> Vec<(&Manifest, Verdict)> {
         verdicts(&self.tools, &self.rules)
     }
 }
 
 pub(super) fn verdicts<'a>(
-    tools: &'a BTreeMap<String, Arc<Held>>,
-    rules: &Rules,
+    tools: &'a BTreeMap<String, Arc<BoundTool>>,
+    rules: &CompiledPolicy,
 ) -> Vec<(&'a Manifest, Verdict)> {
     tools
         .values()
-        .map(|tool| (tool.manifest(), rules.judge(tool.manifest(), Facts::default())))
+        .map(|tool| (tool.manifest(), rules.judge(tool.manifest(), CallFacts::default())))
         .collect()
 }

@@ -1,4 +1,4 @@
-//! What a job's record says of each call: all that its verdict rested on.
+//! Reads each call back from a job's journal, with everything that its verdict depended on.
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
@@ -11,16 +11,16 @@ use flyball_policies::taint::{self, Taint};
 use flyball_policies::verdict::{Decision, Verdict};
 use serde_json::{Value, json};
 
-use crate::actor::policy::news_in;
-use crate::call::{CallId, Subject};
-use crate::journal::{Fact, JobLog};
-use crate::question::ApprovalOutcome;
+use crate::actor::policy::taint_delta_of;
+use crate::journal::{JobLog, TimedRecord};
 use crate::record::Record;
-use crate::sandbox::Notice;
-use crate::tool::{Call, Held};
+use crate::record::approval::ApprovalOutcome;
+use crate::record::call::{CallId, Subject};
+use crate::record::notice::Notice;
+use crate::run::tool::{BoundTool, CheckedCall};
 
-/// The starts of the rules by which a policy, a boundary or a remembered answer denies. Any other
-/// refusal, such as a budget's, came before a policy was asked.
+/// The prefixes of the rules by which a policy, a boundary or a remembered answer denies. Any other
+/// refusal, such as a budget's, came before the policy was asked.
 const JUDGED: &[&str] =
     &["deny_tools", "allow_tools", "tier:", "boundary:", "remembered:", "on_taint"];
 
@@ -31,14 +31,14 @@ pub struct Recorded {
     pub arguments: Value,
     pub manifest: Arc<Manifest>,
     pub access: Access,
-    /// Where its paths led at the time.
+    /// What the call's paths resolved to at the time.
     pub paths: Vec<PathBuf>,
-    pub(super) way: Way,
-    /// What the job had taken in when it was judged.
+    pub(super) resolution: PathResolution,
+    /// The job's taint when the call was judged.
     pub(super) taint: Arc<Taint>,
-    /// The last verdict on it that was not an approver's.
+    /// The last verdict on the call that did not come from an approver.
     pub verdict: Verdict,
-    /// How it was settled in the end: `Ask` if it never was.
+    /// The final decision on the call, or `Ask` if there never was one.
     pub outcome: Decision,
     pub started: bool,
     pub connections: Vec<Connection>,
@@ -46,7 +46,7 @@ pub struct Recorded {
 
 /// How a call's paths were resolved.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Way {
+pub(super) enum PathResolution {
     AsWritten,
     ThroughLinks,
     Unresolved,
@@ -72,8 +72,9 @@ pub(super) fn as_written(workspace: &Path, manifest: &Manifest, arguments: &Valu
     manifest.paths_in(arguments).map(plain).collect()
 }
 
-impl Held {
-    /// Records, at its first call in a run, those parts of the manifest that a verdict can rest on.
+impl BoundTool {
+    /// Records the parts of the manifest that a verdict can depend on, at the tool's first call in
+    /// a run.
     pub(super) fn declare(&self, log: &JobLog) {
         if self.declared.swap(true, Ordering::Relaxed) {
             return;
@@ -87,8 +88,8 @@ impl Held {
     }
 }
 
-impl Call {
-    /// Records where its paths led, if that cannot be told from its arguments.
+impl CheckedCall {
+    /// Records what the call's paths resolved to, if that cannot be told from its arguments.
     pub(super) fn note_links(&self, log: &JobLog, resolved: bool) {
         let workspace = self.tool.workspace.boundary().workspace();
         if !resolved || self.paths != as_written(workspace, self.tool.manifest(), &self.arguments) {
@@ -100,7 +101,7 @@ impl Call {
 }
 
 #[derive(Default)]
-struct Reading<'a> {
+struct RecordReader<'a> {
     workspace: PathBuf,
     tools: HashMap<&'a str, (Arc<Manifest>, Access)>,
     calls: Vec<Recorded>,
@@ -114,14 +115,14 @@ struct Reading<'a> {
 
 impl Recorded {
     /// The calls of `past` that a policy judged, in order.
-    pub fn all(past: &[Fact]) -> Vec<Self> {
-        let mut reading = Reading::default();
-        past.iter().for_each(|fact| reading.apply(&fact.record));
+    pub fn all(past: &[TimedRecord]) -> Vec<Self> {
+        let mut reading = RecordReader::default();
+        past.iter().for_each(|timed| reading.apply(&timed.record));
         reading.calls.retain(|call| !call.verdict.rule.is_empty());
         reading.calls
     }
 
-    /// Whether taint, left at its default, would have kept it from hosts that are not trusted.
+    /// Whether the default taint policy would have kept the call from hosts that are not trusted.
     pub fn needs_trust(&self) -> bool {
         match self.manifest.in_process {
             true => self.taint.is_tainted() && self.verdict.rule != taint::KNOWN_URL_RULE,
@@ -129,15 +130,15 @@ impl Recorded {
         }
     }
 
-    /// The remembered answer that decided it, if one did.
+    /// The remembered answer that decided the call, if one did.
     pub fn remembered(&self) -> Option<Verdict> {
         Some(self.verdict.clone()).filter(|it| it.rule.starts_with("remembered:"))
     }
 }
 
-impl<'a> Reading<'a> {
+impl<'a> RecordReader<'a> {
     fn apply(&mut self, record: &'a Record) {
-        if let Some(news) = news_in(record, &self.taint) {
+        if let Some(news) = taint_delta_of(record, &self.taint) {
             Arc::make_mut(&mut self.taint).absorb(&news);
         }
         let taint = Arc::clone(&self.taint);
@@ -150,13 +151,13 @@ impl<'a> Reading<'a> {
             Record::CallRequested { subject, arguments, .. } => self.requested(subject, arguments),
             Record::CallResolved { call, paths } => self.change(call, |call| match paths {
                 Some(paths) => {
-                    (call.paths, call.way) =
-                        (paths.iter().map(PathBuf::from).collect(), Way::ThroughLinks);
+                    (call.paths, call.resolution) =
+                        (paths.iter().map(PathBuf::from).collect(), PathResolution::ThroughLinks);
                 }
-                None => call.way = Way::Unresolved,
+                None => call.resolution = PathResolution::Unresolved,
             }),
             Record::CallDecided { subject, verdict } => self.change(&subject.call, |call| {
-                // The answer to its own request may have been one to remember.
+                // A remembered verdict after an ask is the answer to the call's own request.
                 let asked = call.verdict.decision == Decision::Ask && !call.verdict.rule.is_empty();
                 let answered = verdict.rule.starts_with("approval:")
                     || (asked && verdict.rule.starts_with("remembered:"));
@@ -169,7 +170,7 @@ impl<'a> Reading<'a> {
                 }
             }),
             Record::ApprovalRequested(it) => _ = self.requests.insert(&it.id, &it.call),
-            // A job that is parked has its answer, and no decision yet.
+            // A parked job can have its answer on record with no decision after it yet.
             Record::ApprovalEnded { id, outcome, .. } => {
                 let decision = match outcome {
                     ApprovalOutcome::Granted => Decision::Allow,
@@ -182,7 +183,7 @@ impl<'a> Reading<'a> {
             }
             Record::CallStarted { subject, .. } => {
                 let Some(&place) = self.places.get(&subject.call) else {
-                    // A command of the job's author, which no policy judges.
+                    // The call is a command of the job's author, which no policy judges.
                     self.last_worker = None;
                     return;
                 };
@@ -214,7 +215,7 @@ impl<'a> Reading<'a> {
                 manifest: Arc::clone(manifest),
                 access: *access,
                 paths: as_written(&self.workspace, manifest, arguments),
-                way: Way::AsWritten,
+                resolution: PathResolution::AsWritten,
                 taint: Arc::default(),
                 verdict: Verdict::new(Decision::Ask, ""),
                 outcome: Decision::Ask,
@@ -224,7 +225,8 @@ impl<'a> Reading<'a> {
         }
     }
 
-    /// A notice names no call. Of those that run together, the one that names the host is likeliest.
+    /// Attributes a connection to a call, which the sandbox's notice does not name. Of the calls
+    /// that run together, the one whose URL has the host is the likeliest.
     fn connected(&mut self, connection: Connection) {
         let url = |place: &usize| self.calls[*place].arguments["url"].as_str();
         let running = || self.running.iter().rev();

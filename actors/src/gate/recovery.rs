@@ -5,34 +5,34 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::call::{CallId, CallResult, Subject};
-use crate::journal::{Fact, JobLog};
-use crate::question::{ApprovalOutcome, ApprovalRequest};
+use crate::journal::{JobLog, TimedRecord};
 use crate::record::Record;
+use crate::record::approval::{ApprovalOutcome, ApprovalRequest};
+use crate::record::call::{CallId, CallResult, Subject};
 
 #[derive(Debug)]
-pub(super) struct Progress {
+pub(super) struct CallProgress {
     pub(super) subject: Subject,
     pub(super) arguments: Value,
-    /// The last approval request that was opened for it.
+    /// The last approval request that was opened for the call.
     pub(super) asked: Option<Arc<ApprovalRequest>>,
-    /// Whether its intent is on record.
+    /// Whether the call's intent is on record.
     pub(super) started: bool,
-    /// What `started` was before its last intent.
+    /// The value of `started` before the last intent, which `CallPostponed` restores.
     started_before: bool,
     pub(super) result: Option<CallResult>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Recovery(pub(super) BTreeMap<CallId, Progress>);
+pub(super) struct Recovery(pub(super) BTreeMap<CallId, CallProgress>);
 
 impl Recovery {
-    pub(super) fn of(past: &[Fact]) -> Self {
-        let last_reply = past.iter().rposition(|fact| {
-            matches!(&fact.record, Record::ModelReplied { attempt, .. } if attempt.delegate.is_none())
+    pub(super) fn of(past: &[TimedRecord]) -> Self {
+        let last_reply = past.iter().rposition(|timed| {
+            matches!(&timed.record, Record::ModelReplied { attempt, .. } if attempt.delegate.is_none())
         });
         let mut calls = Self::default();
-        past[last_reply.unwrap_or(0)..].iter().for_each(|fact| calls.apply(&fact.record));
+        past[last_reply.unwrap_or(0)..].iter().for_each(|timed| calls.apply(&timed.record));
         calls
     }
 
@@ -71,7 +71,7 @@ impl Recovery {
     }
 
     fn add(&mut self, subject: Subject, arguments: &Value) {
-        let new = || Progress {
+        let new = || CallProgress {
             subject: subject.clone(),
             arguments: arguments.clone(),
             asked: None,
@@ -82,14 +82,14 @@ impl Recovery {
         self.0.entry(subject.call.clone()).or_insert_with(new).subject = subject.clone();
     }
 
-    fn change(&mut self, call: &CallId, change: impl FnOnce(&mut Progress)) {
+    fn change(&mut self, call: &CallId, change: impl FnOnce(&mut CallProgress)) {
         if let Some(progress) = self.0.get_mut(call) {
             change(progress);
         }
     }
 }
 
-impl Progress {
+impl CallProgress {
     /// The result of a call that is given up where it stands.
     pub(super) fn given_up(&self, why: &str) -> CallResult {
         if self.started {
@@ -101,7 +101,7 @@ impl Progress {
 }
 
 /// Gives a result to each call of `past` that has none, runs nothing, and returns what it appended.
-pub fn settle_open_calls(log: &JobLog, past: &[Fact], why: &str) -> Vec<Record> {
+pub fn settle_open_calls(log: &JobLog, past: &[TimedRecord], why: &str) -> Vec<Record> {
     let mut records = Vec::new();
     for open in Recovery::of(past).0.into_values().filter(|call| call.result.is_none()) {
         if let Some(request) = &open.asked {

@@ -4,15 +4,15 @@ use flyball_policies::taint;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use crate::actor::policy::Judgement;
-use crate::call::{CallResult, CallStatus};
+use crate::record::call::{CallResult, CallStatus};
 
 /// A call that goes no further, with the rule that says so.
-pub(super) struct Refusal {
+pub(super) struct CallRefusal {
     pub(super) judgement: Judgement,
     pub(super) result: CallResult,
 }
 
-impl Refusal {
+impl CallRefusal {
     pub(super) fn new(status: CallStatus, rule: &str, text: String) -> Self {
         let judgement = Judgement { verdict: Verdict::new(Decision::Deny, rule), violation: None };
         Self { judgement, result: CallResult::new(status, text) }

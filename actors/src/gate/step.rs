@@ -8,13 +8,13 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use tracing::{Instrument, Span};
 
-use super::Gate;
-use super::origin::{Origin, Stop};
-use super::passage::Passage;
-use crate::call::{CallId, CallResult, CallStatus};
-use crate::conversation::ToolCall;
-use crate::ending::{Halt, Status};
-use crate::tool::{Call, Reentry};
+use super::RunGate;
+use super::caller::{Caller, StepStop};
+use super::pending_call::PendingCall;
+use crate::record::call::{CallId, CallResult, CallStatus};
+use crate::record::conversation::ToolCall;
+use crate::record::ending::{Halt, Status};
+use crate::run::tool::{CheckedCall, Reentry};
 
 /// The most calls of one step that run at once. They all only read.
 const MAX_TOGETHER: usize = 16;
@@ -23,7 +23,7 @@ const MAX_ASKED_AHEAD: usize = 100;
 /// The longest chain of tools that call tools.
 const MAX_DEPTH: usize = 8;
 
-impl Gate {
+impl RunGate {
     /// Takes the calls of `step` through the gate, and gives their results in the same order.
     ///
     /// If the run halts, each call still gets its result on record, unless it waits for an answer.
@@ -37,7 +37,8 @@ impl Gate {
         self.step_within(None, step, caller, calls).await
     }
 
-    /// The same for a step of the job's own conversation, or of that of a `delegate` call.
+    /// Does what [`step`](Self::step) does, within the conversation of the `delegate` call if one
+    /// is given.
     pub async fn step_within(
         self: &Arc<Self>,
         delegate: Option<&CallId>,
@@ -46,11 +47,16 @@ impl Gate {
         calls: &[&ToolCall],
     ) -> Result<Vec<CallResult>, Halt> {
         let (unanswered, is_delegated) = (AtomicBool::new(false), delegate.is_some());
-        let origin =
-            Origin { caller, nested: false, may_park: true, is_delegated, unanswered: &unanswered };
+        let caller = Caller {
+            name: caller,
+            nested: false,
+            may_park: true,
+            is_delegated,
+            unanswered: &unanswered,
+        };
         let ids = (0..).map(|position| CallId::within(delegate, step, position));
-        self.conduct(
-            ids.zip(calls).map(|(id, call)| Passage::new(self, origin, id, call)).collect(),
+        self.run_calls(
+            ids.zip(calls).map(|(id, call)| PendingCall::new(self, caller, id, call)).collect(),
         )
         .await
     }
@@ -63,58 +69,59 @@ impl Gate {
         call: &ToolCall,
     ) -> Result<CallResult, Halt> {
         let (unanswered, _never_idle) = (AtomicBool::new(false), self.run.clock.hold());
-        let origin = Origin {
-            caller: "author",
+        let caller = Caller {
+            name: "author",
             nested: false,
             may_park: false,
             is_delegated: false,
             unanswered: &unanswered,
         };
-        let results = self.conduct(vec![Passage::new(self, origin, id, call).commanded()]).await?;
+        let results =
+            self.run_calls(vec![PendingCall::new(self, caller, id, call).commanded()]).await?;
         results.into_iter().next().ok_or_else(Halt::interrupted)
     }
 
-    async fn conduct(&self, mut passages: Vec<Passage<'_>>) -> Result<Vec<CallResult>, Halt> {
-        match self.pass_all(&mut passages).await {
+    async fn run_calls(&self, mut calls: Vec<PendingCall<'_>>) -> Result<Vec<CallResult>, Halt> {
+        match self.pass_all(&mut calls).await {
             Ok(()) => {}
-            Err(Stop::Waiting(halt)) => return Err(self.park(halt).await),
-            Err(Stop::Halted(halt)) if passages.iter().any(|it| it.is_suspended) => {
+            Err(StepStop::Waiting(halt)) => return Err(self.park(halt).await),
+            Err(StepStop::Halted(halt)) if calls.iter().any(|it| it.is_suspended) => {
                 return Err(self.run.halt(halt));
             }
-            Err(Stop::Halted(halt)) => {
+            Err(StepStop::Halted(halt)) => {
                 let halt = self.run.halt(halt);
-                for passage in &mut passages {
+                for pending in &mut calls {
                     match halt.status {
-                        Status::Failed => passage.leave_open().await,
-                        _ => passage.give_up(&halt).await,
+                        Status::Failed => pending.leave_open().await,
+                        _ => pending.give_up(&halt).await,
                     }
                 }
                 return Err(halt);
             }
         }
-        match passages.iter().find_map(|passage| passage.over_budget) {
+        match calls.iter().find_map(|pending| pending.over_budget) {
             Some(limit) => Err(self.run.halt(limit.into())),
-            None => Ok(passages.into_iter().filter_map(|passage| passage.result).collect()),
+            None => Ok(calls.into_iter().filter_map(|pending| pending.result).collect()),
         }
     }
 
-    async fn pass_all(&self, passages: &mut [Passage<'_>]) -> Result<(), Stop> {
+    async fn pass_all(&self, calls: &mut [PendingCall<'_>]) -> Result<(), StepStop> {
         let tier = self.rules().await?.policy().tier;
-        for passage in &mut *passages {
-            passage.enter(tier).await?;
+        for pending in &mut *calls {
+            pending.enter(tier).await?;
         }
-        if passages.len() > 1 {
+        if calls.len() > 1 {
             let mut asked = 0;
-            for passage in &mut *passages {
-                asked += usize::from(asked < MAX_ASKED_AHEAD && passage.ask_ahead().await?);
+            for pending in &mut *calls {
+                asked += usize::from(asked < MAX_ASKED_AHEAD && pending.ask_ahead().await?);
             }
         }
         // Whether a fetch is tainted must not depend on a race with a read beside it.
-        let together = |a: &Passage, b: &Passage| {
-            a.is_sociable() && b.is_sociable() && a.is_outlet() == b.is_outlet()
+        let together = |a: &PendingCall, b: &PendingCall| {
+            a.is_parallel_safe() && b.is_parallel_safe() && a.can_exfiltrate() == b.can_exfiltrate()
         };
-        for group in passages.chunk_by_mut(together) {
-            let finishing: Vec<_> = group.iter_mut().map(Passage::finish).collect();
+        for group in calls.chunk_by_mut(together) {
+            let finishing: Vec<_> = group.iter_mut().map(PendingCall::finish).collect();
             let ended: Vec<_> =
                 stream::iter(finishing).buffer_unordered(MAX_TOGETHER).collect().await;
             ended.into_iter().collect::<Result<(), _>>()?;
@@ -122,7 +129,7 @@ impl Gate {
         Ok(self.run.check()?)
     }
 
-    pub(super) fn reentry(self: &Arc<Self>, parent: Arc<Call>) -> Arc<dyn Reentry> {
+    pub(super) fn reentry(self: &Arc<Self>, parent: Arc<CheckedCall>) -> Arc<dyn Reentry> {
         Arc::new(Nested {
             gate: Arc::clone(self),
             parent,
@@ -134,14 +141,15 @@ impl Gate {
 
 /// The calls that one call makes.
 struct Nested {
-    gate: Arc<Gate>,
-    parent: Arc<Call>,
+    gate: Arc<RunGate>,
+    parent: Arc<CheckedCall>,
     made: AtomicUsize,
     span: Span,
 }
 
 impl Nested {
-    /// A tool that runs again after a crash meets its earlier calls, but only if it repeats them exactly.
+    /// Returns the id for the tool's next call. After a crash, the id of an earlier call is used
+    /// again, and with it that call's result, only if the tool repeats the call exactly.
     fn next_id(&self, call: &ToolCall) -> CallId {
         loop {
             let id = self.parent.subject.call.child(self.made.fetch_add(1, Ordering::Relaxed));
@@ -155,10 +163,15 @@ impl Nested {
     }
 }
 
-async fn pass_nested(gate: Arc<Gate>, parent: Arc<Call>, id: CallId, call: ToolCall) -> CallResult {
+async fn pass_nested(
+    gate: Arc<RunGate>,
+    parent: Arc<CheckedCall>,
+    id: CallId,
+    call: ToolCall,
+) -> CallResult {
     let (unanswered, manifest) = (AtomicBool::new(false), parent.tool.manifest());
-    let origin = Origin {
-        caller: &manifest.name,
+    let caller = Caller {
+        name: &manifest.name,
         nested: true,
         may_park: false,
         is_delegated: false,
@@ -170,14 +183,14 @@ async fn pass_nested(gate: Arc<Gate>, parent: Arc<Call>, id: CallId, call: ToolC
         (id.depth() > MAX_DEPTH)
             .then(|| ("max_depth", format!("tools may call tools only {MAX_DEPTH} deep")))
     };
-    let mut passages = [Passage::new(&gate, origin, id, &call).refused(refusal)];
-    let passed = gate.pass_all(&mut passages).await;
-    let [mut passage] = passages;
-    if let Err(Stop::Halted(halt) | Stop::Waiting(halt)) = passed {
-        passage.give_up(&gate.run.halt(halt)).await;
+    let mut calls = [PendingCall::new(&gate, caller, id, &call).refused(refusal)];
+    let passed = gate.pass_all(&mut calls).await;
+    let [mut pending] = calls;
+    if let Err(StepStop::Halted(halt) | StepStop::Waiting(halt)) = passed {
+        pending.give_up(&gate.run.halt(halt)).await;
     }
-    passage.over_budget.into_iter().for_each(|limit| drop(gate.run.halt(limit.into())));
-    passage.result.unwrap_or_else(|| CallResult::not_run(&call.tool, "the job has ended"))
+    pending.over_budget.into_iter().for_each(|limit| drop(gate.run.halt(limit.into())));
+    pending.result.unwrap_or_else(|| CallResult::not_run(&call.tool, "the job has ended"))
 }
 
 #[async_trait]

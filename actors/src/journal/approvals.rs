@@ -6,12 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Journal;
-use crate::entry::Entry;
-use crate::question::{Answer, ApprovalOutcome, ApprovalRequest, Remembered};
-use crate::record::Record;
+use crate::record::approval::{Answer, ApprovalOutcome, ApprovalRequest, Remembered};
+use crate::record::entry::AuditEntry;
+use crate::record::{Record, redact};
 use crate::store::rows::ApprovalRow;
 use crate::store::{StoreError, keys};
-use crate::veil;
 
 /// Why an answer was not taken.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,13 +27,13 @@ pub enum AnswerError {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Decided {
-    /// What was asked.
+    /// The request, as it was opened.
     #[serde(flatten)]
     pub request: ApprovalRequest,
-    /// How it ended.
+    /// How the request ended.
     #[serde(flatten)]
     pub outcome: ApprovalOutcome,
-    /// When.
+    /// When the request ended.
     pub ended: Timestamp,
 }
 
@@ -108,7 +107,7 @@ impl Journal {
             }
             _ => Redactor::default(),
         };
-        let mut ended = veil::entry(
+        let mut ended = redact::entry(
             &mut redactor,
             Some(&request.job),
             &Record::ApprovalEnded { id, tool, outcome },
@@ -116,9 +115,10 @@ impl Journal {
         );
         ended.correlation = format!("{}/{}", request.job, request.call);
         ended.trace_id = self.trace_of(&request.id).await?;
-        // First and in one commit, since only the answer to an open request is remembered.
+        // The remembered answer goes first and in the same commit, since the store remembers only
+        // the answer to an open request.
         let mut remembered = answer.remembered(request);
-        // It is found by its id, so its arguments are only for show.
+        // A remembered answer is looked up by its id, so its arguments are only for display.
         if let Some(Remembered { arguments: Some(arguments), .. }) = &mut remembered {
             *arguments = match request.scope {
                 // The store's own chain is never erased, so a scope's data stays in its job's.
@@ -126,16 +126,17 @@ impl Journal {
                 None => self.shown_arguments(&request.id).await?,
             };
         }
-        let remembered = remembered.map(|it| Entry::of(None, &Record::AnswerRemembered(it)));
+        let remembered = remembered.map(|it| AuditEntry::of(None, &Record::AnswerRemembered(it)));
         self.push_together(remembered.into_iter().chain([ended]), None);
         self.sync().await?;
         Ok(self.outcome(&request.id).await?.unwrap_or(ApprovalOutcome::Withdrawn))
     }
 
-    /// One that knows the job's patterns and placeholders, for a process that does not run it.
+    /// Builds a redactor with the job's patterns and placeholders, for a process that does not run
+    /// the job.
     async fn redactor_of(&self, job: &str) -> Result<Redactor, StoreError> {
         let past = self.past(job).await?;
-        let settings = past.iter().rev().find_map(|fact| match &fact.record {
+        let settings = past.iter().rev().find_map(|timed| match &timed.record {
             Record::JobStarted { settings, .. }
             | Record::JobResumed { settings: Some(settings), .. } => Some(settings),
             _ => None,
@@ -144,7 +145,7 @@ impl Journal {
         let privacy = privacy.map(PrivacySettings::deserialize).transpose()?.unwrap_or_default();
         let redactor =
             Redactor::new(&privacy, &[]).map_err(|it| StoreError::Damaged(it.to_string()))?;
-        Ok(veil::recalled(redactor, past.iter().map(|fact| &fact.record)))
+        Ok(redact::recalled(redactor, past.iter().map(|timed| &timed.record)))
     }
 
     /// How a request ended; `None` while it is open, or before it is.
@@ -186,17 +187,18 @@ impl Journal {
     /// The trace in which a request was opened. Its answer may come from another process.
     async fn trace_of(&self, id: &str) -> Result<Option<String>, StoreError> {
         let Some(row) = self.approval_row(id).await? else { return Ok(None) };
-        let entry = self.row::<Entry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
+        let entry = self.row::<AuditEntry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
         Ok(entry.and_then(|entry| entry.trace_id))
     }
 
-    /// With `raw` values, an approver sees a call just as the model wrote it.
+    /// Reads the request of `row`. With `raw`, an approver sees the call just as the model wrote
+    /// it.
     pub(super) async fn request_of(
         &self,
         row: &ApprovalRow,
         raw: bool,
     ) -> Result<ApprovalRequest, StoreError> {
-        let entry = self.row::<Entry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
+        let entry = self.row::<AuditEntry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
         let mut entry =
             entry.ok_or_else(|| StoreError::Damaged(format!("entry {} was removed", row.entry)))?;
         if raw {

@@ -8,24 +8,24 @@ use std::fmt;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::entry::Entry;
 use crate::record::Record;
+use crate::record::entry::AuditEntry;
 
 /// An audit trail whose chains hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verified {
-    /// How many entries it has.
+    /// How many entries the trail has.
     pub entries: u64,
-    /// How many jobs they tell of.
+    /// How many jobs have entries in the trail.
     pub jobs: u64,
     /// How many further jobs retention has removed.
     pub pruned_jobs: u64,
     /// The id of the last entry.
     pub last_id: u64,
-    /// Its hash, which vouches for all before it. Empty if there are no entries.
+    /// The hash of the last entry, which covers all before it. Empty if there are no entries.
     pub head: String,
-    /// The id of the entry that has the head which was given to check against.
+    /// The id of the entry whose hash is the known head, if one was given to check against.
     pub known_id: Option<u64>,
 }
 
@@ -34,11 +34,12 @@ pub struct Verified {
 #[error("the audit trail is broken: {detail}")]
 #[non_exhaustive]
 pub struct Broken {
-    /// What is wrong.
+    /// The kind of damage.
     pub flaw: Flaw,
-    /// The id of the entry at fault. If several are gone, that of the one at which it shows.
+    /// The id of the entry at fault. If several are missing, this is the entry at which the gap
+    /// shows.
     pub entry: Option<u64>,
-    /// The same in words.
+    /// A description of the damage, for a person.
     pub detail: String,
 }
 
@@ -64,19 +65,19 @@ impl Broken {
 }
 
 #[derive(Default)]
-struct Chain {
+struct ChainPosition {
     seq: u64,
     hash: String,
-    /// The id of its last entry, and whether the store's chain vouches for that.
+    /// The id of the chain's last entry. `bound` says whether the store's chain covers that entry.
     last_id: u64,
     bound: bool,
-    /// How many ids had been skipped by then.
+    /// How many ids had been skipped when the chain's last entry was read.
     skipped: u64,
 }
 
-impl Chain {
+impl ChainPosition {
     /// Names the missing entry, unless several ids were skipped since this chain's last.
-    fn lacks_one_before(&self, entry: &Entry, (skipped, last_skipped): (u64, u64)) -> Broken {
+    fn lacks_one_before(&self, entry: &AuditEntry, (skipped, last_skipped): (u64, u64)) -> Broken {
         let (id, gone) = match skipped - self.skipped {
             1 => (last_skipped, format!("entry {last_skipped}")),
             _ => (entry.id, format!("an entry between {} and {}", self.last_id, entry.id)),
@@ -93,8 +94,8 @@ impl Chain {
 pub(super) struct Checker {
     known: Option<String>,
     known_id: Option<u64>,
-    own: Chain,
-    jobs: BTreeMap<String, Chain>,
+    own: ChainPosition,
+    jobs: BTreeMap<String, ChainPosition>,
     /// Jobs that the store's chain names and that have no entries, with where it first does.
     absent: BTreeMap<String, u64>,
     last_id: u64,
@@ -103,12 +104,12 @@ pub(super) struct Checker {
     entries: u64,
     pruned_jobs: u64,
     pruned_entries: u64,
-    /// An entry that was missed. Whether it was removed or moved shows only further on.
+    /// The first gap that was found. Whether its entry was removed or moved shows only further on.
     missed: Option<Broken>,
 }
 
-fn name(entry: &Entry) -> String {
-    let Entry { id, kind, .. } = entry;
+fn name(entry: &AuditEntry) -> String {
+    let AuditEntry { id, kind, .. } = entry;
     match &entry.job {
         Some(job) => format!("entry {id} ({kind:?} of job {job:?})"),
         None => format!("entry {id} ({kind:?})"),
@@ -130,7 +131,7 @@ impl Checker {
     }
 
     pub(super) fn check(&mut self, text: &str) -> Result<(), Broken> {
-        let entry: Entry = serde_json::from_str(text).map_err(|error| {
+        let entry: AuditEntry = serde_json::from_str(text).map_err(|error| {
             let (id, before) = (self.last_id.saturating_add(1), self.last_id);
             let detail = format!("what follows entry {before} is not an entry: {error}");
             Broken::new(Flaw::Changed, Some(id), detail)
@@ -163,7 +164,7 @@ impl Checker {
             return Err(at_fault(Flaw::Changed, "does not match its hash"));
         }
         let (seq, hash, skipped) = (entry.seq, entry.hash.clone(), self.skipped.0);
-        *chain = Chain { seq, hash, last_id: entry.id, bound: false, skipped };
+        *chain = ChainPosition { seq, hash, last_id: entry.id, bound: false, skipped };
         self.entries += 1;
         if entry.job.is_none() {
             let record = entry.record().map_err(|e| at_fault(Flaw::Changed, &e.to_string()))?;
@@ -176,7 +177,7 @@ impl Checker {
     }
 
     /// Compares what the store's chain says of a job with that job's own.
-    fn bind(&mut self, entry: &Entry, record: Record) -> Result<(), Broken> {
+    fn bind(&mut self, entry: &AuditEntry, record: Record) -> Result<(), Broken> {
         let is_pruned = matches!(record, Record::JobPruned { .. });
         let (Record::JobHead { job, seq, hash } | Record::JobPruned { job, seq, hash }) = record
         else {
@@ -193,7 +194,7 @@ impl Checker {
                 self.missed = Some(chain.lacks_one_before(entry, self.skipped));
             }
             Some(chain) if chain.hash == hash && !is_pruned => chain.bound = true,
-            Some(Chain { last_id, .. }) => {
+            Some(ChainPosition { last_id, .. }) => {
                 let detail = format!(
                     "job {job:?}, up to entry {last_id}, is not what {} recorded",
                     name(entry)

@@ -11,17 +11,17 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::Journal;
 use super::chain::{Broken, Checker, Flaw, Verified};
-use crate::store::protocol::{MAX_FRAME_BYTES, Request, Response};
+use crate::store::protocol::{Import, MAX_FRAME_BYTES, Scan, Seal};
 use crate::store::{FORMAT, Lock, StoreError, keys, unique_name};
 
-/// Well above the largest reply of a model.
+/// The longest line of an entry that is read. It is well above the largest reply of a model.
 const MAX_ENTRY_BYTES: usize = 256 << 20;
 
 /// Why a trail could not be verified, exported or imported.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AuditError {
-    /// It was read, and fails its check.
+    /// The trail was read, and fails its check.
     #[error(transparent)]
     Broken(#[from] Broken),
     /// The input does not start as an export does.
@@ -45,7 +45,7 @@ struct Header {
 /// A line that follows the entries.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
+enum TrailingLine {
     Row(String, String),
     End(String),
 }
@@ -59,18 +59,18 @@ fn is_exported(key: &str, last_id: u64) -> bool {
 }
 
 /// A table, read a row at a time.
-struct Rows<'a> {
+struct TableReader<'a> {
     journal: &'a Journal,
     prefix: &'static str,
     after: String,
     page: std::vec::IntoIter<(String, String)>,
 }
 
-impl Rows<'_> {
+impl TableReader<'_> {
     async fn next(&mut self) -> Result<Option<(String, String)>, StoreError> {
         if self.page.len() == 0 {
-            let scan = Request::Scan { prefix: self.prefix.into(), after: self.after.clone() };
-            let page = self.journal.rows(scan).await?;
+            let scan = Scan { prefix: self.prefix.into(), after: self.after.clone() };
+            let page = self.journal.ask(scan).await?;
             page.last().into_iter().for_each(|(last, _)| self.after.clone_from(last));
             self.page = page.into_iter();
         }
@@ -106,7 +106,7 @@ impl Journal {
 
     /// Writes the state as it stands now, with its raw values only if `raw`.
     ///
-    /// It checks nothing, so that a broken trail can be taken away and looked at.
+    /// An export verifies nothing, so that a broken trail can still be copied and examined.
     pub async fn export(&self, to: impl AsyncWrite + Unpin, raw: bool) -> Result<(), AuditError> {
         let (header, _kept) = self.seal().await?;
         let mut to = BufWriter::with_capacity(1 << 16, to);
@@ -123,13 +123,13 @@ impl Journal {
             while let Some((key, value)) = rows.next().await? {
                 let is_written = table == keys::RAW && key.starts_with(keys::PINS);
                 if is_exported(&key, header.last_id) && !is_written {
-                    let line = json(&Line::Row(key, value))?;
+                    let line = json(&TrailingLine::Row(key, value))?;
                     digest.update(&line);
                     write_line(&mut to, &line).await?;
                 }
             }
         }
-        write_line(&mut to, &json(&Line::End(hex::encode(digest.finalize())))?).await?;
+        write_line(&mut to, &json(&TrailingLine::End(hex::encode(digest.finalize())))?).await?;
         Ok(to.flush().await?)
     }
 
@@ -137,8 +137,9 @@ impl Journal {
     pub async fn import(&self, export: Export) -> Result<Verified, StoreError> {
         let Export { entries, rows, verified } = export;
         self.sync().await?;
-        // Not through the actor, which would copy the request in order to send it again.
-        self.store().ask(Request::Import { token: unique_name(), entries, rows }).await?;
+        // The request bypasses the AuditActor, which would copy it in order to be able to send it
+        // again.
+        self.store().ask(Import { token: unique_name()?, entries, rows }).await?;
         Ok(verified)
     }
 
@@ -146,16 +147,12 @@ impl Journal {
     async fn seal(&self) -> Result<(Header, Lock), StoreError> {
         let kept = self.store().lock_history(false).await?;
         self.sync().await?;
-        match self.ask(Request::Seal).await? {
-            Response::Sealed { last_id, head } => {
-                Ok((Header { flyball_export: FORMAT, last_id, head }, kept))
-            }
-            other => Err(other.unexpected()),
-        }
+        let (last_id, head) = self.ask(Seal).await?;
+        Ok((Header { flyball_export: FORMAT, last_id, head }, kept))
     }
 
-    fn rows_of(&self, prefix: &'static str) -> Rows<'_> {
-        Rows { journal: self, prefix, after: String::new(), page: Vec::new().into_iter() }
+    fn rows_of(&self, prefix: &'static str) -> TableReader<'_> {
+        TableReader { journal: self, prefix, after: String::new(), page: Vec::new().into_iter() }
     }
 }
 
@@ -186,7 +183,7 @@ impl std::fmt::Debug for Export {
     }
 }
 
-/// Bytes that are not UTF-8 are replaced, and then fail the check of their line.
+/// Reads one line. Bytes that are not UTF-8 are replaced, so that the line then fails its check.
 fn read_line(from: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut line = Vec::new();
     let mut read_on = |line: &mut Vec<u8>, most: usize| {
@@ -233,12 +230,14 @@ fn read(
         match serde_json::from_str(&text) {
             _ if text.is_empty() => {}
             _ if end.is_some() => return changed("the export goes on after its last line".into()),
-            Ok(Line::End(claimed)) => end = Some(claimed),
-            Ok(Line::Row(key, value)) if is_exported(&key, last_id) => {
+            Ok(TrailingLine::End(claimed)) => end = Some(claimed),
+            Ok(TrailingLine::Row(key, value)) if is_exported(&key, last_id) => {
                 digest.update(&text);
                 row((key, value));
             }
-            Ok(Line::Row(key, _)) => return changed(format!("no export has the row {key:?}")),
+            Ok(TrailingLine::Row(key, _)) => {
+                return changed(format!("no export has the row {key:?}"));
+            }
             Err(_) => {
                 checker.check(&text)?;
                 entry(text);

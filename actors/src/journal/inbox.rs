@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{JobLog, Journal};
-use crate::conversation::Message;
-use crate::entry::Entry;
 use crate::record::Record;
+use crate::record::conversation::Message;
+use crate::record::entry::AuditEntry;
 use crate::store::StoreError;
 
 const UNSHOWN: &str = "[A message, which is shown once the job has taken it.]";
@@ -22,10 +22,12 @@ impl Journal {
         if self.job_row(job).await?.is_none_or(|row| row.inbox.len() >= most) {
             return Ok(false);
         }
-        let entry =
-            |message| Entry::of(Some(job), &Record::MessagePosted { message: Arc::new(message) });
-        // Only the job's run can redact it, and does so in the record of its taking.
-        self.push(Entry { raw: Some(entry(message).data), ..entry(UNSHOWN.into()) }, None);
+        let entry = |message| {
+            AuditEntry::of(Some(job), &Record::MessagePosted { message: Arc::new(message) })
+        };
+        // The shown entry omits the text. Only the job's run can redact it, and does so when it
+        // takes the message.
+        self.push(AuditEntry { raw: Some(entry(message).data), ..entry(UNSHOWN.into()) }, None);
         self.sync().await.map(|()| true)
     }
 }
@@ -37,15 +39,16 @@ impl Inbox {
         Self(signal)
     }
 
-    /// Ends when there may be a new message.
-    pub async fn stirs(&mut self) {
+    /// Waits until there may be a new message.
+    pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {
             std::future::pending::<()>().await;
         }
         self.0.mark_changed();
     }
 
-    /// All the messages that wait, oldest first, unless none can have come since the last look.
+    /// Returns all waiting messages, oldest first, or `None` if none can have come since the last
+    /// call.
     pub async fn look(
         &mut self,
         log: &JobLog,
@@ -59,7 +62,7 @@ impl Inbox {
         let mut messages = VecDeque::new();
         for seq in journal.job_row(job).await?.map(|row| row.inbox).unwrap_or_default() {
             let entries = journal.page(Some(job), seq.saturating_sub(1), true).await?;
-            match entries.first().map(Entry::record).transpose()?.flatten() {
+            match entries.first().map(AuditEntry::record).transpose()?.flatten() {
                 Some(Record::MessagePosted { message }) => messages.push_back(message),
                 _ => return Err(StoreError::Damaged(format!("message {seq} of {job} is missing"))),
             }

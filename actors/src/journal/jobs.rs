@@ -1,10 +1,10 @@
 //! The table of jobs.
 
 use super::Journal;
-use crate::ending::Status;
-use crate::entry::Entry;
 use crate::record::Record;
-use crate::store::protocol::Request;
+use crate::record::ending::Status;
+use crate::record::entry::AuditEntry;
+use crate::store::protocol::Scan;
 use crate::store::rows::{JobRow, JobSummary};
 use crate::store::{StoreError, keys};
 
@@ -30,25 +30,27 @@ impl Journal {
     pub async fn each_job(&self, mut visit: impl FnMut(JobSummary)) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
-            let rows = self.rows(Request::Scan { prefix: keys::JOBS.into(), after }).await?;
+            let rows = self.ask(Scan { prefix: keys::JOBS.into(), after }).await?;
             let Some((last, _)) = rows.last() else { return Ok(()) };
             after = last.clone();
             for (_, row) in rows {
-                visit(self.as_it_stands(serde_json::from_str::<JobRow>(&row)?.summary).await?);
+                visit(
+                    self.with_current_status(serde_json::from_str::<JobRow>(&row)?.summary).await?,
+                );
             }
         }
     }
 
     pub async fn job(&self, id: &str) -> Result<Option<JobSummary>, StoreError> {
         match self.job_row(id).await? {
-            Some(row) => self.as_it_stands(row.summary).await.map(Some),
+            Some(row) => self.with_current_status(row.summary).await.map(Some),
             None => Ok(None),
         }
     }
 
     /// Asks the job's driver, in whichever process, to end it.
     pub async fn request_cancel(&self, id: &str) -> Result<(), StoreError> {
-        self.push(Entry::of(Some(id), &Record::CancelRequested {}), None);
+        self.push(AuditEntry::of(Some(id), &Record::CancelRequested {}), None);
         self.sync().await
     }
 
@@ -57,7 +59,7 @@ impl Journal {
     }
 
     /// Whether a posted message waits for the job.
-    pub async fn has_mail(&self, id: &str) -> Result<bool, StoreError> {
+    pub async fn has_posted_message(&self, id: &str) -> Result<bool, StoreError> {
         Ok(self.job_row(id).await?.is_some_and(|row| !row.inbox.is_empty()))
     }
 
@@ -65,12 +67,13 @@ impl Journal {
         self.row(keys::named(keys::JOBS, id)).await
     }
 
-    /// A job that is recorded as running and has no driver has crashed.
-    async fn as_it_stands(&self, recorded: JobSummary) -> Result<JobSummary, StoreError> {
+    /// Corrects the status of a job that is recorded as running but has no driver, and so has
+    /// crashed.
+    async fn with_current_status(&self, recorded: JobSummary) -> Result<JobSummary, StoreError> {
         if recorded.status != Status::Running || self.store().is_leased(&recorded.id)? {
             return Ok(recorded);
         }
-        // It may have ended between the reading of its row and the look at its lease.
+        // The job may have ended between the reading of its row and the check of its lease.
         Ok(match self.job_row(&recorded.id).await? {
             Some(row) if row.summary != recorded => row.summary,
             _ => JobSummary { status: Status::Interrupted, reason: "crashed".into(), ..recorded },

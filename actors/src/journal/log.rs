@@ -1,30 +1,31 @@
 //! One job's part of the journal, as its driver writes it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use flyball_policies::privacy::Redactor;
+use flyball_policies::privacy::{FinalAnswer, Redactor};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tracing::Span;
 
 use super::Journal;
-use crate::ending::Ending;
-use crate::entry::Entry;
-use crate::event::{Event, EventKind, Events, Observers};
-use crate::record::Record;
+use crate::bus::event::{Event, EventKind, Events, Observers};
+use crate::record::ending::Ending;
+use crate::record::entry::AuditEntry;
+use crate::record::{Record, redact};
 use crate::store::{Lease, StoreError};
-use crate::veil;
-use crate::witness::Witness;
+use crate::telemetry::observer::RunObserver;
 
-/// A lease that is being let go, or only looked at, is free within this many tries.
+/// How often a lease is tried. One that is being released, or only inspected, is free within this
+/// many tries.
 const LEASE_TRIES: u32 = 40;
 const LEASE_PAUSE: Duration = Duration::from_millis(25);
 
 /// A record of a job's past, with its time.
 #[derive(Clone, Debug)]
-pub struct Fact {
+pub struct TimedRecord {
     pub time: Timestamp,
     pub record: Record,
 }
@@ -33,14 +34,17 @@ pub struct Fact {
 pub struct JobLog {
     journal: Journal,
     job: Arc<str>,
-    /// `None` once the run has ended.
+    /// The job's lease, or `None` once the run has ended.
     lease: Mutex<Option<Arc<Lease>>>,
+    /// The observers of the job's owner, who get the model's text with personal data put back.
     observers: Observers,
-    /// Every record passes it on its way to the store and to the observers.
+    /// The observers that pass events on to others, and get placeholders.
+    relays: Observers,
+    /// Every record passes through this redactor on its way to the store and to the observers.
     redactor: Mutex<Redactor>,
     /// Whether the redactor is the job's own, so that its placeholders are worth keeping.
     protected: AtomicBool,
-    witness: OnceLock<Arc<dyn Witness>>,
+    observer: OnceLock<Arc<dyn RunObserver>>,
 }
 
 impl Journal {
@@ -51,9 +55,10 @@ impl Journal {
             job: job.into(),
             lease: Mutex::new(Some(Arc::new(lease))),
             observers: Observers::default(),
+            relays: Observers::default(),
             redactor: Mutex::default(),
             protected: AtomicBool::new(false),
-            witness: OnceLock::new(),
+            observer: OnceLock::new(),
         }))
     }
 
@@ -68,8 +73,13 @@ impl Journal {
         Ok(None)
     }
 
+    /// A page of the job's entries after the one numbered `after`, with their raw values.
+    pub async fn raw_entries(&self, job: &str, after: u64) -> Result<Vec<AuditEntry>, StoreError> {
+        self.page(Some(job), after, true).await
+    }
+
     /// All that the job's journal says, with its raw values, up to the last append of this process.
-    pub async fn past(&self, job: &str) -> Result<Vec<Fact>, StoreError> {
+    pub async fn past(&self, job: &str) -> Result<Vec<TimedRecord>, StoreError> {
         self.sync().await?;
         let (mut past, mut after) = (Vec::new(), 0);
         loop {
@@ -77,7 +87,7 @@ impl Journal {
             let Some(last) = entries.last() else { return Ok(past) };
             after = last.seq;
             for entry in entries {
-                past.extend(entry.record()?.map(|record| Fact { time: entry.time, record }));
+                past.extend(entry.record()?.map(|record| TimedRecord { time: entry.time, record }));
             }
         }
     }
@@ -92,40 +102,45 @@ impl JobLog {
         &self.journal
     }
 
-    /// Has `witness` follow the run from here on. A run has only one.
-    pub fn report_to(&self, witness: Arc<dyn Witness>) {
-        self.witness.get_or_init(|| witness);
+    /// Has `observer` follow the run from here on. A run has only one.
+    pub fn report_to(&self, observer: Arc<dyn RunObserver>) {
+        self.observer.get_or_init(|| observer);
     }
 
-    pub fn witness(&self) -> Option<&dyn Witness> {
-        self.witness.get().map(|witness| &**witness)
+    pub fn observer(&self) -> Option<&dyn RunObserver> {
+        self.observer.get().map(|observer| &**observer)
     }
 
     /// The run's span.
     pub fn span(&self) -> Span {
-        self.witness().map_or_else(Span::none, |witness| witness.span().clone())
+        self.observer().map_or_else(Span::none, |observer| observer.span().clone())
     }
 
     pub fn subscribe(&self) -> Events {
         self.observers.subscribe()
     }
 
+    /// Subscribes on behalf of someone other than the job's owner.
+    pub fn subscribe_redacted(&self) -> Events {
+        self.relays.subscribe()
+    }
+
     /// Takes the job's own redactor in the place of the default one, with the placeholders of `past`.
-    pub fn protect(&self, redactor: Redactor, past: &[Fact]) {
-        let redactor = veil::recalled(redactor, past.iter().map(|fact| &fact.record));
+    pub fn protect(&self, redactor: Redactor, past: &[TimedRecord]) {
+        let redactor = redact::recalled(redactor, past.iter().map(|timed| &timed.record));
         self.redacting(|present| *present = redactor);
         self.protected.store(true, Ordering::Release);
     }
 
     /// Uses the redactor. Any placeholder that it gives out is on record before this returns.
     pub fn redacting<T>(&self, work: impl FnOnce(&mut Redactor) -> T) -> T {
-        let mut redactor = self.redactor.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut redactor = self.redactor.lock();
         let done = work(&mut redactor);
         let values = redactor.take_unsaved();
         if !values.is_empty() && self.protected.load(Ordering::Acquire) {
-            self.push(veil::held(Some(&self.job), &values));
+            self.push(redact::held(Some(&self.job), &values));
             let held = Record::ValuesHeld { values };
-            self.witness().into_iter().for_each(|witness| witness.saw(&held, &Value::Null));
+            self.observer().into_iter().for_each(|observer| observer.saw(&held, &Value::Null));
         }
         done
     }
@@ -135,7 +150,8 @@ impl JobLog {
         self.append_screened(record, false);
     }
 
-    /// The same, for a result whose text the gate may have `screened` already.
+    /// Does what [`append`](Self::append) does. If `screened`, the gate has already redacted the
+    /// result's text.
     pub(crate) fn append_screened(&self, record: Record, screened: bool) {
         let entry = self.entry(&record, screened);
         let event = self.event(record, &entry);
@@ -143,13 +159,13 @@ impl JobLog {
         event.into_iter().for_each(|kind| self.publish(kind));
     }
 
-    fn entry(&self, record: &Record, screened: bool) -> Entry {
-        self.redacting(|redactor| veil::entry(redactor, Some(&self.job), record, screened))
+    fn entry(&self, record: &Record, screened: bool) -> AuditEntry {
+        self.redacting(|redactor| redact::entry(redactor, Some(&self.job), record, screened))
     }
 
-    fn event(&self, record: Record, entry: &Entry) -> Option<EventKind> {
-        self.witness().into_iter().for_each(|witness| witness.saw(&record, &entry.data));
-        if !self.observers.any() && !self.journal.observers.any() {
+    fn event(&self, record: Record, entry: &AuditEntry) -> Option<EventKind> {
+        self.observer().into_iter().for_each(|observer| observer.saw(&record, &entry.data));
+        if !self.observers.any() && !self.relays.any() && !self.journal.observers.any() {
             return None;
         }
         let shown = match record {
@@ -174,9 +190,9 @@ impl JobLog {
         self.push(self.entry(record, false));
     }
 
-    fn push(&self, mut entry: Entry) {
-        entry.trace_id = self.witness().and_then(|witness| witness.trace()).map(Into::into);
-        match &*self.lease.lock().unwrap_or_else(PoisonError::into_inner) {
+    fn push(&self, mut entry: AuditEntry) {
+        entry.trace_id = self.observer().and_then(|observer| observer.trace()).map(Into::into);
+        match &*self.lease.lock() {
             Some(lease) => self.journal.push(entry, Some(Arc::clone(lease))),
             None => tracing::warn!(
                 job = &*self.job,
@@ -192,37 +208,55 @@ impl JobLog {
         self.event(record, &entry).into_iter().for_each(|kind| self.publish(kind));
     }
 
-    /// Tells the observers of something that is not kept.
+    /// Tells the observers of an event that the journal does not keep.
     pub fn publish(&self, mut kind: EventKind) {
         if let EventKind::Warning { text } = &mut kind {
             *text = self.redacting(|redactor| redactor.for_record(text).into_owned());
         }
-        let event = Event::new(Some(Arc::clone(&self.job)), kind);
-        self.observers.publish(&event);
+        let mut event = Event::new(Some(Arc::clone(&self.job)), kind);
+        self.relays.publish(&event);
         self.journal.observers.publish(&event);
+        if let EventKind::TextDelta { text } | EventKind::ModelReplied { text, .. } =
+            &mut event.kind
+        {
+            *text = self.redacting(|redactor| redactor.for_owner(text));
+        }
+        self.observers.publish(&event);
     }
 
-    /// Appends the run's last record and syncs it. Then it lets go of the job.
+    /// Appends the run's last record, syncs it, and releases the job's lease. Returns the ending as the job's
+    /// owner gets it, which only the entry's raw data holds.
     pub async fn end(&self, mut ending: Ending) -> Ending {
-        self.redacting(|redactor| {
-            ending.output = redactor.for_display(&ending.output);
+        let FinalAnswer { delivered, recorded } = self.redacting(|redactor| {
             ending.halt.reason = redactor.for_record(&ending.halt.reason).into_owned();
+            redactor.final_answer(&ending.output)
         });
-        self.store(&Record::JobEnded(ending.clone()));
+        ending.output = recorded;
+        let mut entry = self.entry(&Record::JobEnded(ending.clone()), false);
+        if delivered != ending.output {
+            let data = &entry.data;
+            entry.raw.get_or_insert_with(|| data.clone())["output"] = delivered.as_str().into();
+        }
+        self.push(entry);
         if let Err(error) = self.journal.sync().await {
             ending.halt = error.into();
         }
-        self.release(ending.clone());
-        ending
+        let owned = Ending { output: delivered, ..ending.clone() };
+        self.release(ending, owned.clone());
+        owned
     }
 
-    /// Lets go of the job, with `ending` as the observers' last event.
-    pub fn release(&self, ending: Ending) {
-        self.witness().into_iter().for_each(|witness| witness.ended(&ending));
-        self.lease.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let last = EventKind::of(Record::JobEnded(ending))
-            .map(|kind| Event::new(Some(Arc::clone(&self.job)), kind));
+    /// Releases the job's lease. The last event has `owned` for the owner's observers, and `recorded` for all others.
+    pub fn release(&self, recorded: Ending, owned: Ending) {
+        self.observer().into_iter().for_each(|observer| observer.ended(&recorded));
+        self.lease.lock().take();
+        let event = |ending| {
+            EventKind::of(Record::JobEnded(ending))
+                .map(|kind| Event::new(Some(Arc::clone(&self.job)), kind))
+        };
+        let last = event(recorded);
         last.iter().for_each(|event| self.journal.observers.publish(event));
-        self.observers.close(last.as_ref());
+        self.relays.close(last.as_ref());
+        self.observers.close(event(owned).as_ref());
     }
 }

@@ -1,22 +1,26 @@
 //! The journal: how facts get into the store, and how they are read back.
 //!
-//! Appending never waits. It puts an entry into the outbox, which outlives the AuditActor's
-//! incarnations, and the actor commits what has gathered there as one group.
+//! Appending never waits. It puts an entry into the outbox, which survives a restart of the
+//! AuditActor, and that actor commits what has gathered there as one group.
+//!
+//! The journal must not know a run, the gate or any actor's code.
 
 mod approvals;
-pub(crate) mod audit;
+mod cache;
 mod chain;
 mod export;
 mod inbox;
 mod jobs;
 mod log;
-mod outbox;
+pub(crate) mod messages;
+pub(crate) mod outbox;
 mod privacy;
 mod retention;
-mod served;
+mod service;
 #[cfg(test)]
 mod tests;
 mod trail;
+pub mod workspace_history;
 
 use std::sync::Arc;
 
@@ -24,27 +28,27 @@ pub use approvals::{AnswerError, Decided};
 pub use chain::{Broken, Flaw, Verified};
 pub use export::{AuditError, Export};
 pub use inbox::Inbox;
-pub use log::{Fact, JobLog};
+pub use log::{JobLog, TimedRecord};
 pub use privacy::Transmission;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-pub use served::Open;
+pub use service::OpenRequest;
 use tokio::sync::watch;
-pub use trail::{Filter, Trail};
+pub use trail::{AuditFilter, Trail};
 
-use self::audit::AuditMessage;
+use self::messages::AuditMessage;
 use self::outbox::Outbox;
-use crate::address::{Address, Down};
-use crate::entry::Entry;
-use crate::event::{Event, EventKind, Events, Observers};
-use crate::record::{Level, Record};
-use crate::store::protocol::{Request, Response};
+use crate::bus::address::{Address, Down};
+use crate::bus::event::{Event, EventKind, Events, Observers};
+use crate::record::entry::AuditEntry;
+use crate::record::{AuditLevel, Record};
+use crate::store::protocol::{Entries, Get, Request, Scan, StoreRequest};
 use crate::store::{Lease, Store, StoreError};
 
 /// This process's handle on the journal. Cheap to clone.
 #[derive(Clone)]
 pub struct Journal {
-    outbox: Arc<Outbox>,
+    pub(crate) outbox: Arc<Outbox>,
     audit: Address<AuditMessage>,
     observers: Arc<Observers>,
 }
@@ -71,39 +75,44 @@ impl Journal {
 
     /// Appends a fact that concerns no one job.
     pub(crate) fn append(&self, record: Record) {
-        self.push(Entry::of(None, &record), None);
+        self.push(AuditEntry::of(None, &record), None);
         if let Some(kind) = EventKind::of(record) {
             self.observers.publish(&Event::new(None, kind));
         }
     }
 
-    /// Appends an embedder's own entry, durably. Tells false, and appends nothing, if there is no such job.
+    /// Appends an embedder's own entry, durably. If there is no such job, it appends nothing and
+    /// returns false.
     pub async fn note(
         &self,
         job: Option<&str>,
-        level: Level,
+        level: AuditLevel,
         kind: String,
         data: Value,
     ) -> Result<bool, StoreError> {
         if let Some(job) = job
             && self.job(job).await?.is_none()
         {
-            // It may have started just now.
+            // The job may have started so recently that it is not committed yet.
             self.sync().await?;
             if self.job(job).await?.is_none() {
                 return Ok(false);
             }
         }
         self.ready().await?;
-        self.push(Entry::note(job, level, kind, data), None);
+        self.push(AuditEntry::note(job, level, kind, data), None);
         self.sync().await.map(|()| true)
     }
 
-    fn push(&self, entry: Entry, lease: Option<Arc<Lease>>) {
+    fn push(&self, entry: AuditEntry, lease: Option<Arc<Lease>>) {
         self.push_together([entry], lease.as_ref());
     }
 
-    fn push_together(&self, entries: impl IntoIterator<Item = Entry>, lease: Option<&Arc<Lease>>) {
+    fn push_together(
+        &self,
+        entries: impl IntoIterator<Item = AuditEntry>,
+        lease: Option<&Arc<Lease>>,
+    ) {
         if self.outbox.push(entries, lease) {
             self.audit.tell(AuditMessage::Wake);
         }
@@ -119,17 +128,18 @@ impl Journal {
         }
     }
 
-    /// Has all that was appended so far committed at once, without waiting for that.
-    pub(crate) fn hurry(&self) {
+    /// Asks for an immediate commit of all that was appended so far, and does not wait for it.
+    pub(crate) fn commit_soon(&self) {
         self.audit.tell(AuditMessage::Due);
     }
 
     /// Returns at once, unless the store is failing or far behind. A job asks before each action.
     pub async fn ready(&self) -> Result<(), StoreError> {
-        if self.outbox.is_strained() { self.sync().await } else { Ok(()) }
+        if self.outbox.is_failing_or_behind() { self.sync().await } else { Ok(()) }
     }
 
-    /// Changes whenever any process answers a request, revokes an answer, or cancels or posts to a job.
+    /// Returns a counter that changes whenever any process answers a request, revokes an answer, or
+    /// cancels or posts to a job.
     pub(crate) fn signal(&self) -> watch::Receiver<u64> {
         self.outbox.signal.subscribe()
     }
@@ -140,8 +150,10 @@ impl Journal {
         self.outbox.close().await
     }
 
-    pub(crate) async fn ask(&self, request: Request) -> Result<Response, StoreError> {
-        self.audit.ask(|reply| AuditMessage::Query { request: request.clone(), reply }).await?
+    pub(crate) async fn ask<R: Request>(&self, request: R) -> Result<R::Response, StoreError> {
+        let request: StoreRequest = request.into();
+        let query = |reply| AuditMessage::Query { request: request.clone(), reply };
+        R::response(self.audit.ask(query).await??)
     }
 
     /// A page of the entries of one job with `seq` above `after`, or of all with `id` above it.
@@ -150,28 +162,22 @@ impl Journal {
         job: Option<&str>,
         after: u64,
         raw: bool,
-    ) -> Result<Vec<Entry>, StoreError> {
-        match self.ask(Request::Entries { job: job.map(str::to_owned), after, raw }).await? {
-            Response::Entries(entries) => Ok(entries),
-            other => Err(other.unexpected()),
-        }
+    ) -> Result<Vec<AuditEntry>, StoreError> {
+        self.ask(Entries { job: job.map(str::to_owned), after, raw }).await
     }
 
     /// A page of entries, as [`page`](Self::page) counts them, without raw values. Empty at the end.
-    pub async fn entries(&self, job: Option<&str>, after: u64) -> Result<Vec<Entry>, StoreError> {
+    pub async fn entries(
+        &self,
+        job: Option<&str>,
+        after: u64,
+    ) -> Result<Vec<AuditEntry>, StoreError> {
         self.page(job, after, false).await
     }
 
-    async fn rows(&self, request: Request) -> Result<Vec<(String, String)>, StoreError> {
-        match self.ask(request).await? {
-            Response::Rows(rows) => Ok(rows),
-            other => Err(other.unexpected()),
-        }
-    }
-
     async fn row<T: DeserializeOwned>(&self, key: String) -> Result<Option<T>, StoreError> {
-        let rows = self.rows(Request::Get { key }).await?;
-        Ok(rows.first().map(|(_, row)| serde_json::from_str(row)).transpose()?)
+        let row = self.ask(Get { key }).await?;
+        Ok(row.as_deref().map(serde_json::from_str).transpose()?)
     }
 
     /// A whole table, in order, with the prefix taken off its keys.
@@ -181,16 +187,12 @@ impl Journal {
     ) -> Result<Vec<(String, T)>, StoreError> {
         let (mut table, mut after) = (Vec::new(), String::new());
         loop {
-            let rows = self.rows(Request::Scan { prefix: prefix.to_owned(), after }).await?;
+            let rows = self.ask(Scan { prefix: prefix.to_owned(), after }).await?;
             let Some((last, _)) = rows.last() else { return Ok(table) };
             after = last.clone();
             for (key, row) in rows {
                 table.push((key[prefix.len()..].to_owned(), serde_json::from_str(&row)?));
             }
         }
-    }
-
-    pub(crate) fn auditor(&self) -> audit::AuditActor {
-        audit::AuditActor::new(Arc::clone(&self.outbox))
     }
 }

@@ -1,6 +1,8 @@
 //! The folders that the user has classed, and the log of requests to models.
 
 use std::collections::HashMap;
+use std::fs::OpenOptions;
+use std::io::Write;
 use std::sync::Arc;
 
 use flyball_policies::privacy::{Classed, Tally};
@@ -9,20 +11,20 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Journal;
-use crate::entry::Entry;
 use crate::record::Record;
+use crate::record::entry::AuditEntry;
+use crate::record::transmission::{Delivery, Outgoing};
 use crate::store::{StoreError, keys};
-use crate::transmission::{Delivery, Outgoing};
 
 /// One request to a model. Nothing here is content.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Transmission {
-    /// The id of its entry in the audit trail.
+    /// The id of the request's entry in the audit trail.
     pub id: u64,
-    /// When it was made.
+    /// When the request was made.
     pub time: Timestamp,
-    /// The job that made it.
+    /// The job that made the request.
     pub job: String,
     /// The model's provider, or `custom` for one that a program has plugged in.
     pub provider: String,
@@ -30,29 +32,30 @@ pub struct Transmission {
     pub model: String,
     /// Whether the job calls that model local.
     pub local: bool,
-    /// What it was for, such as `step`.
+    /// What the request was for, such as `step`.
     pub purpose: String,
-    /// What became of it.
+    /// What became of the request.
     pub status: Delivery,
-    /// Why it was blocked, or how it failed.
+    /// Why the request was blocked, or how it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The size of its body; 0 if it was blocked.
+    /// The size of the request's body, or 0 if it was blocked.
     pub request_bytes: u64,
-    /// The files whose content it holds, as far as a file tool read them, with their classes.
+    /// The files whose content the request holds, as far as a file tool read them, with their
+    /// classes.
     pub source_files: Vec<Arc<Classed>>,
-    /// How many values in it were replaced by placeholders.
+    /// How many values in the request were replaced by placeholders.
     pub redactions: u64,
-    /// How many pictures it holds. They are not scanned.
+    /// How many pictures the request holds. They are not scanned.
     pub images: u64,
-    /// The secrets that were found in it, replaced or not.
+    /// The secrets that were found in the request, replaced or not.
     pub secrets_found: Tally,
-    /// The personal data, likewise.
+    /// The personal data that was found in the request, replaced or not.
     pub personal_data_found: Tally,
 }
 
 impl Transmission {
-    fn of(entry: Entry, request: Outgoing, earlier: Option<&Self>) -> Self {
+    fn of(entry: AuditEntry, request: Outgoing, earlier: Option<&Self>) -> Self {
         let mut source_files = earlier.map(|it| it.source_files.clone()).unwrap_or_default();
         source_files.extend(request.source_files.into_iter().map(Arc::new));
         Self {
@@ -76,10 +79,18 @@ impl Transmission {
 }
 
 impl Journal {
+    /// A file in the state folder that grows with each change of a class. A running job looks at its
+    /// size before each call, which unlike a question to the store never waits for a commit.
+    pub const CLASSES_STAMP: &str = "classes.stamp";
+
     /// Gives a folder a class for all jobs, durably. `standard` takes back an earlier one.
     pub async fn set_class(&self, folder: Classed) -> Result<(), StoreError> {
         self.append(Record::FolderClassed(folder));
-        self.sync().await
+        self.sync().await?;
+        let stamp = self.store().path().join(Self::CLASSES_STAMP);
+        let touch =
+            move || OpenOptions::new().create(true).append(true).open(stamp)?.write_all(b".");
+        Ok(tokio::task::spawn_blocking(touch).await.map_err(|_| StoreError::Closed)??)
     }
 
     pub async fn classes(&self) -> Result<Vec<Classed>, StoreError> {

@@ -1,13 +1,16 @@
-//! Retention and erasure: jobs that have finished go, and each leaves its head in the store's chain.
+//! Retention and erasure remove finished jobs. Each leaves the hash of its last entry in the
+//! store's chain.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::Journal;
+use crate::record::Record;
 use crate::store::StoreError;
-use crate::store::protocol::{Request, Response};
+use crate::store::protocol::{ClearScope, Prune};
 use crate::store::rows::JobSummary;
+use crate::workspace::undo::ChangeLog;
 
 impl Journal {
     /// Removes the finished jobs whose last entry is older than `age`, and gives them.
@@ -24,7 +27,7 @@ impl Journal {
         for answer in self.remembered().await?.into_iter().filter(|it| is_its(&it.scope)) {
             self.revoke(&answer.id).await?;
         }
-        self.ask(Request::ClearScope { scope: scope.into() }).await?;
+        self.ask(ClearScope { scope: scope.into() }).await?;
         self.remove(self.jobs_in(scope).await?, Timestamp::MAX).await
     }
 
@@ -39,11 +42,15 @@ impl Journal {
         let _no_reader = self.store().lock_history(true).await?;
         let mut pruned = Vec::new();
         for job in old {
-            // Whoever has the lease is resuming or undoing it.
+            // Whoever holds the job's lease is resuming or undoing it, so the job stays.
             let Some(_lease) = self.store().try_lease(&job.id)? else { continue };
-            match self.ask(Request::Prune { job: job.id.clone(), before }).await? {
-                Response::Pruned(gone) => pruned.extend(gone.then_some(job)),
-                other => return Err(other.unexpected()),
+            let key = self.past(&job.id).await?.into_iter().find_map(|it| match it.record {
+                Record::JobStarted { key, .. } => Some(key),
+                _ => None,
+            });
+            if self.ask(Prune { job: job.id.clone(), before }).await? {
+                key.map(|key| ChangeLog::remove(self.store().path(), &key)).transpose()?;
+                pruned.push(job);
             }
         }
         let store = self.store().clone();

@@ -1,40 +1,41 @@
-//! Reading the audit trail: filtered, oldest first, and on into the future.
+//! Reads the audit trail, filtered and oldest first, and follows it as it grows.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::Journal;
-use crate::entry::Entry;
-use crate::record::Level;
+use crate::record::AuditLevel;
+use crate::record::entry::AuditEntry;
 use crate::store::StoreError;
 
 /// How often a trail that is followed looks for new entries.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Which audit entries are wanted. All that is set must hold; the default takes every entry.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Filter {
-    /// Only those of this job.
+pub struct AuditFilter {
+    /// Selects the entries of this job.
     pub job: Option<String>,
-    /// Only those of this level or a higher one.
-    pub level: Option<Level>,
-    /// Only those of one of these types, unless there are none.
+    /// Selects the entries of this level or a higher one.
+    pub level: Option<AuditLevel>,
+    /// Selects the entries of one of these types. An empty list selects every type.
     pub kinds: Vec<String>,
-    /// Only those about this tool.
+    /// Selects the entries about this tool.
     pub tool: Option<String>,
-    /// Only those about a call whose tool has this among its `audit_labels`.
+    /// Selects the entries about a call whose tool has this among its `audit_labels`.
     pub label: Option<String>,
-    /// Only those from this time on.
+    /// Selects the entries from this time on.
     pub since: Option<Timestamp>,
-    /// Only those from before this time.
+    /// Selects the entries from before this time.
     pub until: Option<Timestamp>,
 }
 
-impl Filter {
-    /// The job is left to the store, which has an index for it.
-    pub(super) fn takes(&self, entry: &Entry) -> bool {
+impl AuditFilter {
+    /// Whether `entry` passes the filter. The job is not checked here, since the store has an index
+    /// for it.
+    pub(super) fn takes(&self, entry: &AuditEntry) -> bool {
         let labels = entry.data["labels"].as_array().map_or(&[][..], Vec::as_slice);
         self.level.is_none_or(|level| entry.level >= level)
             && (self.kinds.is_empty() || self.kinds.contains(&entry.kind))
@@ -45,24 +46,26 @@ impl Filter {
     }
 }
 
-/// The audit entries that pass a [`Filter`], oldest first. It holds one page of them at a time.
+/// The audit entries that pass an [`AuditFilter`], oldest first. Only one page is in memory at a
+/// time.
 pub struct Trail {
     journal: Journal,
-    filter: Filter,
-    page: std::vec::IntoIter<Entry>,
-    /// The `seq` of the last entry that was read of one job, or else its `id`.
+    filter: AuditFilter,
+    page: std::vec::IntoIter<AuditEntry>,
+    /// The position of the last entry that was read: its `seq` if one job is selected, or else its
+    /// `id`.
     after: u64,
 }
 
 impl Journal {
-    pub fn trail(&self, filter: Filter) -> Trail {
+    pub fn trail(&self, filter: AuditFilter) -> Trail {
         Trail { journal: self.clone(), filter, page: Vec::new().into_iter(), after: 0 }
     }
 }
 
 impl Trail {
     /// The next entry, or `None` if there is none yet.
-    pub async fn next(&mut self) -> Result<Option<Entry>, StoreError> {
+    pub async fn next(&mut self) -> Result<Option<AuditEntry>, StoreError> {
         loop {
             if let Some(entry) = self.page.find(|entry| self.filter.takes(entry)) {
                 return Ok(Some(entry));
@@ -77,17 +80,17 @@ impl Trail {
     }
 
     /// The next entry, as soon as any process has written one. Dropping the future loses none.
-    pub async fn follow(&mut self) -> Result<Entry, StoreError> {
+    pub async fn follow(&mut self) -> Result<AuditEntry, StoreError> {
         loop {
             match self.next().await? {
                 Some(entry) => return Ok(entry),
-                None => tokio::time::sleep(LOOK_AGAIN).await,
+                None => tokio::time::sleep(POLL_INTERVAL).await,
             }
         }
     }
 
-    /// All the entries that there are yet.
-    pub async fn all(mut self) -> Result<Vec<Entry>, StoreError> {
+    /// Returns all remaining entries that exist now.
+    pub async fn all(mut self) -> Result<Vec<AuditEntry>, StoreError> {
         let mut entries = Vec::new();
         while let Some(entry) = self.next().await? {
             entries.push(entry);

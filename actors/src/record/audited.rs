@@ -1,19 +1,19 @@
 //! How the audit trail files a record: by its source and its level.
 
-use flyball_policies::guard::Severity;
+use flyball_policies::injection::Severity;
 use flyball_policies::named_enum;
 use flyball_policies::verdict::Decision;
 
 use super::Record;
-use crate::attempt::Sender;
-use crate::call::{CallResult, CallStatus};
-use crate::ending::{Ending, Status};
-use crate::sandbox::Notice;
-use crate::served::Fired;
+use super::attempt::Sender;
+use super::call::{CallResult, CallStatus};
+use super::ending::{Ending, Status};
+use super::notice::Notice;
+use super::service::Fired;
 
 named_enum! {
     /// How much an audit entry matters, from least to most.
-    pub enum Level {
+    pub enum AuditLevel {
         /// Bookkeeping.
         Debug = "debug",
         /// The ordinary course of a job.
@@ -28,7 +28,7 @@ named_enum! {
 }
 
 impl Record {
-    /// The part of Flyball that it speaks for.
+    /// The part of Flyball that the record comes from.
     pub(crate) fn source(&self) -> &'static str {
         match self {
             Self::JobStarted { .. } | Self::JobResumed { .. } | Self::JobEnded(_) => "supervisor",
@@ -51,7 +51,7 @@ impl Record {
             Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
                 "policy"
             }
-            Self::CallPostponed { .. } => "gate",
+            Self::CallPostponed { .. } | Self::FileUsed { .. } => "gate",
             Self::CallStarted { .. } | Self::CallFinished { .. } | Self::BoundaryWarned { .. } => {
                 "gate"
             }
@@ -82,54 +82,62 @@ impl Record {
         }
     }
 
-    pub(crate) fn level(&self) -> Level {
+    pub(crate) fn level(&self) -> AuditLevel {
         match self {
-            Self::RuntimeFailed { .. } => Level::Critical,
-            Self::RunTraced { .. } => Level::Debug,
-            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Failed => Level::Error,
-            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Stopped => Level::Warning,
+            Self::RuntimeFailed { .. } => AuditLevel::Critical,
+            Self::RunTraced { .. } | Self::FileUsed { .. } => AuditLevel::Debug,
+            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Failed => {
+                AuditLevel::Error
+            }
+            Self::JobEnded(Ending { halt, .. }) if halt.status == Status::Stopped => {
+                AuditLevel::Warning
+            }
             Self::CallDecided { verdict, .. } if verdict.decision == Decision::Deny => {
-                Level::Warning
+                AuditLevel::Warning
             }
             Self::CallFinished { result, .. } if result.status == CallStatus::Unknown => {
-                Level::Warning
+                AuditLevel::Warning
             }
             Self::CallFinished { result: CallResult { provenance: Some(it), .. }, .. }
                 if it.inspection.severity() >= Some(Severity::Medium) =>
             {
-                Level::Warning
+                AuditLevel::Warning
             }
-            Self::RequestMade(request) if request.blocked.is_some() => Level::Warning,
-            Self::ValuesPassed { .. } => Level::Warning,
+            Self::RequestMade(request) if request.blocked.is_some() => AuditLevel::Warning,
+            Self::ValuesPassed { .. } => AuditLevel::Warning,
             Self::BoundaryViolated { .. }
             | Self::BoundaryWarned { .. }
             | Self::WorkerReplaced { .. }
-            | Self::ActorRestarted { .. } => Level::Warning,
-            Self::BudgetReset {} | Self::RateReset { .. } => Level::Warning,
+            | Self::ActorRestarted { .. } => AuditLevel::Warning,
+            Self::BudgetReset {} | Self::RateReset { .. } => AuditLevel::Warning,
             Self::NoticeSent { fault: Some(_), .. } | Self::ServiceRestarted { .. } => {
-                Level::Warning
+                AuditLevel::Warning
             }
-            Self::SandboxNoticed(Notice::Connection { allowed: true, .. }) => Level::Info,
-            Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => Level::Warning,
-            Self::ToolDeclared { .. } | Self::MessageInherited { .. } => Level::Debug,
-            Self::ChecksumMismatched { .. } => Level::Critical,
+            Self::SandboxNoticed(
+                Notice::Connection { allowed: true, .. } | Notice::CredentialMade { .. },
+            ) => AuditLevel::Info,
+            Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => AuditLevel::Warning,
+            Self::ToolDeclared { .. } | Self::MessageInherited { .. } => AuditLevel::Debug,
+            Self::ChecksumMismatched { .. } => AuditLevel::Critical,
             Self::ConsentLapsed { .. }
             | Self::ExtensionFaulted { .. }
-            | Self::DownloadRefused { .. } => Level::Warning,
+            | Self::DownloadRefused { .. } => AuditLevel::Warning,
             Self::AttemptFailed { .. } | Self::MessageAdded { by: Sender::Stuck, .. } => {
-                Level::Warning
+                AuditLevel::Warning
             }
-            Self::JobHead { .. } | Self::CostReserved(_) => Level::Debug,
+            Self::JobHead { .. } | Self::CostReserved(_) => AuditLevel::Debug,
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
-                Level::Debug
+                AuditLevel::Debug
             }
-            Self::ScheduleRead(read) if read.fault.is_some() => Level::Warning,
-            Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Failed => Level::Error,
+            Self::ScheduleRead(read) if read.fault.is_some() => AuditLevel::Warning,
+            Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Failed => {
+                AuditLevel::Error
+            }
             Self::ScheduleFired { firing, .. } if firing.outcome == Fired::Skipped => {
-                Level::Warning
+                AuditLevel::Warning
             }
-            Self::WebhookSettled { failure: Some(_), .. } => Level::Warning,
-            _ => Level::Info,
+            Self::WebhookSettled { failure: Some(_), .. } => AuditLevel::Warning,
+            _ => AuditLevel::Info,
         }
     }
 }

@@ -1,6 +1,25 @@
-//! What the journal says. These shapes are the store's format: a change needs a new version of it.
+//! The records of the journal, and the types within them. These shapes are the store's format: any
+//! change but a new variant or a new field with a default needs a new version of it.
+//!
+//! This folder must not know any other folder of the crate.
 
+pub mod approval;
+pub mod attempt;
 mod audited;
+pub mod call;
+pub mod conversation;
+pub mod ending;
+pub mod entry;
+pub mod file_view;
+pub mod hash;
+pub mod image;
+pub mod notice;
+mod places;
+pub mod protection;
+pub mod provenance;
+pub(crate) mod redact;
+pub mod service;
+pub mod transmission;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,32 +28,35 @@ use std::sync::Arc;
 use flyball_policies::boundary::{Access, Violation};
 use flyball_policies::budget::Limit;
 use flyball_policies::manifest::Manifest;
-use flyball_policies::placeholder::Held;
+use flyball_policies::placeholder::HeldValue;
 use flyball_policies::policy::Policy;
-use flyball_policies::privacy::{Class, Classed, Tally};
+use flyball_policies::privacy::{Class, Classed, Tally, Tracked};
 use flyball_policies::provenance::Checksum;
-use flyball_policies::taint::Intake;
+use flyball_policies::taint::TaintDelta;
 use flyball_policies::verdict::Verdict;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::audited::Level;
-use crate::attempt::{Attempt, Sender};
-use crate::call::{CallId, CallResult, Subject};
-use crate::conversation::{Message, Usage};
-use crate::ending::Ending;
-use crate::question::{ApprovalOutcome, ApprovalRequest, Remembered};
-use crate::sandbox::{Notice, Protection};
-use crate::served::{Firing, Origin, ScheduleFile};
-use crate::transmission::Outgoing;
-use crate::undo::Hash;
+pub use self::audited::AuditLevel;
+use crate::record::approval::{ApprovalOutcome, ApprovalRequest, Remembered};
+use crate::record::attempt::{Attempt, Sender};
+use crate::record::call::{CallId, CallResult, Subject};
+use crate::record::conversation::{Message, Usage};
+use crate::record::ending::Ending;
+use crate::record::file_view::FileUse;
+use crate::record::hash::Hash;
+use crate::record::notice::Notice;
+use crate::record::protection::Protection;
+use crate::record::service::{Firing, JobOrigin, ScheduleFile};
+use crate::record::transmission::Outgoing;
 
 /// One fact. Its variant is the entry's `type`, and its fields are the entry's `data`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
-    /// `key` is unique to this job among all stores; the keys of its calls start with it.
+    /// A job began. `key` is unique to it among all stores, and the idempotency keys of its calls
+    /// start with it.
     JobStarted {
         name: String,
         scope: Option<String>,
@@ -42,9 +64,10 @@ pub enum Record {
         key: String,
         settings: Value,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        origin: Option<Origin>,
+        origin: Option<JobOrigin>,
     },
-    /// `settings` are present if `changes`, the keys that were set, is not empty.
+    /// A job goes on. `changes` are the keys that were set, and `settings` are present if there are
+    /// any.
     JobResumed {
         changes: Vec<String>,
         settings: Option<Value>,
@@ -59,7 +82,7 @@ pub enum Record {
     MessageReceived {
         message: Arc<Message>,
     },
-    /// One that came from outside the run, which takes it before its next request.
+    /// A message from outside the run, which the run takes before its next request.
     MessagePosted {
         message: Arc<Message>,
     },
@@ -69,7 +92,8 @@ pub enum Record {
         #[serde(default)]
         by: Sender,
     },
-    /// A message within a turn, counted from 1 in its conversation. The `limit` is the one that it gives notice of.
+    /// A message within a turn. `number` counts from 1 in its conversation, and `limit` is the
+    /// budget that it warns of.
     MessageAdded {
         #[serde(rename = "within", default, skip_serializing_if = "Option::is_none")]
         delegate: Option<CallId>,
@@ -79,9 +103,11 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit: Option<Limit>,
     },
-    /// Under a cost limit, this is on disk before the request is made. Unsettled, it counts as spent.
+    /// The most that a request can cost. Under a cost limit this is on disk before the request is
+    /// sent, and it counts as spent if the request is never settled.
     CostReserved(Attempt),
-    /// The last `tries` at one request to this model have failed. `usage` is what this one may have used.
+    /// An attempt failed, and with it the last `tries` at this request to this model. `usage` is
+    /// what this attempt may have used.
     AttemptFailed {
         attempt: Attempt,
         tries: u32,
@@ -115,7 +141,7 @@ pub enum Record {
         from: String,
         before_step: u64,
     },
-    /// The next message of that conversation.
+    /// The next message of the conversation that a branched job takes over.
     MessageInherited {
         message: Arc<Message>,
     },
@@ -129,7 +155,8 @@ pub enum Record {
         attempt: Attempt,
     },
 
-    /// The terms of a tool, before its first call in a run: `access` is what it does with its paths.
+    /// A tool's manifest, recorded before its first call in a run. `access` is what it does with
+    /// its paths.
     ToolDeclared {
         manifest: Box<Manifest>,
         access: Access,
@@ -145,7 +172,8 @@ pub enum Record {
         subject: Subject,
         arguments: Value,
     },
-    /// `over_budget` names the limit that the call would have passed. Such a call is not counted.
+    /// A call came to the gate. If `over_budget` names a limit that it would have passed, it is not
+    /// counted.
     CallRequested {
         #[serde(flatten)]
         subject: Subject,
@@ -159,7 +187,7 @@ pub enum Record {
         #[serde(flatten)]
         verdict: Verdict,
     },
-    /// The intent. It is on disk before a call that changes anything starts.
+    /// The intent to run a call. It is on disk before a call that changes anything starts.
     CallStarted {
         #[serde(flatten)]
         subject: Subject,
@@ -175,6 +203,15 @@ pub enum Record {
         subject: Subject,
         #[serde(flatten)]
         result: CallResult,
+    },
+    /// A file tool read or changed `path` in `step` of a conversation. `owner` is the call of the
+    /// delegate or tool whose conversation that is, unless it is the job's own.
+    FileUsed {
+        #[serde(rename = "within", default, skip_serializing_if = "Option::is_none")]
+        owner: Option<CallId>,
+        step: u64,
+        path: String,
+        used: FileUse,
     },
     BoundaryViolated {
         #[serde(flatten)]
@@ -195,16 +232,16 @@ pub enum Record {
         number: u64,
         failure: String,
     },
-    /// New placeholders. Their values are in the raw data alone.
+    /// New placeholders were given out. Their values are only in the entry's raw data.
     ValuesHeld {
-        values: Vec<Held>,
+        values: Vec<HeldValue>,
     },
     /// What `warn` mode has let through on one `side`: `input` or `output`.
     ValuesPassed {
         side: String,
         found: Tally,
     },
-    TakenIn(Intake),
+    TakenIn(TaintDelta),
     /// From here on, the job may hold content of this class.
     ClassedRead {
         class: Class,
@@ -213,15 +250,19 @@ pub enum Record {
     ClassesFound {
         automatic: Vec<Classed>,
         resolved: Vec<(PathBuf, PathBuf)>,
+        /// The tracked files, as they were when the job first started.
+        #[serde(default, skip_serializing_if = "Tracked::is_empty")]
+        tracked: Tracked,
     },
     FolderClassed(Classed),
 
-    /// What `call` may change, as it was before.
+    /// A capture of what `call` may change, taken before it starts.
     WorkspaceCaptured {
         call: CallId,
         capture: Hash,
     },
-    /// What it did change. If it was cut short, that was `seen_late`, and may not all be its work.
+    /// What `call` changed. If it was cut short, the changes were `seen_late` and may not all be
+    /// its work.
     WorkspaceChanged {
         call: CallId,
         paths: usize,
@@ -229,6 +270,9 @@ pub enum Record {
         changes: Option<Hash>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         seen_late: bool,
+        /// The last part of the change log that this and earlier records hold, if the log saw the changes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        log_part: Option<u64>,
     },
     /// The intent to go back to before the job, before `before_step`, or with `redo` before the last undo.
     UndoStarted {
@@ -267,7 +311,7 @@ pub enum Record {
         subject: Subject,
         placeholders: Vec<String>,
     },
-    /// `notify` is the target's place among the job's own.
+    /// A notification was sent, or failed. `notify` is the index of its target among the job's own.
     NoticeSent {
         notify: usize,
         fault: Option<String>,
@@ -294,13 +338,13 @@ pub enum Record {
 
     /// From here on, the job is the service's.
     JobAdopted {
-        origin: Origin,
+        origin: JobOrigin,
     },
     ScheduleRead(Box<ScheduleFile>),
     ScheduleRemoved {
         name: String,
     },
-    /// It is on disk before the firing's job starts.
+    /// A schedule came due. This is on disk before the firing's job starts.
     ScheduleFired {
         name: String,
         #[serde(flatten)]
@@ -310,7 +354,7 @@ pub enum Record {
     WebhookAdded {
         hook: String,
     },
-    /// It has taken the news of `entry`, or was given up on with a `failure`.
+    /// The webhook accepted the delivery of `entry`, or the delivery was given up with a `failure`.
     WebhookSettled {
         hook: String,
         entry: u64,
@@ -318,14 +362,14 @@ pub enum Record {
         failure: Option<String>,
     },
 
-    /// `id` names an artifact, here and in the entries below.
+    /// The user consented to run an artifact. In each record about an artifact, `id` names it.
     ConsentGiven {
         id: String,
         source: String,
         files: BTreeMap<PathBuf, Checksum>,
         tools: Vec<String>,
     },
-    /// What was pinned has changed, so it does not run.
+    /// An artifact has changed since the user's consent, so it does not run.
     ConsentLapsed {
         id: String,
         changes: Vec<String>,

@@ -1,9 +1,10 @@
 //! How long a job has run, and how long it has been idle.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use flyball_policies::budget::{self, Budget, Limit};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 #[derive(Clone, Debug)]
@@ -15,7 +16,7 @@ struct Times {
     started: Instant,
     active: Instant,
     holds: usize,
-    /// The delegates at work, and the conversations in `wait`.
+    /// The numbers of delegates at work, and of conversations in `wait`.
     delegates: usize,
     waiting: usize,
 }
@@ -35,25 +36,26 @@ impl Times {
 
 type Counter = fn(&mut Times) -> &mut usize;
 
-/// A delegate's work, or a `wait`. Running time stands still while all who could work are waiting.
+/// A guard for a delegate's work or for a `wait`. The running time stands still while every
+/// conversation that could work is waiting.
 #[derive(Debug)]
 #[must_use]
-pub struct Presence(Clock, Counter);
+pub struct ClockGuard(Clock, Counter);
 
-impl Drop for Presence {
+impl Drop for ClockGuard {
     fn drop(&mut self) {
-        self.0.times().count(self.1, -1);
+        self.0.0.lock().count(self.1, -1);
     }
 }
 
-/// A deliberate wait. While one lasts, the job is not idle.
+/// A guard for a deliberate wait. While it lives, the job does not count as idle.
 #[derive(Debug)]
 #[must_use]
-pub struct Hold(Clock);
+pub struct IdleExemption(Clock);
 
-impl Drop for Hold {
+impl Drop for IdleExemption {
     fn drop(&mut self) {
-        let mut times = self.0.times();
+        let mut times = self.0.0.lock();
         (times.holds, times.active) = (times.holds - 1, Instant::now());
     }
 }
@@ -65,51 +67,48 @@ impl Clock {
         Self(Arc::new(Mutex::new(times)))
     }
 
-    fn times(&self) -> MutexGuard<'_, Times> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Notes a token, or a tool's activity.
+    /// Resets the idle time, because a token has arrived or a tool is active.
     pub fn touch(&self) {
-        self.times().active = Instant::now();
+        self.0.lock().active = Instant::now();
     }
 
-    pub fn hold(&self) -> Hold {
-        self.times().holds += 1;
-        Hold(self.clone())
+    pub fn hold(&self) -> IdleExemption {
+        self.0.lock().holds += 1;
+        IdleExemption(self.clone())
     }
 
-    pub fn delegating(&self) -> Presence {
-        self.presence(|times| &mut times.delegates)
+    pub fn delegating(&self) -> ClockGuard {
+        self.guard(|times| &mut times.delegates)
     }
 
-    pub fn waiting(&self) -> Presence {
-        self.presence(|times| &mut times.waiting)
+    pub fn waiting(&self) -> ClockGuard {
+        self.guard(|times| &mut times.waiting)
     }
 
-    fn presence(&self, counter: Counter) -> Presence {
-        self.times().count(counter, 1);
-        Presence(self.clone(), counter)
+    fn guard(&self, counter: Counter) -> ClockGuard {
+        self.0.lock().count(counter, 1);
+        ClockGuard(self.clone(), counter)
     }
 
     /// The running time of this run and the earlier ones.
     pub fn running(&self) -> Duration {
-        self.times().running()
+        self.0.lock().running()
     }
 
     pub(crate) fn reset(&self) {
-        let mut times = self.times();
+        let mut times = self.0.lock();
         (times.before, times.started, times.active) =
             (Duration::ZERO, Instant::now(), Instant::now());
     }
 
     pub(super) fn left(&self, budget: &Budget) -> Option<(Duration, Limit)> {
-        let times = self.times();
+        let times = self.0.lock();
         let idle = if times.holds > 0 { Duration::ZERO } else { times.active.elapsed() };
         budget::time_left(budget, times.running(), idle)
     }
 
-    /// Waits until a limit on time is reached. Nothing brings one nearer, so it needs no waking.
+    /// Waits until a time limit is reached. No event moves a limit nearer, so a plain sleep is
+    /// enough.
     pub(super) async fn runs_out(&self, budget: &Budget) -> Limit {
         loop {
             match self.left(budget) {

@@ -1,9 +1,17 @@
-//! One run of a job: what it is held to, and how it is halted.
+//! One run of a job: its configuration, its clock, its tools and workers, and how it is halted.
+//!
+//! This folder holds what the gate and the actors share. It must not know either of them.
 
 mod clock;
+mod credential_file;
+mod driver;
+pub mod ledger;
+pub(crate) mod loop_detector;
 mod overflow;
+pub(crate) mod permit;
 mod privacy;
 mod services;
+pub mod tool;
 mod workers;
 
 use std::any::Any;
@@ -11,27 +19,30 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-pub use clock::{Clock, Hold, Presence};
+pub use clock::{Clock, ClockGuard, IdleExemption};
+pub use credential_file::CredentialFile;
+pub use driver::{Driver, DriverTool};
 use flyball_policies::budget::{Budget, ScopeBudget};
 use flyball_policies::network::Domains;
 use flyball_policies::policy::Policy;
 use flyball_policies::rate::RateLimits;
 pub use overflow::READ_OUTPUT;
-pub(crate) use overflow::{Kept, Overflow};
-pub use privacy::{Clearance, Privacy};
-pub use services::Service;
+pub(crate) use overflow::{KeptOutput, Overflow};
+pub use privacy::{ClassChange, ClassWatcher, Clearance, RunPrivacy};
+pub use services::ServiceSpec;
 use tokio_util::sync::CancellationToken;
 pub(crate) use workers::{WorkerFault, WorkerSlot, start_worker};
 
-use crate::ending::Halt;
 use crate::journal::JobLog;
-use crate::question::{ApprovalSettings, Approver};
 use crate::record::Record;
-use crate::sandbox::{Confinement, Notice, Program, StartError};
+use crate::record::approval::{ApprovalSettings, Approver};
+use crate::record::ending::Halt;
+use crate::record::notice::Notice;
+use crate::sandbox::{Confinement, Program, StartError};
 
-/// What a run is held to. Only the policy can change while it lasts.
-pub struct Terms {
-    /// Unique to the job among all stores.
+/// The limits and settings of a run. Only the policy can change while the run lasts.
+pub struct RunConfig {
+    /// A key that is unique to the job among all stores.
     pub key: String,
     pub scope: Option<String>,
     /// The policy that the run opens with.
@@ -40,23 +51,26 @@ pub struct Terms {
     pub approver: Option<Arc<dyn Approver>>,
     pub budget: Budget,
     pub rates: RateLimits,
-    /// What it may spend together with the other jobs of its scope.
+    /// What the job may spend together with the other jobs of its scope.
     pub scope_budget: Option<ScopeBudget>,
     pub scope_rates: RateLimits,
-    /// Names the model's rate window: its endpoint and name.
+    /// The model's endpoint and name, which together name its rate window.
     pub model: String,
     pub confinement: Confinement,
-    /// What runs in its worker from the start.
-    pub services: Vec<Service>,
+    /// The programs that run in the job's worker from the start.
+    pub services: Vec<ServiceSpec>,
     pub allowed_domains: Domains,
-    /// For one call, unless its manifest says otherwise.
+    /// The timeout of one call, unless its tool's manifest sets another.
     pub timeout: Duration,
-    /// What workers are started from.
+    /// The longest timeout that a call may ask for.
+    pub max_timeout: Duration,
+    /// The program that workers are started from.
     pub program: Result<Program, StartError>,
-    /// The embedder's own, for its tools.
+    /// A value that the embedding program passes to its own tools.
     pub data: Option<Arc<dyn Any + Send + Sync>>,
-    /// Whether a job that parks is woken, and one that is interrupted goes on elsewhere.
-    pub in_fleet: bool,
+    /// Whether the job runs in a cluster, which wakes it if it parks and moves it if it is
+    /// interrupted.
+    pub in_cluster: bool,
 }
 
 /// Tells the runs of this process apart, also two of one job.
@@ -67,11 +81,11 @@ pub(crate) struct RunId(u64);
 pub struct Run {
     pub(crate) id: RunId,
     pub log: JobLog,
-    pub terms: Terms,
+    pub config: RunConfig,
     pub clock: Clock,
-    pub privacy: Privacy,
-    /// What the driver shares with the tools that it serves.
-    pub driver: OnceLock<Weak<dyn Any + Send + Sync>>,
+    pub privacy: RunPrivacy,
+    /// The reference is weak because the driver holds the gate, which holds the run.
+    driver: OnceLock<Weak<dyn Driver>>,
     pub(crate) overflow: Overflow,
     halt: OnceLock<Halt>,
     pub(crate) is_moving: AtomicBool,
@@ -79,13 +93,18 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(log: JobLog, terms: Terms, privacy: Privacy, ran_before: Duration) -> Self {
+    pub(crate) fn new(
+        log: JobLog,
+        config: RunConfig,
+        privacy: RunPrivacy,
+        ran_before: Duration,
+    ) -> Self {
         static RUNS: AtomicU64 = AtomicU64::new(0);
         let id = RunId(RUNS.fetch_add(1, Ordering::Relaxed));
         Self {
             id,
             log,
-            terms,
+            config,
             privacy,
             clock: Clock::new(ran_before),
             driver: OnceLock::new(),
@@ -96,14 +115,20 @@ impl Run {
         }
     }
 
-    /// Cuts what is in flight, and lets nothing new start. The first cause stands, and is returned.
+    /// Has `driver` serve the calls of each [`DriverTool`]. A run has only one driver.
+    pub fn set_driver(&self, driver: &Arc<impl Driver + 'static>) {
+        self.driver.get_or_init(|| Arc::downgrade(driver) as _);
+    }
+
+    /// Cancels the work under way, and lets nothing new start. The first cause is kept and
+    /// returned.
     pub fn halt(&self, halt: Halt) -> Halt {
         let halt = self.halt.get_or_init(|| halt).clone();
         self.halting.cancel();
         halt
     }
 
-    /// Has the run end before its next step.
+    /// Makes the run end before its next step, so that another machine can take the job over.
     pub fn hand_over(&self) {
         self.is_moving.store(true, Ordering::Relaxed);
     }
@@ -116,7 +141,7 @@ impl Run {
 
     /// Fails if the run was halted, or has no time left.
     pub fn check(&self) -> Result<(), Halt> {
-        match (self.halt.get(), self.clock.left(&self.terms.budget)) {
+        match (self.halt.get(), self.clock.left(&self.config.budget)) {
             (Some(halt), _) => Err(halt.clone()),
             (None, Some((Duration::ZERO, limit))) => Err(self.halt(limit.into())),
             (None, _) => Ok(()),
@@ -155,7 +180,7 @@ impl Run {
         tokio::select! {
             halt = self.halted() => halt,
             halt = cancelled => halt,
-            limit = self.clock.runs_out(&self.terms.budget) => limit.into(),
+            limit = self.clock.runs_out(&self.config.budget) => limit.into(),
         }
     }
 }

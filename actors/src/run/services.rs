@@ -9,32 +9,34 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Run;
-use crate::ending::Halt;
 use crate::record::Record;
-use crate::sandbox::{Exit, Finished, Launch, Limits, Pipes, Resident, StartError, Task, Worker};
+use crate::record::ending::Halt;
+use crate::sandbox::{
+    CallLimits, Daemon, DaemonLaunch, Exit, Finished, Pipes, StartError, Task, Worker,
+};
 
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const RESTART_AFTER: Duration = Duration::from_millis(200);
-/// How much of its output tells why a service has ended.
+/// How much of a service's last output is kept to explain why it ended.
 const TAIL_BYTES: usize = 2000;
-/// How long that output is awaited once it has.
-const DRAIN: Duration = Duration::from_millis(200);
+/// How long a service's remaining output is awaited after it has ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A program that a job needs running, such as a web server or a database. It has no network.
 #[derive(Clone, Debug)]
-pub struct Service {
+pub struct ServiceSpec {
     pub name: String,
     pub command: String,
-    /// A command that passes once it can be used.
+    /// A command that succeeds once the service is ready.
     pub ready: Option<String>,
-    /// How long that may take.
+    /// How long the service may take to become ready.
     pub timeout: Duration,
     pub env: Vec<(String, String)>,
 }
 
-/// One start of a service.
-struct Life {
-    resident: Resident,
+/// One running instance of a service.
+struct ServiceProcess {
+    daemon: Daemon,
     tail: AbortOnDropHandle<String>,
 }
 
@@ -43,14 +45,14 @@ pub(super) async fn start(
     run: &Arc<Run>,
     worker: &Arc<Worker>,
 ) -> Result<Vec<AbortOnDropHandle<()>>, StartError> {
-    let mut keepers = Vec::new();
-    for service in &run.terms.services {
-        let life = service.spawn(worker).await?;
-        let _deliberate = run.clock.hold();
+    let mut monitors = Vec::new();
+    for service in &run.config.services {
+        let process = service.spawn(worker).await?;
+        let _not_idle = run.clock.hold();
         let mut last_try = "it never ended".to_owned();
         let probed = timeout(service.timeout, service.probe(run, worker, &mut last_try));
         let ready = tokio::select! {
-            _ = life.resident.wait() => Ok(Err("it ended before it was ready".into())),
+            _ = process.daemon.wait() => Ok(Err("it ended before it was ready".into())),
             ready = probed => ready,
         };
         let late = |_| {
@@ -58,22 +60,27 @@ pub(super) async fn start(
             Err(format!("`ready` did not pass within its `timeout` of {timeout:?} ({last_try})"))
         };
         if let Err(fault) = ready.unwrap_or_else(late) {
-            let (name, how) = (&service.name, life.end().await);
+            let (name, how) = (&service.name, process.end().await);
             return Err(StartError::Service(format!(
                 "service.{name}: {fault}; the service: {how}"
             )));
         }
-        let keeper = keep(service.clone(), life, Arc::downgrade(run), Arc::downgrade(worker));
-        keepers.push(AbortOnDropHandle::new(tokio::spawn(keeper)));
+        let monitor = keep(service.clone(), process, Arc::downgrade(run), Arc::downgrade(worker));
+        monitors.push(AbortOnDropHandle::new(tokio::spawn(monitor)));
     }
-    Ok(keepers)
+    Ok(monitors)
 }
 
-async fn keep(service: Service, mut life: Life, run: Weak<Run>, worker: Weak<Worker>) {
+async fn keep(
+    service: ServiceSpec,
+    mut process: ServiceProcess,
+    run: Weak<Run>,
+    worker: Weak<Worker>,
+) {
     let (mut restarts, since) = (Restarts::default(), Instant::now());
     // A lost worker takes its services along, and the next one starts them anew.
-    while life.resident.wait().await.is_ok() {
-        let cause = life.end().await;
+    while process.daemon.wait().await.is_ok() {
+        let cause = process.end().await;
         sleep(RESTART_AFTER).await;
         let (Some(run), Some(worker)) = (run.upgrade(), worker.upgrade()) else { return };
         let give_up =
@@ -82,23 +89,22 @@ async fn keep(service: Service, mut life: Life, run: Weak<Run>, worker: Weak<Wor
             return give_up(format!("it keeps ending; {cause}"));
         }
         run.log.append(Record::ServiceRestarted { name: service.name.clone(), cause });
-        life = match service.spawn(&worker).await {
-            Ok(life) => life,
+        process = match service.spawn(&worker).await {
+            Ok(process) => process,
             Err(error) => return give_up(error.to_string()),
         };
     }
 }
 
-impl Service {
-    async fn spawn(&self, worker: &Worker) -> Result<Life, StartError> {
-        let command = ["/bin/sh", "-c", "--", &format!("exec 2>&1\n{}", self.command)];
-        let launch = Launch {
-            command: command.map(Into::into).into(),
+impl ServiceSpec {
+    async fn spawn(&self, worker: &Worker) -> Result<ServiceProcess, StartError> {
+        let launch = DaemonLaunch {
+            command: crate::sandbox::shell_command(&format!("exec 2>&1\n{}", self.command)),
             env: self.env.clone(),
-            ..Launch::default()
+            ..DaemonLaunch::default()
         };
-        let (resident, pipes) = worker.spawn(launch).await?;
-        Ok(Life { resident, tail: AbortOnDropHandle::new(tokio::spawn(tail(pipes))) })
+        let (daemon, pipes) = worker.spawn(launch).await?;
+        Ok(ServiceProcess { daemon, tail: AbortOnDropHandle::new(tokio::spawn(tail(pipes))) })
     }
 
     /// Runs `ready` until it passes, and keeps in `last_try` how it has failed.
@@ -106,7 +112,7 @@ impl Service {
         let Some(ready) = &self.ready else { return Ok(()) };
         loop {
             let task = Task::Command { line: ready.clone(), env: self.env.clone() };
-            let limits = Limits { timeout: self.timeout, ..Limits::default() };
+            let limits = CallLimits { timeout: self.timeout, ..CallLimits::default() };
             let tried = worker.run(task, limits, &run.halting, &|| {}).await;
             let Finished { exit, output, .. } = tried.map_err(|it| it.to_string())?;
             match exit {
@@ -121,12 +127,13 @@ impl Service {
     }
 }
 
-impl Life {
-    /// Ends it if it has not ended, and tells how, with its last words.
+impl ServiceProcess {
+    /// Stops the service if it still runs, and returns how it ended, with its last output.
     async fn end(self) -> String {
         let exit =
-            self.resident.stop().await.map_or_else(|lost| lost.to_string(), |it| it.to_string());
-        let words = timeout(DRAIN, self.tail).await.ok().and_then(Result::ok).unwrap_or_default();
+            self.daemon.stop().await.map_or_else(|lost| lost.to_string(), |it| it.to_string());
+        let words =
+            timeout(DRAIN_TIMEOUT, self.tail).await.ok().and_then(Result::ok).unwrap_or_default();
         format!("{exit}\n{words}").trim_end().to_owned()
     }
 }

@@ -5,33 +5,32 @@ use std::sync::Arc;
 use flyball_policies::network::Domains;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
-
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Run, services};
 use crate::record::Record;
-use crate::sandbox::{Finished, Limits, StartError, Task, Worker, WorkerLost};
+use crate::sandbox::{CallLimits, Confinement, Finished, StartError, Task, Worker, WorkerLost};
 
 pub(crate) enum WorkerFault {
     /// The task never began.
     NotStarted(StartError),
-    /// It may have run.
+    /// The worker died, and the task may have run.
     Lost(WorkerLost),
 }
 
-/// Dropping it kills the worker.
+/// Holds a run's worker once it has started. Dropping the slot kills the worker.
 #[derive(Default)]
-pub(crate) struct WorkerSlot(Mutex<Option<(Arc<Worker>, Keepers)>>);
+pub(crate) struct WorkerSlot(Mutex<Option<(Arc<Worker>, ServiceTasks)>>);
 
 /// The tasks that keep a worker's services running.
-type Keepers = Vec<AbortOnDropHandle<()>>;
+type ServiceTasks = Vec<AbortOnDropHandle<()>>;
 
 impl WorkerSlot {
     pub(crate) async fn run(
         &self,
         run: &Arc<Run>,
         task: Task,
-        limits: Limits,
+        limits: CallLimits,
         cancel: &CancellationToken,
     ) -> Result<Finished, WorkerFault> {
         let worker = self.worker(run).await.map_err(WorkerFault::NotStarted)?;
@@ -53,8 +52,8 @@ impl WorkerSlot {
     /// Kills the worker, and waits until all that it started is gone.
     pub(crate) async fn stop(&self) {
         let present = self.0.lock().await.take();
-        if let Some((worker, keepers)) = present {
-            drop(keepers);
+        if let Some((worker, monitors)) = present {
+            drop(monitors);
             worker.stop().await;
         }
     }
@@ -65,22 +64,24 @@ impl WorkerSlot {
         if let Some((worker, _)) = &*slot {
             return Ok(Arc::clone(worker));
         }
-        let worker = Arc::new(start_worker(run).await?);
+        let worker = Arc::new(start_worker(run, &run.config.confinement).await?);
         *slot = Some((Arc::clone(&worker), services::start(run, &worker).await?));
         Ok(worker)
     }
 }
 
-/// Starts a worker under the run's terms. What its sandbox notices is audited.
-pub(crate) async fn start_worker(run: &Arc<Run>) -> Result<Worker, StartError> {
+/// Starts a worker for the run. What its sandbox notices is audited.
+pub(crate) async fn start_worker(
+    run: &Arc<Run>,
+    confinement: &Confinement,
+) -> Result<Worker, StartError> {
     let audited = Arc::downgrade(run);
     let notices = Arc::new(move |notice| {
         if let Some(run) = audited.upgrade() {
             run.noticed(notice);
         }
     });
-    let worker =
-        Worker::start(&run.terms.program.clone()?, &run.terms.confinement, notices).await?;
+    let worker = Worker::start(&run.config.program.clone()?, confinement, notices).await?;
     if !worker.lost().is_empty() {
         run.log.append(Record::SandboxWeakened { lost: worker.lost().to_vec() });
     }

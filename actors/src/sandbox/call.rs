@@ -7,10 +7,10 @@ use flyball_policies::network::Domains;
 use flyball_policies::scan::Scanner;
 use serde::{Deserialize, Serialize};
 
-/// One piece of work.
+/// A command or tool call for a worker to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {
-    /// A line for `/bin/sh`, run in the workspace with empty input.
+    /// A line for the shell, run in the workspace with empty input.
     Command {
         /// The shell text.
         line: String,
@@ -22,14 +22,14 @@ pub enum Task {
     Tool {
         /// The tool's name.
         name: String,
-        /// Its arguments.
+        /// The tool's arguments.
         input: serde_json::Value,
     },
 }
 
 /// The limits of one call.
 #[derive(Clone, Debug)]
-pub struct Limits {
+pub struct CallLimits {
     /// When the call, and all that it started, is killed.
     pub timeout: Duration,
     /// The most bytes of output, the note on what was cut included.
@@ -41,11 +41,11 @@ pub struct Limits {
     pub allowed_paths: Vec<String>,
     /// Knows the values that a cut of the output must not split.
     pub scanner: Scanner,
-    /// The variables by which what it starts can join the job's trace.
+    /// Variables with which the call's programs can join the job's trace.
     pub trace: Vec<(String, String)>,
 }
 
-impl Default for Limits {
+impl Default for CallLimits {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(120),
@@ -61,11 +61,11 @@ impl Default for Limits {
 /// The outcome of a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finished {
-    /// How it ended.
+    /// How the call ended.
     pub exit: Exit,
     /// Standard output and error as they came: the head and tail, if there was too much.
     pub output: String,
-    /// If there was too much, the start of it, up to some MiB.
+    /// The start of the output, up to a few MiB, if `output` had to be cut.
     pub uncut: Option<String>,
     /// What the sandbox did, or probably did, to the call, and which setting would change that.
     pub hint: Option<String>,
@@ -74,16 +74,16 @@ pub struct Finished {
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
-    /// By itself, with this status.
+    /// The call exited with this status.
     Code(i32),
-    /// By this signal.
+    /// This signal killed the call.
     Signal(i32),
-    /// It was killed at its timeout.
+    /// The call was killed at its timeout.
     TimedOut,
-    /// It was killed on request.
+    /// The call was killed on request.
     Cancelled,
-    /// It was killed for using too much of something.
-    OverLimit(Limit),
+    /// The call was killed for going over this limit.
+    OverLimit(ResourceLimit),
 }
 
 impl fmt::Display for Exit {
@@ -100,7 +100,7 @@ impl fmt::Display for Exit {
 
 flyball_policies::named_enum! {
     /// A resource that the sandbox limits, named as its setting is.
-    pub enum Limit {
+    pub enum ResourceLimit {
         Memory = "memory",
         Processes = "max_processes",
         FileSize = "max_file_size",

@@ -1,18 +1,28 @@
-//! What a worker is held to, and what it means when the kernel cannot do so.
+//! The rules of a worker, and the errors for a kernel that cannot enforce them.
 
-use std::fmt;
+use std::path::PathBuf;
 
-use flyball_policies::boundary::Boundary;
-use flyball_policies::isolation::Level;
+use flyball_policies::boundary::{Boundary, PathRules};
+use flyball_policies::isolation::SandboxLevel;
 use serde::{Deserialize, Serialize};
+
+use super::git_settings::GitSettings;
+use super::mirrors::Mirrors;
+use crate::record::protection::Mechanism;
+use crate::workspace::MadeFiles;
+use crate::workspace::undo::ChangeLog;
 
 /// The rules of one worker, for as long as it lives.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confinement {
     /// Below `full`, a worker has a timeout and a filtered environment, and no other limit.
-    pub level: Level,
+    pub level: SandboxLevel,
     /// Which paths are readable, writable, hidden or protected.
     pub boundary: Boundary,
+    /// The checkout that the workspace is a fresh copy of. The user's git settings are read there,
+    /// before the worker starts.
+    #[serde(skip)]
+    pub original: Option<PathBuf>,
     /// Names of variables that are passed through, beside those that every program needs.
     pub env: Vec<String>,
     /// Variables that every call gets, over those of the sandbox.
@@ -28,14 +38,25 @@ pub struct Confinement {
     pub allow_weaker: bool,
     /// Whether the worker only shows that it can be confined. It looks for nothing to hide, and takes no call.
     pub is_trial: bool,
+    /// The credential files that the job has made. The boundary consults this list.
+    pub made: MadeFiles,
+    /// Where the old content of each file is kept before the worker's processes change it.
+    pub change_log: Option<ChangeLog>,
+    /// The user's git settings. They are read anew as each worker starts.
+    pub git: GitSettings,
+    /// The user's package mirrors and certificates, which are read then too.
+    pub mirrors: Mirrors,
 }
 
 impl Confinement {
     /// The full sandbox, with its default limits.
     pub fn new(boundary: Boundary) -> Self {
+        let made = MadeFiles::default();
         Self {
-            level: Level::Full,
-            boundary,
+            level: SandboxLevel::Full,
+            boundary: boundary.with_own(made.lookup()),
+            made,
+            original: None,
             env: Vec::new(),
             variables: Vec::new(),
             memory: 4 << 30,
@@ -43,75 +64,24 @@ impl Confinement {
             max_file_size: 8 << 30,
             allow_weaker: false,
             is_trial: false,
-        }
-    }
-}
-
-flyball_policies::named_enum! {
-    /// A feature of the kernel on which the full sandbox stands.
-    #[non_exhaustive]
-    pub enum Mechanism {
-        Namespaces = "namespaces",
-        Landlock = "landlock",
-        Seccomp = "seccomp",
-    }
-}
-
-impl Mechanism {
-    /// What is lost without it.
-    pub fn protects(self) -> &'static str {
-        match self {
-            Self::Namespaces => {
-                "hiding and protecting files inside the job's folders, a manifest's paths for \
-                 commands, file modes and times elsewhere, a private /tmp, process list and \
-                 loopback, and closing the proxy's port number on other hosts"
-            }
-            Self::Landlock => {
-                "a second barrier around the job's folders, and keeping one call from looking into \
-                 the processes of another"
-            }
-            Self::Seccomp => {
-                "refusing system calls that no job needs, such as those for new namespaces, kernel \
-                 keys and sockets to a hypervisor"
-            }
+            change_log: None,
+            git: GitSettings::default(),
+            mirrors: Mirrors::default(),
         }
     }
 
-    /// How to get it.
-    pub fn remedy(self) -> &'static str {
-        match self {
-            Self::Namespaces => {
-                "use Linux 5.13 or later and allow user namespaces: on Ubuntu, give this program an \
-                 AppArmor profile with `userns,` or run `sysctl \
-                 kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, set \
-                 `user.max_user_namespaces` above 0; in a container, allow `unshare` and `mount` \
-                 and leave /proc unmasked"
-            }
-            Self::Landlock => {
-                "use Linux 5.19 or later, with `landlock` in its `lsm=` boot parameter"
-            }
-            Self::Seccomp => "use a kernel built with CONFIG_SECCOMP_FILTER",
+    /// This confinement, with the readable, writable and protected paths of `more` added.
+    pub(crate) fn widened(&self, more: &PathRules) -> Result<Self, StartError> {
+        fn add<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+            let new: Vec<_> = more.iter().filter(|it| !list.contains(it)).cloned().collect();
+            list.extend(new);
         }
-    }
-}
-
-/// Whether one mechanism works on this machine.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Protection {
-    /// What was tried.
-    pub mechanism: Mechanism,
-    /// Why it does not work, if it does not.
-    pub fault: Option<String>,
-}
-
-impl fmt::Display for Protection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { mechanism, fault } = self;
-        match fault {
-            None => write!(f, "{mechanism}: works"),
-            Some(fault) => write!(f, "no {mechanism} ({fault}); lost: {}", mechanism.protects()),
-        }
+        let mut rules = self.boundary.rules().clone();
+        add(&mut rules.read, &more.read);
+        add(&mut rules.write, &more.write);
+        add(&mut rules.protected, &more.protected);
+        let boundary = Boundary::new(rules).map_err(|it| StartError::Failed(it.to_string()))?;
+        Ok(Self { boundary, ..self.clone() })
     }
 }
 
@@ -125,21 +95,21 @@ pub enum StartError {
     NoEntryPoint,
     /// The kernel cannot keep a rule.
     #[error(
-        "the sandbox needs {mechanism}, which this machine does not give ({cause}). To mend that, {}. \
+        "the sandbox needs {mechanism}, which this machine does not give ({cause}). To fix that, {}. \
          Or set `sandbox.allow_weaker = true` to run without {}",
         mechanism.remedy(),
         mechanism.protects()
     )]
     Unavailable {
-        /// What is missing.
+        /// The mechanism that is missing.
         mechanism: Mechanism,
-        /// What the kernel said.
+        /// The kernel's error.
         cause: String,
     },
     /// One of the job's services did not become ready.
     #[error("{0}")]
     Service(String),
-    /// Anything else.
+    /// Any other failure, in words.
     #[error("cannot start a worker: {0}")]
     Failed(String),
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flyball_policies::boundary::{Boundary, Rules};
+use flyball_policies::boundary::{Boundary, PathRules};
 use flyball_policies::network::Domains;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
@@ -16,11 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::probe::{self, Probe};
 use super::{
-    Confinement, Exit, Launch, Level, Limit, Limits, Mechanism, Program, Protection, StartError,
+    CallLimits, Confinement, DaemonLaunch, Exit, Program, ResourceLimit, SandboxLevel, StartError,
     Task, Worker, WorkerLost,
 };
+use crate::record::protection::{Mechanism, Protection};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const MEMORY: u64 = 48 << 20;
 const PROCESSES: u64 = 32;
 const FILE_SIZE: u64 = 1 << 20;
@@ -31,17 +32,17 @@ const FILE_SIZE: u64 = 1 << 20;
 pub struct Diagnosis {
     /// The kernel's mechanisms.
     pub mechanisms: Vec<Protection>,
-    /// What was tried with those that work.
+    /// The trials that were run with the mechanisms that work.
     pub trials: Vec<Trial>,
 }
 
-/// One promise, and whether it was kept.
+/// One rule of the sandbox that was tried, and whether it held.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Trial {
-    /// A stable name.
+    /// The trial's name, which does not change between releases.
     pub name: &'static str,
-    /// What should be so.
+    /// What should happen.
     pub promise: &'static str,
     /// What happened instead.
     pub fault: Option<String>,
@@ -56,7 +57,7 @@ impl Diagnosis {
 }
 
 /// Starts a worker at this level, with whatever the kernel gives, and has it try to break each rule.
-pub async fn diagnose(program: &Program, level: Level) -> Result<Diagnosis, StartError> {
+pub async fn diagnose(program: &Program, level: SandboxLevel) -> Result<Diagnosis, StartError> {
     let folder = tempfile::tempdir()?;
     let root = folder.path().canonicalize()?;
     for path in ["work/open", "work/.env", "work/job.toml", "shown/file", "other/file"] {
@@ -66,11 +67,11 @@ pub async fn diagnose(program: &Program, level: Level) -> Result<Diagnosis, Star
     }
     fs::create_dir(root.join("work/state"))?;
     let _socket = UnixListener::bind(root.join("work/state/s"))?;
-    let rules = Rules {
+    let rules = PathRules {
         read: vec![root.join("shown")],
         protected: vec![root.join("work/job.toml")],
         state: Some(root.join("work/state")),
-        ..Rules::new(root.join("work"))
+        ..PathRules::new(root.join("work"))
     };
     let boundary = Boundary::new(rules).map_err(|error| StartError::Failed(error.to_string()))?;
     let confinement = Confinement {
@@ -100,11 +101,11 @@ async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError
     let servers = (bind()?, bind()?);
     let (listed, other) = (servers.0.local_addr()?, servers.1.local_addr()?);
     let allowed_domains = Domains::parse([listed.to_string()]).unwrap_or_default();
-    let limits = Limits { timeout: PATIENCE, allowed_domains, ..Limits::default() };
+    let limits = CallLimits { timeout: TRIAL_TIMEOUT, allowed_domains, ..CallLimits::default() };
     let (at, refused) = (|path| root.join(path), Exit::Code(1));
     let (read, write) = (Read(at("work/open")), Write(at("work/open")));
 
-    // Each has a like attempt that must go through, so that a broken worker does not pass for a tight one.
+    // Each forbidden attempt is paired with an allowed one, so that a worker which fails at everything does not pass.
     #[rustfmt::skip]
     let table = [
         ("reading", "files outside the job's folders cannot be read", &read, Read(at("other/file")), refused),
@@ -115,9 +116,9 @@ async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError
         ("network", "there is no direct way to the network", &read, Connect(other), refused),
         ("proxy", "the proxy reaches listed hosts and no others", &Tunnel(listed), Tunnel(other), refused),
         ("system_calls", "a command cannot make namespaces of its own", &read, Namespace, refused),
-        ("memory", "a call over the memory limit is killed", &read, Hold(MEMORY * 2), Exit::OverLimit(Limit::Memory)),
-        ("processes", "a call with too many threads is killed", &read, Threads(PROCESSES * 2), Exit::OverLimit(Limit::Processes)),
-        ("file_size", "a file cannot grow past the limit", &Fill(FILE_SIZE / 2), Fill(FILE_SIZE * 2), Exit::OverLimit(Limit::FileSize)),
+        ("memory", "a call over the memory limit is killed", &read, Hold(MEMORY * 2), Exit::OverLimit(ResourceLimit::Memory)),
+        ("processes", "a call with too many threads is killed", &read, Threads(PROCESSES * 2), Exit::OverLimit(ResourceLimit::Processes)),
+        ("file_size", "a file cannot grow past the limit", &Fill(FILE_SIZE / 2), Fill(FILE_SIZE * 2), Exit::OverLimit(ResourceLimit::FileSize)),
     ];
     let cancel = CancellationToken::new();
     let attempt = async |probe: &Probe| {
@@ -143,10 +144,11 @@ async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError
 async fn outliving(worker: &Worker) -> Result<Option<String>, StartError> {
     let line = "$(command -v setsid) sh -c 'echo; exec sleep 20' & wait; sleep 20";
     let command = ["/bin/sh", "-c", line].map(str::to_owned).into();
-    let (_resident, mut pipes) = worker.spawn(Launch { command, ..Launch::default() }).await?;
-    let started = matches!(timeout(PATIENCE, pipes.output.read_u8()).await, Ok(Ok(_)));
+    let (_daemon, mut pipes) =
+        worker.spawn(DaemonLaunch { command, ..DaemonLaunch::default() }).await?;
+    let started = matches!(timeout(TRIAL_TIMEOUT, pipes.output.read_u8()).await, Ok(Ok(_)));
     worker.stop().await;
-    let ended = timeout(PATIENCE, pipes.output.read_u8()).await.is_ok();
+    let ended = timeout(TRIAL_TIMEOUT, pipes.output.read_u8()).await.is_ok();
     let fault = if started { "it lived on" } else { "it did not start" };
     Ok((!started || !ended).then(|| fault.to_owned()))
 }

@@ -1,52 +1,8 @@
-//! Reads a call's output for signs that the sandbox was in its way.
-//!
-//! The kernel tells only the program, so this goes by what the program printed. It decides nothing.
+//! The parts of the hint that tells a model how the sandbox affected its call.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use flyball_policies::boundary::{Rule, Scope, Violation};
 
-use flyball_policies::boundary::{Access, Boundary, Rule, Scope, Violation};
-
-use super::os::{Layout, Showing};
-use super::{Exit, Limit};
-use crate::workspace::real_path;
-
-const MAX_LINES: usize = 40;
-const MAX_LINE_BYTES: usize = 1000;
-const MAX_VIOLATIONS: usize = 5;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Symptom {
-    Denied,
-    Unwritable,
-    Absent,
-}
-
-#[rustfmt::skip]
-const SYMPTOMS: &[(Symptom, &[&str])] = &[
-    (Symptom::Unwritable, &["ead-only file system", "EROFS", "resource busy", "EBUSY"]),
-    (Symptom::Denied, &["ermission denied", "EACCES", "can only add regular files", "unsupported file type"]),
-    (Symptom::Absent, &["o such file or directory", "No such file", "ENOENT", "Directory nonexistent",
-                        "not found", "can't cd to", "not a git repository:"]),
-];
-
-#[rustfmt::skip]
-const SIGNS: &[(&[&str], &str)] = &[
-    (&["Network is unreachable", "ENETUNREACH", "failure in name resolution", "ould not resolve host", "EAI_AGAIN"],
-     "the network is closed, except by HTTP proxy to the hosts in `sandbox.allowed_domains`"),
-    (&["ECONNREFUSED 127.", "connect to localhost", "connect to 127."],
-     "the job has a loopback of its own; for a server on the machine's, add its address to `sandbox.allowed_domains`"),
-    (&["File too large", "EFBIG"], "no file may grow past `sandbox.max_file_size`"),
-    (&["No space left on device", "ENOSPC"], "/tmp and the home folder together hold at most `sandbox.memory`"),
-    (&["Cannot fork", "fork: retry", "can't start new thread"], "the job may have only `sandbox.max_processes` processes and threads"),
-    (&["can only add regular files", "unsupported file type"],
-     "git cannot read a hidden file that it tracks; leave it out, as in `git add -A -- ':!FILE'`, and commit without `-a`"),
-    (&["Device or resource busy", "EBUSY"], "a hidden or protected file, and a folder that holds one, cannot be moved or removed"),
-];
-
-/// How programs that make sandboxes of their own report that they cannot.
-const NESTING: &[&str] = &["unshare failed", "create new namespace", "move to new namespace"];
+use super::ResourceLimit;
 
 /// What a call's outcome shows.
 #[derive(Default)]
@@ -55,107 +11,10 @@ pub(super) struct Signs {
     pub remarks: Vec<String>,
 }
 
-/// `asked` is the command's text. In the output of one that succeeded, only paths that it names count.
-pub(super) fn read(asked: &str, exit: Exit, output: &str, boundary: &Boundary) -> Signs {
-    let failed = exit != Exit::Code(0);
-    let layout = LazyLock::new(|| Layout::new(boundary));
-    let mut signs = Signs::default();
-
-    let symptom_of = |line: &str| SYMPTOMS.iter().find(|it| mentions(line, it.1)).map(|it| it.0);
-    let lines = output.lines().filter(|line| line.len() <= MAX_LINE_BYTES);
-    for (symptom, line) in lines.filter_map(|it| symptom_of(it).zip(Some(it))).take(MAX_LINES) {
-        let mut named = words(line).filter(|word| failed || asked.contains(word));
-        let found = named.find_map(|word| violation(word, symptom, line, boundary, &layout));
-        // A shell gives these for a program that it cannot start, and begins its message with its name.
-        let ran = matches!(exit, Exit::Code(126 | 127)) && line.contains("sh: ");
-        let found =
-            found.map(|it| if ran { Violation { scope: Scope::Execute, ..it } } else { it });
-        if signs.violations.len() < MAX_VIOLATIONS {
-            signs.violations.extend(found.filter(|it| !signs.violations.contains(it)));
-        }
-    }
-    match exit {
-        Exit::OverLimit(limit) => signs.remarks.push(over(limit, "it")),
-        _ if exit == Exit::Signal(libc::SIGSYS) || failed && mentions(output, NESTING) => {
-            let path = "a program in this call".to_owned();
-            signs.violations.push(Violation {
-                scope: Scope::Execute,
-                rule: Rule::SystemCall,
-                path,
-            });
-        }
-        _ if failed => {
-            let shown = SIGNS.iter().filter(|(phrases, _)| mentions(output, phrases));
-            signs.remarks.extend(shown.map(|(_, remark)| (*remark).to_owned()));
-        }
-        _ => {}
-    }
-    signs
-}
-
-pub(super) fn over(limit: Limit, who: &str) -> String {
+pub(super) fn over(limit: ResourceLimit, who: &str) -> String {
     format!("{who} was killed for going over `sandbox.{limit}`, which the job can raise")
 }
 
-pub(super) fn broken(limit: Limit) -> Violation {
+pub(super) fn broken(limit: ResourceLimit) -> Violation {
     Violation { scope: Scope::Execute, rule: Rule::Limit, path: format!("sandbox.{limit}") }
-}
-
-fn mentions(text: &str, phrases: &[&str]) -> bool {
-    phrases.iter().any(|phrase| text.contains(phrase))
-}
-
-/// What may be a path in an error message: quoted parts, and then words from the last to the first.
-fn words(line: &str) -> impl Iterator<Item = &str> {
-    let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
-    // Most messages begin with the name of the program.
-    let is_program = |word: &str| !word.contains(' ') && word.contains("bin/");
-    let rest = line.split_once(": ").filter(|it| is_program(it.0)).map_or(line, |it| it.1);
-    let bare = rest.split(|c: char| c.is_whitespace() || "'\"`‘’(),".contains(c)).rev();
-    quoted.chain(bare.map(|word| word.trim_end_matches([':', '.']))).filter(|word| !word.is_empty())
-}
-
-fn violation(
-    word: &str,
-    symptom: Symptom,
-    line: &str,
-    boundary: &Boundary,
-    layout: &Layout,
-) -> Option<Violation> {
-    let path = real_path(&boundary.workspace().join(word)).ok()?;
-    let showing = layout.showing(&path);
-    let is_shared = matches!(showing, Some(Showing::System | Showing::Toolchain | Showing::Cache));
-    let is_public = || path.metadata().is_ok_and(|it| it.mode() & 0o004 != 0);
-    let creates = mentions(line, &["create", "touch", "mkdir", "write"]);
-    let access = match symptom {
-        Symptom::Unwritable => Access::Write,
-        _ if creates => Access::Write,
-        _ => Access::Read,
-    };
-    let found = boundary.check(&path, access).err()?;
-    let likely = match (found.rule, symptom) {
-        // Any word is a path that a manifest leaves out.
-        (Rule::Manifest, _) => word.contains('/') || path.exists(),
-        (Rule::Outside, _) if path.starts_with("/proc") || path.parent().is_none() => false,
-        (Rule::Outside, Symptom::Unwritable) => true,
-        (Rule::Outside, Symptom::Denied) => creates || !(is_shared && is_public()),
-        (Rule::Outside, Symptom::Absent) if is_shared => false,
-        (Rule::Outside, Symptom::Absent) if showing == Some(&Showing::Private) => {
-            is_on_machine(&path, creates, layout)
-        }
-        (Rule::Outside, Symptom::Absent) => word.starts_with(['/', '.']),
-        (Rule::Depth | Rule::Unresolved, _) => false,
-        (_, Symptom::Absent) => {
-            !matches!(showing, Some(Showing::Read | Showing::Write)) && !is_shared
-        }
-        _ => true,
-    };
-    likely.then(|| found.named(word))
-}
-
-/// Whether a path that is missing from a private folder is there in the machine's own.
-fn is_on_machine(path: &Path, creates: bool, layout: &Layout) -> bool {
-    let is_private_top = |folder: &Path| layout.shown(&[Showing::Private]).any(|it| it == folder);
-    let needed = if creates { path.parent().map(PathBuf::from) } else { Some(path.to_owned()) };
-    needed.is_some_and(|it| it.exists() && !is_private_top(&it))
 }

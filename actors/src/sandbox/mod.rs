@@ -3,30 +3,44 @@
 //! A [`Worker`] is one job's machine: its calls share `/tmp`, a loopback and their background
 //! processes. Whatever must not share those, such as a server with its own keys, gets its own.
 //!
-//! All that depends on the operating system is in `linux`, behind the few names imported from it
-//! here as `os`. Only Linux is done.
+//! All that depends on the operating system is behind the few names of `os`. On any system but Linux,
+//! no worker starts. This folder knows no job, tool, journal or store.
 
 mod call;
 mod confinement;
+mod daemon;
 mod diagnosis;
+pub mod egress;
 mod environment;
+mod git_settings;
 mod hint;
+#[cfg(target_os = "linux")]
 mod linux;
+mod mirrors;
 mod notice;
 mod output;
 mod probe;
 mod program;
+mod protocol;
 mod proxy;
-mod resident;
+mod shell;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
 mod worker;
 
-pub use call::{Exit, Finished, Limit, Limits, Task, WorkerLost};
-pub use confinement::{Confinement, Mechanism, Protection, StartError};
+pub use call::{CallLimits, Exit, Finished, ResourceLimit, Task, WorkerLost};
+pub use confinement::{Confinement, StartError};
+pub use daemon::{Daemon, DaemonLaunch, Pipes};
 pub use diagnosis::{Diagnosis, Trial, diagnose};
-pub use flyball_policies::isolation::Level;
+pub use flyball_policies::isolation::SandboxLevel;
+#[cfg(target_os = "linux")]
 use linux as os;
-pub use notice::{Notice, Notices};
+pub use notice::Notices;
+pub use os::can_observe_changes;
+pub(crate) use os::is_open_for_writing;
 pub(crate) use output::UNCUT_BYTES;
 pub use program::{Program, worker_main};
-pub use resident::{Launch, Pipes, Resident};
+pub(crate) use shell::shell_command;
+#[cfg(not(target_os = "linux"))]
+use unsupported as os;
 pub use worker::{Worker, check};

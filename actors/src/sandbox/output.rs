@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 
 use flyball_policies::scan::{Cuts, Scanner};
 
-/// Room for the note on what was cut, whatever number it holds.
+/// Bytes set aside for the note that says how much was cut.
 const NOTE_BYTES: usize = 48;
 
-/// How much of the start is kept for reading on.
+/// How much of the output's start is kept for `read_output`.
 pub(crate) const UNCUT_BYTES: usize = 4 << 20;
 
-pub(super) struct Output {
+pub(super) struct CallOutput {
     limit: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: u64,
 }
 
-impl Output {
+impl CallOutput {
     pub(super) fn new(limit: usize) -> Self {
         Self { limit, head: Vec::new(), tail: VecDeque::new(), total: 0 }
     }
@@ -51,7 +51,7 @@ impl Output {
 
         let cut = self.total - (head.len() + tail.len()) as u64;
         let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
-        // What lies beyond each cut was kept too, so a value that it would split can be told.
+        // Some text beyond each cut was kept too, so the scanner can see a value that the cut would split.
         let cuts = |text, at| Cuts::new(scanner, text, at..at);
         let (end, start) = (head.len(), last.len().saturating_sub(tail.len()));
         let head = &whole[..cuts(&whole, end).before(end, 0).unwrap_or(0)];
@@ -96,7 +96,7 @@ mod tests {
     use super::*;
 
     fn kept(bytes: &[u8], limit: usize, chunk: usize) -> String {
-        let mut output = Output::new(limit);
+        let mut output = CallOutput::new(limit);
         bytes.chunks(chunk).for_each(|part| output.push(part));
         output.into_text(&Scanner::default())
     }

@@ -14,10 +14,10 @@ use url::Url;
 
 use super::os;
 
-/// No manifest can have this name.
+/// The probe's name as a tool. No manifest can have such a name.
 pub(super) const NAME: &str = "flyball:probe";
 
-/// Long enough for the meter to take several readings.
+/// How long a probe holds its memory or threads, so that the meter takes several readings.
 const LINGER: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]

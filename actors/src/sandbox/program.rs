@@ -1,4 +1,4 @@
-//! The executable that acts as a worker, and its way in.
+//! The executable that acts as a worker, and its entry point.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
 /// An executable that calls [`worker_main`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Program {
-    /// Where it is.
+    /// The executable's path.
     pub path: PathBuf,
 }
 

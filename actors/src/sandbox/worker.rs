@@ -11,17 +11,21 @@ use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::os::{self, Ending, News, Report, Request, Streams, Work};
-use super::output::Output;
-use super::proxy::{Holder, Pass, Proxy};
+use super::git_settings::GitSettings;
+use super::output::CallOutput;
+use super::protocol::{CallEnd, CallRequest, Report, Streams, Work, WorkerNews};
+use super::proxy::{PassHolder, Proxy, ProxyPass};
 use super::{
-    Confinement, Exit, Finished, Limits, Notice, Notices, Program, Protection, StartError, Task,
-    WorkerLost, environment, hint,
+    CallLimits, Confinement, Exit, Finished, Notices, Program, SandboxLevel, StartError, Task,
+    WorkerLost, environment, hint, os,
 };
+use crate::record::notice::Notice;
+use crate::record::protection::Protection;
+use crate::workspace::MadeFiles;
 
 /// How long a worker may take over its own work before it counts as hung. That work includes a
 /// walk of the job's folders, which may be large and on a cold disk.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const WORKER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long output is awaited after a call has ended, while a background process holds the pipe.
 const DRAIN: Duration = Duration::from_millis(100);
@@ -37,13 +41,13 @@ pub async fn check(
 ) -> Result<Vec<Protection>, StartError> {
     let trial = Confinement { is_trial: true, ..confinement.clone() };
     let worker = Worker::start(program, &trial, Arc::new(drop)).await?;
-    // It ends by itself, and the kernel takes a while to clear its namespaces away.
+    // The trial worker exits by itself. Waiting for that would be slow, since the kernel must clear its namespaces.
     Ok(worker.lost.clone())
 }
 
 /// One job's worker. Dropping it kills all that it ever started, as does the death of this process.
 pub struct Worker {
-    pub(super) process: os::Process,
+    pub(super) process: os::WorkerProcess,
     pub(super) program: Program,
     pub(super) confinement: Confinement,
     pub(super) notices: Notices,
@@ -67,13 +71,28 @@ impl Worker {
     pub(super) async fn start_beside(
         other: Option<&Self>,
         program: &Program,
-        confinement: Confinement,
+        mut confinement: Confinement,
         notices: Notices,
     ) -> Result<Self, StartError> {
-        let env = environment::filtered(&confinement.env);
-        let starting = os::Process::start(program, &confinement, &env, other.map(|it| &it.process));
+        if confinement.level == SandboxLevel::Full && !confinement.is_trial {
+            let slow = |_| StartError::Failed("git did not list its settings".to_owned());
+            let settings = timeout(
+                WORKER_TIMEOUT,
+                GitSettings::read(&confinement.boundary, confinement.original.as_deref()),
+            );
+            confinement.git = settings.await.map_err(slow)??;
+        }
+        let mirrors = super::mirrors::Mirrors::read(&confinement.boundary, confinement.level);
+        let confinement = Confinement { mirrors, ..confinement };
+        let env = environment::filtered(&confinement.env, &confinement.mirrors);
+        let starting = os::WorkerProcess::start(
+            &program.path,
+            &confinement,
+            &env,
+            other.map(|it| &it.process),
+        );
         let silent = |_| StartError::Failed("it did not answer".to_owned());
-        let started = timeout(PATIENCE, starting).await.map_err(silent)??;
+        let started = timeout(WORKER_TIMEOUT, starting).await.map_err(silent)??;
         let proxy = started.proxy.map(|listener| Proxy::start(listener, notices.clone()));
         Ok(Self {
             process: started.process,
@@ -91,7 +110,7 @@ impl Worker {
         &self.lost
     }
 
-    /// Takes from what its commands have left running all hosts but `domains`, until the next command.
+    /// Limits the background processes of earlier commands to `domains`, until the next command.
     pub(crate) fn narrow(&self, domains: &Domains) {
         self.proxy.iter().for_each(|proxy| proxy.narrow(domains));
     }
@@ -102,7 +121,7 @@ impl Worker {
     pub async fn run(
         &self,
         task: Task,
-        limits: Limits,
+        limits: CallLimits,
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
     ) -> Result<Finished, WorkerLost> {
@@ -115,7 +134,7 @@ impl Worker {
         &self,
         task: Task,
         input: &[u8],
-        limits: Limits,
+        limits: CallLimits,
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
     ) -> Result<Finished, WorkerLost> {
@@ -128,8 +147,8 @@ impl Worker {
         self.over.cancel();
         self.process.kill();
         self.proxy.iter().for_each(Proxy::stop);
-        match timeout(PATIENCE, self.process.gone()).await {
-            Ok(planted) => planted.into_iter().for_each(|it| (self.notices)(Notice::Planted(it))),
+        match timeout(WORKER_TIMEOUT, self.process.gone()).await {
+            Ok(news) => report(news, &self.confinement.made, &self.notices),
             Err(_) => tracing::warn!("a killed worker has not ended"),
         }
     }
@@ -138,11 +157,11 @@ impl Worker {
         &self,
         task: Task,
         input: Option<&[u8]>,
-        limits: Limits,
+        limits: CallLimits,
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
     ) -> Result<Finished, WorkerLost> {
-        let mut output = Output::new(limits.max_output_bytes);
+        let mut output = CallOutput::new(limits.max_output_bytes);
         if cancel.is_cancelled() {
             return Ok(Finished {
                 exit: Exit::Cancelled,
@@ -153,14 +172,18 @@ impl Worker {
         }
         let (holder, asked, work, own_env) = match task {
             Task::Command { line, env } => {
-                let words = ["/bin/sh", "-c", "--", &line].map(str::to_owned);
-                (Holder::Command, line, Work::Program(words.into()), env)
+                let words = super::shell_command(&line);
+                (PassHolder::Command, line, Work::Program(words), env)
             }
             Task::Tool { name, input } => {
-                (Holder::Tool, String::new(), Work::Tool { name, input }, Vec::new())
+                (PassHolder::Tool, String::new(), Work::Tool { name, input }, Vec::new())
             }
         };
-        let pass = self.proxy.as_ref().map(|proxy| proxy.admit(limits.allowed_domains, holder));
+        let pass = self
+            .proxy
+            .as_ref()
+            .map(|proxy| proxy.admit(limits.allowed_domains, holder))
+            .transpose()?;
         let env = pass
             .iter()
             .flat_map(|it| it.env.clone())
@@ -168,7 +191,7 @@ impl Worker {
             .chain(limits.trace)
             .chain(own_env)
             .collect();
-        let request = Request { work, env, allowed_paths: limits.allowed_paths };
+        let request = CallRequest { work, env, allowed_paths: limits.allowed_paths };
         let (reader, writer) = io::pipe()?;
         let streams = match input {
             Some(bytes) => Streams::Fed { output: writer.into(), input: os::input_file(bytes)? },
@@ -189,14 +212,14 @@ impl Worker {
                     on_activity();
                 }
                 report = call.next() => if let Report::Exited { exit, alone } = report? {
-                    break (exit, if alone { Ending::Done } else { Ending::Release });
+                    break (exit, if alone { CallEnd::Done } else { CallEnd::Release });
                 },
-                () = &mut deadline => break (Exit::TimedOut, Ending::Kill),
-                () = cancel.cancelled() => break (Exit::Cancelled, Ending::Kill),
+                () = &mut deadline => break (Exit::TimedOut, CallEnd::Kill),
+                () = cancel.cancelled() => break (Exit::Cancelled, CallEnd::Kill),
             }
         };
         let hung = |_| WorkerLost("it did not answer".to_owned());
-        let news = timeout(PATIENCE, call.end(ending)).await.map_err(hung)??;
+        let news = timeout(WORKER_TIMEOUT, call.end(ending)).await.map_err(hung)??;
 
         let rest = async {
             while pipe.read_buf(&mut buffer).await? > 0 {
@@ -225,24 +248,26 @@ impl Worker {
         asked: &str,
         allowed_paths: &[String],
         finished: &Finished,
-        mut pass: Pass,
-        news: News,
+        mut pass: ProxyPass,
+        news: WorkerNews,
     ) -> Option<String> {
         let whole = &self.confinement.boundary;
         let boundary = whole.narrowed(allowed_paths).unwrap_or_else(|_| whole.clone());
-        let signs = hint::read(asked, finished.exit, &finished.output, &boundary);
-        let disarmed = |it: &Violation| format!("{it}; what the command put there was moved aside");
+        let signs = os::read_signs(asked, finished.exit, &finished.output, &boundary);
+        let quarantined =
+            |it: &Violation| format!("{it}; what the command put there was moved aside");
 
         let mut said: Vec<_> = pass.refusals().iter().map(ToString::to_string).collect();
+        said.extend(news.refused.iter().map(ToString::to_string));
         said.extend(signs.violations.iter().map(ToString::to_string).chain(signs.remarks));
-        said.extend(news.planted.iter().take(5).map(disarmed));
+        said.extend(news.planted.iter().take(5).map(quarantined));
         said.extend(news.killed.iter().map(|limit| hint::over(*limit, "a background process")));
         said.dedup();
 
         let own = if let Exit::OverLimit(limit) = finished.exit { Some(limit) } else { None };
-        let limits = news.killed.into_iter().chain(own).map(hint::broken);
-        let refused = signs.violations.into_iter().chain(limits).map(Notice::Refused);
-        refused.chain(news.planted.into_iter().map(Notice::Planted)).for_each(&*self.notices);
+        let limits = news.killed.iter().copied().chain(own).map(hint::broken);
+        signs.violations.into_iter().chain(limits).map(Notice::Refused).for_each(&*self.notices);
+        report(news, &self.confinement.made, &self.notices);
         (!said.is_empty())
             .then(|| format!("The sandbox is the likely cause: {}.", said.join(". Also, ")))
     }
@@ -254,11 +279,20 @@ impl Drop for Worker {
     }
 }
 
+/// Audits what a worker reports, and opens the credential files that it made to the job's file tools.
+pub(super) fn report(news: WorkerNews, made: &MadeFiles, notices: &Notices) {
+    made.extend(news.made.iter().map(|(_, version)| *version));
+    let made =
+        news.made.into_iter().map(|(path, version)| Notice::CredentialMade { path, version });
+    let refused = news.refused.into_iter().map(Notice::Refused);
+    refused.chain(news.planted.into_iter().map(Notice::Planted)).chain(made).for_each(&**notices);
+}
+
 /// Reads what background processes write until they end, since a closed pipe would kill them.
 async fn discard(mut pipe: pipe::Receiver) {
     let mut buffer = vec![0; READ_BYTES];
     while let Ok(1..) = pipe.read(&mut buffer).await {
-        // One that writes without pause must not keep the runtime busy.
+        // A process that writes without pause must not keep the runtime busy.
         sleep(Duration::from_millis(10)).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Bytes by key on sled, made durable.
+//! A durable map from keys to bytes, on sled.
 //!
 //! sled's `flush` only calls `sync_file_range`, which does not outlast a power cut, so its `db` file
 //! is synced after it. Large pages go to blob files that nothing syncs, so values are kept in chunks
@@ -15,11 +15,11 @@ pub(super) const CHUNK_BYTES: usize = 4096;
 /// A journal is seldom read back, so a larger cache only fills with what a long job has written.
 const CACHE_BYTES: u64 = 4 << 20;
 /// sled's own lock can outlast its closing: in its background threads, or in a child that has yet to exec.
-const LOCK_WAIT: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Disk {
     path: PathBuf,
-    /// `None` after a failure: sled refuses all writes from then on, until it is opened again.
+    /// The open database. It is dropped after a failure, since sled then refuses writes until it is reopened.
     open: Option<(sled::Db, File)>,
 }
 
@@ -43,7 +43,7 @@ fn open(path: &Path) -> io::Result<(sled::Db, File)> {
             fs::remove_file(snapshot)?;
         }
     }
-    let deadline = Instant::now() + LOCK_WAIT;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     let db = loop {
         match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
         {
@@ -59,7 +59,7 @@ fn open(path: &Path) -> io::Result<(sled::Db, File)> {
     for snapshot in snapshots(path)? {
         fs::set_permissions(snapshot, Permissions::from_mode(0o600))?;
     }
-    // The last holder may have died between a write and its sync, and that write now counts as made.
+    // The last server may have died between a write and its sync, and that write now counts as made.
     let file = File::open(path.join("db"))?;
     file.sync_data()?;
     File::open(path)?.sync_all()?;
@@ -86,7 +86,7 @@ fn plain(error: sled::Error) -> io::Error {
     }
 }
 
-/// A value's chunks are full but for the last, which may be empty.
+/// The key of one chunk of a value. All chunks are full but the last, which may be empty.
 fn chunk_key(key: &str, index: u32) -> Vec<u8> {
     [key.as_bytes(), &[0], &index.to_be_bytes()].concat()
 }

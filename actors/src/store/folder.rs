@@ -1,34 +1,33 @@
 //! The state folder: its format, its locks and its socket.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::protocol::StoreError;
+use super::error::StoreError;
+use super::os;
 
 /// The version of the store's format, and of an export's.
 pub const FORMAT: u32 = 1;
 
-/// How long those that share a lock and one that needs it alone wait for each other.
-const SHARED_WAIT: Duration = Duration::from_secs(120);
+/// How long a process waits for a lock that can be shared or exclusive.
+const SHARED_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
-pub(super) struct Folder {
+pub(super) struct StateFolder {
     path: PathBuf,
     handle: File,
-    /// Names this opening of the folder, among all that there ever were.
+    /// A unique id for this opening of the folder.
     writer: String,
     _temporary: Option<TempDir>,
 }
 
-impl Folder {
+impl StateFolder {
     pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
         let named = |error| {
             StoreError::Io(format!("cannot use {} as the state folder: {error}", path.display()))
@@ -47,7 +46,7 @@ impl Folder {
         Ok(Self {
             path: path.canonicalize().map_err(named)?,
             handle: File::open(path).map_err(named)?,
-            writer: unique_name(),
+            writer: unique_name()?,
             _temporary: None,
         })
     }
@@ -66,7 +65,7 @@ impl Folder {
         &self.writer
     }
 
-    /// sled's folder. sled makes its files as the umask says, so they are closed to others here.
+    /// Prepares sled's folder. sled would create its files with the umask, so they are made private here.
     pub(super) fn data(&self) -> io::Result<PathBuf> {
         let data = self.path.join("data");
         DirBuilder::new().recursive(true).mode(0o700).create(data.join("blobs"))?;
@@ -77,29 +76,34 @@ impl Folder {
         Ok(data)
     }
 
-    /// A socket's path may have 107 bytes, so it is named through the open folder.
+    /// The socket's path, which goes through the open folder since it may have only 107 bytes.
     pub(super) fn socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/socket", self.handle.as_raw_fd()).into()
+        os::short_path(&self.handle, "socket")
     }
 
-    /// The right to hold the store, unless another has it.
-    pub(super) fn try_hold(&self) -> io::Result<Option<Lock>> {
+    /// Takes the right to be the store's server, unless another process has it.
+    pub(super) fn try_lock_server(&self) -> io::Result<Option<Lock>> {
         Lock::try_take(&self.path.join("holder"))
     }
 
-    /// The lock on captured content, which captures share and a sweep takes alone.
+    /// Locks the captured content. Captures share the lock, and a sweep takes it alone.
     pub(super) fn lock_objects(&self, alone: bool) -> io::Result<Lock> {
         self.share("objects", "the captured content", alone)
     }
 
-    /// The lock on past entries, which those that read them all share and retention takes alone.
+    /// Locks past entries. Readers of the whole journal share the lock, and retention takes it alone.
     pub(super) fn lock_history(&self, alone: bool) -> io::Result<Lock> {
         self.share("history", "the audit trail", alone)
     }
 
+    /// Takes the lock that serializes changes to local rows which first read them.
+    pub(super) fn lock_local_rows(&self) -> io::Result<Lock> {
+        self.share("local", "the consents and trusted sources", true)
+    }
+
     fn share(&self, name: &str, what: &str, alone: bool) -> io::Result<Lock> {
         let file = private_file(&self.path.join(name))?;
-        let deadline = Instant::now() + SHARED_WAIT;
+        let deadline = Instant::now() + SHARED_LOCK_TIMEOUT;
         loop {
             match if alone { file.try_lock() } else { file.try_lock_shared() } {
                 Ok(()) => return Ok(Lock(file)),
@@ -150,7 +154,7 @@ impl Folder {
 
 fn create(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    // In this order, since another flyball that creates the store closes the folder before it fills it.
+    // Contents are checked before the mode, since a concurrent flyball restricts the mode before it writes.
     if fs::read_dir(path)?.next().is_some() && fs::metadata(path)?.mode() & 0o077 != 0 {
         return Err(io::Error::other(
             "it holds other files and is open to other users; name a new or an empty folder",
@@ -167,10 +171,12 @@ fn create(path: &Path) -> io::Result<()> {
     }
 }
 
-/// 32 hex digits. The keys of a `RandomState` come from the kernel, and no program can seed them.
-pub(crate) fn unique_name() -> String {
-    let half = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
-    format!("{:016x}{:016x}", half(), half())
+/// Returns 32 random hex digits. They come from the kernel, so no program can seed or repeat them.
+pub(crate) fn unique_name() -> Result<String, StoreError> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| StoreError::Io(format!("the system gave no random bytes: {error}")))?;
+    Ok(hex::encode(bytes))
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
@@ -193,7 +199,7 @@ impl Lock {
 }
 
 impl Drop for Lock {
-    /// Closing is not enough while a forked child has the file open too.
+    /// Unlocks explicitly, since closing does not free the lock while a forked child has the file open.
     fn drop(&mut self) {
         if let Err(error) = self.0.unlock() {
             tracing::warn!(%error, "could not free a lock in the state folder");

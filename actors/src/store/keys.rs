@@ -1,28 +1,32 @@
 //! The layout of the store. A job's id holds no `/`, and numbers are written so that they sort.
 
-use crate::undo::Hash;
+use crate::record::hash::Hash;
 
 /// Entries by id. They sort last, so that no row that often changes shares a page with the newest.
 pub(crate) const ENTRIES: &str = "z/";
-/// For each job, the ids of its entries.
+/// The ids of each job's entries.
 pub(crate) const CHAINS: &str = "c/";
-/// The head of each job's chain; under the empty name, that of the store's own.
+/// The head of each job's chain. The head of the store's own chain has the empty name.
 pub(crate) const HEADS: &str = "h/";
 /// A row for each job.
 pub(crate) const JOBS: &str = "j/";
 /// A row for each approval request.
 pub(crate) const APPROVALS: &str = "a/";
-/// The ids of the open ones, by job.
+/// The ids of the open approval requests, by job.
 pub(crate) const OPEN: &str = "o/";
-/// Remembered answers.
+/// The answers to approval requests that are remembered for later calls.
 pub(crate) const REMEMBERED: &str = "g/";
 /// The folders that the user has classed.
 pub(crate) const CLASSES: &str = "p/";
+/// The cache of what was read from the histories of repositories.
+pub(crate) const CACHE: &str = "k/";
+/// Rows that describe this machine. No export holds them, and an import refuses them.
+pub(crate) const LOCAL: &str = "l/";
 /// Captured content by its hash.
 pub(crate) const OBJECTS: &str = "xo/";
 /// The captures that each job needs.
 pub(crate) const PINS: &str = "xp/";
-/// What the keys of all raw data start with. No hash covers it, and it is exported only on request.
+/// The prefix of all raw data. No hash covers raw data, and it is exported only on request.
 pub(crate) const RAW: &str = "x";
 /// The raw data of entries, by id.
 pub(crate) const RAW_ENTRIES: &str = "x/";
@@ -32,8 +36,8 @@ pub(crate) const WINDOWS: &str = "r/";
 pub(crate) const SCHEDULES: &str = "ss/";
 /// The last entry that each webhook is done with.
 pub(crate) const WEBHOOKS: &str = "sw/";
-/// What was spent, by quarters of an hour.
-pub(crate) const OUTLAY: &str = "su/";
+/// The spending on models, summed by quarters of an hour.
+pub(crate) const SPEND: &str = "su/";
 /// The token of the import that filled the store.
 pub(crate) const IMPORT: &str = "m/import";
 pub(crate) const LAST_ID: &str = "m/last";
@@ -76,7 +80,7 @@ pub(crate) fn scoped(scope: &str, window: &str) -> String {
     format!("scope {} {scope} {window}", scope.len())
 }
 
-/// What the tables of all those windows start with.
+/// The prefix of the tables of all windows that the jobs of `scope` share.
 pub(crate) fn windows_of(scope: &str) -> String {
     format!("{WINDOWS}{}", hex::encode(scoped(scope, "")))
 }
@@ -93,7 +97,7 @@ pub(crate) fn pin(job: &str, root: Hash) -> String {
     format!("{}{root}", pins(job))
 }
 
-/// Names the pin of a recent capture of `workspace`.
+/// The key of the row that names the pin of a recent capture of `workspace`.
 pub(crate) fn last_capture(workspace: &std::path::Path) -> String {
     format!("xl/{}", Hash::of(workspace.as_os_str().as_encoded_bytes()))
 }

@@ -1,22 +1,26 @@
-//! The store: every entry, and the tables that follow from them.
+//! The store holds the journal's entries, the tables derived from them, and captured content. It
+//! knows nothing of actors, tools or running jobs.
 //!
-//! One process at a time holds the files and keeps the [`book`]. The others reach it through a
-//! socket, and one of them takes over when it goes. Any request can safely be sent again.
+//! One process at a time is the server, which has the files open. The others are its clients over a
+//! socket, and one of them takes over when it exits. Every request is idempotent.
 
-mod book;
-mod counting;
+mod blocks;
+mod connection;
 mod disk;
+mod error;
 mod folder;
-mod holder;
+mod handler;
 pub(crate) mod keys;
-mod link;
+mod local;
 mod objects;
-pub(crate) mod outlays;
+mod os;
 pub(crate) mod protocol;
 pub mod replica;
 pub mod rows;
-mod runs;
-mod served;
+pub(crate) mod scope_spend;
+mod server;
+mod service_tables;
+mod shared_limits;
 mod storage;
 mod tables;
 #[cfg(test)]
@@ -27,56 +31,58 @@ mod windows;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use error::StoreError;
 pub use folder::{FORMAT, Lease};
 pub(crate) use folder::{Lock, unique_name};
-pub use protocol::StoreError;
-pub use storage::{Changes, Memory, Storage};
+pub use local::LocalRows;
+pub use storage::{Memory, RowChanges, Storage};
 use tokio::sync::{mpsc, oneshot};
 
-use self::folder::Folder;
-use self::link::Link;
-use self::protocol::{Request, Response};
+use self::connection::StoreConnection;
+use self::folder::StateFolder;
+use self::protocol::{Request, Signal, StoreRequest, StoreResponse};
 use self::replica::Replica;
 
 /// Where a store is kept.
-pub enum Place {
-    /// In a state folder, which other processes may use at the same time.
+pub enum Location {
+    /// The store is in a state folder, which other processes may use at the same time.
     Folder(PathBuf),
-    /// In a folder of its own, which is removed when the store closes.
+    /// The store is in a temporary folder, which is removed when the store closes.
     Temporary,
-    /// In the given storage, with a temporary folder for the rest.
+    /// The rows are in the given storage, and the locks and socket in a temporary folder.
     Storage(Box<dyn Storage>),
-    /// In a replica, with a state folder for the rest, or else a temporary one.
+    /// The rows are in a replica. Locks and local rows are in the state folder, or else a temporary one.
     Replica(Option<PathBuf>, Box<Replica>),
 }
 
-type Asked = (Request, oneshot::Sender<Result<Response, StoreError>>);
+type QueuedRequest = (StoreRequest, oneshot::Sender<Result<StoreResponse, StoreError>>);
 
 /// This process's handle on the store. The work is done in order, on a thread of its own.
 #[derive(Clone, Debug)]
 pub struct Store {
-    requests: mpsc::Sender<Asked>,
-    folder: Arc<Folder>,
+    requests: mpsc::Sender<QueuedRequest>,
+    folder: Arc<StateFolder>,
     is_replica: bool,
 }
 
 impl Store {
-    pub async fn open(place: Place) -> Result<Self, StoreError> {
-        let (path, storage, replica) = match place {
-            Place::Folder(path) => (Some(path), None, None),
-            Place::Temporary => (None, None, None),
-            Place::Storage(storage) => (None, Some(storage), None),
-            Place::Replica(path, replica) => (path, None, Some(replica)),
+    pub async fn open(location: Location) -> Result<Self, StoreError> {
+        let (path, storage, replica) = match location {
+            Location::Folder(path) => (Some(path), None, None),
+            Location::Temporary => (None, None, None),
+            Location::Storage(storage) => (None, Some(storage), None),
+            Location::Replica(path, replica) => (path, None, Some(replica)),
         };
-        let folder = Arc::new(path.map_or_else(Folder::temporary, |path| Folder::open(&path))?);
+        let folder =
+            Arc::new(path.map_or_else(StateFolder::temporary, |path| StateFolder::open(&path))?);
         let ((requests, queue), is_replica) = (mpsc::channel(16), replica.is_some());
-        let mut link = Link::new(Arc::clone(&folder), storage);
+        let mut connection = StoreConnection::new(Arc::clone(&folder), storage);
         std::thread::Builder::new().name("flyball-store".into()).spawn(|| match replica {
             Some(mut replica) => work(move |request| replica.ask(request), queue),
-            None => work(move |request| link.ask(request), queue),
+            None => work(move |request| connection.ask(request), queue),
         })?;
         let store = Self { requests, folder, is_replica };
-        store.ask(Request::Signal).await?;
+        store.ask(Signal).await?;
         Ok(store)
     }
 
@@ -84,49 +90,54 @@ impl Store {
         self.folder.path()
     }
 
-    /// Names this handle and its clones to the holder, which thereby knows an entry that is sent twice.
+    /// The rows that describe this machine. A replica uses those of its state folder.
+    pub fn local_rows(&self) -> LocalRows {
+        LocalRows(Arc::clone(&self.folder))
+    }
+
+    /// Identifies this handle and its clones to the server, so that it can skip an entry sent twice.
     pub(crate) fn writer(&self) -> String {
         self.folder.writer().to_owned()
     }
 
-    /// Keeps retention away while all entries are read; `alone` is retention's side of that.
+    /// Locks out retention while all entries are read. Retention itself passes `alone`.
     pub(crate) async fn lock_history(&self, alone: bool) -> Result<Lock, StoreError> {
         let folder = Arc::clone(&self.folder);
         let locked = tokio::task::spawn_blocking(move || folder.lock_history(alone)).await;
         Ok(locked.map_err(|_| StoreError::Closed)??)
     }
 
-    pub(crate) async fn ask(&self, request: Request) -> Result<Response, StoreError> {
+    pub(crate) async fn ask<R: Request>(&self, request: R) -> Result<R::Response, StoreError> {
         let (reply, response) = oneshot::channel();
-        self.requests.send((request, reply)).await.map_err(|_| StoreError::Closed)?;
-        response.await.map_err(|_| StoreError::Closed)?
+        self.requests.send((request.into(), reply)).await.map_err(|_| StoreError::Closed)?;
+        R::response(response.await.map_err(|_| StoreError::Closed)??)
     }
 
-    fn ask_blocking(&self, request: Request) -> Result<Response, StoreError> {
+    fn ask_blocking<R: Request>(&self, request: R) -> Result<R::Response, StoreError> {
         let (reply, response) = oneshot::channel();
-        self.requests.blocking_send((request, reply)).map_err(|_| StoreError::Closed)?;
-        response.blocking_recv().map_err(|_| StoreError::Closed)?
+        self.requests.blocking_send((request.into(), reply)).map_err(|_| StoreError::Closed)?;
+        R::response(response.blocking_recv().map_err(|_| StoreError::Closed)??)
     }
 
-    /// The right to drive `job`, unless another has it.
+    /// Takes the right to drive `job`, unless another driver has it.
     pub fn try_lease(&self, job: &str) -> Result<Option<Lease>, StoreError> {
         self.folder.try_lease(job)
     }
 
-    /// The job of a replica is driven on any machine, and another takes over if that one dies.
+    /// A replica's job always counts as leased, since another machine takes over if its driver dies.
     pub(crate) fn is_leased(&self, job: &str) -> Result<bool, StoreError> {
         Ok(self.is_replica || self.folder.is_leased(job)?)
     }
 }
 
 fn work(
-    mut ask: impl FnMut(&Request) -> Result<Response, StoreError>,
-    mut queue: mpsc::Receiver<Asked>,
+    mut ask: impl FnMut(&StoreRequest) -> Result<StoreResponse, StoreError>,
+    mut queue: mpsc::Receiver<QueuedRequest>,
 ) {
     while let Some((request, reply)) = queue.blocking_recv() {
         let response = ask(&request);
-        // An asker that is gone has crashed, and its successor asks again.
-        if matches!(request, Request::Leave { .. }) {
+        // A caller that no longer waits has crashed, and its successor sends the request again.
+        if matches!(request, StoreRequest::Leave(_)) {
             drop(ask);
             return drop(reply.send(response));
         }

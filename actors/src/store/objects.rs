@@ -10,44 +10,53 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 
+use super::error::StoreError;
 use super::folder::Lock;
-use super::protocol::{Request, Response, StoreError};
-use super::storage::{Changes, Storage};
+use super::protocol::{Get, Keep, Present, Request, Scan, StoreResponse};
+use super::storage::{RowChanges, Storage};
 use super::{Store, keys};
-use crate::undo::{Hash, Objects, Vault, reachable};
+use crate::record::hash::Hash;
+use crate::workspace::undo::{ObjectStore, Objects, reachable};
 
-/// Below this, setting up the compressor costs more than it saves.
+/// A smaller object is not compressed, since setting up the compressor costs more than it saves.
 const DEFLATE_FROM_BYTES: usize = 512;
-/// Below this, sending a batch costs less than asking first which of it is needed.
+/// A smaller batch is sent whole, since asking which objects are missing would cost more.
 const ASK_FROM_BYTES: usize = 64 << 10;
 
-/// The holder's part of [`Request::Keep`].
-pub(super) fn keep(storage: &mut dyn Storage, rows: &Changes) -> Result<Response, StoreError> {
+/// Answers [`Keep`] in the server.
+pub(super) fn keep(
+    storage: &mut dyn Storage,
+    rows: &RowChanges,
+) -> Result<StoreResponse, StoreError> {
     storage.apply(rows.clone())?;
-    Ok(Response::Done)
+    Ok(StoreResponse::Done)
 }
 
-/// The holder's part of [`Request::Present`].
-pub(super) fn present(storage: &mut dyn Storage, keys: &[String]) -> Result<Response, StoreError> {
+/// Answers [`Present`] in the server.
+pub(super) fn present(
+    storage: &mut dyn Storage,
+    keys: &[String],
+) -> Result<StoreResponse, StoreError> {
     let mut rows = Vec::new();
     for key in keys {
         rows.extend(storage.get(key)?.map(|_| (key.clone(), String::new())));
     }
-    Ok(Response::Rows(rows))
+    Ok(StoreResponse::Rows(rows))
 }
 
-/// These block.
+/// These methods block, and must not be called from an async task.
 impl Store {
-    /// The captured content, for reading and for `job` to add to. No sweep runs while it is open.
+    /// Opens the captured content, for reading and for `job` to add to. No sweep runs while it is open.
     pub fn objects(&self, job: &str) -> io::Result<Objects> {
         let _lock = self.folder.lock_objects(false)?;
-        Ok(Objects::new(Stored { store: self.clone(), job: job.to_owned(), _lock }))
+        Ok(Objects::new(StoredObjects { store: self.clone(), job: job.to_owned(), _lock }))
     }
 
     /// Removes the captured content that no job needs any more.
     pub fn sweep(&self) -> io::Result<()> {
         let _lock = self.folder.lock_objects(true)?;
-        let objects = Objects::new(Stored { store: self.clone(), job: String::new(), _lock });
+        let objects =
+            Objects::new(StoredObjects { store: self.clone(), job: String::new(), _lock });
         let mut roots = Vec::new();
         self.each_page(keys::PINS, |page| {
             for key in page {
@@ -90,7 +99,7 @@ impl Store {
     ) -> io::Result<()> {
         let mut after = String::new();
         loop {
-            let rows = self.rows(Request::Scan { prefix: prefix.to_owned(), after })?;
+            let rows = self.request(Scan { prefix: prefix.to_owned(), after })?;
             let Some((last, _)) = rows.last() else { return Ok(()) };
             after = last.clone();
             visit(rows.into_iter().map(|(key, _)| key).collect())?;
@@ -98,38 +107,33 @@ impl Store {
     }
 
     fn value(&self, key: String) -> io::Result<Option<String>> {
-        Ok(self.rows(Request::Get { key })?.pop().map(|(_, value)| value))
+        self.request(Get { key })
     }
 
-    fn keep(&self, rows: Changes) -> io::Result<()> {
+    fn keep(&self, rows: RowChanges) -> io::Result<()> {
         if !rows.is_empty() {
-            self.ask_blocking(Request::Keep { rows }).map_err(io::Error::other)?;
+            self.request(Keep { rows })?;
         }
         Ok(())
     }
 
-    fn rows(&self, request: Request) -> io::Result<Vec<(String, String)>> {
-        match self.ask_blocking(request).map_err(io::Error::other)? {
-            Response::Rows(rows) => Ok(rows),
-            other => Err(io::Error::other(other.unexpected())),
-        }
+    fn request<R: Request>(&self, request: R) -> io::Result<R::Response> {
+        self.ask_blocking(request).map_err(io::Error::other)
     }
 }
 
-struct Stored {
+struct StoredObjects {
     store: Store,
     job: String,
     _lock: Lock,
 }
 
-impl Vault for Stored {
+impl ObjectStore for StoredObjects {
     fn keep(&self, objects: BTreeMap<Hash, Vec<u8>>, roots: &[Hash]) -> io::Result<()> {
         let mut objects: BTreeMap<_, _> =
             objects.into_iter().map(|(hash, bytes)| (keys::object(hash), bytes)).collect();
         if objects.values().map(Vec::len).sum::<usize>() >= ASK_FROM_BYTES {
-            for (key, _) in
-                self.store.rows(Request::Present { keys: objects.keys().cloned().collect() })?
-            {
+            for key in self.store.request(Present { keys: objects.keys().cloned().collect() })? {
                 objects.remove(&key);
             }
         }
@@ -143,7 +147,7 @@ impl Vault for Stored {
     }
 }
 
-/// Storage holds text: a letter for the form, then base 64.
+/// Encodes bytes as text for the storage: a letter for plain or deflated, then base 64.
 fn encode(bytes: &[u8]) -> String {
     if bytes.len() < DEFLATE_FROM_BYTES {
         format!("p{}", BASE64.encode(bytes))

@@ -1,157 +1,196 @@
-//! What is asked of the store's holder, and how it travels.
+//! The requests to the store, the response type of each, and their framing on the socket.
+//!
+//! Processes of different releases can share a store, so the JSON of these types must not change.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
+use std::sync::Arc;
 
 use flyball_policies::rate::{Rate, Standing};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::outlays::{Hold, Room};
-use crate::ending::Halt;
-use crate::entry::Entry;
+use super::error::StoreError;
+use super::scope_spend::{Reservation, ReservationResult};
+use super::storage::RowChanges;
+use crate::record::entry::AuditEntry;
 
 /// The largest request or response. An import is one request.
 pub(crate) const MAX_FRAME_BYTES: usize = 1 << 30;
 
-/// Why the store could not do what it was asked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[non_exhaustive]
-pub enum StoreError {
-    /// The disk is full or failing, or the state folder cannot be used.
-    #[error("the store failed: {0}")]
-    Io(String),
-    /// The store is in a format that this version does not know.
-    #[error(
-        "{what} has format {found}, and this flyball reads format {known}; use a newer flyball"
-    )]
-    Format {
-        /// The folder or file.
-        what: String,
-        /// Its format.
-        found: String,
-        /// The newest format that is known.
-        known: u32,
-    },
-    /// What is stored makes no sense.
-    #[error("the store is damaged: {0}")]
-    Damaged(String),
-    /// An import needs a store with no entries.
-    #[error("this store already has entries; import into an empty state folder")]
-    NotEmpty,
-    /// The runtime was shut down.
-    #[error("the store is closed")]
-    Closed,
-    /// The actor that was asked is not there to answer.
-    #[error("{0}")]
-    Down(String),
+/// A request to the store, with the type of its response.
+pub(crate) trait Request: Into<StoreRequest> {
+    type Response;
+
+    /// Extracts this request's response, and fails if the server sent one of another kind.
+    fn response(response: StoreResponse) -> Result<Self::Response, StoreError>;
 }
 
-impl From<io::Error> for StoreError {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error.to_string())
+/// Defines a struct for each request, and implements [`Request`] for it.
+macro_rules! requests {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident { $($field:ident: $type:ty),* } -> $response:ty { $pattern:pat => $value:expr }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub(crate) struct $name { $(pub(crate) $field: $type),* }
+
+        impl From<$name> for StoreRequest {
+            fn from(request: $name) -> Self {
+                Self::$name(request)
+            }
+        }
+
+        response!($name -> $response { $pattern => $value });
+    )*};
+}
+
+macro_rules! response {
+    ($name:ident -> $response:ty { $pattern:pat => $value:expr }) => {
+        impl Request for $name {
+            type Response = $response;
+
+            fn response(response: StoreResponse) -> Result<$response, StoreError> {
+                match response {
+                    $pattern => Ok($value),
+                    _ => Err(StoreError::Io(
+                        "its server sent a response that does not fit the request".into(),
+                    )),
+                }
+            }
+        }
+    };
+}
+
+requests! {
+    /// Appends entries that `writer` has numbered from `first`, skipping those that it has sent
+    /// before. `driven` names the jobs whose lease it holds. The response is that of [`Signal`].
+    Commit { writer: String, first: u64, entries: Vec<Arc<AuditEntry>>, driven: BTreeSet<String> }
+        -> u64 { StoreResponse::Signal(id) => id }
+
+    /// Closes a writer's handle. No request may follow it.
+    Leave { writer: String } -> () { StoreResponse::Done => () }
+
+    /// Reads one row.
+    Get { key: String }
+        -> Option<String> { StoreResponse::Rows(mut rows) => rows.pop().map(|(_, value)| value) }
+
+    /// Reads a page of the rows whose keys start with `prefix` and sort after `after`.
+    Scan { prefix: String, after: String }
+        -> Vec<(String, String)> { StoreResponse::Rows(rows) => rows }
+
+    /// Reads a page of one job's entries with `seq` above `after`, or of all with `id` above it.
+    Entries { job: Option<String>, after: u64, raw: bool }
+        -> Vec<AuditEntry> { StoreResponse::Entries(entries) => entries }
+
+    /// Takes a slot in all the windows or in none, and gives the state of each before that.
+    /// With `take` off, it changes nothing.
+    Slots { windows: Vec<(String, Rate)>, take: bool }
+        -> Vec<Standing> { StoreResponse::Standings(standings) => standings }
+
+    /// Forgets the uses of a rate window.
+    ClearWindow { window: String } -> () { StoreResponse::Done => () }
+
+    /// Removes the rate windows and the spending of a scope.
+    ClearScope { scope: String } -> () { StoreResponse::Done => () }
+
+    /// Removes a job if it has finished and has no entry from `before` on, and says whether it did.
+    Prune { job: String, before: jiff::Timestamp } -> bool { StoreResponse::Pruned(gone) => gone }
+
+    /// Fills an empty store with entries, as their text, and rows. `token` makes a retry idempotent.
+    Import { token: String, entries: Vec<String>, rows: Vec<(String, String)> }
+        -> () { StoreResponse::Done => () }
+
+    /// Writes or removes rows that are not derived from entries, such as captured content.
+    Keep { rows: RowChanges } -> () { StoreResponse::Done => () }
+
+    /// Gives those of `keys` that have a value.
+    Present { keys: Vec<String> }
+        -> Vec<String> { StoreResponse::Rows(rows) => rows.into_iter().map(|(key, _)| key).collect() }
+}
+
+/// Gives the id of the last entry that a running job may be waiting for.
+pub(crate) struct Signal;
+response!(Signal -> u64 { StoreResponse::Signal(id) => id });
+
+/// Binds every job's head into the store's chain, and gives the last id and that chain's head.
+pub(crate) struct Seal;
+response!(Seal -> (u64, String) { StoreResponse::Sealed { last_id, head } => (last_id, head) });
+
+/// Reserves a model request's worst case in its scope's budget, if it fits.
+pub(crate) struct Hold(pub(crate) Reservation);
+response!(Hold -> ReservationResult { StoreResponse::Room(result) => result });
+
+/// Replaces a reservation with what was really spent.
+pub(crate) struct Settle(pub(crate) Reservation);
+response!(Settle -> () { StoreResponse::Done => () });
+
+impl From<Signal> for StoreRequest {
+    fn from(_: Signal) -> Self {
+        Self::Signal
     }
 }
 
-impl From<StoreError> for Halt {
-    fn from(error: StoreError) -> Self {
-        Self::failed(error)
+impl From<Seal> for StoreRequest {
+    fn from(_: Seal) -> Self {
+        Self::Seal
     }
 }
 
-impl From<serde_json::Error> for StoreError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Damaged(error.to_string())
+impl From<Hold> for StoreRequest {
+    fn from(Hold(reservation): Hold) -> Self {
+        Self::Hold(reservation)
     }
 }
 
+impl From<Settle> for StoreRequest {
+    fn from(Settle(reservation): Settle) -> Self {
+        Self::Settle(reservation)
+    }
+}
+
+/// Any request, as it travels to the server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// Appends entries that `writer` has numbered from `first`. Those that it has sent before are skipped.
-    Commit {
-        writer: String,
-        first: u64,
-        entries: Vec<std::sync::Arc<Entry>>,
-        /// The jobs that it writes as their driver.
-        driven: std::collections::BTreeSet<String>,
-    },
-    /// The writer's last request.
-    Leave {
-        writer: String,
-    },
-    /// The id of the last entry that a running job may be waiting for.
+pub(crate) enum StoreRequest {
+    Commit(Commit),
+    Leave(Leave),
     Signal,
-    Get {
-        key: String,
-    },
-    Scan {
-        prefix: String,
-        after: String,
-    },
-    /// A page of the entries of one job with `seq` above `after`, or of all with `id` above it.
-    Entries {
-        job: Option<String>,
-        after: u64,
-        raw: bool,
-    },
-    /// Takes a slot in all the windows, or in none. With `take` off it only looks.
-    Slots {
-        windows: Vec<(String, Rate)>,
-        take: bool,
-    },
-    ClearWindow {
-        window: String,
-    },
-    /// Sets a request's worst case aside in its scope's budget, if it fits.
-    Hold(Hold),
-    Settle(Hold),
-    /// Removes the windows and the spending of a scope.
-    ClearScope {
-        scope: String,
-    },
-    /// Binds every job's head into the store's chain.
+    Get(Get),
+    Scan(Scan),
+    Entries(Entries),
+    Slots(Slots),
+    ClearWindow(ClearWindow),
+    Hold(Reservation),
+    Settle(Reservation),
+    ClearScope(ClearScope),
     Seal,
-    /// Removes a job if it has finished, and has no entry from `before` on.
-    Prune {
-        job: String,
-        before: jiff::Timestamp,
-    },
-    /// Fills an empty store with entries, as their text, and rows. `token` tells a second sending.
-    Import {
-        token: String,
-        entries: Vec<String>,
-        rows: Vec<(String, String)>,
-    },
-    /// Writes or removes rows of captured content.
-    Keep {
-        rows: super::Changes,
-    },
-    /// Those of these keys that have a value, without it.
-    Present {
-        keys: Vec<String>,
-    },
+    Prune(Prune),
+    Import(Import),
+    Keep(Keep),
+    Present(Present),
 }
 
+/// Code that only forwards a request leaves it to the original caller to extract the response.
+impl Request for StoreRequest {
+    type Response = StoreResponse;
+
+    fn response(response: StoreResponse) -> Result<StoreResponse, StoreError> {
+        Ok(response)
+    }
+}
+
+/// Any response, as it travels from the server.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Response {
+pub(crate) enum StoreResponse {
     Done,
     Pruned(bool),
     Signal(u64),
     Rows(Vec<(String, String)>),
-    Entries(Vec<Entry>),
-    /// How each window stood before a slot was taken.
+    Entries(Vec<AuditEntry>),
     Standings(Vec<Standing>),
-    Room(Room),
-    Sealed {
-        last_id: u64,
-        head: String,
-    },
-}
-
-impl Response {
-    /// The error for an answer that does not fit its request.
-    pub(crate) fn unexpected(&self) -> StoreError {
-        StoreError::Io("its holder gave an answer that does not fit the request".into())
-    }
+    Room(ReservationResult),
+    Sealed { last_id: u64, head: String },
 }
 
 pub(super) fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

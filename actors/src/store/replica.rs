@@ -8,87 +8,91 @@ use std::io;
 use flyball_policies::privacy::{Classed, Mode, PrivacySettings, Redactor};
 use serde::Deserialize;
 
-pub use super::counting::{Count, Counted};
-use super::protocol::{Request, Response, StoreError};
-use super::storage::{Changes, Memory, Storage};
+use super::error::StoreError;
+use super::protocol::{Commit, StoreRequest, StoreResponse};
+pub use super::shared_limits::{LimitRequest, LimitResponse};
+use super::storage::{Memory, RowChanges, Storage};
 use super::txn::Txn;
-use super::{book, counting, keys};
-use crate::entry::Entry;
-use crate::veil;
+use super::{handler, keys, shared_limits};
+use crate::record::entry::AuditEntry;
+use crate::record::redact;
 
-/// How often in a row a commit may come second.
-const MOST_TRIES: usize = 200;
+/// How many times in a row a commit may lose to another machine's.
+const MAX_TRIES: usize = 200;
 
-/// What a commit adds.
+/// What one commit adds to the shared log.
 #[derive(Debug, Default)]
 pub struct Page {
-    /// Its entries and their raw data.
+    /// The commit's entries and their raw data.
     pub text: String,
-    /// Whether it holds a secret or a personal value that was detected.
+    /// Whether the page holds a secret or a personal value that was detected.
     pub is_private: bool,
-    /// The ids of the approval requests that it opens, and of those that it ends.
+    /// The ids of the approval requests that the page opens; `ended` has those that it ends.
     pub opened: Vec<String>,
     pub ended: Vec<String>,
-    /// The remembered answers that it adds, by id.
-    pub answers: Changes,
+    /// The remembered answers that the page adds, by id.
+    pub answers: RowChanges,
 }
 
-/// A job's log, and what the job shares with all others. These block.
-pub trait Shared: Send {
+/// A job's log, and the state that the job shares with all others. Every method blocks.
+pub trait SharedLog: Send {
     /// The text of each page that others have added since this was last asked.
     fn news(&mut self) -> Result<Vec<String>, StoreError>;
 
-    /// Adds `page` durably, unless there is news.
+    /// Appends `page` durably, or gives `false` if another page came first.
     fn append(&mut self, page: &Page) -> Result<bool, StoreError>;
 
-    /// Every remembered answer by its id, `None` if it was revoked, unless none has changed.
-    fn answers(&mut self) -> Result<Option<Changes>, StoreError>;
+    /// Gives every remembered answer by id (`None` if revoked), or `None` if nothing has changed.
+    fn answers(&mut self) -> Result<Option<RowChanges>, StoreError>;
 
-    /// Has `count` [answered](Count::answer) where its window is kept for all jobs.
-    fn count(&mut self, count: &Count) -> Result<Counted, StoreError>;
+    /// Sends `count` to where its window is kept for all jobs, to be [answered](LimitRequest::answer) there.
+    fn count(&mut self, count: &LimitRequest) -> Result<LimitResponse, StoreError>;
 }
 
 pub struct Replica {
     rows: Memory,
-    shared: Box<dyn Shared>,
+    shared: Box<dyn SharedLog>,
     /// How often the remembered answers have changed.
     changes: u64,
-    /// Once the job has started: what finds the private values that `warn` mode leaves in its entries.
-    screen: Option<Option<Redactor>>,
+    /// Finds the private values that `warn` mode leaves in entries. It is set once the job has started.
+    detector: Option<Option<Redactor>>,
     /// After a failure nobody knows whether the last page stands, so no other may follow it.
     failure: Option<StoreError>,
 }
 
 impl Replica {
-    /// `classes` are those of this machine's folders.
-    pub fn new(shared: impl Shared + 'static, classes: &[Classed]) -> Result<Self, StoreError> {
+    /// Makes an empty replica. `classes` are the privacy classes of this machine's folders.
+    pub fn new(shared: impl SharedLog + 'static, classes: &[Classed]) -> Result<Self, StoreError> {
         let mut rows = Memory::default();
         let mut txn = Txn::new(&mut rows);
         for folder in classes {
             txn.put(keys::named(keys::CLASSES, &folder.path.to_string_lossy()), folder)?;
         }
         txn.commit()?;
-        Ok(Self { rows, shared: Box::new(shared), changes: 0, screen: None, failure: None })
+        Ok(Self { rows, shared: Box::new(shared), changes: 0, detector: None, failure: None })
     }
 
-    pub(super) fn ask(&mut self, request: &Request) -> Result<Response, StoreError> {
+    pub(super) fn ask(&mut self, request: &StoreRequest) -> Result<StoreResponse, StoreError> {
         match (&self.failure, request) {
-            (_, Request::Leave { .. }) => Ok(Response::Done),
+            (_, StoreRequest::Leave(_)) => Ok(StoreResponse::Done),
             (Some(failure), _) => Err(failure.clone()),
             (None, _) => self.answer(request).inspect_err(|it| self.failure = Some(it.clone())),
         }
     }
 
-    fn answer(&mut self, request: &Request) -> Result<Response, StoreError> {
-        if let Some(counted) = counting::ask(request, |count| self.shared.count(count)) {
+    fn answer(&mut self, request: &StoreRequest) -> Result<StoreResponse, StoreError> {
+        if let Some(counted) = shared_limits::ask(request, |count| self.shared.count(count)) {
             return counted;
         }
-        for _ in 0..MOST_TRIES {
+        for _ in 0..MAX_TRIES {
             self.catch_up()?;
-            let mut draft =
-                Draft { rows: &mut self.rows, made: Changes::new(), before: Changes::new() };
-            let response = book::answer(&mut draft, request)?;
-            let Draft { made, before, .. } = draft;
+            let mut draft = RowEditor {
+                rows: &mut self.rows,
+                made: RowChanges::new(),
+                before: RowChanges::new(),
+            };
+            let response = handler::answer(&mut draft, request)?;
+            let RowEditor { made, before, .. } = draft;
             let mut page = page(made);
             if !page.text.is_empty() {
                 page.is_private = self.is_private(request)?;
@@ -98,11 +102,13 @@ impl Replica {
                 }
             }
             return Ok(match response {
-                Response::Signal(own) => Response::Signal(own.saturating_add(self.changes)),
+                StoreResponse::Signal(own) => {
+                    StoreResponse::Signal(own.saturating_add(self.changes))
+                }
                 other => other,
             });
         }
-        Err(StoreError::Down("the job writes too fast to get a word in; try again".into()))
+        Err(StoreError::Down("the job's log changes too fast to append to it; try again".into()))
     }
 
     fn catch_up(&mut self) -> Result<(), StoreError> {
@@ -116,7 +122,7 @@ impl Replica {
                 }
             }
             let mut txn = Txn::new(&mut self.rows);
-            book::restore(&mut txn, &entries, &raw)?;
+            handler::restore(&mut txn, &entries, &raw)?;
             txn.commit()?;
         }
         if let Some(answers) = self.shared.answers()? {
@@ -127,22 +133,22 @@ impl Replica {
         Ok(())
     }
 
-    fn is_private(&mut self, request: &Request) -> Result<bool, StoreError> {
-        let Request::Commit { entries, .. } = request else { return Ok(false) };
-        if self.screen.is_none() {
-            let all = Txn::new(&mut self.rows).table::<Entry>(keys::ENTRIES)?;
+    fn is_private(&mut self, request: &StoreRequest) -> Result<bool, StoreError> {
+        let StoreRequest::Commit(Commit { entries, .. }) = request else { return Ok(false) };
+        if self.detector.is_none() {
+            let all = Txn::new(&mut self.rows).table::<AuditEntry>(keys::ENTRIES)?;
             let start = all.iter().find(|(_, it)| it.kind == "job_started" && !it.is_note());
-            self.screen = start.map(|(_, start)| screen(start)).transpose()?;
+            self.detector = start.map(|(_, start)| detector(start)).transpose()?;
         }
-        let mut screen = self.screen.as_mut().and_then(Option::as_mut);
+        let mut detector = self.detector.as_mut().and_then(Option::as_mut);
         Ok(entries.iter().any(|entry| {
             entry.raw.as_ref().is_some_and(|raw| *raw != entry.data)
-                || screen.as_mut().is_some_and(|it| veil::redact(it, &mut entry.data.clone()))
+                || detector.as_mut().is_some_and(|it| redact::finds_any(it, entry))
         }))
     }
 }
 
-fn screen(start: &Entry) -> Result<Option<Redactor>, StoreError> {
+fn detector(start: &AuditEntry) -> Result<Option<Redactor>, StoreError> {
     let privacy = &start.data["settings"]["privacy"];
     if privacy["mode"] != Mode::Warn.as_str() {
         return Ok(None);
@@ -152,8 +158,8 @@ fn screen(start: &Entry) -> Result<Option<Redactor>, StoreError> {
     Redactor::new(&privacy, &[]).map(Some).map_err(|it| StoreError::Damaged(it.to_string()))
 }
 
-/// The tables follow from the entries, so a page holds none of their rows.
-fn page(made: Changes) -> Page {
+/// Builds a page from changed rows. Tables are derived from entries, so their rows are left out.
+fn page(made: RowChanges) -> Page {
     let mut page = Page::default();
     for (key, value) in made {
         let name = key.rsplit('/').next().unwrap_or_default().to_owned();
@@ -170,14 +176,14 @@ fn page(made: Changes) -> Page {
     page
 }
 
-/// Changes rows, and notes what they were.
-struct Draft<'a> {
+/// Changes rows and remembers their old values, so that a commit can be rolled back.
+struct RowEditor<'a> {
     rows: &'a mut Memory,
-    made: Changes,
-    before: Changes,
+    made: RowChanges,
+    before: RowChanges,
 }
 
-impl Storage for Draft<'_> {
+impl Storage for RowEditor<'_> {
     fn get(&mut self, key: &str) -> io::Result<Option<String>> {
         self.rows.get(key)
     }
@@ -191,7 +197,7 @@ impl Storage for Draft<'_> {
         self.rows.scan(prefix, after, visit)
     }
 
-    fn apply(&mut self, changes: Changes) -> io::Result<()> {
+    fn apply(&mut self, changes: RowChanges) -> io::Result<()> {
         for key in changes.keys() {
             let before = self.rows.get(key)?;
             self.before.entry(key.clone()).or_insert(before);

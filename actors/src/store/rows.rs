@@ -6,37 +6,37 @@ use flyball_policies::budget::Spent;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::ending::Status;
-use crate::question::ApprovalOutcome;
-use crate::served::Origin;
+use crate::record::approval::ApprovalOutcome;
+use crate::record::ending::Status;
+use crate::record::service::JobOrigin;
 
-/// A job at a glance.
+/// A summary of a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JobSummary {
-    /// Its id.
+    /// The job's id.
     pub id: String,
-    /// The name in its settings.
+    /// The name in the job's settings.
     pub name: String,
-    /// Its user or tenant.
+    /// The user or tenant that the job belongs to.
     pub scope: Option<String>,
-    /// The folder that it works in.
+    /// The folder that the job works in.
     pub workspace: PathBuf,
-    /// How it came to be the service's, if it is.
+    /// How the job reached the service, if the service runs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<Origin>,
-    /// Where it stands.
+    pub origin: Option<JobOrigin>,
+    /// The job's status.
     pub status: Status,
-    /// Why its last run ended; empty if it runs or has completed.
+    /// Why the job's last run ended. It is empty if the job is running or has completed.
     pub reason: String,
-    /// When it can go on, if it is parked until a time.
+    /// When the job can resume, if it is parked until a time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume_at: Option<Timestamp>,
-    /// When it first started.
+    /// When the job first started.
     pub started: Timestamp,
-    /// When its status last changed.
+    /// When the job's status last changed.
     pub updated: Timestamp,
-    /// What it had spent when its last run ended.
+    /// What the job had spent when its last run ended.
     pub spent: Spent,
 }
 
@@ -55,14 +55,14 @@ pub(crate) struct ApprovalRow {
     pub(crate) entry: u64,
     pub(crate) tool: String,
     pub(crate) ended: Option<(Timestamp, ApprovalOutcome)>,
-    /// The reason of a denial, as anyone may see it. That in `ended` is raw, for the job's door.
+    /// The redacted reason for a denial. The reason in `ended` is raw, and only the job's door reads it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) denial: String,
 }
 
 /// The end of a chain.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Head {
+pub(super) struct ChainHead {
     pub(super) seq: u64,
     pub(super) hash: String,
     /// The `seq` up to which the store's own chain vouches for this one.

@@ -1,11 +1,13 @@
-//! The seam below the store: an ordered map with durable, atomic changes.
+//! The interface below the store: an ordered map with durable, atomic changes.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 /// New values by key; `None` removes.
-pub type Changes = BTreeMap<String, Option<String>>;
+pub type RowChanges = BTreeMap<String, Option<String>>;
 
 /// Where entries are kept.
 pub trait Storage: Send {
@@ -21,7 +23,7 @@ pub trait Storage: Send {
     ) -> io::Result<()>;
 
     /// Makes all of `changes` or none. Once this returns `Ok`, they outlast a power cut.
-    fn apply(&mut self, changes: Changes) -> io::Result<()>;
+    fn apply(&mut self, changes: RowChanges) -> io::Result<()>;
 
     /// The most entries that are appended by one change.
     fn group(&self) -> usize {
@@ -33,15 +35,9 @@ pub trait Storage: Send {
 #[derive(Clone, Debug, Default)]
 pub struct Memory(Arc<Mutex<BTreeMap<String, String>>>);
 
-impl Memory {
-    fn map(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Storage for Memory {
     fn get(&mut self, key: &str) -> io::Result<Option<String>> {
-        Ok(self.map().get(key).cloned())
+        Ok(self.0.lock().get(key).cloned())
     }
 
     fn scan(
@@ -50,7 +46,7 @@ impl Storage for Memory {
         after: &str,
         visit: &mut dyn FnMut(String, String) -> bool,
     ) -> io::Result<()> {
-        let map = self.map();
+        let map = self.0.lock();
         let pairs = map.range(prefix.max(after).to_owned()..).filter(|(key, _)| *key != after);
         for (key, value) in pairs.take_while(|(key, _)| key.starts_with(prefix)) {
             if !visit(key.clone(), value.clone()) {
@@ -60,8 +56,8 @@ impl Storage for Memory {
         Ok(())
     }
 
-    fn apply(&mut self, changes: Changes) -> io::Result<()> {
-        let mut map = self.map();
+    fn apply(&mut self, changes: RowChanges) -> io::Result<()> {
+        let mut map = self.0.lock();
         for (key, value) in changes {
             match value {
                 Some(value) => map.insert(key, value),

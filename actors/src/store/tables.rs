@@ -1,19 +1,19 @@
-//! Keeps the tables in step with the entries. They hold nothing else, so an import rebuilds them.
+//! Derives the tables from the entries. The tables hold nothing else, so an import rebuilds them.
 
 use flyball_policies::privacy::Class;
 
-use super::protocol::StoreError;
-use super::rows::{ApprovalRow, Head, JobRow, JobSummary};
+use super::error::StoreError;
+use super::rows::{ApprovalRow, ChainHead, JobRow, JobSummary};
 use super::txn::Txn;
-use super::{keys, served};
-use crate::attempt::Sender;
-use crate::ending::{Ending, Status};
-use crate::entry::Entry;
-use crate::question::ApprovalOutcome;
+use super::{keys, service_tables};
 use crate::record::Record;
+use crate::record::approval::ApprovalOutcome;
+use crate::record::attempt::Sender;
+use crate::record::ending::{Ending, Status};
+use crate::record::entry::AuditEntry;
 
 /// The record of `entry`, if a table may depend on it. The entries of a step, which are most, are not parsed.
-pub(super) fn tabled(entry: &Entry) -> Result<Option<Record>, StoreError> {
+pub(super) fn tabled(entry: &AuditEntry) -> Result<Option<Record>, StoreError> {
     let is_tabled = ["job_", "cancel_", "approval_", "answer_", "folder_", "message_", "turn_"]
         .iter()
         .chain(&["schedule_", "webhook_"])
@@ -22,7 +22,7 @@ pub(super) fn tabled(entry: &Entry) -> Result<Option<Record>, StoreError> {
 }
 
 /// Whether `record` comes too late: a request is opened once, and its first answer stands.
-pub(super) fn is_moot(txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreError> {
+pub(super) fn is_too_late(txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreError> {
     let mut row = |id| txn.get::<ApprovalRow>(&keys::named(keys::APPROVALS, id));
     Ok(match record {
         Record::ApprovalRequested(request) => row(&request.id)?.is_some(),
@@ -34,11 +34,15 @@ pub(super) fn is_moot(txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreE
     })
 }
 
-pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result<(), StoreError> {
+pub(super) fn update(
+    txn: &mut Txn<'_>,
+    entry: &AuditEntry,
+    record: Record,
+) -> Result<(), StoreError> {
     let job = entry.job.as_deref().unwrap_or_default();
     match record {
         Record::JobStarted { name, scope, workspace, origin, .. } => {
-            served::started(txn, job, origin.as_ref())?;
+            service_tables::started(txn, job, origin.as_ref())?;
             let summary = JobSummary {
                 id: job.to_owned(),
                 name,
@@ -120,17 +124,18 @@ pub(super) fn update(txn: &mut Txn<'_>, entry: &Entry, record: Record) -> Result
         }
         Record::JobHead { job, seq, .. } => {
             let key = keys::named(keys::HEADS, &job);
-            txn.get::<Head>(&key)?.map_or(Ok(()), |head| txn.put(key, &Head { bound: seq, ..head }))
+            txn.get::<ChainHead>(&key)?
+                .map_or(Ok(()), |head| txn.put(key, &ChainHead { bound: seq, ..head }))
         }
         Record::JobAdopted { origin } => {
             change_job(txn, job, |row| row.summary.origin = Some(origin))
         }
-        other => served::update(txn, entry, other),
+        other => service_tables::update(txn, entry, other),
     }
 }
 
 /// Tells every process to look again at what its jobs wait for.
-fn signal(txn: &mut Txn<'_>, entry: &Entry) -> Result<(), StoreError> {
+fn signal(txn: &mut Txn<'_>, entry: &AuditEntry) -> Result<(), StoreError> {
     txn.put(keys::SIGNAL.into(), &entry.id)
 }
 
@@ -147,7 +152,7 @@ fn change_job(
 
 fn end_approval(
     txn: &mut Txn<'_>,
-    entry: &Entry,
+    entry: &AuditEntry,
     id: &str,
     outcome: ApprovalOutcome,
 ) -> Result<(), StoreError> {
@@ -164,7 +169,7 @@ pub(super) fn remove_job(txn: &mut Txn<'_>, job: &str) -> Result<(), StoreError>
     let chain = keys::chain(job);
     for (seq, id) in txn.table::<u64>(&chain)? {
         let key = keys::numbered(keys::ENTRIES, id);
-        if let Some(entry) = txn.get::<Entry>(&key)?
+        if let Some(entry) = txn.get::<AuditEntry>(&key)?
             && let Some(Record::ApprovalRequested(request)) = tabled(&entry)?
         {
             txn.remove(keys::named(keys::APPROVALS, &request.id));

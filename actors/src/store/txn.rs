@@ -1,19 +1,19 @@
-//! Changes that are gathered, read back as if made, and then made all at once.
+//! A transaction, which reads its own changes and then commits them all at once.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::protocol::StoreError;
-use super::storage::{Changes, Storage};
+use super::error::StoreError;
+use super::storage::{RowChanges, Storage};
 
 pub(super) struct Txn<'a> {
     storage: &'a mut dyn Storage,
-    changes: Changes,
+    changes: RowChanges,
 }
 
 impl<'a> Txn<'a> {
     pub(super) fn new(storage: &'a mut dyn Storage) -> Self {
-        Self { storage, changes: Changes::new() }
+        Self { storage, changes: RowChanges::new() }
     }
 
     pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, StoreError> {
@@ -26,12 +26,12 @@ impl<'a> Txn<'a> {
         }
     }
 
-    /// A whole table, in order, with the prefix taken off its keys.
+    /// Reads a whole table in order, with the prefix taken off its keys.
     pub(super) fn table<T: DeserializeOwned>(
         &mut self,
         prefix: &str,
     ) -> Result<Vec<(String, T)>, StoreError> {
-        let mut rows = Changes::new();
+        let mut rows = RowChanges::new();
         self.storage.scan(prefix, "", &mut |key, value| rows.insert(key, Some(value)).is_none())?;
         let changed =
             self.changes.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));

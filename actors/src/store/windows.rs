@@ -8,35 +8,35 @@ use flyball_policies::rate::{self, Rate, Standing};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::error::StoreError;
 use super::keys;
-use super::protocol::StoreError;
 use super::txn::Txn;
 
 /// The row, beside the times of a window's uses, that says which of them are kept.
 const KEPT: &str = "kept";
 /// The most old uses that are dropped for each new one.
-const MOST_DROPPED: usize = 1024;
+const MAX_DROPPED: usize = 1024;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Kept {
+struct WindowBounds {
     oldest: u64,
     next: u64,
     /// The longest window that any job has applied here.
     lasting: Duration,
 }
 
-struct Window {
+struct StoredWindow {
     table: String,
-    kept: Kept,
+    kept: WindowBounds,
 }
 
-impl Window {
+impl StoredWindow {
     fn read(txn: &mut Txn<'_>, name: &str) -> Result<Self, StoreError> {
         let table = keys::window(name);
         Ok(Self { kept: txn.get(&keys::named(&table, KEPT))?.unwrap_or_default(), table })
     }
 
-    /// An export that was made while jobs ran can lack a use.
+    /// Reads the time of a use. An export that was made while jobs ran can lack one.
     fn time_of(&self, txn: &mut Txn<'_>, number: u64) -> Result<Duration, StoreError> {
         Ok(txn.get(&keys::numbered(&self.table, number))?.unwrap_or_default())
     }
@@ -47,18 +47,21 @@ impl Window {
         rate: Rate,
         now: Duration,
     ) -> Result<Standing, StoreError> {
-        let Kept { oldest, next, .. } = self.kept;
+        let WindowBounds { oldest, next, .. } = self.kept;
         // A use that seems to lie ahead means that the clock was set back. It counts as made now.
         let before = |newer| Ok(self.time_of(txn, next - 1 - u64::from(newer))?.min(now));
         rate::standing_among(rate, next.saturating_sub(oldest), before, now)
     }
 
     fn take(mut self, txn: &mut Txn<'_>, rate: Rate, now: Duration) -> Result<(), StoreError> {
-        let Kept { oldest, next, lasting } = self.kept;
+        let WindowBounds { oldest, next, lasting } = self.kept;
         let newest = (oldest < next).then(|| self.time_of(txn, next - 1)).transpose()?;
-        self.kept =
-            Kept { oldest, next: next.saturating_add(1), lasting: lasting.max(rate.window) };
-        for number in (oldest..next).take(MOST_DROPPED) {
+        self.kept = WindowBounds {
+            oldest,
+            next: next.saturating_add(1),
+            lasting: lasting.max(rate.window),
+        };
+        for number in (oldest..next).take(MAX_DROPPED) {
             if self.time_of(txn, number)?.saturating_add(self.kept.lasting) > now {
                 break;
             }
@@ -77,11 +80,11 @@ pub(super) fn slots(
     now: Duration,
 ) -> Result<Vec<Standing>, StoreError> {
     let standings =
-        windows.iter().map(|(name, rate)| Window::read(txn, name)?.standing(txn, *rate, now));
+        windows.iter().map(|(name, rate)| StoredWindow::read(txn, name)?.standing(txn, *rate, now));
     let standings = standings.collect::<Result<Vec<_>, _>>()?;
     if take && standings.iter().all(|standing| standing.remaining > 0) {
         for (name, rate) in windows {
-            Window::read(txn, name)?.take(txn, *rate, now)?;
+            StoredWindow::read(txn, name)?.take(txn, *rate, now)?;
         }
     }
     Ok(standings)
@@ -100,7 +103,7 @@ mod tests {
     use std::io;
 
     use super::*;
-    use crate::store::{Changes, Memory, Storage};
+    use crate::store::{Memory, RowChanges, Storage};
 
     /// Storage that counts the rows that are read.
     #[derive(Default)]
@@ -124,7 +127,7 @@ mod tests {
             })
         }
 
-        fn apply(&mut self, changes: Changes) -> io::Result<()> {
+        fn apply(&mut self, changes: RowChanges) -> io::Result<()> {
             self.0.apply(changes)
         }
     }

@@ -9,16 +9,16 @@ use nix::errno::Errno;
 /// A path that was refused, or that the file system would not serve.
 #[derive(Debug, thiserror::Error)]
 pub enum PathError {
-    /// The boundary refused it. This is to be audited.
+    /// The boundary refused the path. The caller must audit this.
     #[error(transparent)]
     Violation(#[from] Violation),
-    /// The boundary had no objection.
+    /// The boundary allows the path, but it cannot be used.
     #[error("cannot use `{path}`: {problem}")]
     Unusable {
         /// The path at fault.
         path: String,
-        /// What is wrong with it.
-        problem: Problem,
+        /// What is wrong with the path.
+        problem: PathProblem,
     },
 }
 
@@ -30,7 +30,7 @@ impl PathError {
         }
     }
 
-    /// The same error under the name that the caller used.
+    /// Gives the same error with the path as the caller wrote it.
     #[must_use]
     pub fn named(self, path: &str) -> Self {
         match self {
@@ -41,13 +41,13 @@ impl PathError {
 
     /// Whether nothing is at the path.
     pub fn is_missing(&self) -> bool {
-        matches!(self, Self::Unusable { problem: Problem::Missing, .. })
+        matches!(self, Self::Unusable { problem: PathProblem::Missing, .. })
     }
 }
 
 /// What is wrong with a path.
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum PathProblem {
     #[error("{0}")]
     Malformed(&'static str),
     #[error("it does not exist")]
@@ -62,26 +62,30 @@ pub enum Problem {
     LinkLoop,
     #[error("a part of it became a link after it was checked; try again")]
     Changed,
+    #[error("another program keeps it locked; try again later")]
+    Locked,
+    #[error("another program changed it just as it was to be written; read it, and try again")]
+    Modified,
     #[error("it holds more than {0} entries, the most that can be listed")]
     TooManyEntries(usize),
     #[error(transparent)]
     Io(io::Error),
 }
 
-impl Problem {
-    /// This problem, with the path that has it.
+impl PathProblem {
+    /// Makes an error of this problem and the path that has it.
     pub fn at(self, path: impl AsRef<Path>) -> PathError {
         PathError::Unusable { path: path.as_ref().to_string_lossy().into_owned(), problem: self }
     }
 }
 
-impl From<io::Error> for Problem {
+impl From<io::Error> for PathProblem {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
     }
 }
 
-impl From<Errno> for Problem {
+impl From<Errno> for PathProblem {
     fn from(errno: Errno) -> Self {
         // Nothing here is opened without `O_NOFOLLOW`, which reports a link as `ELOOP`.
         if errno == Errno::ELOOP { Self::Changed } else { io::Error::from(errno).into() }

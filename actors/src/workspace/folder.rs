@@ -8,22 +8,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use flyball_policies::boundary::{Access, Boundary, Rule};
-use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
-use nix::sys::stat::{FileStat, Mode, SFlag, fchmod, fstat, fstatat, mkdirat};
-use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, fchown, fsync, unlinkat};
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fchmod, fstat, mkdirat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, fchown, unlinkat};
 
-use super::error::{PathError, Problem};
+use super::error::{PathError, PathProblem};
+use super::handle::{self, NO_LINK};
+use super::lock::FileLock;
 
-const NO_LINK: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
-/// Opens a folder to pass through it, which takes no right to list it.
-const PASS: OFlag = NO_LINK.union(OFlag::O_DIRECTORY).union(OFlag::O_PATH);
-const LIST: OFlag = NO_LINK.union(OFlag::O_DIRECTORY);
-
-/// What an entry is.
+/// The kind of an entry in a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EntryKind {
     /// A regular file of this many bytes.
     File(u64),
     /// A folder.
@@ -34,9 +30,9 @@ pub enum Kind {
     Special,
 }
 
-impl Kind {
+impl EntryKind {
     fn of(stat: &FileStat) -> Self {
-        match SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT {
+        match handle::kind(stat) {
             SFlag::S_IFREG => Self::File(stat.st_size.unsigned_abs()),
             SFlag::S_IFDIR => Self::Folder,
             SFlag::S_IFLNK => Self::Link,
@@ -44,26 +40,26 @@ impl Kind {
         }
     }
 
-    fn require_file(self) -> Result<(), Problem> {
+    fn require_file(self) -> Result<(), PathProblem> {
         match self {
             Self::File(_) => Ok(()),
-            Self::Folder => Err(Problem::IsFolder),
-            Self::Link => Err(Problem::Changed),
-            Self::Special => Err(Problem::Special),
+            Self::Folder => Err(PathProblem::IsFolder),
+            Self::Link => Err(PathProblem::Changed),
+            Self::Special => Err(PathProblem::Special),
         }
     }
 }
 
 /// One name in a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    /// Its name.
+pub struct FolderEntry {
+    /// The entry's name.
     pub name: OsString,
-    /// What it is.
-    pub kind: Kind,
+    /// The entry's kind.
+    pub kind: EntryKind,
 }
 
-/// What to do about a folder on the way that is not there.
+/// What to do when a parent folder does not exist.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Missing {
     Fail,
@@ -79,15 +75,15 @@ pub struct Folder<'a> {
 }
 
 impl<'a> Folder<'a> {
-    /// Walks down from the root, one name at a time.
+    /// Opens the folder at `path`, walking down from the root one name at a time.
     pub(super) fn reach(
         boundary: &'a Boundary,
         path: &Path,
         missing: Missing,
-    ) -> Result<Self, Problem> {
-        let root = Self { boundary, path: "/".into(), fd: open("/", PASS, Mode::empty())? };
+    ) -> Result<Self, PathProblem> {
+        let root = Self { boundary, path: "/".into(), fd: handle::root()? };
         path.iter().skip(1).try_fold(root, |folder, name| match folder.enter(name) {
-            Err(Problem::Missing) if missing == Missing::Create => {
+            Err(PathProblem::Missing) if missing == Missing::Create => {
                 match mkdirat(&folder.fd, name, Mode::from_bits_truncate(0o777)) {
                     Ok(()) | Err(Errno::EEXIST) => folder.sync()?,
                     Err(errno) => return Err(errno.into()),
@@ -98,50 +94,66 @@ impl<'a> Folder<'a> {
         })
     }
 
-    /// Its resolved path.
+    /// The folder's resolved path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// The entries that the boundary shows, sorted by name. Fails if there are more than `most`.
-    pub fn entries(&self, most: usize) -> Result<Vec<Entry>, PathError> {
+    pub fn entries(&self, most: usize) -> Result<Vec<FolderEntry>, PathError> {
         self.list(most).map_err(|problem| problem.at(&self.path))
     }
 
-    /// Opens one of its entries as a folder.
+    /// Opens the subfolder called `name`.
     pub fn folder(&self, name: &OsStr) -> Result<Self, PathError> {
         let path = self.admit(name, Access::List)?;
         self.enter(name).map_err(|problem| problem.at(path))
     }
 
-    /// Opens one of its entries as a regular file, for reading.
+    /// Opens the regular file called `name` for reading.
     pub fn file(&self, name: &OsStr) -> Result<File, PathError> {
         let path = self.admit(name, Access::Read)?;
         self.open_file(name).map_err(|problem| problem.at(path))
     }
 
-    pub(super) fn kind(&self, name: &OsStr) -> Result<Kind, Problem> {
-        Ok(Kind::of(&self.stat(name)?))
+    pub(super) fn kind(&self, name: &OsStr) -> Result<EntryKind, PathProblem> {
+        Ok(EntryKind::of(&self.stat(name)?))
     }
 
-    pub(super) fn replace(&self, name: &OsStr, content: &[u8]) -> Result<(), Problem> {
+    pub(super) fn lock(&self, name: &OsStr) -> Result<FileLock, PathProblem> {
+        FileLock::take(&self.fd, name)
+    }
+
+    pub(super) fn replace(
+        &self,
+        name: &OsStr,
+        content: &[u8],
+        lock: Option<&FileLock>,
+    ) -> Result<(), PathProblem> {
         let before = match self.stat(name) {
-            Err(Problem::Missing) => None,
+            Err(PathProblem::Missing) => None,
             stat => Some(stat?),
         };
         if let Some(stat) = &before {
-            Kind::of(stat).require_file()?;
+            EntryKind::of(stat).require_file()?;
             // A rename would go through even where the file itself is read-only.
             faccessat(&self.fd, name, AccessFlags::W_OK, AtFlags::empty())?;
         }
+        let unchanged = || match lock {
+            Some(lock) if !lock.is_current(&self.fd, name)? => Err(PathProblem::Modified),
+            _ => Ok(()),
+        };
         let draft = format!(".flyball-{:016x}.tmp", fastrand::u64(..));
         let mode = Mode::from_bits_truncate(if before.is_some() { 0o600 } else { 0o666 });
         let flags = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
         let file = match openat(&self.fd, &*draft, flags, mode) {
-            Err(Errno::EROFS) if before.is_some() => return self.overwrite(name, content),
+            Err(Errno::EROFS) if before.is_some() => {
+                return unchanged().and_then(|()| self.overwrite(name, content));
+            }
             file => file?,
         };
         let renamed = fill(file.into(), content, before.as_ref())
+            .and_then(|()| unchanged())
             .map(|()| renameat(&self.fd, &*draft, &self.fd, name));
         if !matches!(renamed, Ok(Ok(())))
             && let Err(error) = unlinkat(&self.fd, &*draft, UnlinkatFlags::NoRemoveDir)
@@ -155,20 +167,20 @@ impl<'a> Folder<'a> {
         }
     }
 
-    /// A file that a sandbox or a container shows by itself is a mount, which nothing can replace.
-    fn overwrite(&self, name: &OsStr, content: &[u8]) -> Result<(), Problem> {
+    /// Writes a file in place. A file that a sandbox or container mounts by itself cannot be renamed over.
+    fn overwrite(&self, name: &OsStr, content: &[u8]) -> Result<(), PathProblem> {
         let fd =
             openat(&self.fd, name, NO_LINK | OFlag::O_WRONLY | OFlag::O_NONBLOCK, Mode::empty())?;
-        Kind::of(&fstat(&fd)?).require_file()?;
+        EntryKind::of(&fstat(&fd)?).require_file()?;
         let mut file = File::from(fd);
         file.write_all(content)?;
         file.set_len(content.len() as u64)?;
         Ok(file.sync_all()?)
     }
 
-    pub(super) fn remove(&self, name: &OsStr) -> Result<(), Problem> {
+    pub(super) fn remove(&self, name: &OsStr) -> Result<(), PathProblem> {
         let kind = self.kind(name)?;
-        if kind != Kind::Link {
+        if kind != EntryKind::Link {
             kind.require_file()?;
         }
         unlinkat(&self.fd, name, UnlinkatFlags::NoRemoveDir)?;
@@ -179,77 +191,67 @@ impl<'a> Folder<'a> {
         let path = self.path.join(name);
         // The kernel would follow links in all but the last part of a longer path.
         if name.as_bytes().contains(&b'/') {
-            return Err(Problem::Malformed("it is not a single name").at(path));
+            return Err(PathProblem::Malformed("it is not a single name").at(path));
         }
         self.boundary.check(&path, access)?;
         Ok(path)
     }
 
-    fn enter(&self, name: &OsStr) -> Result<Self, Problem> {
-        match openat(&self.fd, name, PASS, Mode::empty()) {
+    fn enter(&self, name: &OsStr) -> Result<Self, PathProblem> {
+        match handle::enter(&self.fd, name) {
             Ok(fd) => Ok(Self { boundary: self.boundary, path: self.path.join(name), fd }),
             Err(Errno::ENOTDIR) => match self.kind(name)? {
-                Kind::Link | Kind::Folder => Err(Problem::Changed),
-                Kind::File(_) | Kind::Special => Err(Problem::NotFolder),
+                EntryKind::Link | EntryKind::Folder => Err(PathProblem::Changed),
+                EntryKind::File(_) | EntryKind::Special => Err(PathProblem::NotFolder),
             },
             Err(errno) => Err(errno.into()),
         }
     }
 
-    fn open_file(&self, name: &OsStr) -> Result<File, Problem> {
-        // Merely opening a device can have effects, so look first. The flags and the second look are
-        // for an entry that is swapped in between.
+    fn open_file(&self, name: &OsStr) -> Result<File, PathProblem> {
+        // Merely opening a device can have effects, so the kind is checked before as well as after.
         self.kind(name)?.require_file()?;
-        let fd =
-            openat(&self.fd, name, NO_LINK | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, Mode::empty())?;
-        Kind::of(&fstat(&fd)?).require_file()?;
-        Ok(fd.into())
+        let file = handle::open_to_read(&self.fd, name)?;
+        EntryKind::of(&fstat(&file)?).require_file()?;
+        Ok(file)
     }
 
-    fn list(&self, most: usize) -> Result<Vec<Entry>, Problem> {
+    fn list(&self, most: usize) -> Result<Vec<FolderEntry>, PathProblem> {
+        let names = handle::names(&self.fd, most.saturating_add(1))?;
+        if names.len() > most {
+            return Err(PathProblem::TooManyEntries(most));
+        }
         let mut entries = Vec::new();
-        for (seen, entry) in
-            Dir::openat(&self.fd, ".", LIST, Mode::empty())?.into_iter().enumerate()
-        {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if seen.saturating_sub(2) >= most {
-                return Err(Problem::TooManyEntries(most));
-            } else if name == "." || name == ".." {
-                continue;
-            }
-            match self.kind(name) {
-                Ok(kind) if self.shows(name, kind) => {
-                    entries.push(Entry { name: name.into(), kind })
-                }
-                Ok(_) | Err(Problem::Missing) => {}
+        for name in names {
+            match self.kind(&name) {
+                Ok(kind) if self.shows(&name, kind) => entries.push(FolderEntry { name, kind }),
+                Ok(_) | Err(PathProblem::Missing) => {}
                 Err(problem) => return Err(problem),
             }
         }
-        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }
 
-    fn shows(&self, name: &OsStr, kind: Kind) -> bool {
+    fn shows(&self, name: &OsStr, kind: EntryKind) -> bool {
         let path = self.path.join(name);
         let refusal =
             |access| self.boundary.check(&path, access).err().map(|violation| violation.rule);
         // A manifest lets folders be listed for what they may hold, which a file cannot claim.
         refusal(Access::List).is_none()
-            && (kind == Kind::Folder || refusal(Access::Read) != Some(Rule::Manifest))
+            && (kind == EntryKind::Folder || refusal(Access::Read) != Some(Rule::Manifest))
     }
 
-    fn stat(&self, name: &OsStr) -> Result<FileStat, Problem> {
-        Ok(fstatat(&self.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
+    fn stat(&self, name: &OsStr) -> Result<FileStat, PathProblem> {
+        Ok(handle::stat(&self.fd, name)?)
     }
 
-    fn sync(&self) -> Result<(), Problem> {
-        Ok(fsync(openat(&self.fd, ".", LIST, Mode::empty())?)?)
+    fn sync(&self) -> Result<(), PathProblem> {
+        Ok(handle::sync(&self.fd)?)
     }
 }
 
 /// Writes a draft to disk, with the owner and mode of the file that it replaces.
-fn fill(mut draft: File, content: &[u8], before: Option<&FileStat>) -> Result<(), Problem> {
+fn fill(mut draft: File, content: &[u8], before: Option<&FileStat>) -> Result<(), PathProblem> {
     draft.write_all(content)?;
     if let Some(before) = before {
         let mut mode = Mode::from_bits_truncate(before.st_mode);

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use flyball_policies::boundary::{Access, Boundary, Rules, Violation, git};
+use flyball_policies::boundary::{Access, Boundary, PathRules, Violation, git};
 
+use super::repository::{Repository, text_of};
 use super::{links_in, real_path};
 
 /// Settings files can include each other.
@@ -12,15 +13,9 @@ const MAX_FILES: usize = 64;
 
 /// The places in a job's folders from which its repository takes hooks or settings: a
 /// `core.hooksPath`, an included file, the target of a linked hook. They belong among the protected.
-pub fn git_controls(rules: &Rules) -> Vec<PathBuf> {
-    let Some(top) = rules.workspace.ancestors().find(|it| it.join(".git").exists()) else {
-        return Vec::new();
-    };
-    let pointer = |file: PathBuf, prefix: &str| {
-        Some(file.parent()?.join(text_of(&file).strip_prefix(prefix)?.trim_end()))
-    };
-    let own = pointer(top.join(".git"), "gitdir: ").unwrap_or_else(|| top.join(".git"));
-    let common = pointer(own.join("commondir"), "").unwrap_or_else(|| own.clone());
+pub fn git_controls(rules: &PathRules) -> Vec<PathBuf> {
+    let Some(repository) = Repository::find(&rules.workspace) else { return Vec::new() };
+    let Repository { top, git_dir: own, common } = &repository;
     let from = |base: &Path, value: &str| match (value.strip_prefix("~/"), &rules.home) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => base.join(value),
@@ -46,17 +41,18 @@ pub fn git_controls(rules: &Rules) -> Vec<PathBuf> {
     let Ok(boundary) = Boundary::new(rules.clone()) else { return Vec::new() };
     // A job opens one by naming it, and a folder that holds the whole workspace cannot be closed.
     let is_named = |path: &Path| boundary.roots(Access::Write).any(|root| root.starts_with(path));
-    let found = [files, folders, linked]
+    // Git outside the sandbox repairs and removes the worktrees that these files name.
+    let is_a_person_s = |(_, link): &(PathBuf, PathBuf)| {
+        !link.parent().is_some_and(|tree| {
+            tree != top && boundary.roots(Access::Write).any(|root| tree.starts_with(root))
+        })
+    };
+    let trees = repository.worktrees().filter(is_a_person_s).map(|(file, _)| file).collect();
+    let found = [files, folders, linked, trees]
         .concat()
         .into_iter()
         .flat_map(|it| links_in(&it).into_iter().chain(real_path(&it)));
     found.filter(|it| boundary.check(it, Access::Write).is_ok() && !is_named(it)).collect()
-}
-
-fn text_of(file: &Path) -> String {
-    let is_small = file.metadata().is_ok_and(|it| it.is_file() && it.len() < 1 << 20);
-    let bytes = is_small.then(|| fs::read(file).ok()).flatten().unwrap_or_default();
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Whether git would take this folder itself for a repository's own, though it is not called `.git`.
@@ -78,12 +74,12 @@ pub(super) fn check_write(boundary: &Boundary, path: &Path) -> Result<(), Violat
             let entry = folder.join(name);
             path.starts_with(&entry) || entry.symlink_metadata().is_ok()
         };
-        let steers = || git::CONTROLS.iter().any(|name| path.starts_with(folder.join(name)));
+        let controls_git = || git::CONTROLS.iter().any(|name| path.starts_with(folder.join(name)));
         if is_laid_out(has)
             && !folder.iter().any(|part| part == ".git")
-            && (steers() || !is_bare_repository(folder))
+            && (controls_git() || !is_bare_repository(folder))
         {
-            return Err(Violation::steering_git(path));
+            return Err(Violation::git_control(path));
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use flyball_policies::boundary::Violation;
 use serde::{Deserialize, Serialize};
 
-use super::error::{PathError, Problem};
+use super::error::{PathError, PathProblem};
 
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
@@ -18,22 +18,22 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Follow {
-    /// All of them.
+    /// Every link is followed.
     All,
-    /// All but the last part, for acting on a link itself.
+    /// A link in the last part of the path is not followed, so that the link itself can be acted on.
     ParentOnly,
 }
 
 /// Resolves a path that a boundary is to be built from, whether or not it exists.
 pub fn real_path(path: &Path) -> Result<PathBuf, PathError> {
-    let absolute = std::path::absolute(path).map_err(|error| Problem::from(error).at(path))?;
+    let absolute = std::path::absolute(path).map_err(|error| PathProblem::from(error).at(path))?;
     walk(&absolute, Follow::All, |_| Ok(()))
 }
 
 /// The links that [`real_path`] follows. Whoever can change one can change where the path leads.
 pub fn links_in(path: &Path) -> Vec<PathBuf> {
     let links = RefCell::new(Vec::new());
-    // Of a path that cannot be resolved, `real_path` says why.
+    // The error is not needed here, since `real_path` reports it for the same path.
     _ = walk(path, Follow::All, |link| {
         links.borrow_mut().push(link.to_owned());
         Ok(())
@@ -65,7 +65,7 @@ pub(super) fn walk(
                 may_follow(&reached)?;
                 links += 1;
                 if links > MAX_LINKS {
-                    return Err(Problem::LinkLoop.at(reached));
+                    return Err(PathProblem::LinkLoop.at(reached));
                 }
                 reached.pop();
                 ahead.extend(target.iter().rev().map(Into::into));
@@ -76,7 +76,7 @@ pub(super) fn walk(
                     error.kind(),
                     ErrorKind::InvalidInput | ErrorKind::NotFound | ErrorKind::NotADirectory
                 ) => {}
-            Err(error) => return Err(Problem::from(error).at(reached)),
+            Err(error) => return Err(PathProblem::from(error).at(reached)),
         }
     }
     Ok(reached)

@@ -2,7 +2,7 @@ use std::fs;
 use std::io::read_to_string;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 
-use flyball_policies::boundary::{Links, Rule, Rules};
+use flyball_policies::boundary::{Links, PathRules, Rule};
 use nix::sys::stat::Mode;
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -10,13 +10,13 @@ use tempfile::TempDir;
 use super::*;
 
 /// A workspace `w`, beside a folder `out` that holds the file `private`.
-fn scene(change: impl FnOnce(&mut Rules)) -> (TempDir, PathBuf, Workspace) {
+fn scene(change: impl FnOnce(&mut PathRules)) -> (TempDir, PathBuf, Workspace) {
     let temp = TempDir::new().unwrap();
     let top = temp.path().canonicalize().unwrap();
     fs::create_dir_all(top.join("w/a/b")).unwrap();
     fs::create_dir(top.join("out")).unwrap();
     fs::write(top.join("out/private"), "outside").unwrap();
-    let mut rules = Rules::new(top.join("w"));
+    let mut rules = PathRules::new(top.join("w"));
     change(&mut rules);
     (temp, top, Workspace::new(Boundary::new(rules).unwrap()))
 }
@@ -112,7 +112,7 @@ fn a_link_that_appears_after_the_check_is_not_followed() {
         it.folder(&top.join("w/x")).map(drop),
     ] {
         assert!(
-            matches!(result, Err(PathError::Unusable { problem: Problem::Changed, .. })),
+            matches!(result, Err(PathError::Unusable { problem: PathProblem::Changed, .. })),
             "{result:?}"
         );
     }
@@ -126,7 +126,7 @@ fn a_pipe_is_neither_opened_nor_replaced() {
     nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
     for result in [it.file(&pipe).map(drop), it.write(&pipe, b""), it.remove(&pipe)] {
         assert!(
-            matches!(result, Err(PathError::Unusable { problem: Problem::Special, .. })),
+            matches!(result, Err(PathError::Unusable { problem: PathProblem::Special, .. })),
             "{result:?}"
         );
     }

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use flyball_actors::sandbox::{Confinement, Exit, Level, Limits, Program, Task, check};
+use flyball_actors::sandbox::{CallLimits, Confinement, Exit, Program, SandboxLevel, Task, check};
 use tokio_util::sync::CancellationToken;
 
 use crate::site::{Site, Sleeper, command, run, runtime, sh};
 
-pub(crate) fn trials(level: Level) -> Vec<libtest_mimic::Trial> {
+pub(crate) fn trials(level: SandboxLevel) -> Vec<libtest_mimic::Trial> {
     trials![
         a_command_runs_in_the_workspace_and_gives_its_status(level),
         a_command_has_no_input_and_no_terminal(level),
@@ -19,13 +19,13 @@ pub(crate) fn trials(level: Level) -> Vec<libtest_mimic::Trial> {
         a_timeout_kills_its_own_call_whole_and_keeps_the_output(level),
         cancelling_or_dropping_a_call_kills_it(level),
         nothing_outlives_a_killed_runtime(level),
-        a_command_that_kills_its_warden_loses_the_worker(level),
+        a_command_that_kills_its_monitor_loses_the_worker(level),
         a_tool_gives_its_result_error_or_panic(level),
         a_missing_workspace_or_entry_point_is_named(level),
     ]
 }
 
-async fn a_command_runs_in_the_workspace_and_gives_its_status(level: Level) {
+async fn a_command_runs_in_the_workspace_and_gives_its_status(level: SandboxLevel) {
     let site = Site::new();
     site.put("in", "plum\n");
     let worker = site.worker(level).await;
@@ -35,21 +35,21 @@ async fn a_command_runs_in_the_workspace_and_gives_its_status(level: Level) {
         env: vec![("WORD".to_owned(), "$(fig)".to_owned())],
     };
     let (cancel, note) = (CancellationToken::new(), || active.store(true, Ordering::Relaxed));
-    let done = worker.run(task, Limits::default(), &cancel, &note).await.unwrap();
+    let done = worker.run(task, CallLimits::default(), &cancel, &note).await.unwrap();
     assert_eq!((done.exit, &*done.output, done.hint), (Exit::Code(7), "plum\n$(fig)\n", None));
     assert_eq!(site.read("out").unwrap(), "made\n");
     assert!(active.into_inner());
     assert_eq!(sh(&worker, "kill 0").await.exit, Exit::Signal(15));
 }
 
-async fn a_command_has_no_input_and_no_terminal(level: Level) {
+async fn a_command_has_no_input_and_no_terminal(level: SandboxLevel) {
     let site = Site::new();
     let line =
         "cat; readlink /proc/self/fd/0; ls /proc/self/fd; (: < /dev/tty) 2>/dev/null || echo none";
     assert_eq!(sh(&site.worker(level).await, line).await.output, "/dev/null\n0\n1\n2\n3\nnone\n");
 }
 
-async fn a_line_that_cannot_start_is_a_result(level: Level) {
+async fn a_line_that_cannot_start_is_a_result(level: SandboxLevel) {
     let site = Site::new();
     let worker = site.worker(level).await;
     for line in ["echo \0", &"x".repeat(4 << 20)] {
@@ -59,14 +59,14 @@ async fn a_line_that_cannot_start_is_a_result(level: Level) {
     }
 }
 
-async fn endless_output_keeps_its_head_and_tail(level: Level) {
+async fn endless_output_keeps_its_head_and_tail(level: SandboxLevel) {
     let site = Site::new();
     let output = sh(&site.worker(level).await, "seq 3000000").await.output;
     assert!(output.starts_with("1\n2\n") && output.ends_with("\n3000000\n"));
     assert!(output.len() <= 50_000 && output.contains("bytes cut"));
 }
 
-async fn only_named_variables_are_passed_through(level: Level) {
+async fn only_named_variables_are_passed_through(level: SandboxLevel) {
     let site = Site::new();
     let confinement = Confinement { env: vec!["SHARED".to_owned()], ..site.confinement(level) };
     let mut runtime = runtime(&confinement, "echo $SHARED-$KEPT-${PATH:+path}");
@@ -74,7 +74,7 @@ async fn only_named_variables_are_passed_through(level: Level) {
     assert_eq!(String::from_utf8_lossy(&output.stdout), "plum--path\n");
 }
 
-async fn a_background_process_lasts_for_the_job_and_no_longer(level: Level) {
+async fn a_background_process_lasts_for_the_job_and_no_longer(level: SandboxLevel) {
     let (site, sleeper) = (Site::new(), Sleeper::new());
     let worker = site.worker(level).await;
     let writer = "(until test -e go; do sleep 0.01; done; seq 50000 && touch wrote) &";
@@ -87,12 +87,12 @@ async fn a_background_process_lasts_for_the_job_and_no_longer(level: Level) {
     sleeper.reaches(0).await;
 }
 
-async fn a_timeout_kills_its_own_call_whole_and_keeps_the_output(level: Level) {
+async fn a_timeout_kills_its_own_call_whole_and_keeps_the_output(level: SandboxLevel) {
     let (site, earlier, sleeper) = (Site::new(), Sleeper::new(), Sleeper::new());
     let worker = site.worker(level).await;
     sh(&worker, &format!("{earlier} &")).await;
     let line = format!("trap '' TERM; (setsid {sleeper} &); echo begun; {sleeper}; true");
-    let limits = Limits { timeout: Duration::from_secs(2), ..Limits::default() };
+    let limits = CallLimits { timeout: Duration::from_secs(2), ..CallLimits::default() };
     let done = run(&worker, command(&line), limits).await;
     assert_eq!(done.exit, Exit::TimedOut);
     assert!(done.output.starts_with("begun\n"), "{done:?}");
@@ -101,25 +101,26 @@ async fn a_timeout_kills_its_own_call_whole_and_keeps_the_output(level: Level) {
     assert_eq!(earlier.count(), 0);
 }
 
-async fn cancelling_or_dropping_a_call_kills_it(level: Level) {
+async fn cancelling_or_dropping_a_call_kills_it(level: SandboxLevel) {
     let (site, sleeper) = (Site::new(), Sleeper::new());
     let worker = site.worker(level).await;
     let task = command(&format!("(setsid {sleeper} &); {sleeper}"));
     tokio::select! {
-        done = run(&worker, task.clone(), Limits::default()) => panic!("{done:?}"),
+        done = run(&worker, task.clone(), CallLimits::default()) => panic!("{done:?}"),
         () = sleeper.reaches(2) => {}
     }
     sleeper.reaches(0).await;
 
     let cancel = CancellationToken::new();
-    let (done, ()) = tokio::join!(worker.run(task, Limits::default(), &cancel, &|| ()), async {
-        sleeper.reaches(2).await;
-        cancel.cancel();
-    });
+    let (done, ()) =
+        tokio::join!(worker.run(task, CallLimits::default(), &cancel, &|| ()), async {
+            sleeper.reaches(2).await;
+            cancel.cancel();
+        });
     assert_eq!((done.unwrap().exit, sleeper.count()), (Exit::Cancelled, 0));
 }
 
-async fn nothing_outlives_a_killed_runtime(level: Level) {
+async fn nothing_outlives_a_killed_runtime(level: SandboxLevel) {
     let (site, sleeper) = (Site::new(), Sleeper::new());
     let line = format!("(setsid {sleeper} &); {sleeper}");
     let mut runtime = runtime(&site.confinement(level), &line).spawn().unwrap();
@@ -129,17 +130,19 @@ async fn nothing_outlives_a_killed_runtime(level: Level) {
     sleeper.reaches(0).await;
 }
 
-async fn a_command_that_kills_its_warden_loses_the_worker(level: Level) {
+async fn a_command_that_kills_its_monitor_loses_the_worker(level: SandboxLevel) {
     let (site, sleeper) = (Site::new(), Sleeper::new());
     let worker = site.worker(level).await;
     sh(&worker, &format!("setsid {sleeper} &")).await;
     sleeper.reaches(1).await;
     let task = command(&format!("kill -9 $PPID; {sleeper}"));
-    assert!(worker.run(task, Limits::default(), &CancellationToken::new(), &|| ()).await.is_err());
+    assert!(
+        worker.run(task, CallLimits::default(), &CancellationToken::new(), &|| ()).await.is_err()
+    );
     sleeper.reaches(0).await;
 }
 
-async fn a_tool_gives_its_result_error_or_panic(level: Level) {
+async fn a_tool_gives_its_result_error_or_panic(level: SandboxLevel) {
     let site = Site::new();
     let worker = site.worker(level).await;
     let table = [
@@ -150,12 +153,12 @@ async fn a_tool_gives_its_result_error_or_panic(level: Level) {
     ];
     for (name, input, code, text) in table {
         let task = Task::Tool { name: name.to_owned(), input: input.into() };
-        let done = run(&worker, task, Limits::default()).await;
+        let done = run(&worker, task, CallLimits::default()).await;
         assert!(done.exit == Exit::Code(code) && done.output.contains(text), "{done:?}");
     }
 }
 
-async fn a_missing_workspace_or_entry_point_is_named(level: Level) {
+async fn a_missing_workspace_or_entry_point_is_named(level: SandboxLevel) {
     let mut site = Site::new();
     let error = check(&Program { path: "/bin/true".into() }, &site.confinement(level)).await;
     assert!(error.unwrap_err().to_string().contains("worker_main"));

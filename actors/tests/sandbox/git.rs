@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use flyball_actors::sandbox::Level;
+use flyball_actors::sandbox::SandboxLevel;
 use flyball_actors::workspace::{Workspace, git_controls};
 use flyball_policies::boundary::{Boundary, Rule, Scope};
 
@@ -12,26 +12,27 @@ use crate::site::{Site, fails, printed, runtime, sh, succeeds, until};
 pub(crate) fn trials() -> Vec<libtest_mimic::Trial> {
     trials![
         everyday_work_goes_and_leaves_secrets_out,
-        a_tracked_secret_stays_as_it_was_committed,
+        a_hidden_file_that_git_tracks_stays_as_it_was_committed,
+        harmless_settings_are_written_and_a_remote_cannot_be_redirected,
         a_job_can_make_clone_and_remove_repositories,
         hooks_and_settings_cannot_be_changed_or_swapped,
         hooks_that_are_kept_among_the_project_s_files_are_protected,
-        what_is_planted_in_a_new_repository_is_disarmed,
+        what_is_planted_in_a_new_repository_is_quarantined,
         a_repository_cannot_be_pointed_at_other_settings,
         a_folder_cannot_be_dressed_as_a_repository,
-        what_was_planted_is_disarmed_when_the_runtime_is_killed,
+        what_was_planted_is_quarantined_when_the_runtime_is_killed,
         a_hook_that_a_person_adds_between_calls_is_kept,
     ]
 }
 
 /// Runs a line outside the sandbox, as the user would.
-fn outside(site: &Site, line: &str) -> String {
+pub(crate) fn outside(site: &Site, line: &str) -> String {
     let mut shell = Command::new("sh");
     shell.args(["-c", line]).current_dir(&site.rules.workspace);
     printed(shell.env("HOME", site.root.join("home")).env("GIT_CEILING_DIRECTORIES", &site.root))
 }
 
-fn repository() -> Site {
+pub(crate) fn repository() -> Site {
     let site = Site::new();
     site.put("../home/.gitconfig", "[user]\nname = Fig\nemail = fig@example.com\n");
     site.put("a", "1\n");
@@ -42,7 +43,7 @@ fn repository() -> Site {
 async fn everyday_work_goes_and_leaves_secrets_out() {
     let site = repository();
     site.put(".env", "walnut");
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     for line in [
         "git switch -qc config && echo 2 >> a && echo 1 > b && git add -A && git commit -qm second",
         "echo 3 >> a && git stash -q && git switch -q main && git merge -q config && git tag v1",
@@ -58,27 +59,62 @@ async fn everyday_work_goes_and_leaves_secrets_out() {
     assert_eq!(site.violations(), []);
 }
 
-async fn a_tracked_secret_stays_as_it_was_committed() {
+async fn a_hidden_file_that_git_tracks_stays_as_it_was_committed() {
+    let mut site = repository();
+    outside(&site, "mkdir hr; echo old | tee tls.pem hr/pay; git add .; git commit -qm key");
+    outside(&site, "echo walnut | tee tls.pem hr/pay");
+    site.rules.deny.push("hr".into());
+    let worker = site.worker(SandboxLevel::Full).await;
+    let line = "echo 2 >> a; git status -s; git stash -q; git stash pop -q; git add -A; git commit -qm second";
+    assert_eq!(succeeds(&worker, line).await, " M a\n");
+    assert_eq!(outside(&site, "git show HEAD:a HEAD:tls.pem HEAD:hr/pay"), "1\n2\nold\nold\n");
+    assert_eq!(outside(&site, "git status -s"), " M hr/pay\n M tls.pem\n");
+}
+
+async fn harmless_settings_are_written_and_a_remote_cannot_be_redirected() {
     let site = repository();
-    outside(
-        &site,
-        "echo old > tls.pem; git add tls.pem; git commit -qm key; echo walnut > tls.pem",
-    );
-    let worker = site.worker(Level::Full).await;
-    let done = sh(&worker, "echo 2 >> a; git diff; git commit -am second").await;
-    assert!(!done.output.contains("walnut") && done.hint.unwrap().contains("':!FILE'"));
-    succeeds(&worker, "git add -A -- ':!tls.pem' && git commit -qm second").await;
-    assert_eq!(outside(&site, "git show HEAD:a HEAD:tls.pem"), "1\n2\nold\n");
+    outside(&site, "git branch topic; git clone -q --bare . far.git; git branch -qD topic");
+    outside(&site, "git remote add origin far.git; git fetch -q; git config alias.up '!echo up'");
+    let worker = site.worker(SandboxLevel::Full).await;
+    for line in [
+        "git checkout -q topic",
+        "git switch -qc fix && git push -qu origin fix && git branch -m fix repair",
+        "git config user.name Plum && git remote add fork ../fork.git",
+        "git switch -q main && git branch -qD topic",
+    ] {
+        assert_eq!(succeeds(&worker, line).await, "");
+    }
+    assert_eq!(site.violations(), []);
+    let settings =
+        "git config --get-regexp 'branch|alias|fork.url'; git config user.name; ls .git/*.lock";
+    let expected = "alias.up !echo up\nbranch.repair.remote origin\nbranch.repair.merge refs/heads/fix\n\
+                    remote.fork.url ../fork.git\nPlum\n";
+    assert_eq!(outside(&site, settings), expected);
+
+    let before = site.read(".git/config");
+    for (line, key) in [
+        ("git config core.fsmonitor x", "core.fsmonitor"),
+        ("git config alias.up '!other'", "alias.up"),
+        ("git remote set-url --push origin https://example.com/a", "remote.origin.pushurl"),
+        (
+            "echo '[include]' > .git/config.lock; echo path=x >> .git/config.lock; mv .git/config.lock .git/config",
+            "include.path",
+        ),
+    ] {
+        let done = sh(&worker, line).await;
+        assert!(done.hint.as_ref().is_some_and(|it| it.contains(key)), "{done:?}");
+    }
+    assert_eq!(site.read(".git/config"), before);
 }
 
 async fn a_job_can_make_clone_and_remove_repositories() {
     let site = repository();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     for line in [
         "git clone -q . copy && git init -q --bare far.git",
         "cd copy && git remote add far ../far.git && git config user.name Plum",
         "cd copy && git commit -q --allow-empty -m more && git push -qu far main",
-        "rm -rf copy far.git",
+        "rm -rf copy far.git && mkdir cache && touch cache/.git",
     ] {
         succeeds(&worker, line).await;
     }
@@ -87,7 +123,7 @@ async fn a_job_can_make_clone_and_remove_repositories() {
 
 async fn hooks_and_settings_cannot_be_changed_or_swapped() {
     let site = repository();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     for line in
         ["echo x > .git/hooks/pre-commit", "echo x >> .git/config", "git config core.pager x"]
     {
@@ -102,23 +138,23 @@ async fn hooks_and_settings_cannot_be_changed_or_swapped() {
 
 async fn hooks_that_are_kept_among_the_project_s_files_are_protected() {
     let mut site = repository();
-    for path in ["hooks/pre-commit", "tools/check", "shared.conf"] {
+    for path in ["hooks/pre-commit", "tools/check", "team.conf"] {
         site.put(path, "");
     }
     symlink("../../tools/check", site.root.join("work/.git/hooks/pre-push")).unwrap();
-    site.put("shared.conf", "[core]\nhooksPath = hooks");
-    outside(&site, "git config include.path ../shared.conf");
+    site.put("team.conf", "[core]\nhooksPath = hooks");
+    outside(&site, "git config include.path ../team.conf");
     site.rules.protected = git_controls(&site.rules);
-    let worker = site.worker(Level::Full).await;
-    for path in ["hooks/pre-commit", "hooks/new", "tools/check", "shared.conf"] {
+    let worker = site.worker(SandboxLevel::Full).await;
+    for path in ["hooks/pre-commit", "hooks/new", "tools/check", "team.conf"] {
         fails(&worker, &format!("echo x >> {path}")).await;
     }
     succeeds(&worker, "echo x > tools/other").await;
 }
 
-async fn what_is_planted_in_a_new_repository_is_disarmed() {
+async fn what_is_planted_in_a_new_repository_is_quarantined() {
     let site = repository();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     let line = "git init -q new && cd new && git config core.fsmonitor 'touch ran' && git config user.name Plum \
                 && printf '#!/bin/sh\\ntouch ran' > .git/hooks/pre-commit && chmod +x .git/hooks/*";
     assert!(sh(&worker, line).await.hint.unwrap().contains("moved aside"));
@@ -135,7 +171,7 @@ const ARMED: &str =
 
 async fn a_repository_cannot_be_pointed_at_other_settings() {
     let site = repository();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     let line = format!(
         "mkdir other sub; cp -r .git/objects .git/refs other; {ARMED} > other/config; \
          echo ../other > .git/commondir; echo 'gitdir: ../other' > sub/.git"
@@ -146,7 +182,7 @@ async fn a_repository_cannot_be_pointed_at_other_settings() {
 
 async fn a_folder_cannot_be_dressed_as_a_repository() {
     let site = repository();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     // With a broken `.git`, git takes the folder itself for the repository.
     succeeds(&worker, &format!("cp -r .git/objects .git/refs .git/index .; {ARMED} > config"))
         .await;
@@ -162,10 +198,10 @@ async fn a_folder_cannot_be_dressed_as_a_repository() {
     assert!(write("b/HEAD").is_err());
 }
 
-async fn what_was_planted_is_disarmed_when_the_runtime_is_killed() {
+async fn what_was_planted_is_quarantined_when_the_runtime_is_killed() {
     let site = repository();
     let line = "git init -q new; echo x > new/.git/hooks/pre-commit; touch ready; sleep 60";
-    let mut runtime = runtime(&site.confinement(Level::Full), line).spawn().unwrap();
+    let mut runtime = runtime(&site.confinement(SandboxLevel::Full), line).spawn().unwrap();
     until("the hook", || site.read("ready").is_some()).await;
     runtime.kill().unwrap();
     runtime.wait().unwrap();
@@ -174,7 +210,7 @@ async fn what_was_planted_is_disarmed_when_the_runtime_is_killed() {
 
 async fn a_hook_that_a_person_adds_between_calls_is_kept() {
     let site = repository();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     succeeds(&worker, "true").await;
     site.put(".git/hooks/pre-push", "mine");
     outside(&site, "git config core.pager less");

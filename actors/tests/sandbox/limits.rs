@@ -1,6 +1,6 @@
 //! What a job's processes may use, and what they may do to each other.
 
-use flyball_actors::sandbox::{Confinement, Exit, Level, Limit, Worker};
+use flyball_actors::sandbox::{Confinement, Exit, ResourceLimit, SandboxLevel, Worker};
 use flyball_policies::boundary::{Rule, Scope};
 
 use crate::site::{Site, Sleeper, fails, sh, succeeds};
@@ -26,7 +26,7 @@ async fn small(site: &Site) -> Worker {
         memory,
         max_processes,
         max_file_size,
-        ..site.confinement(Level::Full)
+        ..site.confinement(SandboxLevel::Full)
     })
     .await
 }
@@ -36,9 +36,9 @@ async fn a_call_over_a_limit_fails_alone_and_is_told_which() {
     let worker = small(&site).await;
     succeeds(&worker, &format!("{bystander} &")).await;
     let table = [
-        (EAT, Limit::Memory),
-        ("for n in $(seq 100); do sleep 60 & done; wait", Limit::Processes),
-        ("head -c 2000000 /dev/zero > big", Limit::FileSize),
+        (EAT, ResourceLimit::Memory),
+        ("for n in $(seq 100); do sleep 60 & done; wait", ResourceLimit::Processes),
+        ("head -c 2000000 /dev/zero > big", ResourceLimit::FileSize),
     ];
     for (line, limit) in table {
         let done = sh(&worker, line).await;
@@ -71,17 +71,22 @@ async fn temporary_files_are_bounded() {
 
 async fn the_machine_s_processes_are_out_of_sight() {
     let (site, sleeper) = (Site::new(), Sleeper::new());
-    let outside = site.worker(Level::Process).await;
+    let outside = site.worker(SandboxLevel::Process).await;
     succeeds(&outside, &format!("{sleeper} &")).await;
     sleeper.reaches(1).await;
     let list = "cat /proc/[0-9]*/cmdline | tr '\\0' ' '";
     assert!(sh(&outside, list).await.output.contains(&sleeper.to_string()));
-    assert!(!sh(&site.worker(Level::Full).await, list).await.output.contains(&sleeper.to_string()));
+    assert!(
+        !sh(&site.worker(SandboxLevel::Full).await, list)
+            .await
+            .output
+            .contains(&sleeper.to_string())
+    );
 }
 
 async fn a_call_cannot_look_into_another_or_into_the_worker() {
     let (site, sleeper) = (Site::new(), Sleeper::new());
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     succeeds(&worker, &format!("KEY=walnut {sleeper} & echo $! > pid")).await;
     sleeper.reaches(1).await;
     for path in ["$(cat pid)/environ", "1/environ", "$PPID/environ", "$PPID/fd/0"] {
@@ -91,7 +96,7 @@ async fn a_call_cannot_look_into_another_or_into_the_worker() {
 
 async fn a_command_cannot_make_namespaces_or_mounts() {
     let site = Site::new();
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     for line in ["unshare --user true", "unshare --mount true"] {
         assert!(sh(&worker, line).await.hint.unwrap().contains("sandbox.level"), "{line}");
         assert_eq!(site.violations(), [(Scope::Execute, Rule::SystemCall)]);

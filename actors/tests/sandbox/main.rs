@@ -17,17 +17,19 @@ macro_rules! trials {
 }
 
 mod calls;
+mod daemons;
 mod files;
+mod fixtures;
 mod git;
 mod limits;
 mod network;
 mod programs;
-mod residents;
+mod repositories;
 mod site;
 mod tools;
 mod weaker;
 
-use flyball_actors::sandbox::Level;
+use flyball_actors::sandbox::SandboxLevel;
 
 /// The harder way to become a worker: with a runtime's threads already started.
 #[tokio::main]
@@ -40,14 +42,16 @@ fn main() {
     weaker::lose_a_system_call_if_asked();
     site::act_as_runtime_if_asked();
     let trials = [
-        calls::trials(Level::Process),
-        calls::trials(Level::Full),
+        calls::trials(SandboxLevel::Process),
+        calls::trials(SandboxLevel::Full),
         files::trials(),
+        fixtures::trials(),
         git::trials(),
+        repositories::trials(),
         limits::trials(),
         network::trials(),
         programs::trials(),
-        residents::trials(),
+        daemons::trials(),
         weaker::trials(),
     ];
     let trials = trials.into_iter().flatten().collect();

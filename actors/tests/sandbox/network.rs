@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use flyball_actors::sandbox::{Exit, Finished, Level, Limits, Notice, Task, Worker};
+use flyball_actors::record::notice::Notice;
+use flyball_actors::sandbox::{CallLimits, Exit, Finished, SandboxLevel, Task, Worker};
 use flyball_policies::boundary::{Rule, Scope};
 use flyball_policies::network::Domains;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -62,8 +63,8 @@ impl Server {
     }
 }
 
-fn reaching(allowed_domains: Domains) -> Limits {
-    Limits { allowed_domains, ..Limits::default() }
+fn reaching(allowed_domains: Domains) -> CallLimits {
+    CallLimits { allowed_domains, ..CallLimits::default() }
 }
 
 async fn curl(worker: &Worker, arguments: &str, domains: Domains) -> Finished {
@@ -72,7 +73,7 @@ async fn curl(worker: &Worker, arguments: &str, domains: Domains) -> Finished {
 
 async fn no_host_is_reached_by_default() {
     let (site, server) = (Site::new(), Server::on("127.0.0.2").await);
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     let done = curl(&worker, &server.address.to_string(), Domains::default()).await;
     assert!(done.hint.unwrap().contains("sandbox.allowed_domains"));
     assert_eq!((server.hits(), site.violations()), (0, vec![(Scope::Network, Rule::Address)]));
@@ -81,7 +82,7 @@ async fn no_host_is_reached_by_default() {
 async fn a_listed_address_is_reached_by_http_and_by_tunnel() {
     for ip in ["127.0.0.1", "127.0.0.2"] {
         let (site, server) = (Site::new(), Server::on(ip).await);
-        let worker = site.worker(Level::Full).await;
+        let worker = site.worker(SandboxLevel::Full).await;
         for flag in ["", "--proxytunnel"] {
             let done = curl(&worker, &format!("{flag} {}", server.address), server.only()).await;
             assert_eq!((&*done.output, done.hint), ("plum", None));
@@ -95,7 +96,7 @@ async fn a_listed_address_is_reached_by_http_and_by_tunnel() {
 async fn nothing_else_is_reached_whatever_the_environment_says() {
     let site = Site::new();
     let (listed, other) = (Server::on("127.0.0.2").await, Server::on("127.0.0.2").await);
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     let as_proxy = format!("--proxy {}", other.address);
     for flags in ["", "--proxytunnel", "--noproxy '*'", &as_proxy] {
         let done = curl(&worker, &format!("{flags} {}", other.address), listed.only()).await;
@@ -106,7 +107,7 @@ async fn nothing_else_is_reached_whatever_the_environment_says() {
 
 async fn a_name_for_a_private_address_needs_that_address_listed() {
     let (site, server) = (Site::new(), Server::on("127.0.0.1").await);
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     let arguments = format!("--noproxy '' localhost:{}", server.address.port());
     for (entries, rule) in
         [(["localhost"], Rule::Address), (["*"], Rule::Address), (["127.0.0.1"], Rule::Domain)]
@@ -121,7 +122,7 @@ async fn a_name_for_a_private_address_needs_that_address_listed() {
 async fn a_tool_has_its_own_list_of_hosts() {
     let site = Site::new();
     let (of_job, of_tool) = (Server::on("127.0.0.2").await, Server::on("127.0.0.2").await);
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     assert_eq!(curl(&worker, &of_job.address.to_string(), of_job.only()).await.output, "plum");
     let (job, own) = (of_job.address, of_tool.address);
     let line = format!("curl -sf {own}; curl -sf {job}; curl -sf -x ${{http_proxy#*@}} {job}");
@@ -132,12 +133,12 @@ async fn a_tool_has_its_own_list_of_hosts() {
 
 async fn an_open_tunnel_ends_when_its_host_is_withdrawn() {
     let (site, server) = (Site::new(), Server::on("127.0.0.2").await);
-    let worker = site.worker(Level::Full).await;
+    let worker = site.worker(SandboxLevel::Full).await;
     let line = format!("(curl -sp {}/wait; touch ended) &", server.address);
     run(&worker, command(&line), reaching(server.only())).await;
     until("the request", || server.hits() == 1).await;
     assert_eq!(site.read("ended"), None);
-    run(&worker, command("true"), Limits::default()).await;
+    run(&worker, command("true"), CallLimits::default()).await;
     until("the tunnel to end", || site.read("ended").is_some()).await;
 }
 
@@ -145,7 +146,7 @@ async fn an_abstract_socket_of_the_machine_s_is_out_of_reach() {
     let (site, name) = (Site::new(), format!("@flyball-{}", fastrand::u64(..)));
     let _listener =
         std::os::unix::net::UnixListener::bind_addr(&crate::tools::address(&name)).unwrap();
-    for (level, code) in [(Level::Process, 0), (Level::Full, 1)] {
+    for (level, code) in [(SandboxLevel::Process, 0), (SandboxLevel::Full, 1)] {
         assert_eq!(tool(&site.worker(level).await, "dial", &name).await.exit, Exit::Code(code));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use flyball_actors::sandbox::Level;
+use flyball_actors::sandbox::SandboxLevel;
 
 use crate::site::{Site, succeeds};
 
@@ -20,7 +20,7 @@ pub(crate) fn trials() -> Vec<libtest_mimic::Trial> {
 /// Runs a line with the user's real home, where the toolchains are.
 async fn output(mut site: Site, line: &str) -> String {
     site.rules.home = std::env::home_dir().and_then(|home| Path::canonicalize(&home).ok());
-    succeeds(&site.worker(Level::Full).await, line).await
+    succeeds(&site.worker(SandboxLevel::Full).await, line).await
 }
 
 async fn devices_and_links_between_folders_work() {

@@ -6,16 +6,17 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use flyball_actors::record::notice::Notice;
 use flyball_actors::sandbox::{
-    Confinement, Exit, Finished, Level, Limits, Notice, Program, Task, Worker,
+    CallLimits, Confinement, Exit, Finished, Program, SandboxLevel, Task, Worker,
 };
-use flyball_policies::boundary::{Boundary, Rule, Rules, Scope};
+use flyball_policies::boundary::{Boundary, PathRules, Rule, Scope};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Site {
     _folder: tempfile::TempDir,
     pub root: PathBuf,
-    pub rules: Rules,
+    pub rules: PathRules,
     pub notices: Arc<Mutex<Vec<Notice>>>,
 }
 
@@ -33,7 +34,8 @@ impl Site {
         let folder = tempfile::tempdir_in(folder).unwrap();
         let root = folder.path().canonicalize().unwrap();
         ["work", "home"].iter().for_each(|name| fs::create_dir(root.join(name)).unwrap());
-        let rules = Rules { home: Some(root.join("home")), ..Rules::new(root.join("work")) };
+        let rules =
+            PathRules { home: Some(root.join("home")), ..PathRules::new(root.join("work")) };
         Self { _folder: folder, root, rules, notices: Arc::default() }
     }
 
@@ -53,16 +55,16 @@ impl Site {
         let notices = std::mem::take(&mut *self.notices.lock().unwrap());
         let broken = |notice| match notice {
             Notice::Planted(it) | Notice::Refused(it) => Some((it.scope, it.rule)),
-            Notice::Connection { .. } => None,
+            Notice::Connection { .. } | Notice::CredentialMade { .. } => None,
         };
         notices.into_iter().filter_map(broken).collect()
     }
 
-    pub(crate) fn confinement(&self, level: Level) -> Confinement {
+    pub(crate) fn confinement(&self, level: SandboxLevel) -> Confinement {
         Confinement { level, ..Confinement::new(Boundary::new(self.rules.clone()).unwrap()) }
     }
 
-    pub(crate) async fn worker(&self, level: Level) -> Worker {
+    pub(crate) async fn worker(&self, level: SandboxLevel) -> Worker {
         self.start(&self.confinement(level)).await
     }
 
@@ -78,12 +80,12 @@ pub(crate) fn command(line: &str) -> Task {
     Task::Command { line: line.to_owned(), env: Vec::new() }
 }
 
-pub(crate) async fn run(worker: &Worker, task: Task, limits: Limits) -> Finished {
+pub(crate) async fn run(worker: &Worker, task: Task, limits: CallLimits) -> Finished {
     worker.run(task, limits, &CancellationToken::new(), &|| ()).await.unwrap()
 }
 
 pub(crate) async fn sh(worker: &Worker, line: &str) -> Finished {
-    run(worker, command(line), Limits::default()).await
+    run(worker, command(line), CallLimits::default()).await
 }
 
 pub(crate) async fn succeeds(worker: &Worker, line: &str) -> String {
@@ -98,7 +100,8 @@ pub(crate) async fn fails(worker: &Worker, line: &str) {
 }
 
 pub(crate) async fn tool(worker: &Worker, name: &str, input: &str) -> Finished {
-    run(worker, Task::Tool { name: name.to_owned(), input: input.into() }, Limits::default()).await
+    run(worker, Task::Tool { name: name.to_owned(), input: input.into() }, CallLimits::default())
+        .await
 }
 
 pub(crate) fn printed(command: &mut Command) -> String {

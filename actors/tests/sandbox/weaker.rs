@@ -1,6 +1,7 @@
 //! Machines that lack a mechanism. A filter on the runtime's own system calls stands in for them.
 
-use flyball_actors::sandbox::{Confinement, Level, Mechanism, Program, diagnose};
+use flyball_actors::record::protection::Mechanism;
+use flyball_actors::sandbox::{Confinement, Program, SandboxLevel, diagnose};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::network::Server;
@@ -40,14 +41,15 @@ pub(crate) fn lose_a_system_call_if_asked() {
 }
 
 fn weaker(site: &Site) -> Confinement {
-    Confinement { allow_weaker: true, ..site.confinement(Level::Full) }
+    Confinement { allow_weaker: true, ..site.confinement(SandboxLevel::Full) }
 }
 
 async fn a_missing_mechanism_refuses_the_job_with_the_remedy() {
     let site = Site::new();
     for (call, mechanism) in MACHINES {
         let said = printed(
-            runtime(&site.confinement(Level::Full), "touch ran").env(LACKS, call.to_string()),
+            runtime(&site.confinement(SandboxLevel::Full), "touch ran")
+                .env(LACKS, call.to_string()),
         );
         assert!(said.contains(mechanism.remedy()) && said.contains("allow_weaker"), "{said}");
         assert_eq!(site.read("ran"), None);
@@ -80,11 +82,11 @@ async fn without_namespaces_the_proxy_is_still_the_way_out() {
 
 async fn every_trial_of_a_diagnosis_holds_inside_and_fails_outside() {
     let program = Program::current().unwrap();
-    for level in [Level::Full, Level::Process] {
+    for level in [SandboxLevel::Full, SandboxLevel::Process] {
         let diagnosis = diagnose(&program, level).await.unwrap();
-        assert_eq!(diagnosis.is_sound(), level == Level::Full, "{diagnosis:#?}");
+        assert_eq!(diagnosis.is_sound(), level == SandboxLevel::Full, "{diagnosis:#?}");
         let held: Vec<_> =
             diagnosis.trials.iter().filter(|it| it.fault.is_none()).map(|it| it.name).collect();
-        assert!(level == Level::Full || held == ["detached_processes"], "{held:?}");
+        assert!(level == SandboxLevel::Full || held == ["detached_processes"], "{held:?}");
     }
 }

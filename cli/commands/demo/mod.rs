@@ -1,4 +1,4 @@
-//! `demo`: a whole job that needs no file, key or network.
+//! The command `demo`, which runs a whole job that needs no file, key or network.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use clap::Args;
 use flyball::{Error, EventKind, Job, SandboxLevel, Supervisor};
 
 use super::with_state;
-use crate::failure::{Done, Failure, exit_code};
+use crate::failure::{CommandError, Done, exit_code};
 use crate::output::{Output, tell};
 use crate::terminal::Watcher;
 
@@ -67,7 +67,7 @@ impl Demo {
     }
 }
 
-/// The folder is kept, so that `diff` and `undo` have something to show.
+/// Writes the demo's folder. It is kept afterwards, so that `diff` and `undo` have something to show.
 fn lay_out() -> std::io::Result<PathBuf> {
     let folder = tempfile::Builder::new().prefix("flyball-demo-").tempdir()?.keep();
     fs::create_dir(folder.join("shop"))?;
@@ -75,8 +75,9 @@ fn lay_out() -> std::io::Result<PathBuf> {
     Ok(folder)
 }
 
-/// The job, with as much of the sandbox as this machine has. Its one command is the demo's own.
-async fn fitted(supervisor: &Supervisor, folder: &Path) -> Result<Job, Failure> {
+/// The demo's job, with as much of the sandbox as this machine has. A weaker sandbox is safe, since the only
+/// command is the demo's own.
+async fn fitted(supervisor: &Supervisor, folder: &Path) -> Result<Job, CommandError> {
     let mut job = Job::from_file(folder.join("job.toml"))?;
     if let Err(Error::Sandbox(why)) = supervisor.check(&job).await {
         tell(&format!(

@@ -1,91 +1,69 @@
-//! `init`. It looks for a model in the environment and on disk, and makes no request.
+//! The command `init`. It writes a job for the model that the user has and for the code in the file's folder.
+//!
+//! This folder only reads the repository's files. It must run none of the repository's code.
 
-use std::env;
+mod builds;
+mod detect;
+mod hosts;
+mod mirrors;
+mod model;
+mod node;
+mod project;
+mod python;
+mod repository;
+
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
 
+use self::repository::JobDraft;
 use super::job_file::DEFAULT_FILE;
-use crate::failure::{Done, Failure};
+use crate::failure::{CommandError, Done};
 use crate::output::Output;
-
-/// A provider, the variable with its key, and a model of its that can use tools.
-const HOSTED: [(&str, &str, &str); 6] = [
-    ("anthropic", "ANTHROPIC_API_KEY", "claude-sonnet-5-5"),
-    ("openai", "OPENAI_API_KEY", "gpt-5"),
-    ("gemini", "GEMINI_API_KEY", "gemini-flash-latest"),
-    ("openrouter", "OPENROUTER_API_KEY", "openrouter/auto"),
-    ("mistral", "MISTRAL_API_KEY", "mistral-large-latest"),
-    ("deepseek", "DEEPSEEK_API_KEY", "deepseek-chat"),
-];
 
 #[derive(Args)]
 pub(crate) struct Init {
     /// The file to write. It must not exist
     #[arg(value_name = "JOB.toml", default_value = DEFAULT_FILE)]
     file: PathBuf,
+    /// Do not look up the addresses of package registries and mirrors
+    #[arg(long)]
+    offline: bool,
 }
 
 impl Init {
     pub(crate) fn run(self, out: Output) -> Done {
-        let (file, (keys, found)) = (self.file.display().to_string(), model());
+        let (file, (keys, found)) = (self.file.display().to_string(), model::find());
+        let unwritable = |error: io::Error| {
+            let advice = match error.kind() {
+                ErrorKind::NotFound => "make its folder first",
+                _ => "name another file",
+            };
+            CommandError::usage(format!("cannot write {file}: {error}; {advice}"))
+        };
+        let folder = self.file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        let folder = folder.canonicalize().map_err(unwritable)?;
+        let plain = || JobDraft { text: include_str!("job.toml").into(), notes: Vec::new() };
+        let lookup = (!self.offline).then_some(hosts::SYSTEM_LOOKUP);
+        let JobDraft { text, mut notes } = repository::job(&folder, lookup).unwrap_or_else(plain);
+        let text = text.replacen("\n# MODEL\n", &format!("\n{keys}\n"), 1);
         File::create_new(&self.file)
-            .and_then(|mut to| {
-                to.write_all(include_str!("job.toml").replace("# MODEL", &keys).as_bytes())
-            })
-            .map_err(|error| {
-                let advice = match error.kind() {
-                    ErrorKind::NotFound => "make its folder first",
-                    _ => "name another file",
-                };
-                Failure::usage(format!("cannot write {file}: {error}; {advice}"))
-            })?;
-        let next = format!("Wrote {file}. {found}\nSet its task, then: flyball run {file}");
+            .and_then(|mut to| to.write_all(text.as_bytes()))
+            .map_err(unwritable)?;
+        if repository::is_in_git(&folder) {
+            let name = self.file.file_name().unwrap_or_default().to_string_lossy();
+            notes.push(match repository::exclude(&folder, &name) {
+                Ok(()) => format!("{name} is listed in git's info/exclude, so that the job does not commit it."),
+                Err(error) => format!("The job may commit {name}, which could not be listed in git's info/exclude: {error}"),
+            });
+        }
+        let notes: String = notes.iter().map(|note| format!("{note}\n")).collect();
+        let next = format!("Wrote {file}. {found}\n{notes}Set its task, then: flyball run {file}");
         out.item(&json!({ "file": file }), &next)?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// The keys of `[model]`, and how they were chosen.
-fn model() -> (String, String) {
-    let is_set = |name: &str| env::var_os(name).is_some_and(|key| !key.is_empty());
-    if let Some((provider, key, name)) = HOSTED.into_iter().find(|(_, key, _)| is_set(key)) {
-        let keys = format!("provider = \"{provider}\"\nname = \"{name}\"\napi_key = \"env:{key}\"");
-        return (keys, format!("It uses {name}, since {key} is set."));
-    }
-    let (name, found) = match pulled() {
-        Some(name) => (name.clone(), format!("It uses {name}, which Ollama has.")),
-        None => {
-            let advice =
-                "No key and no local model were found: run `ollama pull qwen3`, or change [model].";
-            ("qwen3".into(), advice.into())
-        }
-    };
-    let rest = "locality = \"local\"\ncontext_tokens = 32768      # Ollama sets memory aside for all of it";
-    (format!("provider = \"ollama\"\nname = {}\n{rest}", json!(name)), found)
-}
-
-/// The chat model that Ollama has pulled last, by its files `manifests/HOST/library/NAME/TAG`.
-fn pulled() -> Option<String> {
-    let homes = env::home_dir().into_iter().chain(["/usr/share/ollama".into()]);
-    let stores = match env::var_os("OLLAMA_MODELS") {
-        Some(store) => vec![store.into()],
-        None => Vec::from_iter(homes.map(|home| home.join(".ollama/models"))),
-    };
-    let inside =
-        |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|it| it.path());
-    let hosts = stores.into_iter().flat_map(|store| inside(store.join("manifests")));
-    let tags = hosts.flat_map(|host| inside(host.join("library"))).flat_map(inside);
-    let word = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());
-    let dated = tags.filter_map(|tag| {
-        let name = format!("{}:{}", word(tag.parent()?)?, word(&tag)?);
-        Some((tag.metadata().ok()?.modified().ok()?, name))
-    });
-    // A name that ends in `cloud` is relayed, and so is not local.
-    let usable = dated.filter(|(_, name)| !name.contains("embed") && !name.ends_with("cloud"));
-    usable.max().map(|(_, name)| name)
 }

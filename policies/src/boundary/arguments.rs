@@ -105,7 +105,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::boundary::Rules;
+    use crate::boundary::PathRules;
     use crate::manifest::SideEffect;
 
     fn domains() -> Domains {
@@ -113,7 +113,7 @@ mod tests {
     }
 
     fn warned(arguments: &Value) -> Vec<(String, Rule)> {
-        let rules = Rules { home: Some("/home/u".into()), ..Rules::new("/home/u/w") };
+        let rules = PathRules { home: Some("/home/u".into()), ..PathRules::new("/home/u/w") };
         let manifest = Manifest::new("t", SideEffect::Read, "d");
         let found = warnings(&manifest, arguments, &Boundary::new(rules).unwrap(), &domains());
         found.into_iter().map(|it| (it.path, it.rule)).collect()

@@ -6,12 +6,13 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::git::CONTROLS as GIT_CONTROLS;
+use crate::privacy::is_template;
 
 #[rustfmt::skip]
 const SECRET_NAMES: &[&str] = &[
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".oci", ".password-store",
     ".netrc", "_netrc", ".git-credentials", ".pgpass", ".my.cnf", ".pypirc", ".htpasswd",
-    ".vault-token", ".s3cfg", ".boto", ".dockercfg", ".terraformrc",
+    ".secrets", ".vault-token", ".s3cfg", ".boto", ".dockercfg", ".terraformrc",
     "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
     "application_default_credentials.json", "credentials.tfrc.json",
 ];
@@ -45,7 +46,64 @@ const KEY_ENDINGS: &[&str] =
 /// Lists of public root certificates, without which pip and others cannot use TLS.
 const PUBLIC_BUNDLES: &[&str] = &["cacert.pem", "ca-bundle.pem", "tls-ca-bundle.pem", "roots.pem"];
 
-const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "tmpl", "tpl", "dist"];
+/// The endings of files that hold data and no code.
+#[rustfmt::skip]
+const DATA_ENDINGS: &[&str] = &[
+    "yaml", "yml", "json", "jsonc", "json5", "toml", "ini", "cfg", "conf", "config", "properties", "xml",
+    "plist", "txt", "csv", "tsv", "tfvars",
+];
+
+/// The endings that editors and programs add to a copy of a file.
+const BACKUP_ENDINGS: &[&str] = &[".backup", ".bak", ".old", ".orig", "~"];
+
+/// Folders that programs generate. Databases in them belong to the program, which would break without them. Only
+/// the folder's name counts, since a job could put a marker file anywhere.
+#[rustfmt::skip]
+pub const GENERATED_FOLDERS: &[&str] = &[
+    ".git", ".hg", ".svn", ".jj", "node_modules", "target", "__pycache__", ".venv", "venv", ".tox",
+    "site-packages", ".mypy_cache", ".gradle", ".cargo", ".rustup",
+];
+
+/// The folders of the machine's own programs and settings. A job may name them to run a program, and no file in
+/// them has an automatic class.
+pub const SYSTEM_FOLDERS: &[&str] =
+    &["/usr", "/bin", "/lib", "/etc", "/nix", "/proc", "/sys", "/dev"];
+
+/// `.env.ts` is a program that reads the settings, not the settings.
+const SOURCE_ENDINGS: &[&str] = &[".ts", ".mts", ".cts", ".tsx", ".jsx", ".rs", ".go", ".md"];
+
+/// Folders that a package manager fills with published packages.
+#[rustfmt::skip]
+const DEPENDENCY_FOLDERS: &[&str] = &[
+    "node_modules", "bower_components", "site-packages", "dist-packages", "__pypackages__", ".pnpm-store",
+    ".venv/lib", "venv/lib", "vendor/bundle", "vendor/github.com", "vendor/golang.org", ".yarn/unplugged",
+    "go/pkg/mod", ".cargo/registry", ".cargo/git", "flyball/caches",
+];
+
+/// Whether this path lies in a folder of installed packages, whose keys and `.env` files are test data.
+pub fn is_dependency(path: &Path) -> bool {
+    path.ancestors().skip(1).any(|above| DEPENDENCY_FOLDERS.iter().any(|it| above.ends_with(it)))
+}
+
+/// Whether `path` is part of a Python virtual environment at `folder`, which people often call `.env`.
+pub(super) fn is_in_python_environment(folder: &Path, path: &Path) -> bool {
+    const PARTS: &[&str] =
+        &["bin", "lib", "lib64", "include", "share", "Scripts", "pyvenv.cfg", ".gitignore"];
+    let part = path.strip_prefix(folder).ok().and_then(|it| it.iter().next());
+    ends_with(folder.as_os_str(), ".env") && part.is_some_and(|it| is_one_of(it, PARTS))
+}
+
+/// Whether a file of this name holds credentials, wherever it lies.
+pub fn is_credential_name(name: &OsStr) -> bool {
+    is_sensitive(Path::new(name), None)
+}
+
+/// Whether this path lies in a dot file or folder of the home folder, and not in a workspace there.
+pub(super) fn is_home_setting(path: &Path, home: Option<&Path>, workspace: &Path) -> bool {
+    let rest = home.and_then(|home| path.strip_prefix(home).ok());
+    rest.is_some_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."))
+        && (Some(workspace) == home || !path.starts_with(workspace) || workspace.parent().is_none())
+}
 
 /// Whether the last part of this path is a place where credentials are kept.
 pub(super) fn is_sensitive(path: &Path, home: Option<&Path>) -> bool {
@@ -54,7 +112,9 @@ pub(super) fn is_sensitive(path: &Path, home: Option<&Path>) -> bool {
         path.parent().and_then(Path::file_name).is_some_and(|it| it.eq_ignore_ascii_case(folder))
     };
     is_one_of(name, SECRET_NAMES)
-        || is_env_file(name.as_encoded_bytes())
+        || is_env_file(name)
+        // A workflow such as `detect-secrets.yml` is named for what it does.
+        || (is_made_for_secrets(name) && !in_folder("workflows"))
         || (KEY_ENDINGS.iter().any(|ending| ends_with(name, ending))
             && !is_one_of(name, PUBLIC_BUNDLES))
         || SECRET_PAIRS
@@ -75,11 +135,12 @@ pub(super) fn is_git_entry(path: &Path) -> bool {
 
 /// Whether the last part of this path could begin a repository, or its hooks or settings.
 pub(super) fn has_git_name(path: &Path) -> bool {
-    is_git_entry(path) || path.file_name().is_some_and(|name| is_one_of(name, GIT_CONTROLS))
+    path.file_name()
+        .is_some_and(|name| name.eq_ignore_ascii_case(".git") || is_one_of(name, GIT_CONTROLS))
 }
 
 /// Whether this is, or lies in, the hooks or settings of a repository, submodule or linked worktree.
-pub(super) fn steers_git(path: &Path) -> bool {
+pub(super) fn controls_git(path: &Path) -> bool {
     let mut parts = path.iter();
     while parts.any(|part| part.eq_ignore_ascii_case(".git")) {
         let mut inside = parts.clone();
@@ -110,11 +171,35 @@ fn is_at_home(path: &Path, home: Option<&Path>, places: &[&str]) -> bool {
     })
 }
 
-fn is_env_file(name: &[u8]) -> bool {
-    let is_template =
-        |word: &[u8]| TEMPLATE_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes()));
-    name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env"))
-        && !name.split(|byte| b".-_".contains(byte)).any(is_template)
+/// `.env`, `.envrc`, `.env.local`, `.env-prod` or `.env2`, but not `.environment.ts` or a template.
+fn is_env_file(name: &OsStr) -> bool {
+    let Some((start, rest)) = name.as_encoded_bytes().split_at_checked(4) else { return false };
+    let mut words = rest.split(|byte| !byte.is_ascii_alphabetic());
+    start.eq_ignore_ascii_case(b".env")
+        && !SOURCE_ENDINGS.iter().any(|ending| ends_with(name, ending))
+        && !rest.get(..4).is_some_and(|it| it.eq_ignore_ascii_case(b"iron") && rest.contains(&b'.'))
+        && !words.any(|word| str::from_utf8(word).is_ok_and(|it| is_template(it.as_ref())))
+}
+
+/// `prod.env`, Terraform's state, or a data file such as `secrets.yaml`, but not `secrets.py` or a template.
+fn is_made_for_secrets(name: &OsStr) -> bool {
+    let whole = name.as_encoded_bytes();
+    let backup = BACKUP_ENDINGS.iter().find(|it| ends_with(name, it)).map_or(0, |it| it.len());
+    let is = |part: &[u8], word: &str| part.eq_ignore_ascii_case(word.as_bytes());
+    let mut parts = whole[..whole.len() - backup].rsplit(|byte| *byte == b'.');
+    let (Some(ending), true) = (parts.next(), parts.clone().next().is_some()) else { return false };
+    let names_secrets = |part: &[u8]| {
+        let mut words = part.split(|byte| b"-_".contains(byte));
+        let (first, second) = (words.next().unwrap_or_default(), words.clone().next());
+        ["secret", "secrets", "credentials"].iter().any(|it| is(part, it))
+            || is(first, "secrets")
+            || words.next_back().is_some_and(|last| is(last, "secrets"))
+            || (is(first, "client") && second.is_some_and(|it| is(it, "secret")))
+    };
+    let is_state = is(ending, "tfstate")
+        || (ending.iter().all(u8::is_ascii_digit) && parts.clone().any(|it| is(it, "tfstate")));
+    let is_data = || DATA_ENDINGS.iter().any(|it| is(ending, it));
+    (is(ending, "env") || is_state || (is_data() && parts.any(names_secrets))) && !is_template(name)
 }
 
 fn is_one_of(name: &OsStr, names: &[&str]) -> bool {

@@ -6,22 +6,29 @@
 pub mod arguments;
 mod builtin;
 pub mod git;
+mod later;
+mod own;
 mod pattern;
 #[cfg(test)]
 mod tests;
 mod view;
 mod violation;
 
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::privacy::{Class, Classed, Classes};
+pub use builtin::{GENERATED_FOLDERS, SYSTEM_FOLDERS, is_credential_name, is_dependency};
+pub use later::LaterClasses;
+pub use own::OwnFiles;
 pub use pattern::BadPattern;
-use pattern::Pattern;
+use pattern::PathPattern;
+use serde::{Deserialize, Serialize};
 pub use view::Share;
 pub use violation::{Rule, Scope, Violation};
+
+use crate::privacy::{Class, Classed, Classes};
 
 /// What a tool wants to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,15 +60,15 @@ pub enum Exposure {
     Open,
     /// Readable only.
     ReadOnly,
-    /// Its name shows, its content does not.
+    /// The entry's name shows, and its content does not.
     NamesOnly,
-    /// Neither it nor anything under it shows.
+    /// Neither the entry nor anything under it shows.
     Hidden,
 }
 
 /// What a [`Boundary`] is made from. Paths are absolute and resolved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rules {
+pub struct PathRules {
     /// The job's folder, readable and writable.
     pub workspace: PathBuf,
     /// Further readable files and folders. Naming a sensitive location opens it for reading.
@@ -82,15 +89,34 @@ pub struct Rules {
     /// Paths whose privacy class lets this job's model see nothing.
     #[serde(with = "crate::path_text::each")]
     pub restricted: Vec<PathBuf>,
+    /// The paths in `names_only` and `restricted` that have their class by a built-in rule, not from the user.
+    #[serde(default, with = "crate::path_text::each")]
+    pub automatic: Vec<PathBuf>,
     /// What file tools do at a link.
     pub links: Links,
     /// How many levels below its root a file tool's path may lie.
     pub max_depth: usize,
     /// Sets of paths or globs, one from each manifest in play. A path must match in every set.
     pub allowed: Vec<Vec<String>>,
+    /// The files that were in `HEAD` when the job first started, and that a built-in rule would close.
+    /// A credential file among them is open. One that is in `names_only` is open to commands alone.
+    #[serde(default, with = "crate::path_text::each")]
+    pub tracked: Vec<PathBuf>,
+    /// Git's folder for the workspace, where that lies outside the other roots. It is writable.
+    #[serde(default)]
+    pub repository: Option<PathBuf>,
+    /// Tells the credential files that the job made from a person's.
+    #[serde(skip)]
+    pub own: OwnFiles,
+    /// Whether a database that the job did not make is in effect in `names_only`, whenever it appears.
+    #[serde(default)]
+    pub classes_databases: bool,
+    /// The places that were classed during the run. A serialized boundary has them in its lists.
+    #[serde(skip)]
+    pub later: LaterClasses,
 }
 
-impl Rules {
+impl PathRules {
     /// The workspace and nothing else.
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
         Self {
@@ -103,34 +129,50 @@ impl Rules {
             protected: Vec::new(),
             names_only: Vec::new(),
             restricted: Vec::new(),
+            automatic: Vec::new(),
             links: Links::Follow,
             max_depth: 64,
             allowed: Vec::new(),
+            tracked: Vec::new(),
+            repository: None,
+            own: OwnFiles::default(),
+            classes_databases: false,
+            later: LaterClasses::default(),
         }
     }
 }
 
 /// A job's path rules, ready to be asked. Cheap to clone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "Rules", into = "Rules")]
+#[serde(try_from = "PathRules", into = "PathRules")]
 pub struct Boundary {
-    rules: Arc<Rules>,
-    /// Those of `names_only` and `restricted`, of which there may be thousands.
+    rules: Arc<PathRules>,
+    /// The classes of `names_only` and `restricted`, of which there may be thousands.
     classes: Arc<Classes>,
-    deny: Arc<[Pattern]>,
-    allowed: Arc<[Vec<Pattern>]>,
+    /// The paths in `tracked`, and the folders above them.
+    tracked: Arc<HashSet<PathBuf>>,
+    /// The last parts of the paths that the rules list, which are quicker to look up than whole paths.
+    listed_names: Arc<BTreeSet<OsString>>,
+    deny: Arc<[PathPattern]>,
+    allowed: Arc<[Vec<PathPattern>]>,
 }
 
 impl Boundary {
     /// Compiles the rules' globs.
-    pub fn new(rules: Rules) -> Result<Self, BadPattern> {
-        let deny = rules.deny.iter().map(|entry| Pattern::denying(&rules.workspace, entry));
+    pub fn new(rules: PathRules) -> Result<Self, BadPattern> {
+        let deny = rules.deny.iter().map(|entry| PathPattern::denying(&rules.workspace, entry));
         let allowing = |set: &Vec<String>| {
-            set.iter().map(|entry| Pattern::allowing(&rules.workspace, entry)).collect()
+            set.iter().map(|entry| PathPattern::allowing(&rules.workspace, entry)).collect()
         };
         let sensitive = rules.names_only.iter().map(|it| Classed::new(it, Class::Sensitive));
         let restricted = rules.restricted.iter().map(|it| Classed::new(it, Class::Restricted));
+        let tracked = rules.tracked.iter().flat_map(|it| it.ancestors()).map(Path::to_owned);
+        let lists =
+            [&rules.read, &rules.write, &rules.protected, &rules.names_only, &rules.restricted];
+        let listed = lists.into_iter().flatten().chain(&rules.state).chain([&rules.workspace]);
         Ok(Self {
+            listed_names: Arc::new(listed.filter_map(|it| Some(it.file_name()?.into())).collect()),
+            tracked: Arc::new(tracked.collect()),
             classes: Arc::new(sensitive.chain(restricted).collect()),
             deny: deny.collect::<Result<_, _>>()?,
             allowed: rules.allowed.iter().map(allowing).collect::<Result<_, _>>()?,
@@ -143,13 +185,19 @@ impl Boundary {
         if allowed.is_empty() {
             return Ok(self.clone());
         }
-        let mut rules = Rules::clone(&self.rules);
+        let mut rules = PathRules::clone(&self.rules);
         rules.allowed.push(allowed.to_vec());
         Self::new(rules)
     }
 
+    /// This boundary, with `own` to tell which credential files the job made.
+    #[must_use]
+    pub fn with_own(&self, own: OwnFiles) -> Self {
+        Self { rules: Arc::new(PathRules { own, ..PathRules::clone(&self.rules) }), ..self.clone() }
+    }
+
     /// What this boundary was made from.
-    pub fn rules(&self) -> &Rules {
+    pub fn rules(&self) -> &PathRules {
         &self.rules
     }
 
@@ -164,6 +212,7 @@ impl Boundary {
         [&self.rules.workspace]
             .into_iter()
             .chain(&self.rules.write)
+            .chain(&self.rules.repository)
             .chain(read)
             .map(PathBuf::as_path)
     }
@@ -174,8 +223,18 @@ impl Boundary {
             let mut below = self.roots(access).filter_map(|root| path.strip_prefix(root).ok());
             below.all(|rest| rest.iter().count() > self.rules.max_depth).then_some(Rule::Depth)
         };
-        let broken = self.broken_rule(path, access).or_else(too_deep);
-        broken.map_or(Ok(()), |rule| Err(Violation::new(access, rule, path)))
+        let class = self.classes.of(path).max(self.later_class(path));
+        let broken = self.broken_rule(path, access, class).or_else(too_deep);
+        let is_unlisted =
+            || self.classes.of(path).max(self.rules.later.of(path)) == Class::Standard;
+        let is_automatic = || self.rules.automatic.iter().any(|it| it == path);
+        let rule = match broken {
+            None => return Ok(()),
+            Some(Rule::Restricted) if is_automatic() => Rule::Sensitive,
+            Some(Rule::NamesOnly) if is_automatic() || is_unlisted() => Rule::Automatic,
+            Some(rule) => rule,
+        };
+        Err(Violation::new(access, rule, path))
     }
 
     /// Decides whether the link at this path may be followed.
@@ -195,23 +254,29 @@ impl Boundary {
     pub fn exposure(&self, path: &Path, is_dir: bool) -> Exposure {
         // A `.git` file points git at other hooks, but a `.git` folder has to take commits.
         let repository = is_dir && builtin::is_git_entry(path);
-        match self.broken_rule(path, Access::Write) {
+        let class = match self.classes.of(path) {
+            Class::Sensitive if !is_dir && self.tracked.contains(path) => Class::Standard,
+            class => class,
+        };
+        let class = class.max(self.later_class(path));
+        let broken = |access| self.broken_rule(path, access, class);
+        match broken(Access::Write) {
             None => Exposure::Open,
-            Some(Rule::Git) if repository && !builtin::steers_git(path) => Exposure::Open,
-            Some(_) if self.broken_rule(path, Access::Read).is_none() => Exposure::ReadOnly,
-            Some(_) if self.broken_rule(path, Access::List).is_some() => Exposure::Hidden,
+            Some(Rule::Git) if repository && !builtin::controls_git(path) => Exposure::Open,
+            Some(_) if broken(Access::Read).is_none() => Exposure::ReadOnly,
+            Some(_) if broken(Access::List).is_some() => Exposure::Hidden,
             Some(Rule::Manifest) if is_dir => Exposure::ReadOnly,
             Some(Rule::Manifest) => Exposure::Hidden,
             Some(_) => Exposure::NamesOnly,
         }
     }
 
-    fn broken_rule(&self, path: &Path, access: Access) -> Option<Rule> {
+    fn broken_rule(&self, path: &Path, access: Access, class: Class) -> Option<Rule> {
         let rules = &*self.rules;
         let under = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
         let within = |access| self.roots(access).any(|root| path.starts_with(root));
-        let (writes, class) = (access == Access::Write, self.classes.of(path));
-        let admits = |pattern: &Pattern| {
+        let writes = access == Access::Write;
+        let admits = |pattern: &PathPattern| {
             pattern.covers(path) || (access == Access::List && pattern.may_lie_in(path))
         };
 
@@ -238,7 +303,7 @@ impl Boundary {
                 && (under(&rules.protected) || builtin::runs_at_login(path, rules.home.as_deref()))
             {
                 Rule::Protected
-            } else if writes && (builtin::is_git_entry(path) || builtin::steers_git(path)) {
+            } else if writes && (builtin::is_git_entry(path) || builtin::controls_git(path)) {
                 Rule::Git
             } else {
                 return None;
@@ -246,25 +311,46 @@ impl Boundary {
         Some(rule)
     }
 
-    /// Whether `root` holds `path` with no sensitive location between them, or names such a location.
+    /// Whether `root` holds `path` with none of a person's credentials on the way, or names such a location.
     fn opens(&self, root: &Path, path: &Path) -> bool {
-        let sensitive = |path| builtin::is_sensitive(path, self.rules.home.as_deref());
-        path.starts_with(root)
-            && (!path.ancestors().take_while(|above| *above != root).any(sensitive)
-                || (root != self.workspace() && sensitive(root)))
+        if !path.starts_with(root) {
+            return false;
+        }
+        let below_root = || path.ancestors().take_while(|above| *above != root);
+        let Some(outermost) = below_root().filter(|it| self.makes_credential(it, path)).last()
+        else {
+            return true;
+        };
+        let is_fixture = |entry: &Path| self.tracked.contains(entry) || self.is_own(entry);
+        (root != self.workspace() && self.is_sensitive(root))
+            || is_dependency(outermost.strip_prefix(self.workspace()).unwrap_or(outermost))
+            || below_root().take_while(|it| it.starts_with(outermost)).all(is_fixture)
+    }
+
+    /// Whether `place`, which is `path` or a folder above it, makes a credential of `path`.
+    pub fn makes_credential(&self, place: &Path, path: &Path) -> bool {
+        self.is_sensitive(place) && !builtin::is_in_python_environment(place, path)
+    }
+
+    /// Whether the job made this entry, or could. What lies in the home folder's settings is never the job's.
+    fn is_own(&self, path: &Path) -> bool {
+        !builtin::is_home_setting(path, self.rules.home.as_deref(), self.workspace())
+            && self.rules.own.contains(path, &self.rules.tracked)
     }
 }
 
-impl TryFrom<Rules> for Boundary {
+impl TryFrom<PathRules> for Boundary {
     type Error = BadPattern;
 
-    fn try_from(rules: Rules) -> Result<Self, BadPattern> {
+    fn try_from(rules: PathRules) -> Result<Self, BadPattern> {
         Self::new(rules)
     }
 }
 
-impl From<Boundary> for Rules {
+impl From<Boundary> for PathRules {
     fn from(boundary: Boundary) -> Self {
-        Arc::unwrap_or_clone(boundary.rules)
+        let mut rules = Arc::unwrap_or_clone(boundary.rules);
+        rules.later.clone().write_into(&mut rules);
+        rules
     }
 }

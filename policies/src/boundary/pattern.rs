@@ -13,7 +13,7 @@ pub struct BadPattern {
 }
 
 #[derive(Debug)]
-pub(super) struct Pattern {
+pub(super) struct PathPattern {
     /// The entry taken as a plain path, since folders such as `app/[id]` exist.
     literal: PathBuf,
     /// The part before the first wildcard, kept out of the glob so that it needs no escaping.
@@ -23,7 +23,7 @@ pub(super) struct Pattern {
     deep: bool,
 }
 
-impl Pattern {
+impl PathPattern {
     /// Reads an entry in its widest sense: a bare `*.log` holds at any depth, and hides folders whole.
     pub(super) fn denying(workspace: &Path, entry: &str) -> Result<Self, BadPattern> {
         let anywhere = has_wildcard(entry) && !entry.trim_end_matches('/').contains('/');

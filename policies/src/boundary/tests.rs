@@ -1,8 +1,8 @@
 use super::Access::{List, Read, Write};
 use super::*;
 
-fn boundary(change: impl FnOnce(&mut Rules)) -> Boundary {
-    let mut rules = Rules::new("/w");
+fn boundary(change: impl FnOnce(&mut PathRules)) -> Boundary {
+    let mut rules = PathRules::new("/w");
     change(&mut rules);
     Boundary::new(rules).unwrap()
 }
@@ -53,7 +53,7 @@ fn naming_a_sensitive_location_opens_just_that() {
 
 #[test]
 fn a_workspace_with_a_sensitive_name_is_usable_and_still_guarded() {
-    let it = Boundary::new(Rules::new("/.env-tools")).unwrap();
+    let it = Boundary::new(PathRules::new("/.env-tools")).unwrap();
     assert_rule(&it, Write, None, "/.env-tools/a");
     assert_rule(&it, Read, Some(Rule::Sensitive), "/.env-tools/.env");
 }
@@ -75,8 +75,8 @@ fn deny_takes_paths_and_globs_and_beats_the_roots() {
 #[test]
 fn a_faulty_glob_is_named() {
     for entry in ["a[", "", "*/../x"] {
-        let error =
-            Boundary::new(Rules { deny: vec![entry.into()], ..Rules::new("/w") }).unwrap_err();
+        let error = Boundary::new(PathRules { deny: vec![entry.into()], ..PathRules::new("/w") })
+            .unwrap_err();
         assert!(error.to_string().contains(&format!("`{entry}`")));
     }
 }

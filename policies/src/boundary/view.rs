@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Boundary, builtin};
+use super::{Access, Boundary, builtin};
 use crate::privacy::Class;
 
 /// How much of an entry the manifests' allowed paths take in, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Share {
-    /// Nothing.
+    /// No part of the entry.
     Nothing,
     /// Perhaps some of what the folder holds.
     Part,
-    /// It, and all that it holds.
+    /// The entry, and all that it holds.
     Whole,
 }
 
@@ -23,18 +23,31 @@ impl Boundary {
         let rules = &*self.rules;
         let home = rules.home.as_deref();
         let named = [&rules.read, &rules.write, &rules.protected];
-        named.into_iter().flatten().chain(&rules.state).any(|it| it == path)
-            || self.classes.has(path)
-            || path == rules.workspace
+        let mut named = named.into_iter().flatten().chain(&rules.state).chain([&rules.workspace]);
+        let is_listed = path.file_name().is_none_or(|name| self.listed_names.contains(name));
+        (is_listed && (named.any(|it| it == path) || self.classes.has(path)))
+            || self.has_database_name(path)
+            || self.later_class(path) > Class::Standard
             || builtin::is_sensitive(path, home)
             || builtin::runs_at_login(path, home)
             || builtin::has_git_name(path)
             || self.deny.iter().any(|pattern| pattern.covers(path))
     }
 
-    /// Whether this entry would stay hidden wherever its folder were moved.
+    /// Whether only its name, or that of a folder above it, makes this entry a credential or a
+    /// sensitive database. Such an entry is open if the job made it.
+    pub fn has_credential_name(&self, path: &Path) -> bool {
+        if self.has_database_name(path) {
+            return true;
+        }
+        let below_roots = |it: &&Path| !self.roots(Access::Read).any(|root| root == *it);
+        path.ancestors().take_while(below_roots).any(|it| self.makes_credential(it, path))
+            && !builtin::is_dependency(path.strip_prefix(self.workspace()).unwrap_or(path))
+    }
+
+    /// Whether this entry would still be a credential by its name if its folder were moved.
     pub fn hides_by_name(&self, path: &Path) -> bool {
-        path.file_name().is_some_and(|name| builtin::is_sensitive(Path::new(name), None))
+        path.file_name().is_some_and(builtin::is_credential_name)
     }
 
     /// Whether this is a built-in sensitive location, whatever the job opens.
@@ -45,8 +58,13 @@ impl Boundary {
     /// Whether the job keeps this path from commands even if it lies in a system folder.
     pub fn conceals(&self, path: &Path) -> bool {
         self.rules.state.iter().any(|state| path.starts_with(state))
-            || self.classes.of(path) > Class::Standard
-            || self.deny.iter().any(|pattern| pattern.covers(path))
+            || self.classes.of(path).max(self.rules.later.of(path)) > Class::Standard
+            || self.denies(path)
+    }
+
+    /// Whether an entry of `deny` hides this path.
+    pub fn denies(&self, path: &Path) -> bool {
+        self.deny.iter().any(|pattern| pattern.covers(path))
     }
 
     /// The places at or under which [`conceals`](Self::conceals) can hold.
@@ -58,7 +76,7 @@ impl Boundary {
 
     /// How much of an entry the allowed paths take in.
     pub fn share(&self, path: &Path, is_dir: bool) -> Share {
-        let of_pattern = |pattern: &super::Pattern| match is_dir {
+        let of_pattern = |pattern: &super::PathPattern| match is_dir {
             false if pattern.covers(path) => Share::Whole,
             true if pattern.covers_all_in(path) => Share::Whole,
             true if pattern.may_lie_in(path) => Share::Part,

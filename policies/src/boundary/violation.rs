@@ -5,7 +5,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Access;
-use crate::network::Refusal;
+use crate::network::NetworkRefusal;
+
+const HANDS_OVER: &str = "which hands its content, apart from the secrets that are found in it, to the job's model, even a cloud model";
 
 crate::named_enum! {
     /// The kind of access that was refused.
@@ -26,6 +28,7 @@ crate::named_enum! {
         Restricted = "restricted_class",
         Outside = "outside_workspace",
         NamesOnly = "sensitive_class",
+        Automatic = "automatic_class",
         ReadOnly = "read_only",
         Sensitive = "sensitive_location",
         Manifest = "manifest_paths",
@@ -38,6 +41,8 @@ crate::named_enum! {
         NoHost = "no_host",
         SystemCall = "system_call",
         Limit = "resource_limit",
+        UndoLimit = "undo_limit",
+        UndoFailed = "undo_failed",
     }
 }
 
@@ -66,8 +71,13 @@ impl Violation {
     }
 
     /// A write to a file from which git would take commands.
-    pub fn steering_git(path: &Path) -> Self {
+    pub fn git_control(path: &Path) -> Self {
         Self::new(Access::Write, Rule::Git, path)
+    }
+
+    /// A change that was refused because undo could not keep the old content: for a limit, or an error.
+    pub fn not_kept(path: &Path, is_limit: bool) -> Self {
+        Self::new(Access::Write, if is_limit { Rule::UndoLimit } else { Rule::UndoFailed }, path)
     }
 
     fn verb(&self) -> &'static str {
@@ -82,7 +92,12 @@ impl Violation {
             }
             Rule::Sensitive => {
                 return format!(
-                    "such files hold credentials; the job can open it by naming it in `{key}`"
+                    "such files hold credentials; the job can open it by naming it in `{key}`, {HANDS_OVER}"
+                );
+            }
+            Rule::Automatic => {
+                return format!(
+                    "a database, or a compose file with a secret, is kept from a cloud model; use a local model, or name it in `{key}`, {HANDS_OVER}"
                 );
             }
             Rule::ReadOnly => "the job may only read it; the job can add it to `sandbox.write`",
@@ -90,17 +105,17 @@ impl Violation {
             Rule::State => "it is in Flyball's state folder, which no job may use",
             Rule::Denied => "the job hides it with `sandbox.deny`",
             Rule::Restricted => {
-                "it is restricted (`privacy.restricted`), so only a local model may use it"
+                "it is restricted (by `privacy.restricted` or `flyball privacy set`), so only a local model may use it"
             }
             Rule::NamesOnly => {
-                "it is sensitive (`privacy.sensitive`), so only a local model may use its content"
+                "it is sensitive (by `privacy.sensitive` or `flyball privacy set`), so only a local model may use its content"
             }
             Rule::Manifest => "it is not among the allowed paths in this tool's manifest",
             Rule::Protected => {
                 "it sets this job's rules or runs later outside the sandbox, so only a person may change it"
             }
             Rule::Git => {
-                "git takes commands from it outside the sandbox, so only a person may change it"
+                "git could take a command or a destination from it outside the sandbox, so only a person may change it"
             }
             Rule::Link => {
                 "it passes through a link, which `sandbox.links` refuses; use the real path"
@@ -116,17 +131,23 @@ impl Violation {
             Rule::SystemCall => {
                 "it needs a system call that is refused unless `sandbox.level` is `process`"
             }
+            Rule::UndoLimit => {
+                "undo could not keep its old content within `undo.max_new_size` and `undo.max_files`, which the job can raise"
+            }
+            Rule::UndoFailed => {
+                "undo could not keep its old content, as when the state folder's disk is full; `undo.capture = false` runs without that"
+            }
             Rule::Limit => "it went over one of the job's limits",
         };
         fixed.to_owned()
     }
 }
 
-impl From<Refusal> for Violation {
-    fn from(refusal: Refusal) -> Self {
+impl From<NetworkRefusal> for Violation {
+    fn from(refusal: NetworkRefusal) -> Self {
         let (rule, path) = match refusal {
-            Refusal::NotListed(host) => (Rule::Domain, host),
-            Refusal::NotPublic(address) => (Rule::Address, address.to_string()),
+            NetworkRefusal::NotListed(host) => (Rule::Domain, host),
+            NetworkRefusal::NotPublic(address) => (Rule::Address, address.to_string()),
         };
         Self { scope: Scope::Network, rule, path }
     }

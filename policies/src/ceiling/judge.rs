@@ -1,14 +1,14 @@
-//! Walks a job's settings, and holds each key to its rule.
+//! Walks a job's settings, and checks each key against its rule.
 
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::keys::{COLLECTIONS, OPTIONAL, Rule, rule};
+use super::keys::{COLLECTIONS, KeyRule, OPTIONAL, rule};
 use super::{Ceiling, above, endpoint, is_at_most};
 use crate::document::Fault;
-use crate::isolation::Level;
+use crate::isolation::SandboxLevel;
 use crate::network::Domains;
 use crate::policy::Grant;
 use crate::tier::Tier;
@@ -19,9 +19,9 @@ pub(super) struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// `place` is where the job has the value, and `key` is what the rules call that.
+    /// Checks one value. `place` is its path in the job, and `key` is that path as the rules write it.
     pub(super) fn walk(&self, place: &str, key: &str, value: &Value) -> Result<(), Fault> {
-        // Every further model is judged as the first is.
+        // Fallback and delegate models are judged by the rules of the main model.
         let key = if matches!(key, "fallback.*" | "delegate.model") { "model" } else { key };
         let default = key.split('.').fold(self.defaults, |table, name| &table[name]);
         let (is_open, is_optional) =
@@ -53,8 +53,8 @@ impl Judge<'_> {
         }
     }
 
-    /// `None` leaves the value to its default, or to `open_keys`.
-    fn verdict(&self, rule: Rule, value: &Value, default: &Value) -> Option<Result<(), String>> {
+    /// Judges a value by its rule. `None` means that it must keep its default, unless `open_keys` lists it.
+    fn verdict(&self, rule: KeyRule, value: &Value, default: &Value) -> Option<Result<(), String>> {
         let most = self.ceiling;
         let writable = |path: &PathBuf| is_under(path, &most.workspaces);
         let is_key = |source: &String| most.key_sources.contains(source);
@@ -62,40 +62,42 @@ impl Judge<'_> {
             endpoint(url).is_some() && urls.iter().any(|it| endpoint(it) == endpoint(url))
         };
         Some(match rule {
-            Rule::Free => Ok(()),
-            Rule::Size => return is_at_most(value, default).then_some(Ok(())),
-            Rule::Strictest(word) => return (value == word).then_some(Ok(())),
-            Rule::Only(flag) => return (*value == flag).then_some(Ok(())),
-            Rule::Inline => return (!value.is_string()).then_some(Ok(())),
-            Rule::Writable => each(value, "`workspaces`", writable),
-            Rule::Readable => each(value, "`workspaces` and `read`", |it| {
+            KeyRule::Free => Ok(()),
+            KeyRule::Size => return is_at_most(value, default).then_some(Ok(())),
+            KeyRule::Strictest(word) => return (value == word).then_some(Ok(())),
+            KeyRule::Only(flag) => return (*value == flag).then_some(Ok(())),
+            KeyRule::Inline => return (!value.is_string()).then_some(Ok(())),
+            KeyRule::Writable => each(value, "`workspaces`", writable),
+            KeyRule::Readable => each(value, "`workspaces` and `read`", |it| {
                 writable(it) || is_under(it, &most.read)
             }),
-            Rule::Tier => require(read(value).is_some_and(|it: Tier| it <= most.tier), || {
+            KeyRule::Tier => require(read(value).is_some_and(|it: Tier| it <= most.tier), || {
                 format!("may be at most `{}`", most.tier)
             }),
-            Rule::Level => require(read(value).is_some_and(|it: Level| it >= most.sandbox), || {
-                format!("must be at least `{}`", most.sandbox)
-            }),
-            Rule::Grants => each(value, "`grants`", |it: &Grant| {
+            KeyRule::Level => {
+                require(read(value).is_some_and(|it: SandboxLevel| it >= most.sandbox), || {
+                    format!("must be at least `{}`", most.sandbox)
+                })
+            }
+            KeyRule::Grants => each(value, "`grants`", |it: &Grant| {
                 most.grants.iter().any(|most| most.includes(it))
             }),
-            Rule::Variables => each(value, "`env`", |name| most.env.contains(name)),
-            Rule::Domains => each(value, "`domains`", |it| {
+            KeyRule::Variables => each(value, "`env`", |name| most.env.contains(name)),
+            KeyRule::Domains => each(value, "`domains`", |it| {
                 Domains::parse(&most.domains).is_ok_and(|domains| domains.covers(it))
             }),
-            Rule::ModelEndpoint => {
+            KeyRule::ModelEndpoint => {
                 each(value, "`model_endpoints`", |it| is_among(&most.model_endpoints, it))
             }
-            Rule::Url => each(value, "`urls`", |it| is_among(&most.urls, it)),
-            Rule::UrlOrKey => {
+            KeyRule::Url => each(value, "`urls`", |it| is_among(&most.urls, it)),
+            KeyRule::UrlOrKey => {
                 each(value, "`urls` and `key_sources`", |it| is_among(&most.urls, it) || is_key(it))
             }
-            Rule::Key => each(value, "`key_sources`", |source: &String| {
+            KeyRule::Key => each(value, "`key_sources`", |source: &String| {
                 is_key(source)
                     || !["env:", "file:", "keychain:"].iter().any(|it| source.starts_with(it))
             }),
-            Rule::Price => value.as_object()?.iter().try_for_each(|(name, rate)| {
+            KeyRule::Price => value.as_object()?.iter().try_for_each(|(name, rate)| {
                 let least =
                     most.price.get(name).or(most.price.get("input")).copied().unwrap_or(0.0);
                 let fits = rate.is_null() || rate.as_f64().is_some_and(|rate| rate >= least);

@@ -2,8 +2,8 @@
 
 /// What the ceiling asks of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rule {
-    /// By it a job can reach nothing further.
+pub(super) enum KeyRule {
+    /// Any value is allowed, since the key lets a job reach nothing further.
     Free,
     /// A limit that a job may lower from its default.
     Size,
@@ -20,16 +20,16 @@ pub(super) enum Rule {
     UrlOrKey,
     Key,
     Price,
-    /// This word only tightens the job.
+    /// Only this value is allowed beside the default, since it only tightens the job.
     Strictest(&'static str),
-    /// So does this flag.
+    /// Only this value of a flag is allowed beside the default, since it only tightens the job.
     Only(bool),
-    /// A path would be read from anywhere.
+    /// The value must be given inline, since a path could name any file on the machine.
     Inline,
 }
 
-/// What runs code or sends text past the policy's questions. A job has it only if `open_keys` says
-/// so, and the keys inside it still have their rules.
+/// The keys that run code, or send text out, without the policy being asked. A job may set one only if
+/// `open_keys` lists it, and the keys inside it still have their rules.
 pub(super) const OPTIONAL: &[&str] =
     &["until", "setup", "finish", "service", "notify", "mcp", "plugins", "model.headers"];
 
@@ -58,9 +58,9 @@ pub(super) const BUDGET: &[&str] = &[
     "max_cost_usd",
 ];
 
-pub(super) fn rule(key: &str) -> Option<Rule> {
+pub(super) fn rule(key: &str) -> Option<KeyRule> {
     Some(match key.rsplit_once('.').unwrap_or(("", key)) {
-        ("budget", name) if BUDGET.contains(&name) => Rule::Free,
+        ("budget", name) if BUDGET.contains(&name) => KeyRule::Free,
         ("", "name" | "task" | "system" | "builtin_tools" | "schedule")
         | ("input.*", "value" | "untrusted")
         | ("approval", "timeout" | "on_timeout")
@@ -68,7 +68,8 @@ pub(super) fn rule(key: &str) -> Option<Rule> {
         | ("scope_budget", "period" | "max_tokens" | "max_cost_usd")
         | ("retry", "max_attempts" | "first_delay" | "max_delay")
         | ("auto_chat", "prompt" | "stop_phrase")
-        | ("output", "max_retries")
+        | ("output", "max_retries" | "redacted")
+        | ("privacy", "needs_detector")
         | ("delegate", "max_depth")
         | ("budget", "park_after" | "stuck")
         | ("privacy", "sensitive" | "restricted" | "secret_patterns" | "max_request_size")
@@ -82,28 +83,31 @@ pub(super) fn rule(key: &str) -> Option<Rule> {
         | ("notify.*", "command")
         // A server needs consent to its `command` and `unpinned`.
         | ("mcp.*", "command" | "unpinned" | "tools" | "start_timeout" | "restart_limit")
-        | ("mcp.*" | "mcp.*.tool.*", "timeout") => Rule::Free,
-        ("sandbox", "memory" | "max_processes" | "max_file_size") => Rule::Size,
-        ("", "workspace") | ("sandbox" | "mcp.*", "write") => Rule::Writable,
-        ("", "plugins") | ("sandbox" | "mcp.*", "read") | ("mcp.*", "pin") => Rule::Readable,
-        ("model", "script") => Rule::Readable,
-        ("policy", "tier") => Rule::Tier,
-        ("policy", "grants") => Rule::Grants,
-        ("sandbox", "level") => Rule::Level,
-        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "mcp.*", "env") => Rule::Variables,
-        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "mcp.*", "allowed_domains") => Rule::Domains,
-        ("model", "base_url") => Rule::ModelEndpoint,
-        ("mcp.*", "url") | ("web_search", "endpoint") => Rule::Url,
-        ("notify.*", "url") => Rule::UrlOrKey,
-        ("model", "api_key") | ("model.headers" | "mcp.*.headers", "*") => Rule::Key,
-        ("model", "price") => Rule::Price,
-        ("policy", "on_taint") => Rule::Strictest("deny"),
-        ("privacy", "mode") => Rule::Strictest("block"),
-        // Consent does not cover these, and a tool that is said to read is asked nothing.
-        ("mcp.*" | "mcp.*.tool.*", "side_effect") => Rule::Strictest("destructive"),
-        ("mcp.*" | "mcp.*.tool.*", "open_world") => Rule::Only(true),
-        ("mcp.*.tool.*", "idempotent") => Rule::Only(false),
-        ("output", "schema") => Rule::Inline,
+        | ("mcp.*" | "mcp.*.tool.*", "timeout") => KeyRule::Free,
+        ("sandbox", "memory" | "max_processes" | "max_file_size" | "max_timeout") => KeyRule::Size,
+        ("", "workspace") | ("sandbox" | "mcp.*", "write") => KeyRule::Writable,
+        ("setup.*" | "finish.*", "write") => KeyRule::Writable,
+        ("setup.*" | "finish.*", "read") => KeyRule::Readable,
+        ("", "plugins") | ("sandbox" | "mcp.*", "read") | ("mcp.*", "pin") => KeyRule::Readable,
+        ("model", "script") => KeyRule::Readable,
+        ("policy", "tier") => KeyRule::Tier,
+        ("policy", "grants") => KeyRule::Grants,
+        ("sandbox", "level") => KeyRule::Level,
+        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "mcp.*", "env") => KeyRule::Variables,
+        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "mcp.*", "allowed_domains") => KeyRule::Domains,
+        ("model", "base_url") => KeyRule::ModelEndpoint,
+        ("mcp.*", "url") | ("web_search", "endpoint") => KeyRule::Url,
+        ("notify.*", "url") => KeyRule::UrlOrKey,
+        ("model", "api_key") | ("model.headers" | "mcp.*.headers", "*") => KeyRule::Key,
+        ("model", "price") => KeyRule::Price,
+        ("policy", "on_taint") => KeyRule::Strictest("deny"),
+        ("privacy", "mode") => KeyRule::Strictest("block"),
+        // Consent does not cover side effects, and a tool that is declared read-only would never ask for
+        // approval.
+        ("mcp.*" | "mcp.*.tool.*", "side_effect") => KeyRule::Strictest("destructive"),
+        ("mcp.*" | "mcp.*.tool.*", "open_world") => KeyRule::Only(true),
+        ("mcp.*.tool.*", "idempotent") => KeyRule::Only(false),
+        ("output", "schema") => KeyRule::Inline,
         _ => return None,
     })
 }

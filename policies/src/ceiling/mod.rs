@@ -1,4 +1,4 @@
-//! The most that a job which comes over HTTP may ask for.
+//! The ceiling: the most that a job which is submitted over HTTP may ask for.
 //!
 //! Settings are judged as JSON, key by key. A key that has no rule in `keys` must keep its default, so a
 //! new setting is closed until it gets a rule or the operator opens it.
@@ -18,40 +18,40 @@ use url::Url;
 use self::judge::Judge;
 use self::keys::BUDGET;
 use crate::document::Fault;
-use crate::isolation::Level;
+use crate::duration;
+use crate::isolation::SandboxLevel;
 use crate::network::Domains;
 use crate::policy::Grant;
-use crate::span;
 use crate::tier::Tier;
 
-/// The most that a submitted job may ask for. What is left out is allowed to none.
+/// The most that a submitted job may ask for. What is left out is allowed to no job.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Ceiling {
     /// The folders in or under which a job may work, read and write.
     pub workspaces: Vec<PathBuf>,
-    /// Further folders that it may read.
+    /// Further folders that a job may read.
     pub read: Vec<PathBuf>,
     /// The highest tier.
     pub tier: Tier,
-    /// The grants that it may have, or narrow.
+    /// The grants that a job may have, or narrow.
     pub grants: Vec<Grant>,
     /// The weakest level of sandbox.
-    pub sandbox: Level,
-    /// The variables that it may pass to its commands and servers.
+    pub sandbox: SandboxLevel,
+    /// The variables that a job may pass to its commands and servers.
     pub env: Vec<String>,
-    /// The hosts that its tools may reach, written as in `allowed_domains`.
+    /// The hosts that a job's tools may reach, written as in `allowed_domains`.
     pub domains: Vec<String>,
-    /// The addresses that its models may have.
+    /// The addresses that a job's models may have.
     pub model_endpoints: Vec<String>,
-    /// Those that its MCP servers, notices and search engine may have.
+    /// The addresses that a job's MCP servers, notices and search engine may have.
     pub urls: Vec<String>,
-    /// The places from which it may take a key, such as `env:OPENAI_API_KEY`.
+    /// The places from which a job may take a key, such as `env:OPENAI_API_KEY`.
     pub key_sources: Vec<String>,
-    /// The highest value for each of these keys of its `[budget]`.
+    /// The highest value for each of these keys of a job's `[budget]`.
     pub budget: BTreeMap<String, Value>,
-    /// The lowest rates that it may give as a model's `price`. A limit on cost needs them.
+    /// The lowest rates that a job may give as a model's `price`. A limit on cost needs them.
     pub price: BTreeMap<String, f64>,
     /// Keys that a job may set, and that would otherwise have to keep their defaults.
     pub open_keys: Vec<String>,
@@ -64,7 +64,7 @@ impl Default for Ceiling {
             read: Vec::new(),
             tier: Tier::Operator,
             grants: Vec::new(),
-            sandbox: Level::Full,
+            sandbox: SandboxLevel::Full,
             env: Vec::new(),
             domains: Vec::new(),
             model_endpoints: Vec::new(),
@@ -127,7 +127,7 @@ fn is_time(key: &str) -> bool {
 
 /// A number or a time, unless it is 0, which stands for no limit.
 fn amount(value: &Value) -> Option<f64> {
-    let time = || span::deserialize(value).ok().map(|span| span.as_secs_f64());
+    let time = || duration::deserialize(value).ok().map(|span| span.as_secs_f64());
     value.as_f64().or_else(time).filter(|amount| *amount > 0.0)
 }
 

@@ -4,8 +4,44 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+fn commands(line: &str) -> Option<Vec<SimpleCommand>> {
+    let steps = steps(line, "/w".as_ref(), &|_| false).ok()?;
+    Some(steps.into_iter().map(|step| step.command).collect())
+}
+
+/// Each command's words, with `<>` around a pattern.
 fn words(line: &str) -> Option<Vec<String>> {
-    commands(line).map(|all| all.iter().map(|command| command.words.join("|")).collect())
+    let shown = |word: &Word| word.fixed().map_or(format!("<{}>", word.as_str()), str::to_owned);
+    let joined =
+        |command: &SimpleCommand| Vec::from_iter(command.words.iter().map(shown)).join("|");
+    commands(line).map(|all| all.iter().map(joined).collect())
+}
+
+#[test]
+fn a_cd_holds_for_the_commands_that_the_shell_runs_after_it() {
+    for (line, expected) in [
+        ("cd a && x", "/w/a"),
+        ("cd a &&\n cd ../b && y 2>&1 | x", "/w/b"),
+        ("cd a; x", "/w /w/a"),
+        ("cd a\nx", "/w /w/a"),
+        ("cd a || x", "/w"),
+        ("cd a && y || x", "/w /w/a"),
+        ("y || cd a && x", "/w /w/a"),
+        ("(cd a && y) && x", "/w"),
+        ("cd a && (y; x)", "/w/a"),
+        ("y | cd a && x", "/w"),
+        ("cd a & x", "/w"),
+        ("cd a &>/dev/null && x", "/w /w/a"),
+        ("cd a* && x", "/w?"),
+        ("source a && cd b && x", "/w/b?"),
+        ("cd - && cd /w/b && x", "/w/b"),
+    ] {
+        let last = steps(line, "/w".as_ref(), &|_| false).expect(line).pop().unwrap();
+        let shown = |it: &WorkingFolder| {
+            format!("{}{}", it.path.display(), if it.is_certain { "" } else { "?" })
+        };
+        assert_eq!(Vec::from_iter(last.folders.iter().map(shown)).join(" "), expected, "{line}");
+    }
 }
 
 #[test]
@@ -25,7 +61,12 @@ fn every_command_of_a_line_is_found() {
         ("git commit -m 'a; $(b) > c\nd'", &["git|commit|-m|a; $(b) > c\nd"]),
         (r#"grep "^a\.b\$c$" é"#, &[r"grep|^a\.b$c$|é"]),
         ("git diff HEAD~1 --stat=80", &["git|diff|HEAD~1|--stat=80"]),
-        ("ls -l *.rs x; ls ~/a; ls a{b,c}", &["ls|-l", "ls", "ls"]),
+        ("ls -l *.rs x; ls ~/a; ls a{b,c}", &["ls|-l|<*.rs>|x", "ls|<~/a>", "ls|<a{b,c}>"]),
+        (
+            "a |& b {1..3} HEAD@{1}; c $? \"d $?\"",
+            &["a", "b|<{1..3}>|HEAD@{1}", "c|<$?>|<\"d $?\">"],
+        ),
+        ("[[ -f a ]] && [ ! -d 'b' ] && source c", &["test|-f|a", "test|!|-d|b", "source|c"]),
     ] {
         assert_eq!(words(line).expect(line), expected, "{line}");
     }
@@ -40,7 +81,9 @@ fn a_line_that_could_do_more_than_run_its_commands_is_not_understood() {
         "a <f", "a &>f", "a >&f", "a >/dev/null/../f", "a >/dev/null*", "a >|f", "a <>f", "a <<<b",
         "a <<E\nb\nE", "a &>/dev/null b", "a {B}>/dev/null", "a 10>/dev/null", "a() { b; }",
         "if a; then b; fi", "for a in b; do c; done", "((a))", "[[ a ]]", "a 'b", "a &&", "a\rb",
-        "a b\\\nc", "a\0b", "a (b)", "a ;; b",
+        "a b\\\nc", "a\0b", "a (b)", "a ;; b", "{a,b} c", "[[ 'a[$(b)]' -eq 1 ]]", "[[ -v 'a[$(b)]' ]]",
+        "[[ -f $(a) ]]", "test -v 'a[$(b)]'", "test *", "printf -v 'a[$(b)]' c", "let 'a[$(b)]'", "! a",
+        "a && >/dev/null\nb", "cd a; cd b; cd c; cd d; cd e; cd f; g",
     ];
     for line in lines {
         assert_eq!(words(line), None, "{line:?}");
@@ -66,9 +109,9 @@ fn deep_or_huge_lines_are_refused_on_a_small_stack() {
 
 #[test]
 fn a_grant_is_one_command_of_fixed_words() {
-    assert_eq!(Command::plain(" git  'log' ").unwrap().words, ["git", "log"]);
-    for text in ["", "a && b", "a;", "a *", "a 2>&1", "(a)", "A=1 b"] {
-        assert_eq!(Command::plain(text), None, "{text}");
+    assert_eq!(Granted::read(" git  'log' ").unwrap().command().text(), "git log");
+    for text in ["", "a && b", "a;", "a *", "a b*", "rm *", "a 2>&1", "(a)", "A=1 b"] {
+        assert!(Granted::read(text).is_none(), "{text}");
     }
 }
 
@@ -79,8 +122,8 @@ proptest! {
     fn a_commands_text_reads_back_as_its_words(
         words in prop::collection::vec(select(&["a", "b=c", "", "it's", "$x", "*", "a b", "é", "#", "~", "-1", "\\"][..]), 0..4),
     ) {
-        let command = Command { words: ["run"].iter().chain(&words).map(|it| it.to_string()).collect(), exact: true };
-        prop_assert_eq!(Command::plain(&command.text()), Some(command));
+        let command = SimpleCommand { words: ["run"].iter().chain(&words).map(|it| Word::Fixed(it.to_string())).collect() };
+        prop_assert_eq!(commands(&command.text()), Some(vec![command]));
     }
 }
 
@@ -95,15 +138,15 @@ fn a_fuzzed_line_is_understood_only_if_all_that_could_do_more_is_quoted() {
         let line = &*String::from_utf8_lossy(bytes);
         let Some(found) = commands(line) else { return false };
         if !line.contains(['\'', '"', '\\', '#']) {
-            assert!(!line.contains(['$', '`']));
+            assert!(!line.replace("$?", "").contains(['$', '`']));
             let parts = line.replace(">&", ">");
             let parts = parts.split([';', '&', '|', '\n', '(', ')']);
             let is_command = |part: &&str| !part.contains(['<', '>']) && !part.trim().is_empty();
             assert!(found.len() >= parts.filter(is_command).count(), "{found:?}");
         }
         for command in found {
-            let again = Command::plain(&command.text());
-            assert!(again.is_none_or(|again| again.words == command.words), "{command:?}");
+            let again = commands(&command.text());
+            assert!(again.is_none_or(|again| again == [command.clone()]), "{command:?}");
         }
         true
     });

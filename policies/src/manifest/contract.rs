@@ -13,7 +13,7 @@ use crate::document::Fault;
 #[derive(Debug)]
 pub struct Contract {
     pub(super) manifest: Manifest,
-    /// The manifest's, for all the jobs that offer the tool to share.
+    /// The manifest's input schema, shared by all the jobs that offer the tool.
     input_schema: Arc<Value>,
     input: Validator,
     output: Option<Validator>,
@@ -55,7 +55,7 @@ pub(crate) fn check(schema: &Validator, value: &Value) -> Result<(), String> {
     if schema.is_valid(value) {
         return Ok(());
     }
-    // Values are left out: one may be huge, and whoever sent it has it already.
+    // The errors leave values out, since one may be huge and its sender has it already.
     let described = schema.iter_errors(value).take(5).map(|error| {
         match error.instance_path().as_str().trim_start_matches('/') {
             "" => error.masked().to_string(),

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::document::{self, Fault};
-use crate::{named_enum, span};
+use crate::{duration, named_enum};
 
 /// The most bytes in one result.
 pub const MAX_OUTPUT_BYTES: usize = 50_000;
@@ -22,13 +22,13 @@ pub const MAX_OUTPUT_BYTES: usize = 50_000;
 named_enum! {
     /// The most that a tool can do to the world.
     pub enum SideEffect {
-        /// It only computes.
+        /// The tool only computes.
         None = "none",
-        /// It looks, and changes nothing.
+        /// The tool reads, and changes nothing.
         Read = "read",
-        /// It makes or changes things.
+        /// The tool makes or changes things.
         Write = "write",
-        /// It may destroy things, or do what cannot be taken back.
+        /// The tool may destroy things, or do what cannot be taken back.
         Destructive = "destructive",
     }
 }
@@ -45,13 +45,13 @@ named_enum! {
     /// When a tool that the tier does not deny needs a person's yes.
     #[derive(Default)]
     pub enum Confirmation {
-        /// Never.
+        /// The tool never asks.
         Never = "never",
-        /// Until the first yes, which is remembered for the whole tool.
+        /// The tool asks until the first yes, which is remembered for the whole tool.
         FirstTime = "first_time",
-        /// For every call.
+        /// The tool asks for every call.
         Always = "always",
-        /// When the tier says so.
+        /// The tool asks when the tier says so.
         #[default]
         AutonomyGated = "autonomy_gated",
     }
@@ -100,7 +100,7 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_arguments: Option<Vec<String>>,
     /// How long one call may take. By default, the job's `sandbox.timeout`.
-    #[serde(default, with = "span::optional", skip_serializing_if = "Option::is_none")]
+    #[serde(default, with = "duration::optional", skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
     /// The most bytes in one result, up to 50,000.
     #[serde(default = "most_output")]
@@ -111,6 +111,9 @@ pub struct Manifest {
     /// Labels that its calls carry in the audit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub audit_labels: Vec<String>,
+    /// The fields of its result, at any depth, that hold personal data. A model gets placeholders for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub personal_fields: Vec<String>,
     /// The only tools that it may call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
@@ -162,6 +165,7 @@ impl Manifest {
             max_output_bytes: MAX_OUTPUT_BYTES,
             max_calls_per_turn: 0,
             audit_labels: Vec::new(),
+            personal_fields: Vec::new(),
             depends_on: Vec::new(),
             input_schema: any_object(),
             output_schema: None,
@@ -192,7 +196,7 @@ impl Manifest {
         format!("{:#}", json!(self))
     }
 
-    /// The tool as a Chat Completions server is told of it.
+    /// The tool's description in the format of the Chat Completions API.
     pub fn tool_schema(&self) -> Value {
         let function = json!({ "name": self.name, "description": self.description, "parameters": self.input_schema });
         json!({ "type": "function", "function": function })

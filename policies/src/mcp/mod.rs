@@ -1,4 +1,5 @@
-//! What Flyball makes of an MCP server's words: its tools, their names here, and their results.
+//! Translates an MCP server's tools, their names and their results into Flyball's. This folder must not know how
+//! a server is started or reached.
 
 mod name;
 mod result;
@@ -37,7 +38,8 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    /// Its manifest among the tools of `server`. A hint that is absent, or no boolean, counts as the worst.
+    /// The tool's manifest among the tools of `server`. A hint that is absent, or is no boolean, counts as the
+    /// least safe value.
     #[doc(hidden)]
     pub fn manifest(&self, server: &str) -> Manifest {
         let hint = |name: &str| self.annotations[name].as_bool();

@@ -37,7 +37,8 @@ pub fn stem(text: &str) -> String {
     snake
 }
 
-/// `SERVER__TOOL` where every provider takes that. Any other is made to fit, and ends in a digest.
+/// The offered name: `SERVER__TOOL` if every provider accepts that. Any other name is made to fit, and ends in a
+/// digest.
 pub fn offered_name(server: &str, tool: &str) -> String {
     let plain = format!("{server}__{tool}");
     let last = plain.rsplit('_').next().unwrap_or_default();

@@ -20,7 +20,7 @@ pub fn render(result: &Value) -> Option<String> {
         None if text.is_empty() => "The tool gave no content.".into(),
         None => text,
         Some(structured) if text.is_empty() => structured,
-        // A result is cut at its end, which must not cost it all of the shorter part.
+        // A long result is cut at its end, so the shorter part goes first and is not lost whole.
         Some(structured) if text.len() > structured.len().max(MAX_OUTPUT_BYTES / 2) => {
             format!("{structured}\n{text}")
         }
@@ -28,7 +28,8 @@ pub fn render(result: &Value) -> Option<String> {
     })
 }
 
-/// Servers give the same thing twice for older clients: as JSON in a text, or a text in an object.
+/// Whether the structured content repeats the text. For older clients, servers also send it as JSON in a text,
+/// or wrap a text in an object.
 fn is_repeated(structured: &Value, texts: &[String]) -> bool {
     let wrapped = ["result", "content"].iter().find_map(|key| structured[key].as_str());
     let wrapped = wrapped.filter(|_| structured.as_object().is_some_and(|it| it.len() == 1));

@@ -70,7 +70,7 @@ fn only_addresses_on_the_public_internet_are_public() {
 #[test]
 fn a_name_leads_to_a_private_address_only_if_that_address_is_listed() {
     let address = "10.0.0.7:443".parse().unwrap();
-    let refused = Err(Refusal::NotPublic(address));
+    let refused = Err(NetworkRefusal::NotPublic(address));
     assert_eq!(list(&["*", "db.example", "10.0.0.7:80"]).check_address(address), refused);
     assert_eq!(list(&["db.example", "10.0.0.7:443"]).check_address(address), Ok(()));
 }

@@ -1,30 +1,29 @@
-//! The names that stand for a job's secrets and personal data, and the way back to the values.
+//! The placeholders that stand for a job's secrets and personal data, and the way back to the values. This
+//! folder must not store anything: the journal does.
 
 mod restore;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::AhoCorasick;
+pub use restore::{Destination, RestoreRefusal};
 use serde::{Deserialize, Serialize};
+pub(crate) use watch::drop_within_placeholders;
 
-pub use restore::{Destination, Refusal};
-
-use crate::scan::{Category, Finding, Kind, PLACEHOLDER_OPENING};
-
-/// How many of the latest secrets are also looked for by value.
-const MOST_WATCHED: usize = 256;
+use crate::scan::{Category, Finding, FindingKind, PLACEHOLDER_OPENING};
 
 /// A placeholder with what it stands for. The journal keeps these, and a resume takes them back.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
-    /// Such as `[REDACTED:openai_key:2]`.
+pub struct HeldValue {
+    /// The placeholder, such as `[REDACTED:openai_key:2]`.
     pub placeholder: String,
-    pub kind: Kind,
-    /// Absent where it may not be stored, or was not exported.
+    pub kind: FindingKind,
+    /// The value. It is absent where it may not be stored, or was not exported.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     /// The files that the job read it from.
@@ -32,7 +31,7 @@ pub struct Held {
     pub files: Vec<String>,
 }
 
-impl std::fmt::Debug for Held {
+impl std::fmt::Debug for HeldValue {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Held").field("placeholder", &self.placeholder).finish_non_exhaustive()
     }
@@ -41,11 +40,11 @@ impl std::fmt::Debug for Held {
 /// One job's placeholders. The same value always gets the same one.
 #[derive(Default)]
 pub struct Placeholders {
-    held: Vec<Held>,
+    held: Vec<HeldValue>,
     by_value: HashMap<String, usize>,
     by_name: HashMap<String, usize>,
     /// The last number given to each kind.
-    numbers: BTreeMap<Kind, u64>,
+    numbers: BTreeMap<FindingKind, u64>,
     /// Placeholders that stood in the job's input, such as in a log of another job. They are
     /// only text here, so they are never given out.
     foreign: HashSet<String>,
@@ -57,60 +56,25 @@ pub struct Placeholders {
 }
 
 impl Placeholders {
-    /// Takes back what [`take_unsaved`](Self::take_unsaved) once gave.
-    pub fn recall(&mut self, held: Held) {
+    /// Restores a placeholder that [`take_unsaved`](Self::take_unsaved) returned earlier.
+    pub fn recall(&mut self, held: HeldValue) {
         let index = *self.by_name.entry(held.placeholder.clone()).or_insert(self.held.len());
         if let Some(value) = &held.value
             && self.by_value.insert(value.clone(), index).is_none()
-            && held.kind.category() == Category::Secret
-            && is_distinct(value)
         {
-            self.watched.push(index);
-            self.watched.drain(..self.watched.len().saturating_sub(MOST_WATCHED));
-            self.watcher = None;
+            self.watch(index, held.kind, value);
         }
         match self.held.get_mut(index) {
-            Some(known) => *known = Held { value: held.value.or(known.value.take()), ..held },
+            Some(known) => *known = HeldValue { value: held.value.or(known.value.take()), ..held },
             None => self.held.push(held),
         }
     }
 
     /// The placeholders that are new, or have a new file, since the last call.
-    pub fn take_unsaved(&mut self) -> Vec<Held> {
+    pub fn take_unsaved(&mut self) -> Vec<HeldValue> {
         self.unsaved.sort_unstable();
         self.unsaved.dedup();
         self.unsaved.drain(..).map(|index| self.held[index].clone()).collect()
-    }
-
-    /// Adds to `findings` the secrets of this job that stand in `text` with nothing to give them
-    /// away, such as a password that a program prints.
-    pub fn add_known(&mut self, text: &str, findings: &mut Vec<Finding>) {
-        if self.watcher.is_none() && !self.watched.is_empty() {
-            let mut builder = AhoCorasick::builder();
-            builder
-                .match_kind(MatchKind::LeftmostLongest)
-                .kind(Some(AhoCorasickKind::ContiguousNFA));
-            // It fails only past millions of states, and the values are bounded far below that.
-            self.watcher = builder.build(self.watched()).ok();
-        }
-        let Some(watcher) = &self.watcher else { return };
-        let mut known = Vec::new();
-        let ends = findings.iter().map(Finding::range).chain([Range { start: text.len(), end: 0 }]);
-        let mut gap = 0;
-        for next in ends {
-            known.extend(watcher.find_iter(&text[gap..next.start]).map(|found| {
-                let kind = self.held[self.watched[found.pattern()]].kind;
-                Finding::new(kind, gap + found.start(), gap + found.end())
-            }));
-            gap = next.end;
-        }
-        findings.extend(known);
-        findings.sort_by_key(|found| found.start);
-    }
-
-    /// The values that [`add_known`](Self::add_known) looks for.
-    pub(crate) fn watched(&self) -> impl Iterator<Item = &str> {
-        self.watched.iter().filter_map(|&index| self.held[index].value.as_deref())
     }
 
     /// `text` with a placeholder for each of its `findings`. `file` is where it was read.
@@ -141,23 +105,23 @@ impl Placeholders {
         Cow::Owned(redacted + &text[next..])
     }
 
-    /// Sees to it that no name which stands in `text` is given out later.
+    /// Ensures that no placeholder that already occurs in `text` is given out later.
     pub fn avoid(&mut self, text: &str) {
         let names = names_in(text).map(|at| &text[at]);
         self.foreign.extend(names.filter(|it| !self.by_name.contains_key(*it)).map(str::to_owned));
     }
 
     /// The first of this job's placeholders in `text`.
-    pub fn first_in(&self, text: &str) -> Option<&Held> {
+    pub fn first_in(&self, text: &str) -> Option<&HeldValue> {
         self.all_in(text).next().map(|(_, held)| held)
     }
 
-    fn all_in(&self, text: &str) -> impl Iterator<Item = (Range<usize>, &Held)> {
+    fn all_in(&self, text: &str) -> impl Iterator<Item = (Range<usize>, &HeldValue)> {
         names_in(text)
             .filter_map(|at| Some((at.clone(), &self.held[*self.by_name.get(&text[at])?])))
     }
 
-    fn hold(&mut self, kind: Kind, value: &str) -> usize {
+    fn hold(&mut self, kind: FindingKind, value: &str) -> usize {
         if let Some(&index) = self.by_value.get(value) {
             return index;
         }
@@ -173,20 +137,33 @@ impl Placeholders {
             }
         };
         let index = self.held.len();
-        self.recall(Held { placeholder, kind, value: Some(value.to_owned()), files: Vec::new() });
+        self.recall(HeldValue {
+            placeholder,
+            kind,
+            value: Some(value.to_owned()),
+            files: Vec::new(),
+        });
         self.unsaved.push(index);
         index
     }
 }
 
-/// Whether a value is unlike a word. The password `postgres` must not take that word out of every text.
-fn is_distinct(value: &str) -> bool {
-    let is_wordy = |c: char| c.is_alphabetic() || " _-.".contains(c);
-    let mixed = !value.chars().all(is_wordy) && !value.chars().all(|c| c.is_ascii_digit());
-    value.len() <= 512 && (value.len() >= 24 || (value.len() >= 8 && mixed))
+/// Where `text` ends in what may be the start of a placeholder, or else its length.
+pub fn open_placeholder(text: &str) -> usize {
+    let is_open = |&at: &usize| {
+        let rest = &text[at..];
+        PLACEHOLDER_OPENING.starts_with(rest)
+            || (rest.starts_with(PLACEHOLDER_OPENING) && rest.len() < 48 && !rest.contains(']'))
+    };
+    text.rfind('[').filter(is_open).unwrap_or(text.len())
 }
 
-/// Where something of a placeholder's form stands in `text`.
+/// Whether `text` holds something in a placeholder's form.
+pub fn has_placeholder(text: &str) -> bool {
+    names_in(text).next().is_some()
+}
+
+/// The positions of everything in `text` that has a placeholder's form.
 fn names_in(text: &str) -> impl Iterator<Item = Range<usize>> {
     memchr::memmem::find_iter(text.as_bytes(), PLACEHOLDER_OPENING).filter_map(|start| {
         let length = text.as_bytes()[start..].iter().take(48).position(|byte| *byte == b']')?;

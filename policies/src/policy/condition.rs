@@ -16,10 +16,10 @@ pub struct Condition {
     /// A regular expression that the whole of its text must match.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matches: Option<String>,
-    /// The least number that it may be.
+    /// The least number that the argument may be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min: Option<f64>,
-    /// The greatest.
+    /// The greatest number that the argument may be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
 }
@@ -54,13 +54,13 @@ impl Condition {
 
 /// A valid condition on a named argument.
 #[derive(Debug)]
-pub(super) struct Test {
+pub(super) struct CompiledCondition {
     argument: String,
     condition: Condition,
     pattern: Option<Regex>,
 }
 
-impl Test {
+impl CompiledCondition {
     pub(super) fn new(argument: &str, condition: &Condition) -> Result<Self, String> {
         let Condition { matches, min, max, .. } = condition;
         if *condition == Condition::default() {
@@ -68,7 +68,7 @@ impl Test {
         } else if !min.iter().chain(max).all(|it| it.is_finite()) || max.is_some() && min > max {
             return Err("`min` and `max` must be numbers, and `min` no more than `max`".into());
         }
-        // Alone first, so that a stray `)` cannot reach out of the anchors.
+        // The pattern is first compiled alone, so that a stray `)` cannot reach out of the anchors.
         let whole =
             |pattern| Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
         let pattern = matches.as_deref().map(whole).transpose().map_err(|it| it.to_string())?;
@@ -103,7 +103,7 @@ mod tests {
     use super::*;
 
     fn passing(condition: &Condition, values: Value) -> Value {
-        let test = Test::new("order.it", condition).unwrap();
+        let test = CompiledCondition::new("order.it", condition).unwrap();
         let values = values.as_array().unwrap().iter();
         values.filter(|it| test.holds(&json!({ "order": { "it": it } }))).cloned().collect()
     }
@@ -137,7 +137,7 @@ mod tests {
             Condition::matches("a)|(.*"),
         ];
         for condition in faulty.iter().chain([&Condition::default()]) {
-            assert!(Test::new("it", condition).is_err(), "{condition:?}");
+            assert!(CompiledCondition::new("it", condition).is_err(), "{condition:?}");
         }
     }
 }

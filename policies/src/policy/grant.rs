@@ -1,4 +1,4 @@
-//! Standing answers to the questions that a policy would ask.
+//! Grants: the calls that a job's author allows in advance, so that the policy does not ask about them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -7,9 +7,9 @@ use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Facts;
-use super::condition::{Condition, Test};
-use crate::command::{Command, commands};
+use super::CallFacts;
+use super::condition::{CompiledCondition, Condition};
+use crate::command::{Granted, HasLink, LocatedCommand, Unreadable, steps};
 use crate::document::Fault;
 
 /// Lets calls run that would otherwise need approval. It never lifts a denial.
@@ -23,7 +23,8 @@ pub struct Grant {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// The leading words of a command, such as `cargo test`. A call is covered when each command
-    /// in its `command` argument starts with the words of some grant.
+    /// in its `command` argument starts with the words of some grant, or is a harmless companion
+    /// such as `cd` or `tail`. Words that name what is removed or overwritten take no further word.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
     /// Conditions that the call's arguments must meet, by the arguments' names.
@@ -59,14 +60,15 @@ impl Grant {
     /// Whether `arguments` meet its conditions.
     #[doc(hidden)]
     pub fn is_met_by(&self, arguments: &serde_json::Value) -> bool {
-        self.when.iter().all(|(name, it)| Test::new(name, it).is_ok_and(|it| it.holds(arguments)))
+        self.when
+            .iter()
+            .all(|(name, it)| CompiledCondition::new(name, it).is_ok_and(|it| it.holds(arguments)))
     }
 
     /// Whether it is plain to see that this grants every call that `other` does.
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        let words = |grant: &Self| Command::plain(grant.command.as_deref()?);
-        let leads =
-            || words(other).zip(words(self)).is_some_and(|(all, start)| all.starts_with(&start));
+        let words = |grant: &Self| Granted::read(grant.command.as_deref()?);
+        let leads = || words(self).zip(words(other)).is_some_and(|(wide, it)| wide.includes(&it));
         names(&self.tool, &other.tool)
             && (self.path.is_none() || self.path == other.path)
             && (self.command.is_none() || leads())
@@ -83,19 +85,22 @@ pub(super) fn names(pattern: &str, tool: &str) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct Grants(Vec<Compiled>);
+pub(super) struct CompiledGrants {
+    all: Vec<Compiled>,
+    workspace: PathBuf,
+}
 
 #[derive(Debug)]
 struct Compiled {
-    tool: String,
+    written: Grant,
     path: Option<Glob>,
-    command: Option<Command>,
-    tests: Vec<Test>,
+    command: Option<Granted>,
+    tests: Vec<CompiledCondition>,
 }
 
 #[derive(Debug)]
 struct Glob {
-    /// What all its matches start with. That rules most paths out for less than the matcher takes.
+    /// The prefix of all the glob's matches. Comparing it rules out most paths faster than the matcher does.
     start: String,
     matcher: GlobMatcher,
 }
@@ -107,7 +112,7 @@ impl Glob {
     }
 }
 
-impl Grants {
+impl CompiledGrants {
     pub(super) fn new(grants: &[Grant], workspace: &Path) -> Result<Self, Fault> {
         let compiled = grants.iter().enumerate().map(|(index, grant)| {
             let at = |key| move |why| Fault::new(format!("grants[{index}].{key}"), why);
@@ -115,48 +120,81 @@ impl Grants {
             let command = grant.command.as_deref().map(leading_words).transpose();
             let tests = grant.when.iter().map(|(argument, condition)| {
                 let key = format!("grants[{index}].when.{argument}");
-                Test::new(argument, condition).map_err(|why| Fault::new(key, why))
+                CompiledCondition::new(argument, condition).map_err(|why| Fault::new(key, why))
             });
             Ok(Compiled {
                 tests: tests.collect::<Result<_, _>>()?,
-                tool: grant.tool.clone(),
+                written: grant.clone(),
                 path: path.map_err(at("path"))?,
                 command: command.map_err(at("command"))?,
             })
         });
-        compiled.collect::<Result<_, _>>().map(Self)
+        Ok(Self { all: compiled.collect::<Result<_, Fault>>()?, workspace: workspace.into() })
     }
 
     /// The grants that cover the call, as a rule's name: one, or one for each command of a line.
-    pub(super) fn covering(&self, tool: &str, facts: Facts<'_>) -> Option<String> {
+    pub(super) fn covering(
+        &self,
+        tool: &str,
+        facts: CallFacts<'_>,
+        has_link: HasLink<'_>,
+    ) -> Result<String, MissingGrant> {
         let within = |glob: &Glob| {
             !facts.paths.is_empty() && facts.paths.iter().all(|path| glob.is_match(path))
         };
         let fitting = || {
-            let all = self.0.iter().enumerate();
-            all.filter(|(_, it)| names(&it.tool, tool) && it.path.as_ref().is_none_or(within))
+            let all = self.all.iter().enumerate().filter(|(_, it)| names(&it.written.tool, tool));
+            all.filter(|(_, it)| it.path.as_ref().is_none_or(within))
                 .filter(|(_, it)| it.tests.iter().all(|test| test.holds(facts.arguments)))
         };
         if let Some((index, _)) = fitting().find(|(_, grant)| grant.command.is_none()) {
-            return Some(format!("grants[{index}]"));
+            return Ok(format!("grants[{index}]"));
         }
         // With no grant to try, the line need not be parsed.
-        fitting().next()?;
-        let used = commands(facts.arguments["command"].as_str()?)?.into_iter().map(|command| {
-            let leads = |start: &Command| command.starts_with(start);
-            fitting().find(|(_, it)| it.command.as_ref().is_some_and(leads)).map(|(index, _)| index)
-        });
-        let used: BTreeSet<usize> = used.collect::<Option<_>>()?;
-        Some(used.iter().map(|index| format!("grants[{index}]")).collect::<Vec<_>>().join("+"))
+        let line = fitting()
+            .next()
+            .and(facts.arguments["command"].as_str())
+            .ok_or(MissingGrant::Arguments)?;
+        let (mut used, mut lacking) = (BTreeSet::new(), Vec::new());
+        for step in steps(line, &self.workspace, has_link).map_err(MissingGrant::Unreadable)? {
+            let covers = |granted: &Granted| granted.covers(&step, &self.workspace, has_link);
+            match fitting().find(|(_, it)| it.command.as_ref().is_some_and(covers)) {
+                Some((index, _)) => _ = used.insert(index),
+                None => lacking.push(step),
+            }
+        }
+        // Companions alone are not covered, since no grant would be the rule that allows them.
+        if !used.is_empty() || !lacking.iter().all(LocatedCommand::is_companion) {
+            lacking.retain(|step| !step.is_companion());
+        }
+        if !lacking.is_empty() {
+            return Err(MissingGrant::Commands(lacking));
+        }
+        Ok(used.iter().map(|index| format!("grants[{index}]")).collect::<Vec<_>>().join("+"))
+    }
+
+    /// The grants of `tool`, each with its command if it has one.
+    pub(super) fn of_tool(&self, tool: &str) -> Vec<(&Grant, Option<&Granted>)> {
+        let own = self.all.iter().filter(|it| names(&it.written.tool, tool));
+        own.map(|it| (&it.written, it.command.as_ref())).collect()
     }
 }
 
-fn leading_words(text: &str) -> Result<Command, String> {
-    Command::plain(text).ok_or_else(|| {
+/// What keeps a call from being covered.
+pub(super) enum MissingGrant {
+    /// Its paths or its other arguments fit no grant, or its tool has none.
+    Arguments,
+    Unreadable(Unreadable),
+    /// These commands of its line have no grant.
+    Commands(Vec<LocatedCommand>),
+}
+
+fn leading_words(text: &str) -> Result<Granted, String> {
+    Granted::read(text).ok_or_else(|| {
         format!(
-            "`{text}` must be the first words of one command, such as `cargo test`, with no glob, \
-             variable, redirect or operator; any arguments may follow them, and each command of a \
-             line takes a grant of its own"
+            "`{text}` must be the first words of one command, such as `cargo test`, with no \
+             wildcard, variable, redirect or operator; arguments may follow them without one, and \
+             each command of a line takes a grant of its own"
         )
     })
 }

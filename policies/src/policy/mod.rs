@@ -1,11 +1,16 @@
-//! A job's policy, and the verdict that it gives on a call.
+//! A job's policy, and the verdict that it gives on a call. This folder must not know who answers a question, or
+//! how a call runs.
 
+mod advice;
+#[cfg(test)]
+mod command_tests;
 mod condition;
 mod grant;
 mod narrowest;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 pub use condition::Condition;
@@ -14,12 +19,16 @@ pub use narrowest::{narrowest, without_redundant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::grant::Grants;
+use self::grant::CompiledGrants;
+use crate::command::HasLink;
 use crate::document::Fault;
 use crate::manifest::{Confirmation, Manifest};
 use crate::network::Domains;
 use crate::tier::Tier;
 use crate::verdict::{Decision, Verdict};
+
+/// The rule by which a line asks when no grant covers it and it passes through a symbolic link.
+pub const LINK_RULE: &str = "grants:link";
 
 /// Which tools a job may use, and which of them without asking.
 ///
@@ -40,7 +49,7 @@ pub struct Policy {
     /// What becomes of a call that could carry data out, once the job has taken in both untrusted
     /// text and private data. No grant changes it.
     pub on_taint: Decision,
-    /// The hosts that such a job may still reach.
+    /// The hosts that a tainted job may still reach.
     pub trusted_domains: Vec<String>,
 }
 
@@ -86,7 +95,7 @@ impl Policy {
 
 /// What is known of one call when it is judged.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts<'a> {
+pub struct CallFacts<'a> {
     /// The paths in its arguments, absolute and with every link resolved.
     pub paths: &'a [PathBuf],
     /// Its arguments.
@@ -95,13 +104,13 @@ pub struct Facts<'a> {
 
 /// A valid policy, ready to judge calls.
 #[derive(Debug)]
-pub struct Rules {
+pub struct CompiledPolicy {
     policy: Policy,
-    grants: Grants,
+    grants: CompiledGrants,
     trusted: Domains,
 }
 
-impl Rules {
+impl CompiledPolicy {
     pub fn new(policy: Policy, workspace: &Path) -> Result<Self, Fault> {
         for (key, name) in policy.tool_names() {
             if name.is_empty()
@@ -115,7 +124,7 @@ impl Rules {
         }
         let trusted = Domains::parse(&policy.trusted_domains)
             .map_err(|error| Fault::new("trusted_domains", error))?;
-        Ok(Self { grants: Grants::new(&policy.grants, workspace)?, trusted, policy })
+        Ok(Self { grants: CompiledGrants::new(&policy.grants, workspace)?, trusted, policy })
     }
 
     pub fn trusted(&self) -> &Domains {
@@ -127,7 +136,30 @@ impl Rules {
     }
 
     /// The verdict on a call. With no facts, it is the verdict on a call that no narrow grant covers.
-    pub fn judge(&self, tool: &Manifest, facts: Facts<'_>) -> Verdict {
+    pub fn judge(&self, tool: &Manifest, facts: CallFacts<'_>) -> Verdict {
+        self.judge_with_links(tool, facts, &|_| false)
+    }
+
+    /// Which part of a call lacks a grant, and what is granted, in sentences for the model.
+    pub fn advice(
+        &self,
+        tool: &str,
+        facts: CallFacts<'_>,
+        has_link: HasLink<'_>,
+    ) -> Option<String> {
+        let missing = self.grants.covering(tool, facts, has_link).err()?;
+        let grants = self.grants.of_tool(tool);
+        let is_worth_telling = !grants.is_empty() || facts.arguments["command"].is_string();
+        is_worth_telling.then(|| advice::advice(&missing, &grants))
+    }
+
+    /// The verdict on a call whose command may meet symbolic links, as with `cd`.
+    pub fn judge_with_links(
+        &self,
+        tool: &Manifest,
+        facts: CallFacts<'_>,
+        has_link: HasLink<'_>,
+    ) -> Verdict {
         let Policy { tier, allow_tools, deny_tools, .. } = &self.policy;
         let listed =
             |patterns: &[String]| patterns.iter().any(|pattern| grant::names(pattern, &tool.name));
@@ -146,11 +178,19 @@ impl Rules {
                 Verdict::new(Decision::Ask, format!("confirmation:{confirmation}"))
             }
         };
-        if verdict.decision == Decision::Ask
-            && let Some(rule) = self.grants.covering(&tool.name, facts)
-        {
-            return Verdict::new(Decision::Allow, rule);
+        if verdict.decision != Decision::Ask {
+            return verdict;
         }
-        verdict
+        let met_link = Cell::new(false);
+        let noting = |path: &Path| {
+            let found = has_link(path);
+            met_link.set(met_link.get() || found);
+            found
+        };
+        match self.grants.covering(&tool.name, facts, &noting) {
+            Ok(rule) => Verdict::new(Decision::Allow, rule),
+            Err(_) if met_link.get() => Verdict::new(Decision::Ask, LINK_RULE),
+            Err(_) => verdict,
+        }
     }
 }

@@ -1,9 +1,9 @@
-//! From a call back to the least that lets it run.
+//! Derives the lowest tier and the narrowest grants that let a call run.
 
 use std::path::Path;
 
-use super::{Facts, Grant};
-use crate::command::{Command, commands};
+use super::{CallFacts, Condition, Grant};
+use crate::command::{Granted, LocatedCommand, steps};
 use crate::manifest::SideEffect;
 use crate::tier::Tier;
 use crate::verdict::Decision;
@@ -19,8 +19,9 @@ impl Tier {
 
 /// The grants that cover this call and as little else as grants can.
 ///
-/// `None` if it has a command or a path that only a grant of the whole tool would cover.
-pub fn narrowest(tool: &str, facts: Facts<'_>, workspace: &Path) -> Option<Vec<Grant>> {
+/// A line whose commands cannot be granted by their words without covering more is granted by its
+/// exact text. `None` if it has a command or a path that only a grant of the whole tool would cover.
+pub fn narrowest(tool: &str, facts: CallFacts<'_>, workspace: &Path) -> Option<Vec<Grant>> {
     let mut grant = Grant::tool(tool);
     let inside = facts.paths.iter().all(|path| path.starts_with(workspace) && path != workspace);
     let (root, lead) = if inside { (workspace, "") } else { (Path::new("/"), "/") };
@@ -31,11 +32,15 @@ pub fn narrowest(tool: &str, facts: Facts<'_>, workspace: &Path) -> Option<Vec<G
         names => Some(format!("{lead}{{{}}}", names.join(","))),
     };
     let Some(line) = facts.arguments["command"].as_str() else { return Some(vec![grant]) };
-    let for_command = |command: &Command| {
-        // A name such as `if` reads as a command only within its line.
-        Command::plain(&command.text()).map(|_| grant.clone().command(command.text()))
+    let mut steps = steps(line, workspace, &|_| false).ok()?;
+    if !steps.iter().all(LocatedCommand::is_companion) {
+        steps.retain(|step| !step.is_companion());
+    }
+    let for_step = |step: &LocatedCommand| {
+        Granted::for_step(step, workspace).map(|it| grant.clone().command(it.command().text()))
     };
-    commands(line)?.iter().map(for_command).collect()
+    let by_words: Option<Vec<_>> = steps.iter().map(for_step).collect();
+    Some(by_words.unwrap_or_else(|| vec![grant.when("command", Condition::one_of([line]))]))
 }
 
 /// A glob that matches only `name`.
@@ -49,15 +54,15 @@ fn literal(name: &str) -> String {
 
 /// `grants` in order, without those that another covers by being the same or a shorter command.
 pub fn without_redundant(mut grants: Vec<Grant>) -> Vec<Grant> {
-    let words = |grant: &Grant| grant.command.as_deref().and_then(Command::plain);
-    let mut keyed: Vec<_> = (grants.drain(..))
-        .map(|it| ((it.tool.clone(), it.path.clone(), words(&it).map(|it| it.words)), it))
-        .collect();
-    keyed.sort_by(|a, b| a.0.cmp(&b.0));
-    keyed.dedup_by(|((tool, path, longer), grant), (kept, wider)| {
-        let leads = |start: &Vec<String>| longer.as_ref().is_some_and(|it| it.starts_with(start));
-        (&*tool, &*path) == (&kept.0, &kept.1)
-            && kept.2.as_ref().is_none_or(leads)
+    let mut keyed: Vec<_> =
+        grants.drain(..).map(|it| (it.command.as_deref().and_then(Granted::read), it)).collect();
+    keyed.sort_by_cached_key(|(words, it)| {
+        (it.tool.clone(), it.path.clone(), words.as_ref().map(|it| it.command().clone()))
+    });
+    keyed.dedup_by(|(longer, grant), (kept, wider)| {
+        let leads = |start: &Granted| longer.as_ref().is_some_and(|it| start.includes(it));
+        (&grant.tool, &grant.path) == (&wider.tool, &wider.path)
+            && kept.as_ref().is_none_or(leads)
             && (wider.when.is_empty() || wider.when == grant.when)
     });
     keyed.into_iter().map(|(_, grant)| grant).collect()
@@ -73,12 +78,12 @@ mod tests {
 
     use super::*;
     use crate::manifest::Manifest;
-    use crate::policy::{Policy, Rules};
+    use crate::policy::{CompiledPolicy, Policy};
 
     const WORKSPACE: &str = "/w[1]";
 
     fn for_line(line: &str) -> Option<Vec<String>> {
-        let facts = Facts { arguments: &json!({ "command": line }), ..Facts::default() };
+        let facts = CallFacts { arguments: &json!({ "command": line }), ..CallFacts::default() };
         let grants = without_redundant(narrowest("shell", facts, WORKSPACE.as_ref())?);
         grants.into_iter().map(|grant| grant.command).collect()
     }
@@ -86,10 +91,26 @@ mod tests {
     #[test]
     fn a_line_takes_one_grant_for_each_command_that_no_shorter_one_leads() {
         let line = "git log -1 && git 'log' | wc -l 2>&1; git logs; rm -f *.o; echo 'a b'";
-        assert_eq!(
-            for_line(line).unwrap(),
-            ["echo 'a b'", "git log", "git logs", "rm -f", "wc -l"]
-        );
+        assert_eq!(for_line(line).unwrap(), ["git log", "git logs", "rm -f *.o"]);
+        assert_eq!(for_line("echo 'a b'").unwrap(), ["echo 'a b'"]);
+        assert_eq!(for_line("rm a; rm a b").unwrap(), ["rm a", "rm a b"]);
+    }
+
+    #[test]
+    fn a_path_is_granted_as_it_is_written_from_the_workspace() {
+        let line = "cd web && rm -r build/ && ./check && cd .. && sh a.sh && cargo test";
+        let wanted = ["cargo test", "rm -r web/build/", "sh a.sh", "web/check"];
+        assert_eq!(for_line(line).unwrap(), wanted);
+    }
+
+    #[test]
+    fn a_line_whose_words_would_cover_more_is_granted_by_its_text() {
+        for line in ["git clean -fd", "ls | xargs rm", "cd a; rm b", "cd a && rm *.o", "make *"] {
+            let facts =
+                CallFacts { arguments: &json!({ "command": line }), ..CallFacts::default() };
+            let exact = Grant::tool("shell").when("command", Condition::one_of([line]));
+            assert_eq!(narrowest("shell", facts, WORKSPACE.as_ref()).unwrap(), [exact]);
+        }
     }
 
     #[test]
@@ -108,10 +129,10 @@ mod tests {
         ) {
             let paths: Vec<PathBuf> = names.iter().map(|it| Path::new(WORKSPACE).join(it)).collect();
             let (other, granted) = paths.split_at(1);
-            let facts = |paths| Facts { paths, arguments: &Value::Null };
+            let facts = |paths| CallFacts { paths, arguments: &Value::Null };
             let grants = narrowest("t", facts(granted), WORKSPACE.as_ref()).unwrap();
             let policy = Policy { grants, ..Policy::new(Tier::Operator) };
-            let rules = Rules::new(policy, WORKSPACE.as_ref()).unwrap();
+            let rules = CompiledPolicy::new(policy, WORKSPACE.as_ref()).unwrap();
             let tool = Manifest::new("t", SideEffect::Write, "t");
             let allows = |paths| rules.judge(&tool, facts(paths)).decision == Decision::Allow;
             prop_assert!(allows(granted));

@@ -10,7 +10,7 @@ const PATTERNS: [&str; 4] = ["notes__add", "notes__*", "refund", "other"];
 const PATHS: [&str; 4] =
     ["/w/docs/a.md", "/w/docs/deep/b.md", "/w/src/c.rs", "/elsewhere/docs/a.md"];
 
-/// The rules as the manual gives them, written as tables and with no code shared with `Rules`.
+/// The rules as the manual gives them, written as tables and with no code shared with `CompiledPolicy`.
 fn naive(
     policy: &Policy,
     tool: &Manifest,
@@ -73,8 +73,8 @@ proptest! {
     ) {
         let tool = Manifest { confirmation, ..Manifest::new(name, effect, "A tool.") };
         let resolved: Vec<_> = paths.iter().map(PathBuf::from).collect();
-        let verdict = Rules::new(policy.clone(), Path::new("/w")).unwrap()
-            .judge(&tool, Facts { paths: &resolved, ..Facts::default() })
+        let verdict = CompiledPolicy::new(policy.clone(), Path::new("/w")).unwrap()
+            .judge(&tool, CallFacts { paths: &resolved, ..CallFacts::default() })
             .with_remembered(remembered.map(|decision| Verdict::new(decision, "remembered")));
         prop_assert_eq!(verdict.decision, naive(&policy, &tool, &paths, remembered));
     }
@@ -84,12 +84,12 @@ proptest! {
 fn a_workspace_whose_name_looks_like_a_glob_is_taken_literally() {
     let policy =
         Policy { grants: vec![Grant::tool("save").path("*.md")], ..Policy::new(Tier::Operator) };
-    let rules = Rules::new(policy, Path::new("/w[1]*")).unwrap();
+    let rules = CompiledPolicy::new(policy, Path::new("/w[1]*")).unwrap();
     let judge = |path: &str| {
         rules
             .judge(
                 &Manifest::new("save", SideEffect::Write, "Saves."),
-                Facts { paths: &[path.into()], ..Facts::default() },
+                CallFacts { paths: &[path.into()], ..CallFacts::default() },
             )
             .rule
     };
@@ -102,10 +102,10 @@ fn a_workspace_whose_name_looks_like_a_glob_is_taken_literally() {
 #[test]
 fn a_pattern_that_could_never_match_is_refused() {
     let denying = Policy { deny_tools: vec!["*_file".into()], ..Policy::default() };
-    assert_eq!(Rules::new(denying, Path::new("/w")).unwrap_err().key, "deny_tools[0]");
+    assert_eq!(CompiledPolicy::new(denying, Path::new("/w")).unwrap_err().key, "deny_tools[0]");
     let granting =
         Policy { grants: vec![Grant::tool("save").path("../up/**")], ..Policy::default() };
-    assert_eq!(Rules::new(granting, Path::new("/w")).unwrap_err().key, "grants[0].path");
+    assert_eq!(CompiledPolicy::new(granting, Path::new("/w")).unwrap_err().key, "grants[0].path");
 }
 
 #[test]
@@ -116,11 +116,12 @@ fn each_command_of_a_line_needs_a_grant_for_its_leading_words() {
         Grant::tool("other").command("rm"),
     ];
     let rules =
-        Rules::new(Policy { grants, ..Policy::new(Tier::Automation) }, Path::new("/w")).unwrap();
+        CompiledPolicy::new(Policy { grants, ..Policy::new(Tier::Automation) }, Path::new("/w"))
+            .unwrap();
     let shell = Manifest::new("shell", SideEffect::Destructive, "Runs.");
     let judge = |line: &str| {
         let arguments = &serde_json::json!({ "command": line });
-        rules.judge(&shell, Facts { arguments, ..Facts::default() }).to_string()
+        rules.judge(&shell, CallFacts { arguments, ..CallFacts::default() }).to_string()
     };
     assert_eq!(judge("cargo test --all tests/*"), "allow (grants[0])");
     assert_eq!(judge("cargo test 2>&1 | tail -5"), "allow (grants[0]+grants[1])");
@@ -129,12 +130,12 @@ fn each_command_of_a_line_needs_a_grant_for_its_leading_words() {
     {
         assert_eq!(judge(line), "ask (tier:automation)", "{line}");
     }
-    assert_eq!(rules.judge(&shell, Facts::default()).decision, Decision::Ask);
+    assert_eq!(rules.judge(&shell, CallFacts::default()).decision, Decision::Ask);
 }
 
 #[test]
 fn a_granted_command_that_is_more_than_words_is_refused() {
     let policy =
         Policy { grants: vec![Grant::tool("shell").command("cargo *")], ..Policy::default() };
-    assert_eq!(Rules::new(policy, Path::new("/w")).unwrap_err().key, "grants[0].command");
+    assert_eq!(CompiledPolicy::new(policy, Path::new("/w")).unwrap_err().key, "grants[0].command");
 }

@@ -10,19 +10,20 @@ use crate::named_enum;
 
 const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "tmpl", "tpl", "dist"];
 const DATABASES: &[&str] = &["db", "sqlite", "sqlite3"];
-/// SQLite keeps recent rows in these, beside the database.
+const COMPOSE_ENDINGS: &[&str] = &["yml", "yaml"];
+/// The endings of the files beside a database in which SQLite keeps its recent rows.
 const JOURNALS: &[&str] = &["-wal", "-journal"];
 
 named_enum! {
     /// How much of a file a cloud model may see, from all to nothing.
     #[derive(Default)]
     pub enum Class {
-        /// All of it.
+        /// A cloud model may see all of the file.
         #[default]
         Standard = "standard",
-        /// Its name and size.
+        /// A cloud model may see only the file's name and size.
         Sensitive = "sensitive",
-        /// Nothing.
+        /// A cloud model may see nothing of the file.
         Restricted = "restricted",
     }
 }
@@ -72,63 +73,68 @@ impl Classes {
     }
 }
 
-/// What a file's name says of its class.
+/// The files that were in `HEAD` when a job first started, as far as a built-in rule could close them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Tracked(#[serde(with = "crate::path_text::each")] pub Vec<PathBuf>);
+
+impl Tracked {
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// What a file's name says of its class. The boundary, not this type, knows the names of credential files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Naming {
-    /// It has this class.
-    Is(Class),
-    /// It is sensitive if it [`sets_environment`].
+    /// A database, which is sensitive.
+    Database,
+    /// A compose file, which is sensitive if it holds a secret.
     Compose,
 }
 
 impl Naming {
+    /// Whether [`of`](Self::of) gives `Database`. For most other names, this allocates nothing.
+    pub fn is_database(name: &OsStr) -> bool {
+        Self::of(name) == Some(Self::Database)
+    }
+
     /// `None` for an ordinary name, and for a template's.
     pub fn of(name: &OsStr) -> Option<Self> {
+        // A walk asks this of every file, so most names are passed over before anything is allocated.
+        let ending = name.as_encoded_bytes().rsplit(|byte| *byte == b'.').next()?;
+        let begins = |it: &&str| {
+            ending.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it.as_bytes()))
+        };
+        DATABASES.iter().chain(COMPOSE_ENDINGS).any(begins).then_some(())?;
         let name = name.to_string_lossy().to_ascii_lowercase();
         let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
         let stem = JOURNALS.iter().find_map(|it| ending.strip_suffix(it)).unwrap_or(ending);
         let is_compose = ["compose.", "docker-compose", "podman-compose"];
-        let naming = if name.starts_with(".env") || matches!(ending, "pem" | "key") {
-            Self::Is(Class::Restricted)
-        } else if DATABASES.contains(&stem) {
-            Self::Is(Class::Sensitive)
-        } else if matches!(ending, "yml" | "yaml")
+        let naming = if DATABASES.contains(&stem) {
+            Self::Database
+        } else if COMPOSE_ENDINGS.contains(&ending)
             && is_compose.iter().any(|it| name.starts_with(it))
         {
             Self::Compose
         } else {
             return None;
         };
-        (!name.split(['.', '-', '_']).any(|word| TEMPLATE_WORDS.contains(&word))).then_some(naming)
+        (!is_template(name.as_ref())).then_some(naming)
     }
 }
 
-/// Whether a compose file gives a variable a value of its own, and does not just pass one through.
-pub fn sets_environment(compose: &str) -> bool {
-    let mut block = None;
-    compose.lines().any(|line| {
-        let code = line.split(" #").next().unwrap_or_default().trim();
-        let indent = line.len() - line.trim_start().len();
-        if code.is_empty() || code.starts_with('#') {
-            return false;
-        }
-        // YAML lets a list stand at the level of its key.
-        if block.is_some_and(|key| indent > key || (indent == key && code.starts_with('-'))) {
-            return has_value(code);
-        }
-        let inline = code.replace(['"', '\''], "");
-        let inline = inline.split_once("environment:").map(|(_, rest)| rest.trim());
-        block = inline.map(|_| indent);
-        // An alias leads to values elsewhere in the file.
-        inline.is_some_and(|rest| rest.starts_with('*') || rest.split(',').any(has_value))
-    })
+/// The database to which this file belongs, if it has the name of one of SQLite's journals.
+pub fn database_of_journal(path: &Path) -> Option<PathBuf> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let ending = JOURNALS.iter().find(|it| bytes.ends_with(it.as_bytes()))?;
+    let name = path.file_name()?.to_str()?.strip_suffix(ending).filter(|it| !it.is_empty())?;
+    Some(path.with_file_name(name))
 }
 
-fn has_value(item: &str) -> bool {
-    let value = item.split_once(['=', ':']).map_or("", |(_, value)| value);
-    let value = value.trim_matches([' ', '"', '\'', ']', '}']);
-    let is_reference = value.strip_prefix('$').is_some_and(|name| {
-        name.trim_start_matches('{').bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
-    });
-    !value.is_empty() && !is_reference
+/// Whether a file's name says that it only shows what to fill in, as `.env.example` does.
+pub fn is_template(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_ascii_lowercase();
+    name.split(['.', '-', '_']).any(|word| TEMPLATE_WORDS.contains(&word))
 }

@@ -10,7 +10,7 @@ use super::Redactor;
 const LONGEST_NAMED: usize = 512;
 
 impl Redactor {
-    /// Has `redact` go over every text in `value`, names and long numbers too. Tells whether any changed.
+    /// Applies `redact` to every text in `value`, including names and long numbers. Returns whether any changed.
     pub fn redact_json(
         &mut self,
         value: &mut Value,
@@ -37,8 +37,13 @@ impl Redactor {
             }
             Value::Object(fields) => {
                 let (mut any, mut renamed) = (false, Vec::new());
+                // In `{"name": "API_TOKEN", "value": "..."}` another field has the name.
+                let label =
+                    ["name", "Name", "key", "Key"].iter().find_map(|it| fields.get(*it)?.as_str());
+                let label = label.map(str::to_owned);
                 for (name, value) in fields.iter_mut() {
-                    any |= self.redact_field(name, value, redact);
+                    let label = label.as_ref().filter(|_| name.eq_ignore_ascii_case("value"));
+                    any |= self.redact_field(label.unwrap_or(name), value, redact);
                     if let Cow::Owned(new) = redact(self, name) {
                         renamed.push((name.clone(), new));
                     }

@@ -1,8 +1,12 @@
-//! What may reach a model, a screen or the store: a job's settings, its classes and its redactor.
+//! What may reach a model, a screen or the store: a job's settings, its classes and its redactor. This folder
+//! must not send, show or store a text itself.
 
+mod answer;
 mod class;
+mod credentials;
 mod json;
 mod output;
+mod personal;
 mod redactor;
 mod reveal;
 #[cfg(test)]
@@ -10,23 +14,27 @@ mod tests;
 
 use std::path::PathBuf;
 
-pub use class::{Class, Classed, Classes, Naming, sets_environment};
-pub use output::Output;
-pub use redactor::{Redactor, Screened, Tally};
+pub use answer::FinalAnswer;
+pub use class::{Class, Classed, Classes, Naming, Tracked, database_of_journal, is_template};
+pub use credentials::{
+    Credentials, LARGEST_BINARY_KEY, TooLarge, holds_secret, is_beyond_keys, lines_of,
+};
+pub use output::ReplyRedactor;
+pub use redactor::{Delivery, Detector, Redactor, Screened, Tally};
 pub use reveal::Reveal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::scan::Kind;
+use crate::scan::FindingKind;
 use crate::{named_enum, size};
 
 named_enum! {
     /// What becomes of a secret or of personal data on its way to a model.
     #[derive(Default)]
     pub enum Mode {
-        /// It is sent, and that is audited.
+        /// The value is sent, and that is audited.
         Warn = "warn",
-        /// A placeholder is sent in its stead.
+        /// A placeholder is sent instead of the value.
         #[default]
         Redact = "redact",
         /// The job stops, and nothing is sent.
@@ -53,7 +61,7 @@ pub struct PrivacySettings {
     pub secret_patterns: Vec<String>,
     /// The built-in kinds to look for; `None` is all.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub kinds: Option<Vec<Kind>>,
+    pub kinds: Option<Vec<FindingKind>>,
     /// Values that are left as they are.
     pub exempt: Vec<String>,
     /// Where a placeholder becomes its value on the way into a tool.
@@ -64,6 +72,9 @@ pub struct PrivacySettings {
     pub max_request_size: u64,
     /// Whether a cloud job may run although git's history holds copies of a classed folder.
     pub allow_git_history: bool,
+    /// Whether the job runs only with a program's own detector. Adding one to a job sets this.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_detector: bool,
 }
 
 impl Default for PrivacySettings {
@@ -80,6 +91,7 @@ impl Default for PrivacySettings {
             reveal: Vec::new(),
             max_request_size: 4 << 20,
             allow_git_history: false,
+            needs_detector: false,
         }
     }
 }

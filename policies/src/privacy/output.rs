@@ -1,14 +1,15 @@
-//! A model's text on its way to being shown, the same however it is cut into pieces.
+//! Redacts a model's streamed text for display, with the same result however the text is cut into pieces.
 
 use super::{Mode, Redactor, Tally};
+use crate::placeholder::open_placeholder;
 use crate::scan::{Finding, Settled, Stream};
 
 /// A last word that is longer than this, or holds a digit, may be the start of a secret.
 const LONGEST_PLAIN_WORD: usize = 12;
 
 /// One reply's text, as far as it has come.
-pub struct Output {
-    /// `None` where only the job's keys are taken out.
+pub struct ReplyRedactor {
+    /// The scan of the text. It is `None` where only the job's keys are redacted.
     stream: Option<Stream>,
     /// Text without findings whose end may be the start of a value that the job knows.
     pending: String,
@@ -16,7 +17,7 @@ pub struct Output {
     shown: String,
 }
 
-impl Output {
+impl ReplyRedactor {
     pub fn new(redactor: &Redactor) -> Self {
         let hides = redactor.scan_output && redactor.mode != Mode::Warn;
         Self {
@@ -27,7 +28,7 @@ impl Output {
         }
     }
 
-    /// All that it has been given.
+    /// All the text that was pushed so far.
     pub fn written(&self) -> &str {
         &self.written
     }
@@ -88,8 +89,8 @@ impl Output {
         let text = &self.pending;
         let mut known = Vec::new();
         let mut end = if hides {
-            redactor.placeholders.add_known(text, &mut known);
-            open_end(text, redactor.placeholders.watched())
+            redactor.placeholders.add_known_after(self.shown.chars().next_back(), text, &mut known);
+            open_end(text, redactor.placeholders.watched()).min(open_placeholder(text))
         } else {
             known = redactor.keys_in(text);
             open_end(text, redactor.keys.iter().map(String::as_str))
@@ -104,10 +105,10 @@ impl Output {
     }
 }
 
-/// The first place from which `text` is the start of one of `values`, or else its end.
+/// The first place from which `text` is one of `values` or the start of one, or else its end.
 fn open_end<'a>(text: &str, values: impl Iterator<Item = &'a str>) -> usize {
     let opening = |value: &str| {
-        let mut places = text.len().saturating_sub(value.len() - 1)..text.len();
+        let mut places = text.len().saturating_sub(value.len())..text.len();
         places.find(|&at| value.as_bytes().starts_with(&text.as_bytes()[at..]))
     };
     values.filter_map(opening).min().unwrap_or(text.len())
@@ -117,7 +118,7 @@ impl Redactor {
     /// A model's whole text as it is shown: just as it was streamed, if it was the last one.
     pub fn for_display(&mut self, text: &str) -> String {
         if self.last_output.0 != text {
-            let mut output = Output::new(self);
+            let mut output = ReplyRedactor::new(self);
             output.push(self, text);
             output.finish(self);
         }

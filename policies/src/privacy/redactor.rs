@@ -1,20 +1,24 @@
-//! One job's way from a text to what may be sent, shown or stored of it.
+//! Turns a job's texts into what may be sent to a model, shown or stored.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, PrivacySettings};
+use super::{Credentials, Mode, PrivacySettings};
 use crate::document::Fault;
-use crate::placeholder::{Held, Placeholders};
-use crate::scan::{Category, Finding, Kind, Options, OptionsError, SHORTEST_EXACT, Scanner};
+use crate::placeholder::{HeldValue, Placeholders, RestoreRefusal};
+use crate::scan::{
+    Category, Finding, FindingKind, OptionsError, SHORTEST_EXACT, ScanOptions, Scanner,
+};
 
 /// How many values of each kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Tally(pub BTreeMap<Kind, u64>);
+pub struct Tally(pub BTreeMap<FindingKind, u64>);
 
 impl Tally {
     /// Whether there is none.
@@ -58,7 +62,7 @@ impl fmt::Display for Tally {
 pub struct Screened {
     /// The values that placeholders stand for.
     pub redacted: Tally,
-    /// Those that are sent as they are, in `warn` mode.
+    /// The values that are sent as they are, in `warn` mode.
     pub passed: Tally,
 }
 
@@ -69,6 +73,18 @@ impl Screened {
     }
 }
 
+/// How a job's answer is delivered.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Delivery {
+    /// Whether the owner gets placeholders for personal data too.
+    pub redacted: bool,
+    /// Whether the answer is JSON.
+    pub structured: bool,
+}
+
+/// Gives the byte ranges of the personal data in a text.
+pub type Detector = Arc<dyn Fn(&str) -> Vec<Range<usize>> + Send + Sync>;
+
 /// A job's mode, scanner and placeholders. The default redacts every built-in kind.
 ///
 /// The job's own keys are replaced whatever the settings say, and are never given out to be stored.
@@ -78,7 +94,12 @@ pub struct Redactor {
     pub(super) scan_output: bool,
     pub(super) scanner: Scanner,
     pub(super) keys: Vec<String>,
+    /// Whether the content of credential files is kept from the model whatever the settings say.
+    withholds_credentials: bool,
+    vocabulary: BTreeSet<String>,
     pub(super) placeholders: Placeholders,
+    pub(super) detector: Option<Detector>,
+    pub(super) delivery: Delivery,
     /// The model's last text, as it was written and as it was shown.
     pub(super) last_output: (String, String),
 }
@@ -91,7 +112,11 @@ impl Default for Redactor {
             scan_output: true,
             scanner: Scanner::default(),
             keys: Vec::new(),
+            withholds_credentials: false,
+            vocabulary: BTreeSet::new(),
             placeholders: Placeholders::default(),
+            detector: None,
+            delivery: Delivery::default(),
             last_output: Default::default(),
         }
     }
@@ -102,7 +127,7 @@ impl Redactor {
     pub fn new(settings: &PrivacySettings, keys: &[String]) -> Result<Self, Fault> {
         let keys = keys.iter().map(|key| key.trim().to_owned());
         let keys: Vec<_> = keys.filter(|key| key.len() >= SHORTEST_EXACT).collect();
-        let options = Options {
+        let options = ScanOptions {
             kinds: settings.kinds.clone(),
             exempt: settings.exempt.clone(),
             patterns: settings.secret_patterns.clone(),
@@ -114,6 +139,25 @@ impl Redactor {
         })?;
         let PrivacySettings { mode, scan_input, scan_output, .. } = *settings;
         Ok(Self { mode, scan_input, scan_output, scanner, keys, ..Self::default() })
+    }
+
+    /// Sets the project's ordinary words. A credential file that is learned later does not hide these
+    /// everywhere.
+    pub fn set_vocabulary(&mut self, words: BTreeSet<String>) {
+        self.vocabulary = words;
+    }
+
+    /// Learns the content of these credential files, and finds it in every later text.
+    pub fn know(&mut self, credentials: Credentials) {
+        if !credentials.is_empty() {
+            self.scanner = self.scanner.knowing(credentials.into_values(&self.vocabulary));
+        }
+    }
+
+    /// Sets whether the content of credential files is kept from the model in every mode, as it is from a cloud
+    /// model.
+    pub fn withhold_credentials(&mut self, withholds: bool) {
+        self.withholds_credentials = withholds;
     }
 
     pub fn scanner(&self) -> &Scanner {
@@ -135,10 +179,10 @@ impl Redactor {
     }
 
     /// The placeholders that the journal has yet to be told of.
-    pub fn take_unsaved(&mut self) -> Vec<Held> {
+    pub fn take_unsaved(&mut self) -> Vec<HeldValue> {
         let mut unsaved = self.placeholders.take_unsaved();
         for held in &mut unsaved {
-            let is_key = held.kind == Kind::KnownSecret;
+            let is_key = held.kind == FindingKind::KnownSecret;
             held.value.take_if(|value| is_key || self.keys.iter().any(|key| value.contains(key)));
         }
         unsaved
@@ -146,9 +190,34 @@ impl Redactor {
 
     /// All that is found in `text`, with the job's earlier secrets wherever they stand.
     pub fn find(&mut self, text: &str) -> Vec<Finding> {
-        let mut findings = self.scanner.find(text);
+        let mut findings = self.scan(text);
+        self.placeholders.add_repeats(text, &mut findings);
         self.placeholders.add_known(text, &mut findings);
         findings
+    }
+
+    /// Whether `value` is masked also where it stands by itself. Any other value would show once it is moved.
+    pub fn knows_alone(&mut self, value: &str) -> bool {
+        self.find(&format!(" {value} ")).iter().any(|it| it.start <= 1 && it.end > value.len())
+    }
+
+    /// The regular expression `pattern` with values for its placeholders, or `None` if it has none.
+    pub fn search_pattern(&mut self, pattern: &str) -> Result<Option<String>, RestoreRefusal> {
+        let mut pattern = pattern.to_owned();
+        let held = self.placeholders.held_in(&pattern.replace(r"\]", "]"));
+        for HeldValue { placeholder, value, .. } in held {
+            if !value.is_some_and(|it| self.knows_alone(&it)) {
+                return Err(RestoreRefusal::NotSearchable(placeholder));
+            }
+            // A model that knows regular expressions escapes the brackets.
+            let inner = placeholder.trim_matches(['[', ']']);
+            pattern = pattern.replace(&format!(r"\[{inner}\]"), &placeholder);
+            pattern = pattern.replace(&format!(r"\[{inner}]"), &placeholder);
+        }
+        self.placeholders
+            .first_in(&pattern)
+            .map(|_| self.placeholders.in_pattern(&pattern))
+            .transpose()
     }
 
     /// `text` as a model may be given it. `findings` are its own, and `file` is where it was read.
@@ -163,7 +232,10 @@ impl Redactor {
             screened.redacted.count(findings);
             return self.placeholders.redact(text, findings, file);
         }
-        let keys = self.keys_in(text);
+        let mut keys = self.keys_in(text);
+        if self.withholds_credentials {
+            keys = merged([keys, self.scanner.find_known(text)].concat());
+        }
         screened.redacted.count(&keys);
         if self.scan_input {
             let is_key =
@@ -213,14 +285,21 @@ impl Redactor {
 
     pub(super) fn keys_in(&self, text: &str) -> Vec<Finding> {
         let found = self.keys.iter().flat_map(|key| text.match_indices(key.as_str()));
-        let mut found: Vec<_> =
-            found.map(|(at, key)| Finding::new(Kind::KnownSecret, at, at + key.len())).collect();
-        found.sort_by_key(|key| key.start);
-        found.dedup_by(|later, earlier| {
-            let overlaps = later.start < earlier.end;
-            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
-            overlaps
-        });
-        found
+        merged(
+            found
+                .map(|(at, key)| Finding::new(FindingKind::KnownSecret, at, at + key.len()))
+                .collect(),
+        )
     }
+}
+
+/// `found` in order, with one finding for those that overlap.
+pub(super) fn merged(mut found: Vec<Finding>) -> Vec<Finding> {
+    found.sort_by_key(|it| it.start);
+    found.dedup_by(|later, earlier| {
+        let overlaps = later.start < earlier.end;
+        earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+        overlaps
+    });
+    found
 }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::placeholder::{Placeholders, Refusal};
-use crate::scan::Kind;
+use crate::placeholder::{Placeholders, RestoreRefusal};
+use crate::scan::FindingKind;
 
 /// One entry of `privacy.reveal`: the tool gets the real value where the model wrote a placeholder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct Reveal {
     /// The arguments, each with all the text inside it.
     pub arguments: Vec<String>,
     /// The kinds of value. A placeholder of another kind still keeps the call from running.
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<FindingKind>,
 }
 
 impl Reveal {
@@ -25,7 +25,7 @@ impl Reveal {
     pub fn new(
         tool: impl Into<String>,
         arguments: impl IntoIterator<Item = impl Into<String>>,
-        kinds: impl IntoIterator<Item = Kind>,
+        kinds: impl IntoIterator<Item = FindingKind>,
     ) -> Self {
         let arguments = arguments.into_iter().map(Into::into).collect();
         Self { tool: tool.into(), arguments, kinds: kinds.into_iter().collect() }
@@ -38,7 +38,7 @@ impl Reveal {
         job: &Placeholders,
         arguments: &mut Value,
         used: &mut Vec<String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RestoreRefusal> {
         let fields = arguments.as_object_mut().into_iter().flatten();
         fields
             .filter(|(name, _)| self.arguments.contains(name))
@@ -50,7 +50,7 @@ impl Reveal {
         job: &Placeholders,
         value: &mut Value,
         used: &mut Vec<String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RestoreRefusal> {
         match value {
             Value::String(text) => job.reveal(text, &self.kinds, used).map(|real| *text = real),
             Value::Array(items) => items.iter_mut().try_for_each(|it| self.within(job, it, used)),

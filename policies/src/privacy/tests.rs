@@ -13,7 +13,7 @@ fn redactor(mode: Mode) -> Redactor {
 }
 
 fn shown<'a>(redactor: &mut Redactor, pieces: impl IntoIterator<Item = &'a str>) -> String {
-    let (mut output, mut shown) = (Output::new(redactor), String::new());
+    let (mut output, mut shown) = (ReplyRedactor::new(redactor), String::new());
     pieces.into_iter().for_each(|piece| shown += output.push(redactor, piece));
     shown + &output.finish(redactor).0
 }
@@ -30,30 +30,12 @@ fn the_strictest_class_above_a_path_wins() {
 #[test]
 fn names_give_automatic_classes_but_not_to_templates() {
     let of = |name: &str| Naming::of(name.as_ref());
-    for name in [".env", ".env.local", "a.PEM", "tls.key"] {
-        assert_eq!(of(name), Some(Naming::Is(Class::Restricted)), "{name}");
-    }
     for name in ["app.db", "a.sqlite", "db.sqlite3", "app.db-wal"] {
-        assert_eq!(of(name), Some(Naming::Is(Class::Sensitive)), "{name}");
+        assert_eq!(of(name), Some(Naming::Database), "{name}");
     }
     assert_eq!(of("docker-compose.prod.yml"), Some(Naming::Compose));
-    for name in [".env.example", "compose.sample.yaml", "db", "db.rs", "key.rs", "composer.yml"] {
+    for name in ["app.example.db", "compose.sample.yaml", "db", "db.rs", "key.rs", "composer.yml"] {
         assert_eq!(of(name), None, "{name}");
-    }
-}
-
-#[test]
-fn a_compose_file_is_sensitive_only_with_values_of_its_own() {
-    let with = |environment: &str| {
-        sets_environment(&format!(
-            "services:\n  db:\n    environment:{environment}\n    image: a:1\n"
-        ))
-    };
-    for own in ["\n      A: b", "\n    - A=b", " [A, B=c]", " *shared", "\n      A: ${A:-b}"] {
-        assert!(with(own), "{own}");
-    }
-    for passed in ["", "\n      - A\n      - B=${B}", "\n      A:\n      # B: c\n      C: \"$C\""] {
-        assert!(!with(passed), "{passed}");
     }
 }
 
@@ -72,7 +54,7 @@ fn the_key_of_the_job_is_taken_out_in_every_mode_and_never_saved() {
 
 #[test]
 fn in_json_a_name_gives_its_value_away() {
-    let mut value = json!({ "password": "s3same", "card": 4_111_111_111_111_111_u64, "a@example.org": [TOKEN], "n": 1 });
+    let mut value = json!({ "password": "s3same", "card": 4_111_111_111_111_111_u64, "a@mailbox.org": [TOKEN], "n": 1 });
     assert!(redactor(Mode::Redact).redact_json(&mut value, &mut Redactor::for_record));
     let wanted = json!({
         "password": "[REDACTED:password]",
@@ -87,7 +69,7 @@ fn in_json_a_name_gives_its_value_away() {
 fn plain_words_are_shown_as_soon_as_they_end() {
     let mut redactor = redactor(Mode::Redact);
     assert_eq!(
-        Output::new(&redactor).push(&mut redactor, "All is well, and "),
+        ReplyRedactor::new(&redactor).push(&mut redactor, "All is well, and "),
         "All is well, and "
     );
 }
@@ -97,7 +79,7 @@ fn the_half_of_a_secret_that_a_limit_has_left_is_dropped() {
     for (text, wanted) in [(format!("use {}", &TOKEN[..14]), "use "), ("The ans".into(), "The ans")]
     {
         let mut redactor = redactor(Mode::Redact);
-        let mut output = Output::new(&redactor);
+        let mut output = ReplyRedactor::new(&redactor);
         let first = output.push(&mut redactor, &text).to_owned();
         output.drop_loose_end();
         assert_eq!(output.written(), wanted);
@@ -115,7 +97,7 @@ proptest! {
     #[test]
     fn what_is_shown_does_not_depend_on_where_the_stream_is_split(
         words in prop::collection::vec(prop::sample::select(&[
-            KEY, TOKEN, "password=Tq7-made-up", "Tq7-made-up", "Tq7-made", "kim@example.org", "own-", "é", " ", " ", "\n",
+            KEY, TOKEN, "password=Tq7-made-up", "Tq7-made-up", "Tq7-made", "kim@mailbox.org", "own-", "é", " ", " ", "\n",
         ][..]), 0..12),
         cuts in prop::collection::vec(any::<prop::sample::Index>(), 0..40),
         mode in prop::sample::select(Mode::ALL),

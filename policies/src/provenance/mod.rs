@@ -1,4 +1,5 @@
-//! What consent pins, when a pin is broken, and where a download may come from.
+//! What consent pins, when a pin is broken, and where a download may come from. This folder must not read or
+//! download a file: the caller brings the checksums.
 
 mod checksum;
 mod pin;
@@ -6,12 +7,12 @@ mod source;
 
 pub use checksum::Checksum;
 pub use pin::{Pin, ToolChange, tool_changes};
-pub use source::{DEFAULT_SOURCES, Source};
+pub use source::{DEFAULT_SOURCES, TrustedSource};
 
 crate::named_enum! {
     /// What an artifact is.
     #[non_exhaustive]
-    pub enum Kind {
+    pub enum ArtifactKind {
         /// An MCP server.
         McpServer = "mcp_server",
         /// A tool that is an executable.
@@ -24,9 +25,9 @@ crate::named_enum! {
 }
 
 crate::named_enum! {
-    /// How an artifact stood when it was last looked at.
+    /// The state of an artifact when it was last checked.
     #[non_exhaustive]
-    pub enum Status {
+    pub enum ArtifactStatus {
         /// It has consent to run, and its files are as they were.
         Trusted = "trusted",
         /// Its file has the expected checksum.

@@ -14,7 +14,7 @@ use crate::mcp::Declaration;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pin {
-    /// How it is started and what it is given, by the key that says so: `command`, `env` and so on.
+    /// How the program is started and what it is given, by job key: `command`, `env` and so on.
     pub terms: BTreeMap<String, Vec<String>>,
     /// The program, and the files that its command line names.
     pub files: BTreeMap<PathBuf, Checksum>,
@@ -23,13 +23,13 @@ pub struct Pin {
 }
 
 impl Pin {
-    /// Tells apart the consents to one name, which two jobs may use for different things.
+    /// A short digest that tells apart the consents to one name, which two jobs may use for different programs.
     #[doc(hidden)]
     pub fn key(&self) -> String {
         hex::encode(&Sha256::digest(serde_json::json!(self.terms).to_string())[..6])
     }
 
-    /// In words, how the terms differ from those in `earlier`.
+    /// Describes how the program's settings differ from those in `earlier`.
     #[doc(hidden)]
     pub fn term_changes(&self, earlier: &Self) -> Vec<String> {
         let shown = |it: Option<&Vec<String>>| it.map_or("nothing".into(), |it| format!("{it:?}"));
@@ -39,7 +39,7 @@ impl Pin {
             .collect()
     }
 
-    /// In words, how the files differ from those in `earlier`.
+    /// Describes how the files differ from those in `earlier`.
     #[doc(hidden)]
     pub fn file_changes(&self, earlier: &Self) -> Vec<String> {
         let changes = differing(&earlier.files, &self.files).map(|(path, was, now)| {

@@ -21,9 +21,9 @@ pub const DEFAULT_SOURCES: &[&str] = &[
 
 /// A scheme, a host or `*.` and a domain, a port, and the start of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source(Url);
+pub struct TrustedSource(Url);
 
-impl Source {
+impl TrustedSource {
     /// Whether `url` lies within this source.
     pub fn admits(&self, url: &Url) -> bool {
         let (Some(own), Some(host)) = (self.0.host_str(), url.host_str()) else { return false };
@@ -33,7 +33,7 @@ impl Source {
         };
         let folder = self.0.path().trim_end_matches('/');
         let below = |rest: &str| {
-            // A server may decode these before it looks at `..`.
+            // A server may decode these escapes before it resolves `..`, and so leave the trusted path.
             let hides_a_step =
                 ["%2f", "%5c", "..;"].iter().any(|it| rest.to_lowercase().contains(it));
             (rest.is_empty() || rest.starts_with('/')) && (folder.is_empty() || !hides_a_step)
@@ -50,7 +50,7 @@ fn has_login(url: &Url) -> bool {
     !url.username().is_empty() || url.password().is_some()
 }
 
-impl FromStr for Source {
+impl FromStr for TrustedSource {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -72,7 +72,7 @@ impl FromStr for Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for TrustedSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     fn admits(source: &str, url: &str) -> bool {
-        source.parse::<Source>().unwrap().admits(&url.parse().unwrap())
+        source.parse::<TrustedSource>().unwrap().admits(&url.parse().unwrap())
     }
 
     #[test]
@@ -110,8 +110,12 @@ mod tests {
         assert!(admits("*.hub.example", "https://a.b.hub.example/x"));
         assert!(!admits("*.hub.example", "https://otherhub.example/x"));
         for bad in ["*", "*.com", "*hub.example", "ftp://hub.example", "", "a.example/?q"] {
-            assert!(bad.parse::<Source>().is_err(), "{bad}");
+            assert!(bad.parse::<TrustedSource>().is_err(), "{bad}");
         }
-        assert!(DEFAULT_SOURCES.iter().all(|it| it.parse::<Source>().unwrap().to_string() == *it));
+        assert!(
+            DEFAULT_SOURCES
+                .iter()
+                .all(|it| it.parse::<TrustedSource>().unwrap().to_string() == *it)
+        );
     }
 }

@@ -1,9 +1,10 @@
-//! Walks a text from left to right and tries the built-in rules where the sieve points.
+//! Walks a text from left to right and tries the built-in rules at the positions that the prefilter finds.
 
 use super::kind::Finding;
-use super::rules::{self, KEY_LINE};
-use super::sieve::{self, Sieve, TAIL};
-use super::text::Text;
+use super::prefilter;
+use super::prefilter::{Prefilter, TAIL};
+use super::rules::{self, KEY_LINE, Table};
+use super::text::ScanText;
 
 /// A stretch of text that a rule has claimed.
 #[derive(Clone, Copy, Debug)]
@@ -35,16 +36,18 @@ impl Claim {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Walk {
+pub(super) struct BuiltinSearch {
     /// The first position that is still to be tried.
     pub(super) next: usize,
     /// The end of the last claim.
     claimed: usize,
     /// Lines of base64 up to here have been followed, and led to no private key.
     followed: usize,
+    /// The table with a column of secrets that the walk is in.
+    table: Option<Table>,
 }
 
-impl Walk {
+impl BuiltinSearch {
     /// Adds what can be decided to `claims`, and returns the position before which no more can start.
     pub(super) fn advance(
         &mut self,
@@ -52,71 +55,121 @@ impl Walk {
         complete: bool,
         claims: &mut Vec<Claim>,
     ) -> usize {
-        let text = Text::new(source);
-        let mut sieve = Sieve::new(source.as_bytes(), self.next);
+        let text = ScanText::new(source);
+        let mut candidates = Prefilter::new(source.as_bytes(), self.next);
         // A page can begin with any remainder of a key's line, however short.
-        let mut first = (self.next == 0).then_some((0, sieve::LINE));
-        while let Some((at, classes)) = first.take().or_else(|| sieve.next()) {
+        let mut first = (self.next == 0).then_some((0, prefilter::LINE));
+        while let Some((at, mut classes)) = first.take().or_else(|| candidates.next()) {
+            if let Some(row) = self.read_rows(&text, at, complete, claims) {
+                return self.pause(&text, row, source.len());
+            }
+            if classes & prefilter::NAME != 0 && rules::secret_word(&text, at).is_none() {
+                classes &= !prefilter::NAME;
+            }
             let mut followed = self.followed;
             let claim = self.try_rules(&text, at, classes, &mut followed);
+            let may_head = classes & prefilter::NAME != 0 && claim.is_none() && !self.is_in_table();
+            let table = if may_head { Table::headed_at(&text, at) } else { None };
             if text.ran_out() && !complete {
                 return self.pause(&text, at, source.len());
             }
             self.followed = followed;
+            if table.is_some() {
+                self.table = table;
+            }
             if let Some(claim) = claim {
                 claims.push(claim);
                 self.claimed = claim.span().1;
                 self.next = self.claimed.max(at + 1);
-                sieve = Sieve::new(source.as_bytes(), self.next);
+                self.table.take_if(|table| table.next < self.claimed);
+                candidates = Prefilter::new(source.as_bytes(), self.next);
             }
         }
-        if complete { source.len() } else { self.pause(&text, source.len(), source.len()) }
+        let undecided =
+            self.read_rows(&text, source.len(), complete, claims).unwrap_or(source.len());
+        if complete { source.len() } else { self.pause(&text, undecided, source.len()) }
     }
 
-    fn pause(&mut self, text: &Text, undecided: usize, length: usize) -> usize {
-        // The last positions were sieved with a window that was not full, so they are tried again.
+    fn is_in_table(&self) -> bool {
+        self.table.as_ref().is_some_and(Table::was_in_row)
+    }
+
+    /// Reads the rows that start up to `until`. Returns the start of one that is not complete yet.
+    fn read_rows(
+        &mut self,
+        text: &ScanText,
+        until: usize,
+        complete: bool,
+        claims: &mut Vec<Claim>,
+    ) -> Option<usize> {
+        while let Some(table) = self.table.as_mut().filter(|table| table.next <= until) {
+            let (found, next) = table.row(text);
+            if text.ran_out() && !complete {
+                return Some(table.next);
+            }
+            if !table.pass(found.is_some(), next) {
+                self.table = None;
+            }
+            claims.extend(found.into_iter().flatten().map(Claim::Found));
+        }
+        None
+    }
+
+    fn pause(&mut self, text: &ScanText, undecided: usize, length: usize) -> usize {
+        // The prefilter's window was not full at the last positions, so they are tried again.
         self.next = self.next.max(undecided.min(length.saturating_sub(TAIL)));
         rules::earliest_start(text, undecided).max(self.claimed)
     }
 
     fn try_rules(
         &self,
-        text: &Text,
+        text: &ScanText,
         at: usize,
         classes: u32,
         followed: &mut usize,
     ) -> Option<Claim> {
-        let rule = |class: u32, rule: fn(&Text, usize) -> Option<Finding>| {
+        let rule = |class: u32, rule: fn(&ScanText, usize) -> Option<Finding>| {
             if classes & class == 0 { None } else { rule(text, at) }
         };
-        if classes & sieve::PLACEHOLDER != 0
+        if classes == 0 {
+            return None;
+        } else if classes == prefilter::VALUE {
+            return rules::paired_value(text, at).map(Claim::Found);
+        }
+        if classes & prefilter::PLACEHOLDER != 0
             && let Some(end) = rules::placeholder(text, at)
         {
             return Some(Claim::Placeholder { start: at, end });
         }
-        rule(sieve::LINE, rules::key_fragment)
+        rule(prefilter::LINE, rules::key_fragment)
             .or_else(|| {
                 let start = (at + TAIL + 1).checked_sub(KEY_LINE)?;
-                let fresh = classes & sieve::LONG_RUN != 0 && start >= *followed;
+                let fresh = classes & prefilter::LONG_RUN != 0 && start >= *followed;
                 if fresh { rules::key_lines(text, start, followed) } else { None }
             })
-            .or_else(|| rule(sieve::ISSUER, rules::issued))
-            .or_else(|| rule(sieve::NAME, rules::setting))
-            .or_else(|| rule(sieve::NUMBER, rules::number))
-            .or_else(|| rule(sieve::AT_SIGN, rules::email))
-            .or_else(|| rule(sieve::URL, rules::url_password))
-            .or_else(|| rule(sieve::SCHEME, rules::authorization))
-            .or_else(|| rule(sieve::IBAN, rules::iban))
-            .or_else(|| rule(sieve::PEM, rules::private_key))
-            .or_else(|| rule(sieve::USER_FLAG, rules::user_flag))
+            .or_else(|| rule(prefilter::ISSUER, rules::issued))
+            .or_else(|| rule(prefilter::NAME, rules::directive))
+            .or_else(|| rule(prefilter::NAME, rules::setting))
+            .or_else(|| rule(prefilter::VALUE, rules::paired_value))
+            .or_else(|| rule(prefilter::NUMBER, rules::number))
+            .or_else(|| rule(prefilter::AT_SIGN, rules::email))
+            .or_else(|| rule(prefilter::URL, rules::url_password))
+            .or_else(|| rule(prefilter::SCHEME, rules::authorization))
+            .or_else(|| rule(prefilter::IBAN, rules::iban))
+            .or_else(|| rule(prefilter::PEM, rules::private_key))
+            .or_else(|| rule(prefilter::FLAG, rules::user_flag))
+            .or_else(|| rule(prefilter::FLAG, rules::password_flag))
             // An `@` straight after a claim follows a password or a token, not a mailbox.
             .filter(|found| found.start >= self.claimed || self.claimed < at)
             .map(|found| Claim::Found(Finding { start: found.start.max(self.claimed), ..found }))
     }
 
-    /// The text has lost its first `bytes`.
+    /// Adjusts the positions after the first `bytes` of the text were dropped.
     pub(super) fn shift(&mut self, bytes: usize) {
-        for position in [&mut self.next, &mut self.claimed, &mut self.followed] {
+        let row = self.table.as_mut().map(|table| &mut table.next);
+        for position in
+            [&mut self.next, &mut self.claimed, &mut self.followed].into_iter().chain(row)
+        {
             *position = position.saturating_sub(bytes);
         }
     }

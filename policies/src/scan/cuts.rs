@@ -6,12 +6,13 @@ use std::ops::Range;
 use super::kind::Finding;
 use super::scanner::Scanner;
 
-/// Further than any finding reaches.
+/// A distance in bytes that is longer than any finding.
 const WINDOW: usize = 17 * 1024;
-/// The amounts of text on either side of a value that are tried, to learn what it is known by.
+/// The amounts of text on either side of a value that are tried, to learn how much context its detection needs.
 const MARGINS: [(usize, usize); 7] =
     [(0, 0), (16, 0), (16, 16), (48, 16), (96, 48), (256, 128), (512, 512)];
 const WIDEST_MARGIN: usize = 512;
+const LONGEST_HEADER: usize = 2048;
 const LONGEST_ESCAPE: usize = 32;
 
 /// The findings in and around one part of a text.
@@ -26,8 +27,19 @@ impl<'a> Cuts<'a> {
     pub fn new(scanner: &'a Scanner, text: &'a str, part: Range<usize>) -> Self {
         let start = text.floor_char_boundary(part.start.saturating_sub(WINDOW));
         let end = text.ceil_char_boundary(part.end.saturating_add(WINDOW));
-        let moved = |it: Finding| Finding::new(it.kind, start + it.start, start + it.end);
-        let findings = scanner.find(&text[start..end]).into_iter().map(moved).collect();
+        // The first line may be the header of a table, which gives away a column however far down.
+        let header = text[..text.floor_char_boundary(start.min(LONGEST_HEADER))]
+            .split_inclusive('\n')
+            .next();
+        let header = header.filter(|line| line.ends_with('\n')).unwrap_or_default();
+        let found = match header {
+            "" => scanner.find(&text[start..end]),
+            _ => scanner.find(&[header, &text[start..end]].concat()),
+        };
+        let place = |at: usize| start + at.saturating_sub(header.len());
+        let inside = found.into_iter().filter(|it| it.end > header.len());
+        let findings =
+            inside.map(|it| Finding::new(it.kind, place(it.start), place(it.end))).collect();
         Self { scanner, text, findings }
     }
 

@@ -11,7 +11,7 @@ named_enum! {
 named_enum! {
     /// What was found. The name is what placeholders, job files and the audit log show.
     #[non_exhaustive]
-    pub enum Kind {
+    pub enum FindingKind {
         OpenaiKey = "openai_key",
         AnthropicKey = "anthropic_key",
         AwsKey = "aws_key",
@@ -36,6 +36,9 @@ named_enum! {
         Password = "password",
         /// One of the exact values that the scanner was given, such as the job's own key.
         KnownSecret = "known_secret",
+        /// A value or a line of a credential file that the door has learned, such as one that git tracks or once
+        /// tracked.
+        Credential = "credential",
         /// A match of one of the user's patterns.
         Custom = "custom",
         Email = "email",
@@ -43,16 +46,21 @@ named_enum! {
         Ssn = "ssn",
         CreditCard = "credit_card",
         Iban = "iban",
+        /// What a program's own detector found, or a field that a tool marks as personal.
+        Personal = "personal",
     }
 }
 
-impl Kind {
+impl FindingKind {
     /// Whether this is a secret or personal data.
     pub const fn category(self) -> Category {
         match self {
-            Self::Email | Self::Phone | Self::Ssn | Self::CreditCard | Self::Iban => {
-                Category::Personal
-            }
+            Self::Email
+            | Self::Phone
+            | Self::Ssn
+            | Self::CreditCard
+            | Self::Iban
+            | Self::Personal => Category::Personal,
             _ => Category::Secret,
         }
     }
@@ -63,7 +71,7 @@ impl Kind {
 #[non_exhaustive]
 pub struct Finding {
     /// What it is.
-    pub kind: Kind,
+    pub kind: FindingKind,
     /// Its first byte.
     pub start: usize,
     /// The byte after its last.
@@ -71,7 +79,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(crate) const fn new(kind: Kind, start: usize, end: usize) -> Self {
+    pub(crate) const fn new(kind: FindingKind, start: usize, end: usize) -> Self {
         Self { kind, start, end }
     }
 

@@ -8,22 +8,22 @@ use regex_automata::nfa::thompson::{NFA, State};
 use regex_automata::util::primitives::StateID;
 
 use super::builtin::Claim;
-use super::kind::{Finding, Kind};
+use super::kind::{Finding, FindingKind};
 use super::rules::PLACEHOLDER_OPENING;
 
 /// A match of up to this many bytes is always found whole.
 pub const LONGEST_MATCH: usize = 8192;
 
 #[derive(Clone)]
-pub(super) struct Pattern {
-    kind: Kind,
+pub(super) struct CustomPattern {
+    kind: FindingKind,
     regex: Regex,
     /// `regex` cannot say whether a text ends in the beginning of a match; its automaton can.
     automaton: NFA,
 }
 
-impl Pattern {
-    pub(super) fn new(kind: Kind, pattern: &str) -> Result<Self, String> {
+impl CustomPattern {
+    pub(super) fn new(kind: FindingKind, pattern: &str) -> Result<Self, String> {
         let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
         if regex.is_match("") {
             return Err("it matches the empty text; make it require at least one character".into());
@@ -33,13 +33,13 @@ impl Pattern {
 }
 
 /// How far one pattern has got in one text.
-pub(super) struct Search {
+pub(super) struct PatternSearch {
     pub(super) next: usize,
     block_end: usize,
     attempts: Attempts,
 }
 
-impl Search {
+impl PatternSearch {
     pub(super) fn new() -> Self {
         Self { next: 0, block_end: LONGEST_MATCH, attempts: Attempts::default() }
     }
@@ -47,7 +47,7 @@ impl Search {
     /// Adds what can be decided to `claims`, and returns the position before which no more can start.
     pub(super) fn advance(
         &mut self,
-        pattern: &Pattern,
+        pattern: &CustomPattern,
         text: &str,
         complete: bool,
         claims: &mut Vec<Claim>,
@@ -89,7 +89,7 @@ impl Search {
         }
     }
 
-    /// The text has lost its first `bytes`.
+    /// Adjusts the positions after the first `bytes` of the text were dropped.
     pub(super) fn shift(&mut self, bytes: usize) {
         let starts = self.attempts.live.iter_mut().map(|(_, start)| start);
         for position in starts.chain([&mut self.next, &mut self.block_end, &mut self.attempts.read])

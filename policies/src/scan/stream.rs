@@ -1,7 +1,7 @@
 //! Scanning a text that arrives in pieces.
 
 use super::kind::Finding;
-use super::scanner::{Progress, Scanner};
+use super::scanner::{ScanProgress, Scanner};
 use super::text::LOOK_BEHIND;
 
 /// Up to this many held bytes are looked at again with every piece. More are looked at only when
@@ -21,7 +21,7 @@ pub struct Settled {
 /// It holds back the word being written and whatever may still turn out to be a finding: under
 /// 32 KiB at the worst.
 pub struct Stream {
-    progress: Progress,
+    progress: ScanProgress,
     /// Released text that rules may look back at, then the held text.
     buffer: String,
     released: usize,
@@ -32,7 +32,7 @@ pub struct Stream {
 impl Stream {
     pub fn new(scanner: &Scanner) -> Self {
         Self {
-            progress: Progress::new(scanner.clone()),
+            progress: ScanProgress::new(scanner.clone()),
             buffer: String::new(),
             released: 0,
             retry_at: 0,

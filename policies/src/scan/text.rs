@@ -8,12 +8,12 @@ use std::cell::Cell;
 /// No rule looks further back than this from its anchor.
 pub(super) const LOOK_BEHIND: usize = 512;
 
-pub(super) struct Text<'a> {
+pub(super) struct ScanText<'a> {
     bytes: &'a [u8],
     ran_out: Cell<bool>,
 }
 
-impl<'a> Text<'a> {
+impl<'a> ScanText<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         Self { bytes: text.as_bytes(), ran_out: Cell::new(false) }
     }

@@ -1,4 +1,5 @@
-//! When a scheduled job is due, and what becomes of a firing.
+//! Decides when a scheduled job is due, and what becomes of a firing. It must not read a clock: the caller gives
+//! the time.
 
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use crate::named_enum;
 /// A firing that is noticed later than this was missed.
 pub const GRACE: SignedDuration = SignedDuration::from_secs(60);
 /// Firings that were passed over are counted up to this many.
-const MOST_COUNTED: u64 = 1000;
+const MAX_COUNTED: u64 = 1000;
 
 /// When the service runs a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +31,7 @@ pub struct Schedule {
     /// The name of the zone whose clocks are meant, such as `Europe/Berlin`.
     #[serde(default = "utc")]
     pub timezone: String,
-    /// What happens to firings for which the service was not there.
+    /// What happens to firings that came while the service was not running.
     #[serde(default)]
     pub on_missed: OnMissed,
     /// What happens to a firing while the job of an earlier one has not finished.
@@ -43,14 +44,14 @@ fn utc() -> String {
 }
 
 named_enum! {
-    /// What happens to firings for which the service was not there.
+    /// What happens to firings that came while the service was not running.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum OnMissed {
-        /// One job runs for all of them.
+        /// One job runs for all the missed firings.
         #[default]
         RunOnce = "run_once",
-        /// None runs.
+        /// No job runs for the missed firings.
         Skip = "skip",
     }
 }
@@ -60,14 +61,14 @@ named_enum! {
     #[derive(Default)]
     #[non_exhaustive]
     pub enum OnOverlap {
-        /// Nothing runs for it.
+        /// No job runs for the new firing.
         #[default]
         Skip = "skip",
-        /// Its job starts when the earlier one has finished. Only one firing waits.
+        /// The new job starts when the earlier one has finished. Only one firing waits.
         Wait = "wait",
         /// The earlier job is cancelled.
         Replace = "replace",
-        /// Both run.
+        /// Both jobs run.
         Allow = "allow",
     }
 }
@@ -135,7 +136,7 @@ impl Timetable {
         let mut due = Due { at: next(after)?, missed: 0 };
         while let Some(at) = next(due.at) {
             due = Due { at, missed: due.missed + 1 };
-            if due.missed == MOST_COUNTED {
+            if due.missed == MAX_COUNTED {
                 let last = self.cron.find_previous_occurrence(&Local::new(now, &self.zone)?, true);
                 return Some(Due { at: last.map_or(at, |it| it.timestamp()), ..due });
             }

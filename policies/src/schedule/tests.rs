@@ -65,7 +65,7 @@ fn looking_at_any_moments_finds_each_firing_once() {
 #[test]
 fn a_long_absence_gives_the_latest_firing_without_visiting_each() {
     let due = berlin("* * * * * *").due(time("2020-01-01T00:00Z"), time("2027-01-01T00:00:05.5Z"));
-    assert_eq!(due, Some(Due { at: time("2027-01-01T00:00:05Z"), missed: MOST_COUNTED }));
+    assert_eq!(due, Some(Due { at: time("2027-01-01T00:00:05Z"), missed: MAX_COUNTED }));
 }
 
 #[test]

@@ -1,16 +1,16 @@
-//! Makes a reply's calls fit to be stored and sent back.
+//! Repairs the tool calls of a reply, so that they can be stored and sent back to a provider.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use flyball_actors::conversation::{Message, Part, Role, ToolCall};
+use flyball_actors::record::conversation::{Message, Part, Role, ToolCall};
 use serde_json::{Value, json};
 
 /// JSON is read back only 128 levels deep, and an entry adds levels of its own.
 const MAX_DEPTH: usize = 64;
 
-/// The ids that a conversation's calls have. Providers leave them out and repeat them, and then
-/// refuse a history in which they did.
+/// The call ids that a conversation has used. Providers omit and repeat ids, and then refuse a
+/// history that has those faults.
 pub(super) struct CallIds(HashSet<String>);
 
 impl CallIds {
@@ -18,14 +18,16 @@ impl CallIds {
         Self(history.iter().flat_map(|it| it.calls()).map(|call| call.id.clone()).collect())
     }
 
-    /// Gives each call an id of its own, and refuses arguments that could not be read back.
-    pub(super) fn mend(&mut self, reply: &mut Message) {
+    /// Gives each call a unique id, and refuses arguments that could not be read back from the
+    /// journal.
+    pub(super) fn repair(&mut self, reply: &mut Message) {
         reply.role = Role::Assistant;
         for part in &mut reply.parts {
             let Part::ToolCall(call) = part else { continue };
             let mut number = self.0.len();
             while call.id.is_empty() || !self.0.insert(call.id.clone()) {
-                // Nine letters and digits: the strictest form that a provider asks for.
+                // An id has nine letters and digits, which is the strictest form that any provider
+                // asks for.
                 (call.id, number) = (format!("fb{number:07}"), number + 1);
             }
             bound_depth(call);
@@ -67,7 +69,7 @@ mod tests {
     fn a_missing_or_repeated_id_is_replaced_and_a_good_one_kept() {
         let mut ids = CallIds::of(&[Arc::new(reply(&[("fb0000001", json!({}))]))]);
         let mut next = reply(&["", "a", "a", "fb0000001"].map(|id| (id, json!({}))));
-        ids.mend(&mut next);
+        ids.repair(&mut next);
         let given: Vec<_> = next.calls().map(|call| call.id.as_str()).collect();
         assert_eq!(given, ["fb0000002", "a", "fb0000003", "fb0000004"]);
     }
@@ -76,7 +78,7 @@ mod tests {
     fn arguments_too_deep_to_store_are_unreadable() {
         let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!({ "a": inner }));
         let mut message = reply(&[("a", nested(MAX_DEPTH)), ("b", nested(MAX_DEPTH + 1))]);
-        CallIds::of(&[]).mend(&mut message);
+        CallIds::of(&[]).repair(&mut message);
         let unreadable: Vec<_> = message.calls().map(|call| call.unreadable.is_some()).collect();
         assert_eq!(unreadable, [false, true]);
     }

@@ -1,11 +1,11 @@
-//! What a model is to Flyball, and the request that only the door can make.
+//! The [`Model`] trait with its replies and errors, and the request that only the door can create.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flyball_actors::conversation::{Message, Part, Role, Usage};
+use flyball_actors::record::conversation::{Message, Part, Role, Usage};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -22,8 +22,9 @@ pub trait Model: Send + Sync {
         stream: &mut dyn TextStream,
     ) -> Result<Reply, ModelError>;
 
-    /// The number of bytes that [`reply`](Self::reply) would send for `request`. By default, those of
-    /// its texts, calls and tools. The transmission log and the cap on a request's size go by it.
+    /// Returns the number of bytes that [`reply`](Self::reply) would send for `request`. The
+    /// default counts its texts, calls and tools. The transmission log and the limit on a request's
+    /// size use this number.
     fn request_bytes(&self, request: &Request) -> usize {
         request.text_bytes
     }
@@ -34,10 +35,10 @@ pub trait Model: Send + Sync {
     }
 }
 
-/// What telemetry says of a model.
+/// The details of a model that telemetry reports.
 #[derive(Default)]
 pub struct Profile {
-    /// As a job file names it.
+    /// The provider's name, as a job file spells it.
     pub(crate) provider: &'static str,
     pub(crate) name: String,
     pub(crate) server: Option<(String, u16)>,
@@ -49,7 +50,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// That of a model with no server, which is its own provider.
+    /// Returns the profile of a model that has no server. `name` also serves as its provider.
     pub(crate) fn named(name: &'static str) -> Self {
         Self { provider: name, name: name.into(), ..Self::default() }
     }
@@ -57,13 +58,14 @@ impl Profile {
 
 type Pricing = Box<dyn Fn(&Usage) -> f64 + Send + Sync>;
 
-/// Takes a reply's text while it arrives.
+/// Receives a reply's text as it arrives.
 pub trait TextStream: Send {
-    /// Adds the next piece. An empty one tells that the model is at work on something else, such
-    /// as reasoning or a call's arguments.
+    /// Adds the next piece of text. An empty piece signals that the model is producing something
+    /// else, such as reasoning or a call's arguments.
     fn push(&mut self, text: &str);
 
-    /// Tells what the server has counted so far. If the reply then breaks, the job pays at least that.
+    /// Reports the usage that the server has counted so far. If the reply then fails, the job is
+    /// charged at least that much.
     fn counted(&mut self, _usage: Usage) {}
 }
 
@@ -73,7 +75,7 @@ impl TextStream for String {
     }
 }
 
-/// What a model is asked. Only the door makes one, so no request goes round its checks.
+/// A request to a model. Only the door can create one, so no request bypasses its checks.
 #[derive(Clone, Debug, Serialize)]
 pub struct Request {
     pub(super) system: Arc<str>,
@@ -104,7 +106,8 @@ impl Request {
         self.lineage = new_lineage();
     }
 
-    /// Of two requests with the same lineage, one starts with all the messages of the other.
+    /// Identifies a series of requests that only grows: of two requests with the same lineage, one
+    /// starts with all the messages of the other.
     pub(crate) fn lineage(&self) -> u64 {
         self.lineage
     }
@@ -114,7 +117,7 @@ impl Request {
         &self.system
     }
 
-    /// The tools on offer.
+    /// The tools that the model may call.
     pub fn tools(&self) -> &Arc<[ToolSchema]> {
         &self.tools
     }
@@ -138,11 +141,11 @@ impl Request {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ToolSchema {
-    /// The name to call it by.
+    /// The name by which the model calls the tool.
     pub name: String,
-    /// What it does.
+    /// What the tool does.
     pub description: String,
-    /// The JSON Schema of its arguments.
+    /// The JSON Schema of the tool's arguments.
     pub parameters: Arc<Value>,
 }
 
@@ -150,16 +153,16 @@ pub struct ToolSchema {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reply {
-    /// What it said, and the calls that it asks for.
+    /// The model's text, and the tool calls that it asks for.
     pub message: Message,
-    /// The tokens that the server reported. Without them Flyball estimates.
+    /// The tokens that the server reported. If this is `None`, Flyball estimates them.
     pub usage: Option<Usage>,
     /// Whether the model was stopped by its limit on output tokens.
     pub cut_off: bool,
 }
 
 impl Reply {
-    /// A reply of the given parts.
+    /// Creates a reply that consists of `parts`.
     pub fn new(parts: Vec<Part>) -> Self {
         Self { message: Message::new(Role::Assistant, parts), usage: None, cut_off: false }
     }
@@ -174,9 +177,10 @@ pub enum ModelError {
     Transient {
         /// What went wrong.
         message: String,
-        /// How long the provider asked to be left alone.
+        /// How long the provider asked the client to wait before it retries.
         retry_after: Option<Duration>,
-        /// Whether the request was turned away or never arrived. Any other counts at its worst cost.
+        /// Whether the request was rejected or never arrived, and so cost nothing. Any other failed
+        /// request is charged at its worst-case cost.
         is_free: bool,
     },
     /// The request does not fit the model's context.

@@ -1,12 +1,13 @@
-//! One request to a model, as the span `chat` and the conventions' histograms.
+//! Reports one request to a model as a `chat` span and in the histograms of the semantic
+//! conventions.
 
 use std::cell::LazyCell;
 use std::time::Instant;
 
-use flyball_actors::conventions::{self, CUSTOM, field, key, metric, operation};
-use flyball_actors::conversation::Usage;
-use flyball_actors::open;
+use flyball_actors::record::conversation::Usage;
 use flyball_actors::run::Run;
+use flyball_actors::telemetry::{CUSTOM, field, key, metric, operation};
+use flyball_actors::{open, telemetry};
 use flyball_policies::privacy::Redactor;
 use serde_json::Value;
 use tracing::field::Empty;
@@ -15,7 +16,7 @@ use tracing::{Instrument, Span};
 use super::model::{Model, ModelError, Profile, Reply, Request, TextStream};
 use crate::telemetry::{content, context, fail, signed};
 
-/// Asks `model`, as [`Model::reply`] does.
+/// Calls [`Model::reply`] inside the request's span.
 pub(super) async fn reply(
     run: &Run,
     model: &dyn Model,
@@ -24,7 +25,7 @@ pub(super) async fn reply(
 ) -> Result<Reply, ModelError> {
     let custom = LazyCell::new(|| Profile::named(CUSTOM));
     let profile = model.profile().unwrap_or_else(|| &custom);
-    let (provider, server) = (conventions::provider(profile.provider), profile.server.as_ref());
+    let (provider, server) = (telemetry::provider(profile.provider), profile.server.as_ref());
     let port = server.map(|(_, port)| port.to_string()).unwrap_or_default();
     let mut labels = vec![
         (key::OPERATION, operation::CHAT),
@@ -63,7 +64,7 @@ pub(super) async fn reply(
         key::ERROR_TYPE => Empty,
         field::STATUS => Empty,
     );
-    let mut chat = Chat {
+    let mut chat = RequestSpan {
         span: span.clone(),
         labels,
         began: Instant::now(),
@@ -78,7 +79,7 @@ pub(super) async fn reply(
         context::set_list(&chat.span, key::FINISH_REASONS, finish_reason(reply));
         reply.usage.iter().for_each(|usage| chat.used(usage, profile));
     }
-    if !chat.span.is_disabled() && run.log.witness().is_some_and(|it| it.shows_content()) {
+    if !chat.span.is_disabled() && run.log.observer().is_some_and(|it| it.shows_content()) {
         show(run, &chat.span, request, replied.as_ref().ok());
     }
     replied
@@ -111,8 +112,8 @@ fn finish_reason(reply: &Reply) -> &'static str {
     }
 }
 
-/// A request in flight. It is reported when this is dropped, so also if it is cancelled.
-struct Chat<'a> {
+/// The span of a request in flight. It is reported on drop, which also covers a cancelled request.
+struct RequestSpan<'a> {
     span: Span,
     labels: Vec<(&'static str, &'a str)>,
     began: Instant,
@@ -122,7 +123,7 @@ struct Chat<'a> {
     error: Option<&'static str>,
 }
 
-impl Chat<'_> {
+impl RequestSpan<'_> {
     fn used(&mut self, usage: &Usage, profile: &Profile) {
         let if_any = |tokens: u64| (tokens > 0).then(|| signed(tokens));
         self.span
@@ -139,7 +140,7 @@ impl Chat<'_> {
     }
 }
 
-impl TextStream for Chat<'_> {
+impl TextStream for RequestSpan<'_> {
     fn push(&mut self, text: &str) {
         let now = Instant::now();
         match &mut self.last_chunk {
@@ -159,7 +160,7 @@ impl TextStream for Chat<'_> {
     }
 }
 
-impl Drop for Chat<'_> {
+impl Drop for RequestSpan<'_> {
     fn drop(&mut self) {
         if let Some(kind) = self.error {
             fail(&self.span, kind);

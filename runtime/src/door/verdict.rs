@@ -1,13 +1,15 @@
-//! Whether a request goes: by privacy class, then secrets, then personal data, then size.
+//! Decides whether a request may be sent. It checks the privacy class, then secrets, then personal
+//! data, then size.
 
 use bytesize::ByteSize;
 use flyball_actors::run::Run;
 use flyball_policies::privacy::Class;
 use flyball_policies::scan::Category;
 
-use super::screen::Contents;
+use super::redact::Contents;
 
-/// The request's size, or why it is blocked. Only a request that may be seen is given to `size`.
+/// Returns the request's size, or the reason why it is blocked. `size` shows the request to the
+/// model's code, so it is called only after the privacy checks pass.
 pub(super) fn judge(
     run: &Run,
     local: bool,

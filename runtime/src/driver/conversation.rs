@@ -1,38 +1,40 @@
-//! Takes one conversation from step to step: the job's own, or a delegate's.
+//! Runs one conversation step by step: either the job's own, or a delegate's.
 
 use std::sync::Arc;
 
-use flyball_actors::attempt::Sender;
-use flyball_actors::call::CallStatus;
-use flyball_actors::conversation::{Message, ToolCall};
-use flyball_actors::ending::Halt;
-use flyball_actors::gate::Gate;
+use flyball_actors::gate::RunGate;
 use flyball_actors::journal::Inbox;
 use flyball_actors::record::Record;
-use flyball_policies::budget::{Limit, Outlook};
+use flyball_actors::record::attempt::Sender;
+use flyball_actors::record::call::CallStatus;
+use flyball_actors::record::conversation::{Message, ToolCall};
+use flyball_actors::record::ending::Halt;
+use flyball_policies::budget::{Limit, RequestForecast};
 use flyball_policies::tier::Tier;
 use serde_json::json;
 
-use super::asking::{Asker, Purpose, Question};
-use super::crew::{Choice, Crew, DELEGATE, Turn, depth};
-use super::state::{Course, Cut, Frame, JobState, Next, weigh};
-use super::{summary, words};
-use crate::door::{Heard, ToolSchema};
+use super::context::{DELEGATE, DriverContext, ModelConfig, Turn, depth};
+use super::model_caller::{ModelCaller, ModelQuery, Purpose};
+use super::state::{Cut, JobState, Next, RequestOverhead, TurnPolicy, json_size};
+use super::{prompts, summary};
+use crate::door::{ModelReply, ToolSchema};
 
-/// What the command of that key is called in the journal.
+/// The tool name under which the journal records the `until` command.
 pub(crate) const UNTIL: &str = "until";
 
-/// How often in a row an idempotent command of the author's is run again after it was cut short.
+/// How many times in a row an idempotent command from the job's settings is run again after an
+/// interruption.
 const MAX_LOST: u32 = 2;
 
 pub(super) struct Conversation {
     pub(super) state: JobState,
-    crew: Arc<Crew>,
-    asker: Asker,
+    driver: Arc<DriverContext>,
+    caller: ModelCaller,
     /// Only the job's own conversation takes messages from outside.
     inbox: Option<Inbox>,
     system: Arc<str>,
-    /// They change only with a new turn or a compaction, so that a provider's prompt cache keeps hitting.
+    /// The tools offered to the model. They change only with a new turn or a compaction, so that a
+    /// provider's prompt cache keeps hitting.
     offered: Arc<[ToolSchema]>,
     opening_bytes: u64,
     tier: Tier,
@@ -40,16 +42,16 @@ pub(super) struct Conversation {
 
 impl Conversation {
     pub(super) fn new(
-        crew: Arc<Crew>,
-        models: Arc<[Choice]>,
+        driver: Arc<DriverContext>,
+        models: Arc<[ModelConfig]>,
         system: Arc<str>,
         state: JobState,
     ) -> Self {
         Self {
-            inbox: state.delegate.is_none().then(|| Inbox::of(&crew.gate.run().log)),
-            asker: Asker::new(Arc::clone(&crew), models),
+            inbox: state.delegate.is_none().then(|| Inbox::of(&driver.gate.run().log)),
+            caller: ModelCaller::new(Arc::clone(&driver), models),
             state,
-            crew,
+            driver,
             system,
             offered: Arc::default(),
             opening_bytes: 0,
@@ -58,23 +60,28 @@ impl Conversation {
     }
 
     /// Takes steps until the conversation is complete. Its answer is then the state's `output`.
-    pub(super) async fn go_on(&mut self, course: &Course) -> Result<(), Halt> {
-        let gate = Arc::clone(&self.crew.gate);
+    pub(super) async fn run_to_end(&mut self, policy: &TurnPolicy) -> Result<(), Halt> {
+        let gate = Arc::clone(&self.driver.gate);
         self.offer_tools().await?;
         let (mut has_services, mut lost) = (self.inbox.is_none(), 0);
         loop {
             self.look_for_messages().await?;
-            let Choice { to, room, .. } = self.asker.likely();
-            let frame = Frame { model: &to.name, room: *room, opening_bytes: self.opening_bytes };
-            let next = self.state.next(course, frame);
+            let ModelConfig { target, room, .. } = self.caller.likely();
+            let overhead = RequestOverhead {
+                model: &target.name,
+                room: *room,
+                opening_bytes: self.opening_bytes,
+            };
+            let next = self.state.next(policy, overhead);
             let is_work =
-                !matches!(next, Next::RunChore { .. } | Next::Fail(_) | Next::Complete(_));
+                !matches!(next, Next::RunCommand { .. } | Next::Fail(_) | Next::Complete(_));
             if is_work && !std::mem::replace(&mut has_services, true) {
                 gate.start_services().await?;
             }
             match next {
-                Next::RunChore { call, command } => {
-                    // Nothing that the model has left running may change files under the author's hands.
+                Next::RunCommand { call, command } => {
+                    // The model's background processes must not change files while the job's own
+                    // commands run.
                     gate.stop_worker().await?;
                     has_services = false;
                     let result = gate.command(call, &command).await?;
@@ -83,10 +90,10 @@ impl Conversation {
                     if lost > MAX_LOST {
                         return Err(Halt::failed(result.text));
                     }
-                    self.state.chore_ended(&command.tool, result);
+                    self.state.command_ended(&command.tool, result);
                 }
                 Next::StartTurn { turn, message, by } => {
-                    gate.admit_turn(by).await?;
+                    gate.budgets().admit_turn(by).await?;
                     self.record(Record::TurnStarted { turn, message, by }).await?;
                     self.offer_tools().await?;
                 }
@@ -98,7 +105,7 @@ impl Conversation {
                         .await?;
                 }
                 Next::AskModel { step } => {
-                    if !self.advise(course).await? {
+                    if !self.advise(policy).await? {
                         self.ask(step).await?;
                     }
                 }
@@ -117,7 +124,7 @@ impl Conversation {
                 Next::Decide { turn } => self.decide(turn).await?,
                 Next::Fail(cause) => return Err(Halt::failed(cause)),
                 Next::Complete(output) => {
-                    // A commit also brings word of what other processes have posted.
+                    // A commit also fetches the messages that other processes have posted.
                     if self.inbox.is_some() {
                         gate.run().log.journal().sync().await?;
                         self.look_for_messages().await?;
@@ -142,14 +149,14 @@ impl Conversation {
     }
 
     async fn record(&mut self, record: Record) -> Result<(), Halt> {
-        self.crew.gate.spend(&record).await?;
+        self.driver.gate.budgets().spend(&record).await?;
         self.state.apply(&record);
         Ok(())
     }
 
     async fn look_for_messages(&mut self) -> Result<(), Halt> {
         if let Some(inbox) = &mut self.inbox
-            && let Some(waiting) = inbox.look(&self.crew.gate.run().log).await?
+            && let Some(waiting) = inbox.look(&self.driver.gate.run().log).await?
         {
             self.state.posted = waiting;
         }
@@ -157,63 +164,75 @@ impl Conversation {
     }
 
     async fn offer_tools(&mut self) -> Result<(), Halt> {
-        let is_deepest = self.state.delegate.as_ref().map(depth) >= Some(self.crew.max_depth);
-        self.offered = offered(&self.crew.gate).await?;
+        let is_deepest = self.state.delegate.as_ref().map(depth) >= Some(self.driver.max_depth);
+        self.offered = offered(&self.driver.gate).await?;
         if is_deepest {
             self.offered = self.offered.iter().filter(|it| it.name != DELEGATE).cloned().collect();
         }
-        self.opening_bytes = weigh(&(&self.system, &self.offered));
-        self.tier = self.crew.gate.rules().await?.policy().tier;
+        self.opening_bytes = json_size(&(&self.system, &self.offered));
+        self.tier = self.driver.gate.rules().await?.policy().tier;
         Ok(())
     }
 
-    /// Passes on what the LoopGuard has to say, and tells whether there was anything.
-    async fn advise(&mut self, course: &Course) -> Result<bool, Halt> {
-        let (model, history) = (self.asker.likely(), &self.state.history);
+    /// Adds the LoopGuard's warnings to the conversation. Returns whether there were any.
+    async fn advise(&mut self, policy: &TurnPolicy) -> Result<bool, Halt> {
+        let (model, history) = (self.caller.likely(), &self.state.history);
         let worst_usd =
-            model.worst_cost(history.size(&model.to.name, self.opening_bytes).at_most());
+            model.worst_cost(history.size(&model.target.name, self.opening_bytes).at_most());
         let (tokens, last_usd) = history.last_step();
-        let outlook =
-            Outlook { tier: self.tier, tokens, last_usd, worst_usd, goes_on: course.goes_on() };
-        let advice = self.crew.gate.review(self.state.delegate.as_ref(), outlook).await?;
-        if let Some(rut) = advice.rut {
-            self.add(Arc::new(words::rut(rut).into()), Sender::Stuck, None).await?;
+        let outlook = RequestForecast {
+            tier: self.tier,
+            tokens,
+            last_usd,
+            worst_usd,
+            goes_on: policy.goes_on(),
+        };
+        let advice =
+            self.driver.gate.budgets().review(self.state.delegate.as_ref(), outlook).await?;
+        if let Some(loop_kind) = advice.looping {
+            self.add(Arc::new(prompts::stuck_warning(loop_kind).into()), Sender::Stuck, None)
+                .await?;
         }
         for limit in &advice.nearing {
-            self.add(Arc::new(words::wrap_up(*limit).into()), Sender::Budget, Some(*limit)).await?;
+            self.add(Arc::new(prompts::wrap_up(*limit).into()), Sender::Budget, Some(*limit))
+                .await?;
         }
-        Ok(advice.rut.is_some() || !advice.nearing.is_empty())
+        Ok(advice.looping.is_some() || !advice.nearing.is_empty())
     }
 
     async fn ask(&mut self, step: u64) -> Result<(), Halt> {
         let purpose = if self.state.delegate.is_some() { Purpose::Delegate } else { Purpose::Step };
-        let question = Question {
+        let query = ModelQuery {
             purpose,
             system: &self.system,
             tools: &self.offered,
             opening_bytes: self.opening_bytes,
             only: None,
         };
-        match self.asker.ask(&mut self.state, question).await? {
-            Ok((Heard { message, usage, cut_off, .. }, attempt)) => {
+        match self.caller.ask(&mut self.state, query).await? {
+            Ok((ModelReply { message, usage, cut_off, .. }, attempt)) => {
                 self.record(Record::ModelReplied { step, message, usage, cut_off, attempt }).await
             }
-            // The state has it on record, and says what follows.
+            // The state has recorded the overflow, and chooses the next step from it.
             Err(_context_full) => Ok(()),
         }
     }
 
     async fn compact(&mut self, cut: Cut) -> Result<(), Halt> {
         let record =
-            summary::write(self.crew.gate.run(), &mut self.asker, &mut self.state, cut).await?;
+            summary::write(self.driver.gate.run(), &mut self.caller, &mut self.state, cut).await?;
         self.record(record).await?;
-        self.asker.forget_history();
+        self.caller.forget_history();
         self.offer_tools().await
     }
 
     async fn decide(&mut self, number: u64) -> Result<(), Halt> {
-        let Crew { gate, decider, .. } = &*self.crew;
-        let turn = Turn { number, answer: self.state.output.clone(), spent: gate.spent().await? };
+        let DriverContext { gate, decider, .. } = &*self.driver;
+        let turn = Turn {
+            number,
+            answer: gate.run().log.redacting(|it| it.final_answer(&self.state.output).delivered),
+            spent: gate.budgets().spent().await?,
+        };
         let _deliberate = gate.run().clock.hold();
         let prompt = match decider {
             Some(decide) => gate.run().unless_halted(decide(turn)).await?,
@@ -227,8 +246,8 @@ impl Conversation {
     }
 }
 
-/// The tools that the present policy does not always deny.
-pub(crate) async fn offered(gate: &Gate) -> Result<Arc<[ToolSchema]>, Halt> {
+/// Returns the tools to offer: those that the current policy does not always deny.
+pub(crate) async fn offered(gate: &RunGate) -> Result<Arc<[ToolSchema]>, Halt> {
     let schemas = gate.usable().await?.into_iter().map(|tool| ToolSchema {
         name: tool.manifest().name.clone(),
         description: tool.manifest().description.clone(),

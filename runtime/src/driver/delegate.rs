@@ -1,25 +1,27 @@
-//! `delegate`: a child with a fresh context, inside its parent's run.
+//! The `delegate` tool, which runs a child conversation with a fresh context inside its parent's
+//! run.
 //!
-//! It has the same gate and journal, and so the same budget, rights and taint, and the same end.
+//! The child uses the same gate and journal. It therefore shares the parent's budget, permissions
+//! and taint, and ends when the parent does.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use flyball_actors::attempt::Sender;
-use flyball_actors::call::{CallResult, CallStatus};
-use flyball_actors::ending::{Halt, Status};
-use flyball_actors::tool::{Context, Executor, Lasting, Registered};
+use flyball_actors::record::attempt::Sender;
+use flyball_actors::record::call::{CallResult, CallStatus};
+use flyball_actors::record::ending::{Halt, Status};
+use flyball_actors::run::DriverTool;
+use flyball_actors::run::tool::{Context, Registered};
 use flyball_policies::document::Fault;
+use flyball_policies::duration;
 use flyball_policies::manifest::SideEffect;
-use flyball_policies::span;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::context::{DELEGATE, DriverContext, cut_short, depth};
 use super::conversation::Conversation;
-use super::crew::{Crew, DELEGATE, cut_short, depth};
-use super::state::{Course, JobState};
+use super::state::{JobState, TurnPolicy};
 use crate::telemetry;
 use crate::tools::{builtin, parse, schema_of};
 
@@ -38,59 +40,55 @@ struct Arguments {
 pub(super) fn tool() -> Result<Registered, Fault> {
     let mut manifest =
         builtin::manifest(DELEGATE, SideEffect::None, DESCRIPTION, schema_of::<Arguments>());
-    (manifest.in_process, manifest.timeout) = (true, Some(span::LONGEST));
-    builtin::registered(manifest, Delegate)
+    (manifest.in_process, manifest.timeout) = (true, Some(duration::LONGEST));
+    builtin::registered(manifest, DriverTool::Delegate)
 }
 
-struct Delegate;
-
-#[async_trait]
-impl Executor for Delegate {
-    async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
-        let (Arguments { task }, crew) = (parse(DELEGATE, arguments)?, Crew::of(&context)?);
-        let (run, call) = (context.run(), context.id());
-        if depth(call) > crew.max_depth {
-            let text =
-                "`delegate` was denied: work cannot be handed on any further. Do it yourself.";
-            return Err(CallResult::new(CallStatus::Denied, text));
+pub(super) async fn serve(
+    driver: Arc<DriverContext>,
+    context: Context,
+    arguments: Value,
+) -> Result<Value, CallResult> {
+    let Arguments { task } = parse(DELEGATE, arguments)?;
+    let (run, call) = (context.run(), context.id());
+    if depth(call) > driver.max_depth {
+        let text = "`delegate` was denied: work cannot be handed on any further. Do it yourself.";
+        return Err(CallResult::new(CallStatus::Denied, text));
+    }
+    let earlier = driver.open().delegates.remove(call);
+    let task = earlier.is_none().then(|| Arc::new(task.into()));
+    let state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
+    let (models, system) =
+        (Arc::clone(&driver.delegate_models), Arc::clone(&driver.delegate_system));
+    let span = telemetry::Delegated::open(
+        run,
+        DELEGATE,
+        &models[0].target.provider,
+        &models[0].target.name,
+    );
+    let mut child = Conversation::new(Arc::clone(&driver), models, system, state);
+    let at_work = run.clock.delegating();
+    let ended = async {
+        if let Some(task) = task {
+            child.add(task, Sender::Parent, None).await?;
         }
-        let earlier = crew.open().delegates.remove(call);
-        let task = earlier.is_none().then(|| Arc::new(task.into()));
-        let state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
-        let (models, system) =
-            (Arc::clone(&crew.delegate_models), Arc::clone(&crew.delegate_system));
-        let span =
-            telemetry::Delegated::open(run, DELEGATE, &models[0].to.provider, &models[0].to.name);
-        let mut child = Conversation::new(Arc::clone(&crew), models, system, state);
-        let at_work = run.clock.delegating();
-        let ended = async {
-            if let Some(task) = task {
-                child.add(task, Sender::Parent, None).await?;
-            }
-            child.go_on(&Course::default()).await
-        };
-        let ended = span.around(ended).await;
-        drop(at_work);
-        let files = child.state.history.messages().iter().flat_map(|it| it.files());
-        BTreeSet::from_iter(files)
-            .iter()
-            .for_each(|it| context.shows(&context.workspace().join(it)));
-        let why = match ended {
-            Ok(()) => return Ok(child.state.output.into()),
-            Err(_) if run.check().is_err() => return Err(cut_short()),
-            Err(halt) if halt == Halt::stuck() => "it was stuck".into(),
-            Err(halt) if halt.status == Status::Failed => halt.reason,
-            // A budget or a wait concerns the whole job.
-            Err(halt) => {
-                crew.gate.park(halt).await;
-                return Err(cut_short());
-            }
-        };
-        let text = format!("The delegate did not finish: {why}. What it changed stays changed.");
-        Err(CallResult::new(CallStatus::Failed, text))
-    }
-
-    fn lasting(&self) -> Option<Lasting> {
-        Some(Lasting::Together)
-    }
+        child.run_to_end(&TurnPolicy::default()).await
+    };
+    let ended = span.around(ended).await;
+    drop(at_work);
+    let files = child.state.history.messages().iter().flat_map(|it| it.files());
+    BTreeSet::from_iter(files).iter().for_each(|it| context.shows(&context.workspace().join(it)));
+    let why = match ended {
+        Ok(()) => return Ok(child.state.output.into()),
+        Err(_) if run.check().is_err() => return Err(cut_short()),
+        Err(halt) if halt == Halt::stuck() => "it was stuck".into(),
+        Err(halt) if halt.status == Status::Failed => halt.reason,
+        // A spent budget or a wait halts the whole job, not only the child.
+        Err(halt) => {
+            driver.gate.park(halt).await;
+            return Err(cut_short());
+        }
+    };
+    let text = format!("The delegate did not finish: {why}. What it changed stays changed.");
+    Err(CallResult::new(CallStatus::Failed, text))
 }

@@ -1,63 +1,74 @@
-//! Drives one run of a job: does what its state says is next, and records it.
+//! The agent loop. It drives one run of a job: it does what the job's state says is next, and
+//! records it.
 //!
-//! `state` decides, with no I/O. `conversation` acts on that, through `asking` for each request and
-//! `summary` for a compaction. `wait` and `delegate` are the two tools that the driver serves.
+//! `state` decides the next step, with no I/O. `conversation` carries it out, using `model_caller`
+//! for each request and `summary` for a compaction. `wait` and `delegate` are the two tools that
+//! the driver implements.
+//!
+//! This folder must not know how a job is planned or started, nor any provider's API. It reaches
+//! tools only through the gate, and models only through the door.
 
-mod asking;
+mod context;
 mod conversation;
-mod crew;
 mod delegate;
+mod model_caller;
+mod prompts;
 mod state;
 mod summary;
 mod wait;
-mod words;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
+pub use context::Turn;
+pub(crate) use context::{Decider, ModelConfig, Models};
 pub(crate) use conversation::{UNTIL, offered};
-pub use crew::Turn;
-pub(crate) use crew::{Choice, Decider, Models};
-use flyball_actors::ending::Halt;
-use flyball_actors::gate::Gate;
-use flyball_actors::tool::Registered;
+use flyball_actors::gate::RunGate;
+use flyball_actors::record::call::CallResult;
+use flyball_actors::record::ending::Halt;
+use flyball_actors::run::tool::{Context, Registered};
+use flyball_actors::run::{Driver, DriverTool};
 use flyball_policies::answer::{Shape, Stricter};
 use flyball_policies::document::Fault;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde_json::Value;
 pub(crate) use state::JobState;
 
+use self::context::DriverContext;
 use self::conversation::Conversation;
-use self::crew::Crew;
-use self::state::Course;
+use self::state::TurnPolicy;
 use crate::settings::Settings;
 
-/// What a job is to do beyond taking steps, checked.
-pub(crate) struct Brief {
-    course: Course,
+/// The validated settings for what happens around a job's steps: setup, further turns and finish.
+pub(crate) struct DriverConfig {
+    policy: TurnPolicy,
+    shape: Option<Shape>,
     decider: Option<Decider>,
 }
 
-impl Brief {
+impl DriverConfig {
     pub(crate) fn new(
         settings: &Settings,
         decider: Option<Decider>,
         stricter: Option<Stricter>,
     ) -> Result<Self, Fault> {
         let shape = settings.output.schema.as_ref().map(|schema| Shape::new(schema, stricter));
-        let course = Course {
+        let policy = TurnPolicy {
             until: settings.until.as_ref().map(|until| until.command.clone()),
             setup: settings.setup.clone(),
             finish: settings.finish.clone(),
             auto_chat: settings.auto_chat.clone(),
             is_decided: decider.is_some(),
-            shape: shape.transpose().map_err(|fault| fault.within("output"))?,
+            shape: None,
             max_retries: settings.output.max_retries,
         };
-        Ok(Self { course, decider })
+        let shape = shape.transpose().map_err(|fault| fault.within("output"))?;
+        Ok(Self { policy, shape, decider })
     }
 }
 
-/// The built-in tools that the driver serves.
+/// Returns the built-in tools that the driver implements, as far as `settings` enable them.
 pub(crate) fn tools(settings: &Settings) -> Result<Vec<Registered>, Fault> {
     static TOOLS: LazyLock<Result<[Registered; 2], Fault>> =
         LazyLock::new(|| Ok([wait::tool()?, delegate::tool()?]));
@@ -66,27 +77,47 @@ pub(crate) fn tools(settings: &Settings) -> Result<Vec<Registered>, Fault> {
     Ok(TOOLS.clone()?.into_iter().zip(wanted).filter_map(|(tool, it)| it.then_some(tool)).collect())
 }
 
-/// Goes on until the job halts, and tells why, with the model's last words.
+#[async_trait::async_trait]
+impl Driver for DriverContext {
+    async fn serve(
+        self: Arc<Self>,
+        tool: DriverTool,
+        context: Context,
+        arguments: Value,
+    ) -> Result<Value, CallResult> {
+        match tool {
+            DriverTool::Wait => wait::serve(self, context, arguments).await,
+            DriverTool::Delegate => delegate::serve(self, context, arguments).await,
+        }
+    }
+}
+
+/// Runs the job until it halts. Returns the reason for the halt, and the model's last text.
 pub(crate) async fn drive(
-    gate: Arc<Gate>,
-    (models, brief): (Models, Brief),
+    gate: Arc<RunGate>,
+    (models, mut config): (Models, DriverConfig),
     settings: Settings,
     mut state: JobState,
 ) -> (Halt, String) {
-    let crew = Arc::new(Crew {
+    if let Some(shape) = config.shape {
+        let run = Arc::clone(gate.run());
+        let check = move |answer: &str| run.log.redacting(|it| it.check_answer(&shape, answer));
+        config.policy.shape = Some(Box::new(check));
+    }
+    let driver = Arc::new(DriverContext {
         gate,
         retry: settings.retry.clone(),
-        decider: brief.decider,
+        decider: config.decider,
         delegate_models: models.delegated,
-        delegate_system: words::delegate_system(&settings).into(),
+        delegate_system: prompts::delegate_system(&settings).into(),
         max_depth: settings.delegate.max_depth,
         has_warned: false.into(),
         open: Mutex::new(std::mem::take(&mut state.open)),
     });
-    crew.gate.run().driver.get_or_init(|| Arc::downgrade(&crew) as _);
-    let mut own = Conversation::new(crew, models.own, words::system(&settings).into(), state);
-    // A plugged-in model or decision is the program's own code, and may panic.
-    let halt = match AssertUnwindSafe(own.go_on(&brief.course)).catch_unwind().await {
+    driver.gate.run().set_driver(&driver);
+    let mut own = Conversation::new(driver, models.own, prompts::system(&settings).into(), state);
+    // A custom model or an `after_turn` function is the embedding program's code, and may panic.
+    let halt = match AssertUnwindSafe(own.run_to_end(&config.policy)).catch_unwind().await {
         Ok(Ok(())) => Halt::completed(),
         Ok(Err(halt)) => halt,
         Err(_) => Halt::failed("the model's code panicked, or the function given to `after_turn`"),

@@ -3,33 +3,34 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-use flyball_actors::conversation::{Message, Part, Role};
-use flyball_actors::ending::Halt;
 use flyball_actors::record::Record;
+use flyball_actors::record::conversation::{Message, Part, Role};
+use flyball_actors::record::ending::Halt;
 use flyball_actors::run::Run;
 use flyball_policies::context::fair_share;
 use flyball_policies::scan::{Cuts, Scanner};
 
-use super::asking::{Asker, ContextFull, Purpose, Question};
-use super::state::{Cut, JobState, weigh};
-use super::words;
+use super::model_caller::{ContextFull, ModelCaller, ModelQuery, Purpose};
+use super::prompts;
+use super::state::{Cut, JobState, json_size};
 
-/// How often the record is halved when the provider finds it too large.
+/// How often the transcript is halved when the provider finds it too large.
 const MAX_HALVINGS: u32 = 8;
-/// Below the cap on the size of a request, whatever the context holds.
-const LARGEST_RECORD: usize = 2 << 20;
+/// The limit on the transcript, which keeps it below the limit on a request's size even with a very
+/// large context.
+const MAX_RECORD_BYTES: usize = 2 << 20;
 /// A summary may always be this long.
-const LEAST_SUMMARY: usize = 400;
+const MIN_SUMMARY_BYTES: usize = 400;
 const GAP: &str = "\n[... left out ...]\n";
 
-/// The record of a compaction at `cut`.
+/// Asks for a summary of the messages before `cut`, and returns the compaction's record.
 pub(super) async fn write(
     run: &Run,
-    asker: &mut Asker,
+    caller: &mut ModelCaller,
     state: &mut JobState,
     cut: Cut,
 ) -> Result<Record, Halt> {
-    static SYSTEM: LazyLock<Arc<str>> = LazyLock::new(|| words::SUMMARISER.into());
+    static SYSTEM: LazyLock<Arc<str>> = LazyLock::new(|| prompts::SUMMARISER.into());
     let messages = state.history.messages();
     let took_unseen = cut.replaced == messages.len();
     let pieces = messages[..cut.replaced].iter().flat_map(|message| {
@@ -45,42 +46,44 @@ pub(super) async fn write(
         Arc::new(message)
     };
     let scanner = &run.log.redacting(|redactor| redactor.scanner().clone());
-    let room = usize::try_from(asker.likely().room.bytes() / 4 * 3).unwrap_or(usize::MAX);
-    let mut most = room.saturating_sub(2 * SYSTEM.len()).min(LARGEST_RECORD);
-    let (summary_bytes, mut halvings) = (cut.summary_bytes.max(LEAST_SUMMARY), 0);
-    let (heard, attempt) = loop {
+    let room = usize::try_from(caller.likely().room.bytes() / 4 * 3).unwrap_or(usize::MAX);
+    let mut most = room.saturating_sub(2 * SYSTEM.len()).min(MAX_RECORD_BYTES);
+    let (summary_bytes, mut halvings) = (cut.summary_bytes.max(MIN_SUMMARY_BYTES), 0);
+    let (reply, attempt) = loop {
         let record = transcript(scanner, &pieces, most);
-        let message = drawn(words::summary_request(&record, summary_bytes));
-        let question = Question {
+        let message = drawn(prompts::summary_request(&record, summary_bytes));
+        let query = ModelQuery {
             purpose: Purpose::Summary,
             system: &SYSTEM,
             tools: &Arc::default(),
-            opening_bytes: weigh(&*SYSTEM),
+            opening_bytes: json_size(&*SYSTEM),
             only: Some(&message),
         };
-        match asker.ask(state, question).await? {
+        match caller.ask(state, query).await? {
             Ok(reply) => break reply,
             Err(ContextFull(error)) if halvings == MAX_HALVINGS => {
-                return Err(Halt::failed(words::no_room(&error)));
+                return Err(Halt::failed(prompts::no_room(&error)));
             }
             Err(_) => (most, halvings) = (record.len() / 2, halvings + 1),
         }
     };
     // A model that gives no summary has its history abridged instead.
-    let text = match heard.message.text().trim() {
+    let text = match reply.message.text().trim() {
         "" => transcript(scanner, pieces.get(1..).unwrap_or_default(), summary_bytes),
         text => unblocked(run, abridged(scanner, text, summary_bytes)),
     };
-    let summary = drawn(words::summary(&text, took_unseen));
-    Ok(Record::HistoryCompacted { attempt, usage: heard.usage, replaced: cut.replaced, summary })
+    let summary = drawn(prompts::summary(&text, took_unseen));
+    Ok(Record::HistoryCompacted { attempt, usage: reply.usage, replaced: cut.replaced, summary })
 }
 
-/// A model's own words never block a job, but the door cannot tell them once they are quoted.
+/// Makes the model's own text safe to quote. Such text never blocks a job, but the door cannot tell
+/// who wrote it once it is quoted.
 fn unblocked(run: &Run, words: String) -> String {
     run.log.redacting(|it| if it.blocks() { it.for_record(&words).into_owned() } else { words })
 }
 
-/// A message as plain text, since providers refuse calls in a request that offers no tools.
+/// Renders a message as plain text, since providers refuse tool calls in a request that offers no
+/// tools.
 fn pieces(message: &Message) -> impl Iterator<Item = String> {
     let speaker = if message.role == Role::Assistant { "agent" } else { "user" };
     message.parts.iter().filter_map(move |part| match part {
@@ -92,7 +95,7 @@ fn pieces(message: &Message) -> impl Iterator<Item = String> {
     })
 }
 
-/// The pieces in at most `most` bytes. The longest lose their middles first.
+/// Joins `pieces` into at most `most` bytes. The longest pieces lose their middles first.
 fn transcript(scanner: &Scanner, pieces: &[String], most: usize) -> String {
     let share = fair_share(pieces.iter().map(String::len), most);
     match share < 4 * GAP.len() {
@@ -101,7 +104,8 @@ fn transcript(scanner: &Scanner, pieces: &[String], most: usize) -> String {
     }
 }
 
-/// `text` in at most `most` bytes: its start and its end. No cut parts a value that the door must see whole.
+/// Shortens `text` to at most `most` bytes by keeping its start and its end. No cut splits a
+/// private value, which the door must see whole to recognise.
 fn abridged(scanner: &Scanner, text: &str, most: usize) -> String {
     if text.len() <= most {
         return text.to_owned();

@@ -1,4 +1,4 @@
-//! A command line, and the files that it names.
+//! An extension's command line, and the files that it names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
@@ -6,32 +6,33 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use flyball_policies::document::Fault;
-use flyball_policies::provenance::{Checksum, Kind, is_artifact_name};
+use flyball_policies::provenance::{ArtifactKind, Checksum, is_artifact_name};
 
-use crate::provenance::{Checksums, Registry};
+use super::provenance::{Checksums, Registry};
 use crate::settings::Settings;
 
-/// The most files in the folders of `pin`.
+/// The limit on the number of files in the folders listed in `pin`.
 const MAX_FILES: usize = 50_000;
 
-/// A program with its arguments. Nothing about its files is assumed to last: each use looks again.
+/// A program with its arguments. Its files can change at any time, so each use looks them up again.
 #[derive(Clone, Debug)]
 pub(crate) struct CommandLine {
-    words: Vec<Word>,
+    words: Vec<CommandPart>,
     workspace: PathBuf,
-    /// The folder that consent was given in. It differs if the workspace is a fresh copy of it.
+    /// The folder in which consent was given. It differs from the workspace if that is a fresh
+    /// copy.
     original: PathBuf,
-    /// A plugin's folder. A word that names a file there means that file.
+    /// A plugin's folder. An argument that names a file in it refers to that file.
     pub(crate) folder: Option<PathBuf>,
-    /// Files and folders that are pinned too.
+    /// Further files and folders to pin.
     pub(crate) pin: Vec<PathBuf>,
     pub(crate) unpinned: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
-enum Word {
+enum CommandPart {
     Plain(String),
-    /// `artifact:KIND/NAME`: that artifact's file, and the checksum on its record.
+    /// An argument `artifact:KIND/NAME`, resolved to the artifact's file and its recorded checksum.
     Artifact(PathBuf, Checksum),
 }
 
@@ -47,7 +48,7 @@ impl CommandLine {
         }
         let word = |text: &String| match text.strip_prefix("artifact:") {
             Some(id) => artifact(id, registry).map_err(|why| Fault::new("command", why)),
-            None => Ok(Word::Plain(text.clone())),
+            None => Ok(CommandPart::Plain(text.clone())),
         };
         let words = words.iter().map(word).collect::<Result<_, _>>()?;
         let workspace = settings.workspace.clone();
@@ -58,8 +59,8 @@ impl CommandLine {
     /// The file that would be executed.
     pub(crate) fn program(&self) -> Result<PathBuf, String> {
         let name = match self.words.first().ok_or("it has no command")? {
-            Word::Artifact(path, _) => return Ok(path.clone()),
-            Word::Plain(name) => name,
+            CommandPart::Artifact(path, _) => return Ok(path.clone()),
+            CommandPart::Plain(name) => name,
         };
         if let Some(own) = self.in_folder(name) {
             return Ok(own);
@@ -83,11 +84,11 @@ impl CommandLine {
         self.folder.as_ref().map(|folder| joined(folder, word)).filter(|path| path.is_file())
     }
 
-    /// The files and folders that are pinned, as they are named.
+    /// Returns the files and folders to pin, as they are named.
     pub(crate) fn roots(&self) -> BTreeSet<PathBuf> {
         let named = self.words.iter().skip(1).flat_map(|word| match word {
-            Word::Artifact(path, _) => vec![path.clone()],
-            Word::Plain(word) => {
+            CommandPart::Artifact(path, _) => vec![path.clone()],
+            CommandPart::Plain(word) => {
                 // `--config=a.json` names a file, and so does the line after `sh -c`.
                 let parts = word.split(|c: char| c.is_whitespace() || "=;&|'\"".contains(c));
                 let value = word.split_once('=').map(|(_, value)| value);
@@ -102,12 +103,12 @@ impl CommandLine {
         named.chain(self.program()).chain(pinned).collect()
     }
 
-    /// The folder that its consent is for.
+    /// Returns the folder for which consent was given.
     pub(crate) fn original(&self) -> &Path {
         &self.original
     }
 
-    /// What a consent calls `path`.
+    /// Returns the name under which a consent records `path`.
     fn pinned_as(&self, path: &Path) -> PathBuf {
         moved(path, &self.workspace, &self.original)
     }
@@ -116,7 +117,7 @@ impl CommandLine {
         self.unpinned.iter().any(|it| self.pinned_as(path).starts_with(it))
     }
 
-    /// Every pinned file with its checksum. It blocks.
+    /// Returns every pinned file with its checksum. This does blocking I/O.
     pub(super) fn files(
         &self,
         checksums: &Checksums,
@@ -137,13 +138,14 @@ impl CommandLine {
             }
             for entry in fs::read_dir(&path).map_err(unreadable)? {
                 let inner = entry.map_err(unreadable)?.path();
-                // A link to a folder could lead in a circle, and one that is dangling holds nothing.
+                // Links to folders are skipped because they could form a cycle, and dangling links
+                // because they hold nothing.
                 let counts = inner.is_file() || inner.is_dir() && !inner.is_symlink();
                 pending.extend((counts && !self.is_unpinned(&inner)).then_some(inner));
             }
         }
         for word in &self.words {
-            if let Word::Artifact(path, expected) = word
+            if let CommandPart::Artifact(path, expected) = word
                 && files.get(path) != Some(expected)
             {
                 return Err(format!("{} no longer has the checksum on its record", path.display()));
@@ -152,10 +154,11 @@ impl CommandLine {
         Ok(files)
     }
 
-    /// Copies the artifacts that lie in `closed`, which no sandbox shows, into `stage`. It blocks.
+    /// Copies the artifacts in the folder `closed`, which no sandbox can see, into `stage`. This
+    /// does blocking I/O.
     pub(super) fn stage(&self, closed: &Path, stage: &Path) -> io::Result<()> {
         for (place, word) in self.words.iter().enumerate() {
-            if let Word::Artifact(path, _) = word
+            if let CommandPart::Artifact(path, _) = word
                 && path.starts_with(closed)
             {
                 let copy = staged(stage, place, path);
@@ -167,14 +170,16 @@ impl CommandLine {
         Ok(())
     }
 
-    /// The words to execute, after [`stage`](Self::stage).
+    /// Returns the program and arguments to execute. Call [`stage`](Self::stage) first.
     pub(super) fn words(&self, closed: &Path, stage: &Path) -> Result<Vec<String>, String> {
         let words = self.words.iter().enumerate().map(|(place, word)| {
             let path = match word {
-                Word::Artifact(path, _) if path.starts_with(closed) => staged(stage, place, path),
-                Word::Artifact(path, _) => path.clone(),
-                Word::Plain(_) if place == 0 => self.program()?,
-                Word::Plain(word) => self.in_folder(word).unwrap_or_else(|| word.into()),
+                CommandPart::Artifact(path, _) if path.starts_with(closed) => {
+                    staged(stage, place, path)
+                }
+                CommandPart::Artifact(path, _) => path.clone(),
+                CommandPart::Plain(_) if place == 0 => self.program()?,
+                CommandPart::Plain(word) => self.in_folder(word).unwrap_or_else(|| word.into()),
             };
             path.into_os_string().into_string().map_err(|it| format!("{it:?} is not UTF-8"))
         });
@@ -186,7 +191,7 @@ fn joined(folder: &Path, name: &str) -> PathBuf {
     folder.join(name).components().collect()
 }
 
-/// The place in `to` that `path` has in `from`, if it lies there.
+/// Maps `path` from the folder `from` into the folder `to`. A path outside `from` is unchanged.
 fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
     path.strip_prefix(from).map_or_else(|_| path.into(), |rest| to.join(rest))
 }
@@ -195,12 +200,12 @@ fn staged(stage: &Path, place: usize, path: &Path) -> PathBuf {
     stage.join(place.to_string()).join(path.file_name().unwrap_or_default())
 }
 
-fn artifact(id: &str, registry: &Registry) -> Result<Word, String> {
+fn artifact(id: &str, registry: &Registry) -> Result<CommandPart, String> {
     let parts = id.split_once('/').filter(|(_, name)| is_artifact_name(name));
-    let parts = parts.and_then(|(kind, name)| Some((kind.parse::<Kind>().ok()?, name)));
+    let parts = parts.and_then(|(kind, name)| Some((kind.parse::<ArtifactKind>().ok()?, name)));
     let (kind, name) = parts.ok_or("an artifact is written `artifact:KIND/NAME`")?;
     let record = registry.get(&format!("{kind}/{name}")).map_err(|error| error.to_string())?;
     let file = record.and_then(|it| it.path.zip(it.sha256));
     let missing = || format!("there is no artifact `{id}`; add it with `flyball artifacts add`");
-    file.map(|(path, checksum)| Word::Artifact(path, checksum)).ok_or_else(missing)
+    file.map(|(path, checksum)| CommandPart::Artifact(path, checksum)).ok_or_else(missing)
 }

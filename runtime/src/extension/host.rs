@@ -1,27 +1,30 @@
-//! Starts an extension, if its files are as they were pinned.
+//! Starts an extension, provided that its files still match their pin.
 //!
-//! It gets a worker of its own, so the job's commands share none of its variables, folders or hosts.
+//! An extension gets its own worker, so the job's commands share none of its variables, folders or
+//! hosts.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use flyball_actors::record::Record;
-use flyball_actors::run::Terms;
-use flyball_actors::sandbox::{Confinement, Launch, Pipes, Program, Resident, StartError, Worker};
+use flyball_actors::run::RunConfig;
+use flyball_actors::sandbox::{
+    Confinement, Daemon, DaemonLaunch, Pipes, Program, StartError, Worker,
+};
 use flyball_policies::boundary::Boundary;
 use flyball_policies::network::Domains;
 use flyball_policies::provenance::Pin;
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
+use super::provenance::{Checksums, blocking};
 use super::{CommandLine, Extension, Reporter};
-use crate::provenance::{Checksums, blocking};
 
 /// Why an extension is not running.
 #[derive(Debug)]
 pub(crate) enum NotStarted {
-    /// It is no longer what was consented to.
+    /// The extension differs from what the user consented to, in these ways.
     Changed(Vec<String>),
     Sandbox(StartError),
     Failed(String),
@@ -43,15 +46,16 @@ fn failed(error: impl fmt::Display) -> NotStarted {
     NotStarted::Failed(error.to_string())
 }
 
-/// One extension in one run. Dropping it kills all that it started.
+/// Runs one extension for one run. Dropping the host kills every process that the extension
+/// started.
 pub(crate) struct Host {
     pub(crate) extension: Extension,
     pub(crate) pin: Pin,
     pub(crate) reporter: Reporter,
-    /// The job's. Nothing starts before they are known.
+    /// The job's sandbox settings. Nothing starts before they are set.
     sandbox: OnceLock<(Confinement, Result<Program, StartError>)>,
     checksums: Checksums,
-    /// With the folder of its copies of artifacts.
+    /// The extension's worker, with the folder that holds its copies of artifacts.
     worker: Mutex<Option<(Worker, TempDir)>>,
 }
 
@@ -72,12 +76,12 @@ impl Host {
         }
     }
 
-    /// Gives it the job's sandbox, from which its own is made.
-    pub(crate) fn confine(&self, terms: &Terms) {
-        self.sandbox.get_or_init(|| (terms.confinement.clone(), terms.program.clone()));
+    /// Sets the job's sandbox, from which the extension's own is derived.
+    pub(crate) fn confine(&self, config: &RunConfig) {
+        self.sandbox.get_or_init(|| (config.confinement.clone(), config.program.clone()));
     }
 
-    /// How its files differ from the pin.
+    /// Returns how the extension's files differ from its pin.
     pub(crate) async fn file_changes(&self) -> Vec<String> {
         match self.extension.present(&self.checksums).await {
             Ok(present) => present.file_changes(&self.pin),
@@ -85,12 +89,12 @@ impl Host {
         }
     }
 
-    /// Runs the command, with `env` beside the variables that it is given by name.
+    /// Runs the extension's command, with `env` added to the variables that it inherits by name.
     pub(crate) async fn spawn(
         &self,
         env: Vec<(String, String)>,
         allowed_domains: Domains,
-    ) -> Result<(Resident, Pipes), NotStarted> {
+    ) -> Result<(Daemon, Pipes), NotStarted> {
         let command = self.extension.command.as_ref().ok_or_else(|| failed("it has no command"))?;
         let changes = self.file_changes().await;
         if !changes.is_empty() {
@@ -98,7 +102,7 @@ impl Host {
             self.reporter.record(Record::ConsentLapsed { id, changes: changes.clone() });
             return Err(NotStarted::Changed(changes));
         }
-        let launch = Launch { env, allowed_domains, ..Launch::default() };
+        let launch = DaemonLaunch { env, allowed_domains, ..DaemonLaunch::default() };
         let mut slot = self.worker.lock().await;
         if let Some(earlier) = &*slot {
             match self.spawn_in(earlier, command, launch.clone()).await {
@@ -112,7 +116,7 @@ impl Host {
         self.spawn_in(fresh, command, launch).await
     }
 
-    /// Kills all that it started, and waits until that is gone.
+    /// Kills every process that the extension started, and waits until they are gone.
     pub(crate) async fn stop(&self) {
         let worker = self.worker.lock().await.take();
         if let Some((worker, _stage)) = worker {
@@ -124,22 +128,25 @@ impl Host {
         &self,
         (worker, stage): &(Worker, TempDir),
         command: &CommandLine,
-        launch: Launch,
-    ) -> Result<(Resident, Pipes), NotStarted> {
+        launch: DaemonLaunch,
+    ) -> Result<(Daemon, Pipes), NotStarted> {
         let mut allowed_paths = self.extension.reach.allowed_paths.clone();
         if !allowed_paths.is_empty() {
             let own = self.own_files(command, stage);
             allowed_paths.extend(own.iter().map(|it| globset::escape(&it.to_string_lossy())));
         }
         let command = command.words(&self.state(), stage.path()).map_err(failed)?;
-        worker.spawn(Launch { command, allowed_paths, ..launch }).await.map_err(NotStarted::Sandbox)
+        worker
+            .spawn(DaemonLaunch { command, allowed_paths, ..launch })
+            .await
+            .map_err(NotStarted::Sandbox)
     }
 
     fn state(&self) -> PathBuf {
         self.sandbox.get().and_then(|(it, _)| it.boundary.rules().state.clone()).unwrap_or_default()
     }
 
-    /// What it may read and cannot change.
+    /// Returns the extension's own files, which it may read but not change.
     fn own_files(&self, command: &CommandLine, stage: &TempDir) -> Vec<PathBuf> {
         let named = command.roots().into_iter().chain([stage.path().to_owned()]);
         named
@@ -158,7 +165,9 @@ impl Host {
         let (reach, own) = (&self.extension.reach, self.own_files(command, &stage));
         let mut rules = confinement.boundary.rules().clone();
         if reach.only_reads {
-            rules.protected.extend(rules.write.iter().chain([&rules.workspace]).cloned());
+            rules.protected.extend(
+                rules.write.iter().chain([&rules.workspace]).chain(&rules.repository).cloned(),
+            );
         }
         rules.read.extend(reach.read.iter().chain(&own).cloned());
         rules.write.extend(reach.write.iter().cloned());

@@ -1,9 +1,16 @@
-//! What MCP servers and plugins share: they are others' code, so they start only as they were consented to.
+//! MCP servers and plugins. They are third-party code, so they start only in the form that the user
+//! consented to.
 //!
-//! An [`Extension`] is what a job asks for, and a [`Host`] starts it in a sandbox of its own.
+//! An [`Extension`] is what a job declares, and a [`Host`] starts it in its own sandbox.
+//! `provenance` holds the checksums and consents.
+//!
+//! This folder must not know the driver, or how a job is planned and started.
 
 mod command;
 mod host;
+pub(crate) mod mcp;
+pub(crate) mod plugin;
+pub(crate) mod provenance;
 mod reporter;
 
 use std::collections::BTreeMap;
@@ -12,60 +19,60 @@ use std::path::{Path, PathBuf};
 pub(crate) use command::CommandLine;
 use flyball_actors::store::StoreError;
 use flyball_policies::document::Fault;
-use flyball_policies::provenance::{Kind, Pin};
+use flyball_policies::provenance::{ArtifactKind, Pin};
 pub(crate) use host::{Host, NotStarted};
 pub(crate) use reporter::{Reporter, Tail};
 
-use crate::models::is_secret_header;
-use crate::provenance::{Artifact, Checksums, Registry, blocking};
+use crate::extension::provenance::{Artifact, Checksums, Registry, blocking};
+use crate::net::key::is_secret_header;
 
-/// The most changes that one message lists.
-const MAX_TOLD: usize = 10;
+/// The limit on the number of changes that one message lists.
+const MAX_LISTED_CHANGES: usize = 10;
 
 /// A server or plugin as a job declares it.
 #[derive(Clone, Debug)]
 pub(crate) struct Extension {
-    pub(crate) kind: Kind,
+    pub(crate) kind: ArtifactKind,
     pub(crate) name: String,
-    /// Its key in the job file.
+    /// The extension's key in the job file.
     pub(crate) key: String,
-    /// Its command line, address or manifest, for people.
+    /// The extension's command line, address or manifest, for display.
     pub(crate) source: String,
-    /// What [`Pin::terms`] holds.
+    /// The settings that consent applies to, as [`Pin::terms`] stores them.
     pub(crate) terms: BTreeMap<String, Vec<String>>,
-    /// `None` if it runs elsewhere.
+    /// The command that starts the extension, or `None` for a remote server.
     pub(crate) command: Option<CommandLine>,
-    pub(crate) reach: Reach,
+    pub(crate) reach: ExtensionAccess,
 }
 
 /// How an extension's sandbox differs from its job's.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Reach {
+pub(crate) struct ExtensionAccess {
     pub(crate) env: Vec<String>,
     pub(crate) read: Vec<PathBuf>,
     pub(crate) write: Vec<PathBuf>,
     /// Narrows the paths, as a manifest's list does.
     pub(crate) allowed_paths: Vec<String>,
-    /// Whether the job's folders are closed to its writes.
+    /// Whether the extension is barred from writing to the job's folders.
     pub(crate) only_reads: bool,
 }
 
-/// The terms that are not empty.
+/// Collects the settings that consent applies to, without the empty ones.
 pub(crate) fn terms<const N: usize>(
     all: [(&str, Vec<String>); N],
 ) -> BTreeMap<String, Vec<String>> {
     all.into_iter().filter(|(_, it)| !it.is_empty()).map(|(key, it)| (key.to_owned(), it)).collect()
 }
 
-/// Paths as a term.
+/// Converts paths to text, for use in [`terms`].
 pub(crate) fn shown(paths: &[impl AsRef<Path>]) -> Vec<String> {
     paths.iter().map(|path| path.as_ref().display().to_string()).collect()
 }
 
 impl Extension {
-    /// What people call it.
+    /// Returns the extension's name for use in messages.
     pub(crate) fn title(&self) -> String {
-        let kind = if self.kind == Kind::Plugin { "plugin" } else { "MCP server" };
+        let kind = if self.kind == ArtifactKind::Plugin { "plugin" } else { "MCP server" };
         format!("the {kind} `{}`", self.name)
     }
 
@@ -75,7 +82,7 @@ impl Extension {
         pin
     }
 
-    /// The id of its consent.
+    /// Returns the id under which the extension's consent is stored.
     pub(crate) fn id(&self) -> String {
         format!("{}/{}@{}", self.kind, self.name, self.bare_pin().key())
     }
@@ -87,13 +94,13 @@ impl Extension {
         }
     }
 
-    /// The values of those of its own variables that are named like keys.
+    /// Returns the values of the extension's variables whose names look like those of keys.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = String> {
         let named = self.reach.env.iter().filter(|name| is_secret_header(name));
         named.filter_map(|name| std::env::var(name).ok()).filter(|value| value.len() >= 8)
     }
 
-    /// Its terms and files as they are now.
+    /// Returns a pin of the extension's settings and files as they are now.
     pub(crate) async fn present(&self, checksums: &Checksums) -> Result<Pin, String> {
         let mut pin = self.bare_pin();
         if let Some(command) = self.command.clone() {
@@ -105,7 +112,8 @@ impl Extension {
         Ok(pin)
     }
 
-    /// The consent to exactly these terms, or else the last one to this name in this workspace.
+    /// Returns the consent to exactly these settings, or else the last consent to this name in this
+    /// workspace.
     pub(crate) fn earlier(
         &self,
         registry: &Registry,
@@ -121,7 +129,8 @@ impl Extension {
         Ok(alike.max_by_key(|(record, _)| record.consented))
     }
 
-    /// The consent to these terms. Its files and tools have yet to be compared with the present.
+    /// Returns the consent to these settings. The caller must still compare its files and tools
+    /// with the current ones.
     pub(crate) fn consent(&self, registry: &Registry) -> Result<(Artifact, Pin), Fault> {
         match self.earlier(registry).map_err(|error| Fault::new(&self.key, error))? {
             Some((record, pin)) if pin.terms == self.terms => Ok((record, pin)),
@@ -136,11 +145,11 @@ impl Extension {
         }
     }
 
-    /// The fault of a job whose consent these `changes` have ended.
+    /// Returns the error for a job whose consent these `changes` have invalidated.
     pub(crate) fn changed(&self, changes: &[String]) -> Fault {
-        let more = changes.len().saturating_sub(MAX_TOLD);
+        let more = changes.len().saturating_sub(MAX_LISTED_CHANGES);
         let more = (more > 0).then(|| format!("and {more} more"));
-        let told: Vec<_> = changes.iter().take(MAX_TOLD).cloned().chain(more).collect();
+        let told: Vec<_> = changes.iter().take(MAX_LISTED_CHANGES).cloned().chain(more).collect();
         let message = format!(
             "{} has changed since consent was given: {}. Review it with `flyball trust JOB.toml`",
             self.title(),

@@ -1,25 +1,23 @@
-//! What an extension has to tell its job, which may not have begun yet.
+//! Passes an extension's warnings and audit entries to its job, and queues them until the job
+//! starts.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use flyball_actors::record::Record;
 use flyball_actors::run::Run;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// The most entries that wait for the job's start.
+/// The limit on entries queued before the job starts.
 const MAX_WAITING: usize = 1024;
 const TAIL_BYTES: usize = 2000;
 const MAX_WARNING_BYTES: usize = 3000;
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Puts one extension's entries into the job's journal. Cheap to clone.
 #[derive(Clone)]
-pub(crate) struct Reporter(Arc<Shared>);
+pub(crate) struct Reporter(Arc<ReporterState>);
 
-struct Shared {
+struct ReporterState {
     id: String,
     title: String,
     secrets: Mutex<Vec<String>>,
@@ -34,28 +32,28 @@ enum Audience {
 impl Reporter {
     pub(super) fn new(id: String, title: String) -> Self {
         let (secrets, audience) = (Mutex::default(), Audience::Awaited(Vec::new()).into());
-        Self(Arc::new(Shared { id, title, secrets, audience }))
+        Self(Arc::new(ReporterState { id, title, secrets, audience }))
     }
 
     /// Keeps `secrets` out of all that is [`masked`](Self::masked).
     pub(crate) fn conceal(&self, secrets: impl IntoIterator<Item = String>) {
-        locked(&self.0.secrets).extend(secrets.into_iter().filter(|it| !it.is_empty()));
+        self.0.secrets.lock().extend(secrets.into_iter().filter(|it| !it.is_empty()));
     }
 
     /// The keys that the extension was given.
     pub(crate) fn secrets(&self) -> Vec<String> {
-        locked(&self.0.secrets).clone()
+        self.0.secrets.lock().clone()
     }
 
-    /// `text` without those keys, which errors like to quote.
+    /// Removes the extension's keys from `text`, since error messages often quote them.
     pub(crate) fn masked(&self, text: &str) -> String {
         let mask = |text: String, secret: &String| text.replace(secret, "[REDACTED]");
-        locked(&self.0.secrets).iter().fold(text.to_owned(), mask)
+        self.0.secrets.lock().iter().fold(text.to_owned(), mask)
     }
 
-    /// Hands `run` what has waited, and all that follows.
+    /// Sends the queued entries, and all later ones, to `run`.
     pub(crate) fn attach(&self, run: &Arc<Run>) {
-        let mut audience = locked(&self.0.audience);
+        let mut audience = self.0.audience.lock();
         if let Audience::Awaited(waiting) = &mut *audience {
             waiting.drain(..).for_each(|record| deliver(run, record));
         }
@@ -63,7 +61,7 @@ impl Reporter {
     }
 
     pub(crate) fn record(&self, record: Record) {
-        match &mut *locked(&self.0.audience) {
+        match &mut *self.0.audience.lock() {
             Audience::Run(run) => {
                 run.upgrade().into_iter().for_each(|run| deliver(&run, record.clone()))
             }
@@ -79,9 +77,9 @@ impl Reporter {
         self.record(Record::ExtensionFaulted { id: self.0.id.clone(), text });
     }
 
-    /// Takes the warnings that wait for a job.
+    /// Takes the warnings that are still queued for a job.
     pub(crate) fn take_warnings(&self) -> Vec<String> {
-        let Audience::Awaited(waiting) = &mut *locked(&self.0.audience) else { return Vec::new() };
+        let Audience::Awaited(waiting) = &mut *self.0.audience.lock() else { return Vec::new() };
         let texts = waiting.drain(..).filter_map(|record| match record {
             Record::ExtensionFaulted { text, .. } => Some(text),
             _ => None,
@@ -92,7 +90,7 @@ impl Reporter {
     /// Tells the job that the extension is at work, so that it does not count as idle.
     #[cfg(feature = "mcp")]
     pub(crate) fn progress(&self) {
-        if let Audience::Run(run) = &*locked(&self.0.audience) {
+        if let Audience::Run(run) = &*self.0.audience.lock() {
             run.upgrade().into_iter().for_each(|run| run.clock.touch());
         }
     }
@@ -110,14 +108,15 @@ fn deliver(run: &Run, record: Record) {
 pub(crate) struct Tail(Arc<Mutex<Vec<u8>>>);
 
 impl Tail {
-    /// Reads `errors` to its end, without which the program would stall.
+    /// Reads `errors` to its end. The program would stall on a full pipe otherwise.
     pub(crate) async fn fill(self, mut errors: impl AsyncRead + Unpin) {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(read @ 1..) = errors.read(&mut buffer).await {
-            let mut kept = locked(&self.0);
+            let mut kept = self.0.lock();
             kept.extend_from_slice(&buffer[..read]);
             if let Some(excess) = kept.len().checked_sub(TAIL_BYTES).filter(|it| *it > 0) {
-                // Half a key could no longer be recognised.
+                // The cut is made at whitespace, since half a key could not be recognised and
+                // masked.
                 let gap = kept[excess..].iter().position(u8::is_ascii_whitespace);
                 kept.drain(..excess + gap.unwrap_or(0));
             }
@@ -125,6 +124,6 @@ impl Tail {
     }
 
     pub(crate) fn text(&self) -> String {
-        String::from_utf8_lossy(&locked(&self.0)).trim().to_owned()
+        String::from_utf8_lossy(&self.0.lock()).trim().to_owned()
     }
 }

@@ -1,4 +1,4 @@
-//! From settings to a model that is ready to be asked.
+//! Builds a model from its settings.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,18 +7,20 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 
 use super::anthropic::Anthropic;
 use super::chat::Chat;
+use super::error::ConnectError;
 use super::gemini::Gemini;
-use super::http::Http;
-use super::key::{KeySource, is_secret_header};
 use super::ollama::Ollama;
 use super::provider::Provider;
 use super::responses::Responses;
 use super::script::Script;
-use super::settings::{ConnectError, ModelSettings, header_name};
-use super::wire::{Api, Remote, with_causes};
+use super::settings::{ModelSettings, header_name};
+use super::wire::{Api, Remote};
 use crate::door::Model;
+use crate::net::causes::with_causes;
+use crate::net::http::Http;
+use crate::net::key::{KeySource, is_secret_header};
 
-/// A model for one job, and the secrets that reaching it takes.
+/// A model for one job, and the secrets that its requests carry.
 #[non_exhaustive]
 pub(crate) struct Connected {
     /// The model. It keeps the encoded history, so jobs should not share it.
@@ -85,14 +87,14 @@ pub(super) fn headers(
     Ok((headers, secrets))
 }
 
-/// The value of the header `name`, and the part of it that is a secret, if any is.
+/// Returns the value of the header `name`, and the part of that value which is a secret, if any.
 pub(crate) fn fetch_header(
     name: &str,
     source: &KeySource,
 ) -> Result<(HeaderValue, Option<String>), String> {
     let value = source.fetch()?;
     let is_secret = !value.is_empty() && (source.raw().is_none() || is_secret_header(name));
-    // Of "Bearer abc", the token alone is as secret as the whole.
+    // In "Bearer abc", the token alone must be redacted too.
     let token = value.split_once(' ').filter(|_| name.to_lowercase().contains("auth"));
     let secret = is_secret.then(|| token.map_or(&*value, |(_, token)| token.trim()).to_owned());
     Ok((header_value(&value)?, secret))

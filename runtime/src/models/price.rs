@@ -1,36 +1,36 @@
-//! What tokens cost.
+//! A model's prices, and the cost of a request.
 
-use flyball_actors::conversation::Usage;
+use flyball_actors::record::conversation::Usage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The usual surcharge for writing to a cache. Assuming none would let a job pass its cost limit.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
 
-/// A model's prices, in dollars a million tokens.
+/// A model's prices, in dollars per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Price {
-    /// Input that no cache took part in.
+    /// The price of input that is neither read from a cache nor written to one.
     pub input: f64,
-    /// Output, reasoning included.
+    /// The price of output, including reasoning.
     pub output: f64,
-    /// Input read from the provider's cache. By default the same as `input`.
+    /// The price of input read from the provider's cache. It defaults to `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_read: Option<f64>,
-    /// Input written to the provider's cache. By default 1.25 times `input`.
+    /// The price of input written to the provider's cache. It defaults to 1.25 times `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
 }
 
 impl Price {
-    /// A price with the defaults for cached tokens.
+    /// Creates a price with the defaults for cached tokens.
     pub fn new(input: f64, output: f64) -> Self {
         Self { input, output, cache_read: None, cache_write: None }
     }
 
-    /// The dollars that `usage` cost.
+    /// Returns the cost of `usage`, in dollars.
     pub fn cost(&self, usage: &Usage) -> f64 {
         let [input, output, read, write] = self.rates();
         let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
@@ -41,13 +41,13 @@ impl Price {
         micros / 1e6
     }
 
-    /// The most dollars that so many tokens can cost, whatever the cache does.
+    /// Returns the most that these tokens can cost, in dollars, however they are cached.
     pub(crate) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         let [input, output, read, write] = self.rates();
         (input_tokens as f64 * input.max(read).max(write) + output_tokens as f64 * output) / 1e6
     }
 
-    /// Whether every count of tokens has a finite cost, which is all that JSON can hold.
+    /// Whether every possible count of tokens has a finite cost. JSON cannot store any other.
     pub(super) fn is_sound(&self) -> bool {
         self.rates().iter().all(|rate| (0.0..=1e9).contains(rate))
     }

@@ -73,3 +73,23 @@ impl Provider {
         }
     }
 }
+
+/// The domains at which only a hosted service answers, beside those of the providers' own addresses.
+#[rustfmt::skip]
+const HOSTED_DOMAINS: &[&str] = &[
+    "ollama.com", "openai.com", "anthropic.com", "googleapis.com", "openai.azure.com", "ai.azure.com",
+    "cognitiveservices.azure.com", "mistral.ai", "together.ai", "moonshot.cn", "huggingface.co", "cohere.com",
+    "cohere.ai", "perplexity.ai", "deepinfra.com", "models.github.ai", "api.nvidia.com",
+];
+
+/// Whether `host` belongs to a service that runs models for the public.
+pub(super) fn is_hosted(host: &str) -> bool {
+    let host = host.trim_end_matches('.');
+    let presets = Provider::ALL.iter().map(|it| it.preset().0);
+    let own = presets.filter_map(|it| it.strip_prefix("https://")?.split('/').next());
+    let is_within = |domain: &str| {
+        host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    own.chain(HOSTED_DOMAINS.iter().copied()).any(is_within)
+        || (host.starts_with("bedrock") && (is_within("amazonaws.com") || is_within("api.aws")))
+}

@@ -4,16 +4,16 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use flyball_actors::conversation::{Part, Role, ToolCall};
+use flyball_actors::record::conversation::{Part, Role, ToolCall};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::key::read_text;
+use super::error::ConnectError;
 use super::provider::Provider;
-use super::settings::ConnectError;
 use crate::door::{Model, ModelError, Profile, Reply, Request, TextStream};
+use crate::net::key::read_text;
 
-const LARGEST_SCRIPT: u64 = 16 * 1024 * 1024;
+const MAX_SCRIPT_BYTES: u64 = 16 * 1024 * 1024;
 
 /// A [`Model`] that plays prepared replies, to try a job or test a program without a real one.
 ///
@@ -80,7 +80,7 @@ impl Script {
     }
 
     pub(super) fn load(path: &Path) -> Result<Self, ConnectError> {
-        let text = read_text(path, LARGEST_SCRIPT).map_err(|error| error.to_string());
+        let text = read_text(path, MAX_SCRIPT_BYTES).map_err(|error| error.to_string());
         text.and_then(|text| Self::parse(&text))
             .map_err(|why| ConnectError::new("script", format!("{}: {why}", path.display())))
     }

@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flyball_policies::{named_enum, span};
+use flyball_policies::provenance::Checksum;
+use flyball_policies::{duration, named_enum};
 use reqwest::header::HeaderName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::key::{self, KeySource};
-use super::pin::ModelPin;
+use super::error::ConnectError;
 use super::price::Price;
 use super::provider::Provider;
+use crate::net::key;
+use crate::net::key::KeySource;
 
-/// Fields of a request that hold what the door has checked, or that the reply is read by.
+/// The request fields that `body` may not set. They hold what the door has checked, or decide how
+/// the reply is read.
 const OWN_FIELDS: &[&str] = &[
     "model",
     "messages",
@@ -28,7 +31,7 @@ const OWN_FIELDS: &[&str] = &[
     "tools",
     "stream",
 ];
-/// Where the APIs take their limit on output tokens.
+/// The fields in which the APIs take their limit on output tokens, as JSON pointers.
 const OUTPUT_LIMITS: &[&str] = &[
     "/max_tokens",
     "/max_completion_tokens",
@@ -36,16 +39,18 @@ const OUTPUT_LIMITS: &[&str] = &[
     "/options/num_predict",
     "/generationConfig/maxOutputTokens",
 ];
+/// `ollama list` shows this many digits of a digest.
+const MIN_DIGEST_DIGITS: usize = 12;
 const OWN_HEADERS: &[&str] = &["content-length", "transfer-encoding", "accept-encoding"];
 
 named_enum! {
     /// Where a model runs, which decides what it may see.
     #[derive(Default)]
     pub enum Locality {
-        /// On someone else's machine.
+        /// The model runs on someone else's machine.
         #[default]
         Cloud = "cloud",
-        /// On a machine that may see sensitive and restricted files.
+        /// The model runs on a machine that may see sensitive and restricted files.
         Local = "local",
     }
 }
@@ -56,22 +61,22 @@ named_enum! {
     pub enum Effort {
         /// No reasoning.
         None = "none",
-        /// Next to none.
+        /// Almost no reasoning.
         Minimal = "minimal",
-        /// A little.
+        /// A little reasoning.
         Low = "low",
-        /// A fair amount.
+        /// A moderate amount of reasoning.
         Medium = "medium",
-        /// Much.
+        /// A lot of reasoning.
         High = "high",
-        /// More than `high`.
+        /// More reasoning than `high`.
         XHigh = "xhigh",
-        /// All that the model can give.
+        /// As much reasoning as the model can do.
         Max = "max",
     }
 }
 
-/// Which model a job talks to, and how. What is `None` or empty is not sent.
+/// Which model a job talks to, and how. A setting that is `None` or empty is not sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -80,45 +85,47 @@ pub struct ModelSettings {
     pub provider: Provider,
     /// The provider's name for the model.
     pub name: String,
-    /// Where the server is, if not at the provider's own address.
+    /// The server's address, if it is not the provider's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_url: Option<String>,
-    /// The key. By default the provider's usual variable, but none with a `base_url`.
+    /// The API key. It defaults to the provider's usual environment variable, or to no key if
+    /// `base_url` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub api_key: Option<KeySource>,
     /// The file of replies for [`Provider::Script`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<PathBuf>,
-    /// Whether the reply is asked for in pieces.
+    /// Whether the reply is streamed.
     pub stream: bool,
     /// Where the model runs. A loopback address may be a relay, so this is never guessed.
     pub locality: Locality,
-    /// Whether it is sent pictures, which no scan can read. Otherwise a note stands in their place.
+    /// Whether the model is sent images, which cannot be scanned for secrets. Otherwise a note
+    /// replaces each image.
     pub images: bool,
-    /// The size of the model's context.
+    /// The size of the model's context, in tokens.
     pub context_tokens: u64,
     /// The most tokens in one reply. See [`output_limit`](Self::output_limit).
     pub max_output_tokens: u64,
-    /// What its tokens cost.
+    /// The model's prices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
-    /// The weights that it must have.
+    /// The weights that the model must have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin: Option<ModelPin>,
     /// The sampling temperature.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
-    /// The share of probability that is sampled from.
+    /// The share of probability mass that tokens are sampled from (nucleus sampling).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_p: Option<f64>,
     /// How hard the model reasons.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning_effort: Option<Effort>,
-    /// How long the server may be silent. By default 2 minutes for a streamed cloud model, and
-    /// otherwise 10.
-    #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "span::schema")]
+    /// How long the server may be silent. The default is 2 minutes for a streamed cloud model, and
+    /// 10 minutes for any other.
+    #[serde(with = "duration::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration::schema")]
     pub timeout: Option<Duration>,
     /// Further headers of each request.
     #[serde(serialize_with = "key::serialize_headers", skip_serializing_if = "BTreeMap::is_empty")]
@@ -129,20 +136,53 @@ pub struct ModelSettings {
     pub body: Map<String, Value>,
 }
 
-/// Why a [`ModelSettings`] gives no model.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("model.{key}: {message}")]
+/// The weights that a local model must have. They are checked before each run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub(crate) struct ConnectError {
-    /// The key of the `[model]` table that is at fault.
-    pub(crate) key: &'static str,
-    /// What is wrong, and what to do.
-    pub(crate) message: String,
+pub struct ModelPin {
+    /// The file that the model's server loads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<PathBuf>,
+    /// The checksum of `file`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub sha256: Option<Checksum>,
+    /// The model's digest in Ollama, or at least its first 12 digits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
-impl ConnectError {
-    pub(super) fn new(key: &'static str, message: impl Into<String>) -> Self {
-        Self { key, message: message.into() }
+/// Returns the hexadecimal digits of a digest, in lower case and without `sha256:`.
+pub(super) fn digits(digest: &str) -> String {
+    let digest = digest.trim().to_ascii_lowercase();
+    digest.strip_prefix("sha256:").unwrap_or(&digest).to_owned()
+}
+
+impl ModelPin {
+    /// The digits that the Ollama digest must start with.
+    pub(crate) fn digest_digits(&self) -> Option<String> {
+        self.digest.as_deref().map(digits)
+    }
+
+    pub(crate) fn validate(&self, provider: Provider) -> Result<(), ConnectError> {
+        let is_digest = |it: &str| {
+            (MIN_DIGEST_DIGITS..=64).contains(&it.len())
+                && it.bytes().all(|b| b.is_ascii_hexdigit())
+        };
+        let fault = match (&self.file, self.sha256, self.digest_digits()) {
+            (Some(_), None, _) | (None, Some(_), _) | (None, None, None) => {
+                "give a `file` with its `sha256`, or an Ollama `digest`"
+            }
+            (.., Some(_)) if provider != Provider::Ollama => {
+                "a `digest` needs the provider `ollama`"
+            }
+            (.., Some(digest)) if !is_digest(&digest) => {
+                "a `digest` is 12 to 64 hexadecimal digits, as `ollama list` shows them"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConnectError::new("pin", fault))
     }
 }
 
@@ -186,12 +226,13 @@ impl ModelSettings {
         self.base_url.as_deref().map_or(self.provider.preset().0, str::trim)
     }
 
-    /// Names the model among all, for the rate window that its users share.
+    /// Returns the name of the model's rate window, which all jobs that use this model share.
     pub(crate) fn window(&self) -> String {
         format!("{} {}", self.endpoint(), self.name)
     }
 
-    /// The limit that is sent: `max_output_tokens`, or a quarter of a context that it would fill.
+    /// Returns the output limit that is sent: `max_output_tokens`, or a quarter of the context if
+    /// `max_output_tokens` would fill it.
     pub fn output_limit(&self) -> u64 {
         if self.max_output_tokens < self.context_tokens {
             self.max_output_tokens
@@ -210,7 +251,7 @@ impl ModelSettings {
         }
     }
 
-    /// Makes the relative paths of the script and of key files start at `folder`.
+    /// Resolves the relative paths of the script, the pinned file and key files against `folder`.
     pub(crate) fn anchor(&mut self, folder: &Path) {
         self.script = self.script.as_deref().map(|path| key::anchored(path, folder));
         for file in self.pin.iter_mut().flat_map(|pin| &mut pin.file) {
@@ -224,7 +265,7 @@ impl ModelSettings {
         self.api_key.iter().chain(self.headers.values()).filter_map(KeySource::file)
     }
 
-    /// Takes back the raw keys that serialising `earlier` left out.
+    /// Restores the raw keys from `earlier`, since serialising leaves them out.
     pub(crate) fn keep_raw_keys(&mut self, earlier: &Self) {
         self.api_key.iter_mut().for_each(|key| key.keep_raw(earlier.api_key.as_ref()));
         self.headers.iter_mut().for_each(|(name, key)| key.keep_raw(earlier.headers.get(name)));
@@ -234,7 +275,7 @@ impl ModelSettings {
         self.raw_keys().next().is_some()
     }
 
-    /// The places that hold a key itself.
+    /// Returns the settings that hold a raw key rather than a reference to one.
     fn raw_keys(&self) -> impl Iterator<Item = String> {
         let is_raw = |key: &KeySource| key.raw().is_some_and(|raw| !raw.is_empty());
         let key = self.api_key.iter().filter(move |key| is_raw(key)).map(|_| "api_key".to_owned());
@@ -243,7 +284,7 @@ impl ModelSettings {
         key.chain(headers.map(|(name, _)| format!("headers.{name}")))
     }
 
-    /// What works, but should be told to the job's author.
+    /// Returns warnings about settings that work, but that the job's author should know about.
     pub(crate) fn warnings(&self, table: &str) -> Vec<String> {
         let raw = self.raw_keys().map(|place| {
             format!(
@@ -264,7 +305,7 @@ impl ModelSettings {
             require(self.script.is_some(), "script", "give the file that holds the replies")?;
         } else {
             require(!self.name.trim().is_empty(), "name", "give the name of the model")?;
-            self.url()?;
+            self.validate_locality(&self.url()?)?;
         }
         self.pin.iter().try_for_each(|pin| pin.validate(self.provider))?;
         let above_zero = "must be greater than 0";
@@ -284,6 +325,25 @@ impl ModelSettings {
         self.validate_body()
     }
 
+    /// Refuses `local` where the requests are known to leave for a hosted service.
+    fn validate_locality(&self, url: &Url) -> Result<(), ConnectError> {
+        let (host, name) = (url.host_str().unwrap_or_default(), self.name.trim().to_lowercase());
+        let tag = name.rsplit_once(':').map_or("", |(_, tag)| tag);
+        let why = if self.locality != Locality::Local {
+            return Ok(());
+        } else if super::provider::is_hosted(host) {
+            format!("{host} is a hosted service")
+        } else if tag == "cloud" || tag.ends_with("-cloud") {
+            format!("Ollama relays `{}` to its cloud", self.name)
+        } else {
+            return Ok(());
+        };
+        Err(ConnectError::new(
+            "locality",
+            format!("{why}, so the model is not local: remove this key"),
+        ))
+    }
+
     fn validate_body(&self) -> Result<(), ConnectError> {
         if let Some(field) = OWN_FIELDS.iter().find(|field| self.body.contains_key(**field)) {
             return Err(ConnectError::new("body", format!("Flyball sets `{field}`: remove it")));
@@ -297,7 +357,7 @@ impl ModelSettings {
         )
     }
 
-    /// The endpoint, parsed. Errors do not quote it, since it may hold a password.
+    /// Parses the endpoint. Errors do not quote it, since it may hold a password.
     pub(super) fn url(&self) -> Result<Url, ConnectError> {
         let url = Url::parse(self.endpoint()).ok();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
@@ -315,10 +375,11 @@ impl ModelSettings {
         Ok(url)
     }
 
-    pub(super) fn longest_silence(&self) -> Duration {
-        // Unstreamed, a whole reply is silence, and so is a long prompt on a small machine.
+    pub(super) fn idle_timeout(&self) -> Duration {
+        // Without streaming, the timeout covers the whole reply. A local machine may also take long
+        // to read a large prompt.
         let minutes = if self.stream && self.locality == Locality::Cloud { 2 } else { 10 };
-        self.timeout.unwrap_or(Duration::from_mins(minutes)).min(span::LONGEST)
+        self.timeout.unwrap_or(Duration::from_mins(minutes)).min(duration::LONGEST)
     }
 }
 

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult};
+use flyball_actors::record::conversation::{Message, Part, Role, ToolCall, ToolResult};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Http, ModelSettings, Provider, connect};
+use super::{ModelSettings, Provider, connect};
 use crate::door::{Model, ModelError, Reply, Request, ToolSchema};
+use crate::net::http::Http;
 
 pub(super) const KEY: &str = "made-up/key-71c3";
 
@@ -25,7 +26,7 @@ pub(super) enum Ending {
 #[derive(Clone)]
 pub(super) struct Answer {
     pub(super) status: u16,
-    /// Whole header lines.
+    /// Complete header lines to add to the response.
     pub(super) headers: String,
     pub(super) chunks: Vec<Vec<u8>>,
     pub(super) ending: Ending,
@@ -85,7 +86,7 @@ impl Stub {
         Self { settings, model, exchanges }
     }
 
-    /// The outcome of one request that gets `answer`, and the text that was streamed.
+    /// Makes one request that gets `answer`. Returns its outcome, and the text that was streamed.
     pub(super) async fn exchange(
         &self,
         request: &Request,
@@ -104,7 +105,8 @@ impl Stub {
         self.outcome(Answer::ok(body)).await.unwrap()
     }
 
-    /// The reply to `body`, which must be the same wherever the network cuts it in two.
+    /// Decodes `body`, and asserts that the reply is the same wherever the network splits it in
+    /// two.
     pub(super) async fn reply_at_every_split(&self, body: &str) -> Reply {
         let (whole, request) = (self.reply(body).await, request(&["Go.".into()]));
         for at in 1..body.len() {
@@ -117,7 +119,7 @@ impl Stub {
         whole
     }
 
-    /// Requires that `body` is a passing failure wherever it ends before `finish` begins.
+    /// Asserts that `body` gives a transient error if it is cut anywhere before `finish`.
     pub(super) async fn fails_wherever_it_ends_before(&self, body: &str, finish: &str) {
         for at in 0..body.find(finish).unwrap() {
             let chunks = vec![body.as_bytes()[..at].into()];
@@ -126,7 +128,7 @@ impl Stub {
         }
     }
 
-    /// What is sent for `messages`, after they have been stored and read again.
+    /// Returns the request that is sent for `messages`, after they have been stored and read again.
     pub(super) async fn sent_for(&self, messages: &[Message]) -> Seen {
         let stored = serde_json::to_string(messages).unwrap();
         let request = request(&serde_json::from_str::<Vec<Message>>(&stored).unwrap());
@@ -221,7 +223,8 @@ pub(super) fn round(message: Message) -> Vec<Message> {
     vec!["Go.".into(), message, results]
 }
 
-/// A history that no provider takes as it is: empty texts, a made-up name, another's reasoning.
+/// A history that no provider accepts as it is. It has empty texts, an invented tool name and
+/// another provider's reasoning.
 pub(super) fn awkward_history() -> Vec<Message> {
     let mut call = ToolCall::new("fs.read file", json!({}));
     call.id = "functions.read:0".into();
@@ -245,7 +248,7 @@ pub(super) fn calls(reply: &Reply) -> Value {
         .collect()
 }
 
-/// Input, output, cache reads and cache writes.
+/// Returns the counts of input, output, cache-read and cache-write tokens.
 pub(super) fn tokens(reply: &Reply) -> [u64; 4] {
     let usage = reply.usage.unwrap();
     [usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens]

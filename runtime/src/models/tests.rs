@@ -3,10 +3,11 @@ use std::path::Path;
 use serde_json::json;
 
 use super::connect::Connected;
-use super::settings::ConnectError;
+use super::error::ConnectError;
 use super::stub::{KEY, Stub, calls, request, round};
 use super::*;
 use crate::door::{Model, ModelError};
+use crate::net::http::Http;
 
 fn settings(toml: &str) -> ModelSettings {
     toml::from_str(toml).unwrap()
@@ -21,7 +22,7 @@ fn connected(toml: &str, folder: &Path) -> Result<Connected, ConnectError> {
 #[test]
 fn settings_survive_being_stored() {
     let written = settings(
-        "provider = 'Groq'\nname = 'm'\napi_key = 'ENV: K'\ntimeout = '90s'\nlocality = 'LOCAL'\n\
+        "provider = 'VLLM'\nname = 'm'\napi_key = 'ENV: K'\ntimeout = '90s'\nlocality = 'LOCAL'\n\
          reasoning_effort = 'high'\nprice = { input = 3, output = 15.5 }\nbody = { seed = 1 }\n\
          headers = { X-Title = 'Mine', X-Api-Key = 'file:k' }",
     );

@@ -2,19 +2,20 @@
 
 use std::collections::VecDeque;
 
-use flyball_actors::entry::Entry;
-use flyball_actors::event::{Event, EventKind, Events};
+use flyball_actors::bus::event::{Event, EventKind, Events};
+use flyball_actors::record::entry::AuditEntry;
 use flyball_actors::store::StoreError;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::watch::Listener;
+use super::watch::JournalListener;
 use crate::supervisor::Supervisor;
+use crate::supervisor::owner::OwnerView;
 
-/// An event with its place in the journal. One that is not kept there has none.
+/// An event with its sequence number in the journal. An event that is not stored has no number.
 #[derive(Serialize)]
-pub(super) struct Placed {
+pub(super) struct SequencedEvent {
     #[serde(flatten)]
     event: Event,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -22,14 +23,14 @@ pub(super) struct Placed {
     time: Timestamp,
 }
 
-impl Placed {
-    pub(super) fn of(entry: &Entry) -> Result<Option<Self>, StoreError> {
+impl SequencedEvent {
+    pub(super) fn of(entry: &AuditEntry) -> Result<Option<Self>, StoreError> {
         let event = |kind| Event::new(entry.job.as_deref().map(Into::into), kind);
         let kind = entry.record()?.and_then(EventKind::of);
         Ok(kind.map(|kind| Self { event: event(kind), seq: Some(entry.seq), time: entry.time }))
     }
 
-    /// As JSON. If a text is longer than `max_text` it is cut, and `cut` says so.
+    /// The event as JSON. If a text is longer than `max_text` it is cut, and `cut` says so.
     pub(super) fn json(&self, max_text: Option<usize>) -> String {
         let mut json = serde_json::json!(self);
         if max_text.is_some_and(|most| cut(&mut json, most)) {
@@ -58,10 +59,11 @@ fn cut(value: &mut Value, most: usize) -> bool {
 pub(super) struct Feed {
     supervisor: Supervisor,
     job: String,
-    news: Listener,
+    owner: OwnerView,
+    updates: JournalListener,
     after: u64,
-    ready: VecDeque<Placed>,
-    /// The run in this process, for the pieces of a reply.
+    ready: VecDeque<SequencedEvent>,
+    /// The events of the run, if it is in this process. They supply the pieces of a streamed reply.
     live: Option<Events>,
     /// The last reply that was read from the journal, and the last that the run has told of. While
     /// the journal is ahead, pieces belong to a reply that the client has whole.
@@ -70,11 +72,17 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub(super) fn new(supervisor: Supervisor, job: String, news: Listener, after: u64) -> Self {
+    pub(super) fn new(
+        supervisor: Supervisor,
+        job: String,
+        updates: JournalListener,
+        after: u64,
+    ) -> Self {
         Self {
+            owner: OwnerView::new(supervisor.journal(), &job),
             supervisor,
             job,
-            news,
+            updates,
             after,
             ready: VecDeque::new(),
             live: None,
@@ -84,7 +92,7 @@ impl Feed {
     }
 
     /// Waits for the next event. There is none once the job has finished and all were given.
-    pub(super) async fn next(&mut self) -> Result<Option<Placed>, StoreError> {
+    pub(super) async fn next(&mut self) -> Result<Option<SequencedEvent>, StoreError> {
         while self.ready.is_empty() && self.fill().await? {
             if self.ready.is_empty() {
                 self.wait().await;
@@ -93,17 +101,22 @@ impl Feed {
         Ok(self.ready.pop_front())
     }
 
-    /// Reads what the journal has, up to a page of events, and tells whether any are left or can come.
+    /// Reads what the journal has, up to a page of events, and tells whether any are left or can
+    /// come.
     pub(super) async fn fill(&mut self) -> Result<bool, StoreError> {
         let journal = self.supervisor.journal();
-        // First, so that the entries which are read include the ending.
+        // The status is read first, so that the entries read afterwards include the ending.
         let goes_on = journal.job(&self.job).await?.is_some_and(|job| !job.status.is_finished());
         while self.ready.is_empty() && journal.end(Some(&self.job)).await? > self.after {
             let entries = journal.entries(Some(&self.job), self.after).await?;
             let Some(last) = entries.last() else { break };
+            let events = entries.iter().filter_map(|entry| SequencedEvent::of(entry).transpose());
+            let mut events = events.collect::<Result<Vec<_>, _>>()?;
+            for placed in &mut events {
+                self.owner.restore_event(&mut placed.event.kind).await?;
+            }
             self.after = last.seq;
-            for placed in entries.iter().filter_map(|entry| Placed::of(entry).transpose()) {
-                let placed = placed?;
+            for placed in events {
                 if let EventKind::ModelReplied { step, delegate: None, .. } = placed.event.kind {
                     self.read_step = step;
                 }
@@ -119,29 +132,35 @@ impl Feed {
 
     async fn wait(&mut self) {
         loop {
-            let Some(live) = &mut self.live else { return self.news.heard(Some(&self.job)).await };
+            let Some(live) = &mut self.live else {
+                return self.updates.changed(Some(&self.job)).await;
+            };
             let event = tokio::select! {
                 event = live.next() => event,
-                () = self.news.heard(Some(&self.job)) => return,
+                () = self.updates.changed(Some(&self.job)) => return,
             };
             let Some(event) = event else { return self.live = None };
             match event.kind {
                 EventKind::ModelReplied { step, delegate: None, .. } => self.live_step = step,
-                // The reply before them is still on its way to the journal.
+                // The reply before these pieces is still on its way to the journal.
                 EventKind::TextDelta { .. } if self.live_step > self.read_step => {
                     let synced = self.supervisor.journal().sync().await;
                     if synced.is_ok()
                         && self.fill().await.is_ok()
                         && self.live_step == self.read_step
                     {
-                        self.ready.push_back(Placed { event, seq: None, time: Timestamp::now() });
+                        self.ready.push_back(SequencedEvent {
+                            event,
+                            seq: None,
+                            time: Timestamp::now(),
+                        });
                     }
                     return;
                 }
                 EventKind::TextDelta { .. } | EventKind::TextDiscarded { .. }
                     if self.live_step == self.read_step =>
                 {
-                    return self.ready.push_back(Placed {
+                    return self.ready.push_back(SequencedEvent {
                         event,
                         seq: None,
                         time: Timestamp::now(),

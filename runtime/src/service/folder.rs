@@ -13,11 +13,11 @@ use crate::job::Job;
 /// Leaves room in a job's id for the time of its firing.
 const MAX_NAME_BYTES: usize = 100;
 
-/// Changes whenever a file does.
-pub(super) type Stamp = Option<(u64, u64, i64, i64)>;
+/// Metadata of a file that changes whenever the file does.
+pub(super) type FileStamp = Option<(u64, u64, i64, i64)>;
 
 /// The job files in `folder`, by their stems. Hidden files, such as an editor's, do not count.
-pub(super) fn list(folder: &Path) -> io::Result<BTreeMap<String, (PathBuf, Stamp)>> {
+pub(super) fn list(folder: &Path) -> io::Result<BTreeMap<String, (PathBuf, FileStamp)>> {
     let mut files = BTreeMap::new();
     for entry in folder.read_dir()? {
         let entry = entry?;

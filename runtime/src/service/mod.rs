@@ -1,5 +1,5 @@
-//! The service behind `flyball serve`: it runs jobs on schedules and on request, and carries them on
-//! after a restart. `docs/service.md` describes it.
+//! The service behind `flyball serve`: it runs jobs on schedules and on request, and carries them
+//! on after a restart. `docs/service.md` describes it.
 //!
 //! ```no_run
 //! # #[tokio::main] async fn main() -> Result<(), flyball::Error> {
@@ -12,15 +12,16 @@
 //! # }
 //! ```
 //!
-//! All that must outlast a restart is in the journal. `roster` decides which job runs, `watch` reads
-//! the journal for it, `schedules` and `api` hand it new jobs, and `house` holds the rules for those.
+//! All that must outlast a restart is in the journal. `dispatcher` decides which job runs, `watch`
+//! reads the journal for it, `schedules` and `api` hand it new jobs, and `job_rules` limits those
+//! jobs. The service knows nothing of a job's loop or of a cluster.
 
 mod api;
+mod dispatcher;
 mod feed;
 mod folder;
-pub(crate) mod house;
 mod http;
-mod roster;
+pub(crate) mod job_rules;
 mod schedules;
 mod settings;
 mod watch;
@@ -30,7 +31,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use flyball_actors::served::{Fired, Firing, ScheduleFile};
+pub use flyball_actors::record::service::{Fired, Firing, ScheduleFile};
 use flyball_actors::store::Lease;
 pub use flyball_policies::ceiling::Ceiling;
 use flyball_policies::document::Fault;
@@ -38,10 +39,14 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::dispatcher::Dispatcher;
 pub use self::http::Asset;
+use self::http::Token;
+use self::job_rules::JobRules;
 pub use self::schedules::ScheduleState;
 pub use self::settings::{Limits, ServiceSettings, Webhook, WebhookEvent};
-use self::{house::House, http::Token, roster::Roster, watch::News, webhooks::Courier};
+use self::watch::JournalWatch;
+use self::webhooks::WebhookSender;
 use crate::error::Error;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Prometheus;
@@ -49,8 +54,8 @@ use crate::telemetry::Prometheus;
 /// No job can have this id, so its lease can stand for the service.
 const LEASE: &str = ".service";
 
-/// Takes what the operator should hear of.
-type Tell = Arc<dyn Fn(&str) + Send + Sync>;
+/// Receives the warnings for the operator.
+type WarningHandler = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// A service that has its address, and has yet to run.
 pub struct Service {
@@ -59,11 +64,11 @@ pub struct Service {
     listener: TcpListener,
     address: SocketAddr,
     token: Token,
-    house: Arc<House>,
-    couriers: Vec<Courier>,
+    job_rules: Arc<JobRules>,
+    webhook_senders: Vec<WebhookSender>,
     metrics: Prometheus,
     assets: &'static [Asset],
-    tell: Tell,
+    warn_operator: WarningHandler,
     _only_one: Lease,
 }
 
@@ -77,8 +82,8 @@ impl Service {
         token: Option<&str>,
     ) -> Result<Self, Error> {
         settings.validate()?;
-        let house = Arc::new(House::new(&settings)?);
-        let couriers = Courier::all(&settings.webhooks)?;
+        let job_rules = Arc::new(JobRules::new(&settings)?);
+        let webhook_senders = WebhookSender::all(&settings.webhooks)?;
         let Some(lease) = supervisor.journal().store().try_lease(LEASE)? else {
             let folder = supervisor.folder().display();
             return Err(Error::Unfit(format!("a service already runs on the state in {folder}")));
@@ -94,16 +99,16 @@ impl Service {
             settings,
             listener,
             token,
-            house,
-            couriers,
+            job_rules,
+            webhook_senders,
             metrics,
             assets: &[],
-            tell: Arc::new(|text| tracing::warn!("{text}")),
+            warn_operator: Arc::new(|text| tracing::warn!("{text}")),
             _only_one: lease,
         })
     }
 
-    /// Where it listens.
+    /// The address that the service listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -119,39 +124,58 @@ impl Service {
         Self { assets, ..self }
     }
 
-    /// Has `warn` told of what goes wrong, such as a broken job file. By default `tracing` is.
+    /// Sends warnings, such as of a broken job file, to `warn`. By default they go to `tracing`.
     #[must_use]
     pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { tell: Arc::new(warn), ..self }
+        Self { warn_operator: Arc::new(warn), ..self }
     }
 
     /// Serves until `stop` ends. Then it starts no further job, and gives the running ones the
     /// `drain` time to end. [`Supervisor::shutdown`] interrupts the rest, and the next service
     /// carries them on.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { supervisor, settings, house, tell, .. } = self;
+        let Self { supervisor, settings, job_rules, warn_operator, .. } = self;
         if !self.address.ip().to_canonical().is_loopback() {
-            tell(
+            warn_operator(
                 "this address is not loopback, and the service speaks plain HTTP: put TLS in front of it",
             );
         }
-        let roster = Roster::new(&supervisor, &settings, Arc::clone(&house), Arc::clone(&tell));
-        let (news, closing) = (Arc::new(News::new()), CancellationToken::new());
+        let dispatcher = Dispatcher::new(
+            &supervisor,
+            &settings,
+            Arc::clone(&job_rules),
+            Arc::clone(&warn_operator),
+        );
+        let (updates, closing) = (Arc::new(JournalWatch::new()), CancellationToken::new());
         let _ends_every_stream = closing.clone().drop_guard();
         let mut tasks = JoinSet::new();
-        for courier in self.couriers {
-            tasks.spawn(courier.start(&supervisor, &news, &tell).await?);
+        for sender in self.webhook_senders {
+            tasks.spawn(sender.start(&supervisor, &updates, &warn_operator).await?);
         }
-        tasks.spawn(watch::start(&roster, &news).await?);
-        tasks.spawn(Arc::clone(&roster).dispatch());
-        tasks.spawn(schedules::keep(Arc::clone(&roster), house.folder().map(Path::to_owned)));
-        let api =
-            api::router(api::Api::new(&roster, &settings, news, self.metrics, closing.clone()));
+        tasks.spawn(watch::start(&dispatcher, &updates).await?);
+        tasks.spawn(Arc::clone(&dispatcher).dispatch());
+        tasks.spawn(schedules::keep(
+            Arc::clone(&dispatcher),
+            job_rules.folder().map(Path::to_owned),
+        ));
+        let api = api::router(api::ApiState::new(
+            &dispatcher,
+            &settings,
+            updates,
+            self.metrics,
+            closing.clone(),
+        ));
         let app = http::guarded(api, self.assets, self.token, &settings);
-        tasks.spawn(http::accept(self.listener, app, settings.limits.clone(), closing, tell));
+        tasks.spawn(http::accept(
+            self.listener,
+            app,
+            settings.limits.clone(),
+            closing,
+            warn_operator,
+        ));
         let drained = async {
             stop.await;
-            roster.drain(settings.drain).await;
+            dispatcher.drain(settings.drain).await;
         };
         let cause = tokio::select! {
             () = drained => return Ok(()),

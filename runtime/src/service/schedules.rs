@@ -1,7 +1,7 @@
 //! Keeps the schedules: records each firing, and then starts its job.
 //!
-//! The commit that starts the job also settles its firing. So after a crash a firing is either still
-//! pending, and is started then, or has its job.
+//! The commit that starts the job also settles its firing. So after a crash a firing is either
+//! still pending, and is started then, or has its job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,37 +9,40 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flyball_actors::record::Record;
-use flyball_actors::served::{Fired, Firing, Origin, ScheduleFile, ScheduleRow};
+use flyball_actors::record::service::{Fired, Firing, JobOrigin, ScheduleFile, ScheduleRow};
 use flyball_policies::schedule::OnOverlap;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::folder::{self, Stamp};
-use super::roster::{Launch, Refusal, Roster};
+use super::dispatcher::{DispatchError, Dispatcher, StartMode};
+use super::folder;
+use super::folder::FileStamp;
 use crate::error::Error;
 use crate::job::Job;
 use crate::settings::schedule::timetable;
 use crate::supervisor::Supervisor;
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// A fault can lie outside the file, as a missing key does.
-const READ_BROKEN_EVERY: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A broken file is read again even if unchanged, since the fault can lie elsewhere, as a missing
+/// key does.
+const BROKEN_FILE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A schedule with its last and next runs.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ScheduleState {
-    /// Its file, as the service last read it.
+    /// The schedule's file, as the service last read it.
     #[serde(flatten)]
     pub read: ScheduleFile,
-    /// Its last firing.
+    /// The schedule's last firing.
     pub last: Option<Firing>,
-    /// The last job that it started.
+    /// The last job that the schedule started.
     pub last_job: Option<String>,
-    /// How that job stands.
+    /// The status of the last job.
     pub last_status: Option<crate::Status>,
-    /// Its next firing, unless the file is broken. One that has passed has yet to be seen by a service.
+    /// The next firing, unless the file is broken. A time in the past means that no service has
+    /// seen it yet.
     pub next: Option<Timestamp>,
 }
 
@@ -62,46 +65,46 @@ impl Supervisor {
     }
 }
 
-struct Keeper {
-    roster: Arc<Roster>,
+struct Scheduler {
+    dispatcher: Arc<Dispatcher>,
     /// The folder at the last look. A file is taken as it is only when two looks agree, since it
     /// may be half written, or about to be put back by an editor.
-    listed: Option<BTreeMap<String, (PathBuf, Stamp)>>,
-    files: BTreeMap<String, Known>,
+    listed: Option<BTreeMap<String, (PathBuf, FileStamp)>>,
+    files: BTreeMap<String, KnownFile>,
 }
 
-struct Known {
-    stamp: Stamp,
+struct KnownFile {
+    stamp: FileStamp,
     read_again: Option<Instant>,
     job: Option<Job>,
 }
 
-pub(super) async fn keep(roster: Arc<Roster>, folder: Option<PathBuf>) {
-    let mut keeper = Keeper { roster, listed: None, files: BTreeMap::new() };
-    let mut told = BTreeSet::new();
-    while !keeper.roster.is_draining() {
-        let mut troubles = BTreeSet::new();
-        match keeper.look(folder.as_deref()).await {
+pub(super) async fn keep(dispatcher: Arc<Dispatcher>, folder: Option<PathBuf>) {
+    let mut scheduler = Scheduler { dispatcher, listed: None, files: BTreeMap::new() };
+    let mut reported = BTreeSet::new();
+    while !scheduler.dispatcher.is_draining() {
+        let mut warnings = BTreeSet::new();
+        match scheduler.look(folder.as_deref()).await {
             Ok(()) if folder.is_none() => return,
             Ok(()) => {}
-            Err(error) => drop(troubles.insert(format!("the job files were not read: {error}"))),
+            Err(error) => drop(warnings.insert(format!("the job files were not read: {error}"))),
         }
         for (name, job) in
-            keeper.files.iter().filter_map(|(name, it)| Some((name, it.job.as_ref()?)))
+            scheduler.files.iter().filter_map(|(name, it)| Some((name, it.job.as_ref()?)))
         {
-            if let Err(error) = keeper.tend(name, job).await {
-                troubles.insert(format!("the schedule {name} is held up: {error}"));
+            if let Err(error) = scheduler.fire_if_due(name, job).await {
+                warnings.insert(format!("the schedule {name} is held up: {error}"));
             }
         }
-        troubles.difference(&told).for_each(|text| (keeper.roster.tell)(text));
-        told = troubles;
-        tokio::time::sleep(LOOK_EVERY).await;
+        warnings.difference(&reported).for_each(|text| (scheduler.dispatcher.warn_operator)(text));
+        reported = warnings;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-impl Keeper {
+impl Scheduler {
     async fn record(&self, record: Record) -> Result<(), Error> {
-        Ok(self.roster.supervisor.journal().record(None, &record).await?)
+        Ok(self.dispatcher.supervisor.journal().record(None, &record).await?)
     }
 
     async fn look(&mut self, folder: Option<&Path>) -> Result<(), Error> {
@@ -110,8 +113,8 @@ impl Keeper {
         let before = match self.listed.take() {
             Some(before) => before,
             None => {
-                for row in self.roster.supervisor.journal().schedules().await? {
-                    self.files.entry(row.read.name).or_insert(Known {
+                for row in self.dispatcher.supervisor.journal().schedules().await? {
+                    self.files.entry(row.read.name).or_insert(KnownFile {
                         stamp: None,
                         read_again: Some(Instant::now()),
                         job: None,
@@ -129,7 +132,7 @@ impl Keeper {
         for (name, (file, stamp)) in
             listed.iter().filter(|(name, it)| before.get(*name) == Some(it))
         {
-            let is_current = |it: &Known| {
+            let is_current = |it: &KnownFile| {
                 it.stamp == *stamp && it.read_again.is_none_or(|at| at > Instant::now())
             };
             if !self.files.get(name).is_some_and(is_current) {
@@ -141,25 +144,25 @@ impl Keeper {
     }
 
     async fn forget(&self, name: &str) -> Result<(), Error> {
-        match self.roster.supervisor.journal().schedule(name).await? {
+        match self.dispatcher.supervisor.journal().schedule(name).await? {
             Some(_) => self.record(Record::ScheduleRemoved { name: name.into() }).await,
             None => Ok(()),
         }
     }
 
-    async fn read(&self, name: &str, file: &Path, stamp: Stamp) -> Result<Known, Error> {
-        let Roster { supervisor, house, tell, .. } = &*self.roster;
+    async fn read(&self, name: &str, file: &Path, stamp: FileStamp) -> Result<KnownFile, Error> {
+        let Dispatcher { supervisor, job_rules, warn_operator, .. } = &*self.dispatcher;
         let earlier = supervisor.journal().schedule(name).await?.map(|row| row.read);
         let checked = async {
             let Some(job) = folder::read(name, file)? else { return Ok(None) };
             supervisor
-                .check(&house.adopt(job.clone(), Origin::Schedule { name: name.into() }))
+                .check(&job_rules.adopt(job.clone(), JobOrigin::Schedule { name: name.into() }))
                 .await?;
             Ok(Some(job))
         };
         let (job, fault) = match checked.await {
             Ok(None) => {
-                return self.forget(name).await.map(|()| Known {
+                return self.forget(name).await.map(|()| KnownFile {
                     stamp,
                     read_again: None,
                     job: None,
@@ -172,24 +175,24 @@ impl Keeper {
         if let Some(fault) = &fault
             && self.files.get(name).is_none_or(|known| known.stamp != stamp)
         {
-            tell(&format!("{}: {fault}", file.display()));
+            warn_operator(&format!("{}: {fault}", file.display()));
         }
         let schedule = match &job {
             Some(job) => job.settings.schedule.clone(),
             None => earlier.as_ref().and_then(|it| it.schedule.clone()),
         };
-        let read_again = fault.is_some().then(|| Instant::now() + READ_BROKEN_EVERY);
+        let read_again = fault.is_some().then(|| Instant::now() + BROKEN_FILE_INTERVAL);
         let read =
             ScheduleFile::new(name.into(), file.to_string_lossy().as_ref().into(), schedule, fault);
         if earlier.as_ref() != Some(&read) {
             self.record(Record::ScheduleRead(Box::new(read))).await?;
         }
-        Ok(Known { stamp, read_again, job })
+        Ok(KnownFile { stamp, read_again, job })
     }
 
     /// Records the firing that has come, if one has, and starts the job of the one that is pending.
-    async fn tend(&self, name: &str, job: &Job) -> Result<(), Refusal> {
-        let supervisor = &self.roster.supervisor;
+    async fn fire_if_due(&self, name: &str, job: &Job) -> Result<(), DispatchError> {
+        let supervisor = &self.dispatcher.supervisor;
         let row = supervisor.journal().schedule(name).await.map_err(Error::from)?;
         let (Some(row), Some(schedule)) = (row, &job.settings.schedule) else { return Ok(()) };
         let now = Timestamp::now();
@@ -220,13 +223,13 @@ impl Keeper {
             (Some(_), OnOverlap::Wait | OnOverlap::Skip) => return Ok(()),
             _ => {}
         }
-        let origin = Origin::Schedule { name: name.into() };
-        match self.roster.launch(job.clone().id(id), origin, Launch::Start).await {
-            Ok(_) | Err(Refusal::Draining) => Ok(()),
-            Err(Refusal::Job(error))
+        let origin = JobOrigin::Schedule { name: name.into() };
+        match self.dispatcher.launch(job.clone().id(id), origin, StartMode::Start).await {
+            Ok(_) | Err(DispatchError::Draining) => Ok(()),
+            Err(DispatchError::Job(error))
                 if !matches!(error, Error::Store(_) | Error::TooManyJobs(_)) =>
             {
-                (self.roster.tell)(&format!(
+                (self.dispatcher.warn_operator)(&format!(
                     "the schedule {name} could not start its job: {error}"
                 ));
                 Ok(fired(firing.without_job(Fired::Failed, error.to_string())).await?)

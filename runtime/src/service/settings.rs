@@ -9,15 +9,15 @@ use std::time::Duration;
 use flyball_policies::ceiling::Ceiling;
 use flyball_policies::document::{self, Fault};
 use flyball_policies::rate::Rate;
-use flyball_policies::{named_enum, span};
+use flyball_policies::{duration, named_enum};
 use serde::Deserialize;
 
 use crate::error::Error;
-use crate::models::KeySource;
+use crate::net::key::KeySource;
 use crate::settings::paths;
 
 /// As many jobs as a Supervisor runs by default.
-const MOST_RUNNING: usize = 10_000;
+const MAX_RUNNING: usize = 10_000;
 
 /// The keys of the service's file. `docs/service.md` describes them.
 #[derive(Clone, Debug, Deserialize)]
@@ -32,58 +32,58 @@ pub struct ServiceSettings {
     pub hosts: Vec<String>,
     /// How many jobs run at once.
     pub max_running: usize,
-    /// How many further ones may wait before a new one is refused.
+    /// How many further jobs may wait before a new one is refused.
     pub max_queued: usize,
     /// How long running jobs have to end when the service is stopped.
-    #[serde(with = "span")]
+    #[serde(with = "duration")]
     pub drain: Duration,
-    /// What clients may take up.
+    /// The limits on clients' requests and connections.
     pub limits: Limits,
     /// The most that a job from a client may ask for.
     pub ceiling: Option<Ceiling>,
-    /// Who is told of what happens.
+    /// The webhooks that events are posted to.
     #[serde(rename = "webhook")]
     pub webhooks: Vec<Webhook>,
-    /// Where these were read from. No job can see that file.
+    /// The file that the settings were read from. No job can see that file.
     #[serde(skip)]
     pub(super) file: Option<PathBuf>,
 }
 
-/// What clients may take up.
+/// The limits on clients' requests and connections.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Requests from one address.
+    /// The rate of requests from one address.
     pub requests: Rate,
-    /// Wrong tokens from one address.
+    /// The rate of wrong tokens from one address.
     pub failed_attempts: Rate,
-    /// Bytes in a request's body.
+    /// The most bytes in a request's body.
     #[serde(with = "flyball_policies::size")]
     pub body: u64,
-    /// Open connections.
+    /// The most connections that are open at once.
     pub connections: NonZeroU32,
     /// How long a client may take to send a request's head or body, or to go on reading.
-    #[serde(with = "span")]
+    #[serde(with = "duration")]
     pub timeout: Duration,
 }
 
-/// An address that is told of what happens.
+/// An address that the service posts events to.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Webhook {
-    /// What the journal knows it by.
+    /// The webhook's name in the journal.
     pub name: String,
     /// Where to post, or where that is kept, since such an address can be a secret.
     pub url: KeySource,
     /// The key that signs each post.
     pub secret: KeySource,
-    /// What it is told of.
+    /// The events that are posted.
     #[serde(default = "every_event")]
     pub events: Vec<WebhookEvent>,
-    /// News that is this old is given up when a post of it fails.
-    #[serde(default = "a_day", with = "span")]
+    /// An event that is this old is given up when its post fails.
+    #[serde(default = "a_day", with = "duration")]
     pub give_up_after: Duration,
 }
 
@@ -166,7 +166,7 @@ impl ServiceSettings {
             |holds, key: &str, why| if holds { Ok(()) } else { Err(Fault::new(key, why)) };
         let Limits { requests, failed_attempts, timeout, .. } = &self.limits;
         require(
-            (1..=MOST_RUNNING).contains(&self.max_running),
+            (1..=MAX_RUNNING).contains(&self.max_running),
             "max_running",
             "must be from 1 to 10000",
         )?;

@@ -1,4 +1,4 @@
-//! Posts news to webhooks, in the journal's order and at least once each.
+//! Posts events to webhooks, in the journal's order and at least once each.
 //!
 //! Posts are signed as Standard Webhooks are. They hold no prompt, argument or output.
 
@@ -7,32 +7,33 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use flyball_actors::entry::Entry;
 use flyball_actors::journal::Journal;
 use flyball_actors::record::Record;
-use flyball_actors::served::Fired;
+use flyball_actors::record::entry::AuditEntry;
+use flyball_actors::record::service::Fired;
 use flyball_actors::store::StoreError;
 use flyball_policies::document::Fault;
-use flyball_policies::scan::{Options, Scanner};
+use flyball_policies::scan::{ScanOptions, Scanner};
 use hmac::{Hmac, Mac};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::Sha256;
 use url::Url;
 
-use super::Tell;
+use super::WarningHandler;
 use super::settings::{Webhook, WebhookEvent};
-use super::watch::News;
-use crate::models::client_builder;
+use super::watch::JournalWatch;
+use crate::net::http::client_builder;
+use crate::net::post::{PostError, post_json};
 use crate::supervisor::Supervisor;
 
-const POST_WITHIN: Duration = Duration::from_secs(15);
+const POST_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const MIN_SECRET_BYTES: usize = 16;
 
 /// Delivers to one webhook.
-pub(super) struct Courier {
+pub(super) struct WebhookSender {
     hook: Webhook,
     url: Url,
     signer: Hmac<Sha256>,
@@ -40,7 +41,7 @@ pub(super) struct Courier {
     scanner: Scanner,
 }
 
-impl Courier {
+impl WebhookSender {
     pub(super) fn all(hooks: &[Webhook]) -> Result<Vec<Self>, Fault> {
         let each = |(at, hook)| Self::new(hook).map_err(|it| it.within(&format!("webhook[{at}]")));
         hooks.iter().enumerate().map(each).collect()
@@ -58,12 +59,12 @@ impl Courier {
         let key = key.filter(|key| key.len() >= MIN_SECRET_BYTES);
         let signer = key.and_then(|key| Hmac::new_from_slice(&key).ok());
         let weak = "must have at least 16 bytes, as text or in base64 after `whsec_`";
-        let client = client_builder(&url).timeout(POST_WITHIN).build();
+        let client = client_builder(&url).timeout(POST_TIMEOUT).build();
         Ok(Self {
             hook: hook.clone(),
             signer: signer.ok_or_else(|| Fault::new("secret", weak))?,
             client: client.map_err(|error| Fault::new("url", error.without_url()))?,
-            scanner: Scanner::new(Options::default()).map_err(|error| Fault::new("", error))?,
+            scanner: Scanner::new(ScanOptions::default()).map_err(|error| Fault::new("", error))?,
             url,
         })
     }
@@ -72,19 +73,19 @@ impl Courier {
     pub(super) async fn start(
         self,
         supervisor: &Supervisor,
-        news: &News,
-        tell: &Tell,
+        updates: &JournalWatch,
+        warn_operator: &WarningHandler,
     ) -> Result<impl Future<Output = ()> + use<>, StoreError> {
         let (journal, hook) = (supervisor.journal().clone(), &self.hook.name);
         if journal.webhook_place(hook).await?.is_none() {
             journal.record(None, &Record::WebhookAdded { hook: hook.clone() }).await?;
         }
         let mut seen = journal.webhook_place(hook).await?.unwrap_or(0);
-        let (mut news, tell) = (news.listen(), Arc::clone(tell));
+        let (mut updates, warn_operator) = (updates.listen(), Arc::clone(warn_operator));
         Ok(async move {
             loop {
-                match self.catch_up(&journal, &mut seen, &tell).await {
-                    Ok(()) => news.heard(None).await,
+                match self.catch_up(&journal, &mut seen, &warn_operator).await {
+                    Ok(()) => updates.changed(None).await,
                     Err(error) => {
                         tracing::warn!(%error, hook = self.hook.name, "a webhook waits for the store");
                         tokio::time::sleep(FIRST_PAUSE).await;
@@ -98,7 +99,7 @@ impl Courier {
         &self,
         journal: &Journal,
         seen: &mut u64,
-        tell: &Tell,
+        warn_operator: &WarningHandler,
     ) -> Result<(), StoreError> {
         loop {
             let entries = journal.entries(None, *seen).await?;
@@ -106,8 +107,9 @@ impl Courier {
                 return Ok(());
             }
             for entry in entries {
-                if let Some(body) = self.news_of(journal, &entry).await? {
-                    let (attempts, failure) = self.deliver(&entry, &body.to_string(), tell).await;
+                if let Some(body) = self.event_of(journal, &entry).await? {
+                    let (attempts, failure) =
+                        self.deliver(&entry, &body.to_string(), warn_operator).await;
                     let hook = self.hook.name.clone();
                     *seen = entry.id;
                     journal
@@ -122,7 +124,11 @@ impl Courier {
         }
     }
 
-    async fn news_of(&self, journal: &Journal, entry: &Entry) -> Result<Option<Value>, StoreError> {
+    async fn event_of(
+        &self,
+        journal: &Journal,
+        entry: &AuditEntry,
+    ) -> Result<Option<Value>, StoreError> {
         if !["job_ended", "approval_requested", "schedule_"]
             .iter()
             .any(|it| entry.kind.starts_with(it))
@@ -176,39 +182,41 @@ impl Courier {
         masked + text.get(from..).unwrap_or_default()
     }
 
-    /// Tells how many attempts it made, and why the last one failed if it has given up.
-    async fn deliver(&self, entry: &Entry, body: &str, tell: &Tell) -> (u32, Option<String>) {
-        let (name, mut pause, mut attempts) = (&self.hook.name, FIRST_PAUSE, 0);
-        loop {
-            attempts += 1;
-            let Err(failure) = self.post(entry, body).await else { return (attempts, None) };
+    /// Returns the number of attempts, and the last failure if the delivery was given up.
+    async fn deliver(
+        &self,
+        entry: &AuditEntry,
+        body: &str,
+        warn_operator: &WarningHandler,
+    ) -> (u32, Option<String>) {
+        let (name, mut pause) = (&self.hook.name, FIRST_PAUSE);
+        let next_pause = |attempts, error: &PostError| {
             if Timestamp::now().duration_since(entry.time).unsigned_abs() >= self.hook.give_up_after
             {
-                tell(&format!("the webhook {name} was not told of entry {}: {failure}", entry.id));
-                return (attempts, Some(failure));
+                warn_operator(&format!(
+                    "the webhook {name} was not told of entry {}: {error}",
+                    entry.id
+                ));
+                return None;
             } else if attempts == 1 {
-                tell(&format!("the webhook {name} failed, and is tried again: {failure}"));
+                warn_operator(&format!("the webhook {name} failed, and is tried again: {error}"));
             }
-            tokio::time::sleep(pause).await;
+            let current = pause;
             pause = LONGEST_PAUSE.min(2 * pause);
-        }
+            Some(current)
+        };
+        let (attempts, posted) = post_json(|| self.signed(entry, body), body, next_pause).await;
+        (attempts, posted.err().map(|error| error.to_string()))
     }
 
-    async fn post(&self, entry: &Entry, body: &str) -> Result<(), String> {
+    fn signed(&self, entry: &AuditEntry, body: &str) -> reqwest::RequestBuilder {
         let id = format!("msg_{}", entry.hash.get(..32).unwrap_or(&entry.hash));
         let now = Timestamp::now().as_second();
         let signed = self.signer.clone().chain_update(format!("{id}.{now}.{body}")).finalize();
-        let request = self.client.post(self.url.clone()).header("content-type", "application/json");
-        let request = request
+        self.client
+            .post(self.url.clone())
             .header("webhook-id", id)
             .header("webhook-timestamp", now)
-            .header("webhook-signature", format!("v1,{}", STANDARD.encode(signed.into_bytes())));
-        match request.body(body.to_owned()).send().await {
-            Ok(answer) if answer.status().is_success() => Ok(()),
-            Ok(answer) => Err(format!("it answered {}", answer.status())),
-            Err(error) if error.is_timeout() => Err("it did not answer in time".into()),
-            Err(error) if error.is_connect() => Err("no connection to it could be made".into()),
-            Err(error) => Err(error.without_url().to_string()),
-        }
+            .header("webhook-signature", format!("v1,{}", STANDARD.encode(signed.into_bytes())))
     }
 }

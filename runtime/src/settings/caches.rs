@@ -14,14 +14,18 @@ named_enum! {
     pub enum Cache {
         /// Crates and git dependencies.
         Cargo = "cargo",
-        /// Modules.
+        /// Go modules.
         Go = "go",
-        /// Packages.
+        /// npm's packages.
         Npm = "npm",
-        /// Downloads and built wheels.
+        /// pip's downloads and built wheels.
         Pip = "pip",
-        /// The same, for uv.
+        /// uv's downloads and built wheels.
         Uv = "uv",
+        /// Maven's local repository.
+        Maven = "maven",
+        /// Gradle's dependencies, and the distributions that its wrapper downloads.
+        Gradle = "gradle",
     }
 }
 
@@ -33,15 +37,27 @@ impl Cache {
             Self::Npm => "npm_config_cache",
             Self::Pip => "PIP_CACHE_DIR",
             Self::Uv => "UV_CACHE_DIR",
+            Self::Maven => "JAVA_TOOL_OPTIONS",
+            Self::Gradle => "GRADLE_USER_HOME",
         }
+    }
+
+    /// The variable that points the package manager at `folder`, with its value.
+    pub(crate) fn setting(self, folder: &Path) -> (String, String) {
+        let value = match self {
+            // Unlike `MAVEN_OPTS`, Java's own options can quote a path with a space in it.
+            Self::Maven => format!("-Dmaven.repo.local=\"{}\"", folder.display()),
+            _ => folder.to_string_lossy().into_owned(),
+        };
+        (self.variable().to_owned(), value)
     }
 }
 
 impl Settings {
-    /// Makes the job's caches, and gives each with the variable that names it.
+    /// Makes the job's caches, and gives each with its folder.
     ///
     /// A job can write what it likes there, so only jobs of one workspace and scope share them.
-    pub(crate) fn caches(&self) -> Result<Vec<(String, PathBuf)>, Fault> {
+    pub(crate) fn caches(&self) -> Result<Vec<(Cache, PathBuf)>, Fault> {
         let open = |cache: &Cache| {
             let owner = format!("{:?}", (self.original().unwrap_or(&self.workspace), &self.scope));
             let owner = hex::encode(&Sha256::digest(owner)[..16]);
@@ -49,8 +65,11 @@ impl Settings {
                 paths::cache_folder(KEY, &Path::new("caches").join(owner).join(cache.as_str()))?;
             if *cache == Cache::Cargo {
                 link_cargo_settings(&folder).map_err(|error| Fault::new(KEY, error))?;
+            } else if *cache == Cache::Gradle {
+                let own = paths::from(&folder, Path::new("~/.gradle"));
+                link(&own, &folder, "gradle.properties").map_err(|error| Fault::new(KEY, error))?;
             }
-            Ok((cache.variable().to_owned(), folder))
+            Ok((*cache, folder))
         };
         self.sandbox.caches.iter().map(open).collect()
     }
@@ -62,7 +81,12 @@ const KEY: &str = "sandbox.caches";
 fn link_cargo_settings(cache: &Path) -> std::io::Result<()> {
     let home = std::env::var_os("CARGO_HOME")
         .map_or_else(|| paths::from(cache, Path::new("~/.cargo")), PathBuf::from);
+    link(&home, cache, "config.toml")
+}
+
+/// Makes `name` in `cache` a link to the file of that name in `home`.
+fn link(home: &Path, cache: &Path, name: &str) -> std::io::Result<()> {
     let draft = cache.join(format!(".config-{}", fastrand::u64(..)));
-    std::os::unix::fs::symlink(home.join("config.toml"), &draft)?;
-    std::fs::rename(draft, cache.join("config.toml"))
+    std::os::unix::fs::symlink(home.join(name), &draft)?;
+    std::fs::rename(draft, cache.join(name))
 }

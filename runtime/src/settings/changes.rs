@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::Settings;
 
-/// With the deepest value that TOML reads, settings then stay shallow enough to be stored as they are.
+/// With the deepest value that TOML reads, settings then stay shallow enough to be stored as they
+/// are.
 const MAX_KEY_PARTS: usize = 16;
 
 impl Settings {
@@ -45,7 +46,7 @@ impl Settings {
         }
     }
 
-    /// Takes back the raw keys that storing `earlier` left out.
+    /// Restores the raw keys that storing `earlier` left out.
     pub(crate) fn keep_raw_keys(&mut self, earlier: &Self) {
         let models = self.model.iter_mut().zip(&earlier.model);
         let models = models.chain(self.fallback.iter_mut().zip(&earlier.fallback));

@@ -1,4 +1,5 @@
-//! A job's inputs: values that are given for each run, and how they reach its task and its commands.
+//! A job's inputs: values that are given for each run, and how they reach its task and its
+//! commands.
 
 use std::sync::LazyLock;
 
@@ -17,10 +18,12 @@ const MAX_VARIABLE_BYTES: usize = 100_000;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Input {
-    /// Its value. One in the job file is the default; without any, the job does not start.
+    /// The input's value. A value in the job file is the default; without any, the job does not
+    /// start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
-    /// Whether a stranger may have written it. It is then marked, and taints the job as a web page would.
+    /// Whether a stranger may have written the value. It is then marked, and taints the job as a
+    /// web page would.
     pub untrusted: bool,
 }
 
@@ -108,13 +111,13 @@ impl Settings {
 
     fn commands_name(&self, input: &str) -> bool {
         let services = self.service.values().flat_map(|it| it.ready.iter().chain([&it.command]));
-        let chores = self.chores().map(|(_, _, it)| &it.command);
-        let all = services.chain(chores).chain(self.until.iter().map(|it| &it.command));
+        let commands = self.setup_and_finish().map(|(_, _, it)| &it.command);
+        let all = services.chain(commands).chain(self.until.iter().map(|it| &it.command));
         let mut words = all.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_'));
         words.any(|word| word == variable(input))
     }
 
-    /// Says so if the task has a place for an input, and the job declares none.
+    /// Returns a warning if the task has a placeholder for an input, and the job declares none.
     pub(crate) fn undeclared_input(&self) -> Result<Option<String>, Fault> {
         if !self.input.is_empty() || !self.task.contains("{{") {
             return Ok(None);
@@ -124,7 +127,8 @@ impl Settings {
             .map(|it| format!("{}, so `{}` stays as it is", self.no_input("task", &it[1]), &it[0])))
     }
 
-    /// The inputs as variables, for the job's own commands. One that is too large for that is left out.
+    /// The inputs as variables, for the job's own commands. One that is too large for that is left
+    /// out.
     pub(crate) fn input_variables(&self) -> impl Iterator<Item = (String, String)> {
         self.input.iter().filter_map(|(name, input)| {
             let value = input.value.clone().filter(|value| value.len() <= MAX_VARIABLE_BYTES)?;

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use flyball_policies::document::Fault;
+use flyball_policies::duration;
 use flyball_policies::manifest::SideEffect;
 use flyball_policies::mcp::{MAX_SERVER_NAME, is_server_name, stem};
 use flyball_policies::rate::Rate;
-use flyball_policies::span;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::paths;
-use crate::models::{KeySource, is_secret_header, serialize_headers};
+use crate::net::key::{KeySource, is_secret_header, serialize_headers};
 
 /// One MCP server of a job: a `command` or a `url`. `docs/mcp.md` describes the keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,20 +24,20 @@ use crate::models::{KeySource, is_secret_header, serialize_headers};
 pub struct McpSettings {
     /// The program and its arguments, run in the workspace.
     pub command: Vec<String>,
-    /// Where it serves Streamable HTTP.
+    /// The address at which the server speaks Streamable HTTP.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// Headers of each request to `url`.
     #[serde(serialize_with = "serialize_headers")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub headers: BTreeMap<String, KeySource>,
-    /// The names of variables that it gets, and the job's commands do not.
+    /// The names of variables that the server gets, and the job's commands do not.
     pub env: Vec<String>,
-    /// Likewise readable paths.
+    /// Paths that the server may read, and the job's commands may not.
     pub read: Vec<PathBuf>,
-    /// Likewise writable paths.
+    /// Paths that the server may write, and the job's commands may not.
     pub write: Vec<PathBuf>,
-    /// The only hosts that it may reach.
+    /// The only hosts that the server may reach.
     pub allowed_domains: Vec<String>,
     /// Files and folders that consent pins beside those on the command line.
     pub pin: Vec<PathBuf>,
@@ -46,43 +46,43 @@ pub struct McpSettings {
     /// The tools to offer, by the server's names for them. By default, all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<String>>,
-    /// The side effect of all its tools, in the place of their annotations.
+    /// The side effect of all the server's tools, overriding their annotations.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side_effect: Option<SideEffect>,
-    /// Whether its tools talk to the outside world, likewise.
+    /// Whether the server's tools talk to the outside world, overriding their annotations.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_world: Option<bool>,
-    /// For one call. By default, `sandbox.timeout`.
-    #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "span::schema")]
+    /// The timeout of one call. By default, `sandbox.timeout`.
+    #[serde(with = "duration::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration::schema")]
     pub timeout: Option<Duration>,
-    /// For its start, and again for the list of its tools.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// The timeout of the server's start, and again of the listing of its tools.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub start_timeout: Duration,
-    /// How often it is started again.
+    /// How often the server may be restarted.
     pub restart_limit: Rate,
     /// What holds for single tools, by the server's names for them.
     pub tool: BTreeMap<String, McpToolSettings>,
 }
 
-/// What a job says of one tool of a server. It beats what is said of the whole server.
+/// What a job says of one tool of a server. It overrides the settings of the whole server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct McpToolSettings {
-    /// The most that it can do.
+    /// The tool's strongest side effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side_effect: Option<SideEffect>,
-    /// Whether it talks to the outside world.
+    /// Whether the tool talks to the outside world.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_world: Option<bool>,
     /// Whether a call that a crash of the job cut short may run again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotent: Option<bool>,
-    /// For one call.
-    #[serde(with = "span::optional", skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "span::schema")]
+    /// The timeout of one call of the tool.
+    #[serde(with = "duration::optional", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration::schema")]
     pub timeout: Option<Duration>,
     /// The arguments that the gate checks as paths of the job.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -201,7 +201,7 @@ impl McpSettings {
         raw.map(|(name, _)| name)
     }
 
-    /// Takes back the raw keys that serialising `earlier` left out.
+    /// Restores the raw keys that serialising `earlier` left out.
     pub(super) fn keep_raw_keys(&mut self, earlier: Option<&Self>) {
         for (name, key) in &mut self.headers {
             key.keep_raw(earlier.and_then(|it| it.headers.get(name)));

@@ -1,15 +1,17 @@
 //! A job's settings: all that a job file can say, and all that a resume reads back.
+//!
+//! This folder parses, validates and resolves the keys. It knows no tool, driver or Supervisor.
 
 mod caches;
 mod changes;
-mod chores;
-mod course;
+mod globs;
 mod input;
 mod mcp;
 pub(crate) mod paths;
 pub(crate) mod sandbox;
 pub(crate) mod schedule;
-mod schema;
+mod setup_finish;
+mod turns;
 mod undo;
 mod web_search;
 
@@ -17,10 +19,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use caches::Cache;
-pub(crate) use chores::Rights;
-pub use chores::{Chore, JobService, Notify};
-pub use course::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
-use flyball_actors::question::ApprovalSettings;
+use flyball_actors::record::approval::ApprovalSettings;
 use flyball_policies::budget::{Budget, ScopeBudget};
 use flyball_policies::document::{self, Fault};
 use flyball_policies::policy::Policy;
@@ -32,20 +31,25 @@ use flyball_policies::tier::Tier;
 pub use input::Input;
 pub use mcp::{McpSettings, McpToolSettings};
 pub use sandbox::SandboxSettings;
-use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use setup_finish::Rights;
+pub use setup_finish::{Chore, JobService, Notify};
+pub use turns::{AutoChat, CommandSettings, DelegateSettings, OutputSettings};
 pub use undo::UndoSettings;
 pub use web_search::WebSearchSettings;
 
-use self::course::require;
+use self::turns::require;
 use crate::models::{Locality, ModelSettings};
 
 flyball_policies::named_enum! {
     /// How a run gets a workspace of its own.
     #[non_exhaustive]
     pub enum Fresh {
-        /// A git clone of what is committed, whose `origin` is that of the original.
+        /// A git clone of what is committed, with the same `origin` as the original.
         Clone = "clone",
         /// A copy of every file.
         Copy = "copy",
@@ -59,31 +63,31 @@ flyball_policies::named_enum! {
 pub struct Settings {
     /// What people call the job. By default, the stem of its file.
     pub name: String,
-    /// The first message.
+    /// The first message that the model gets.
     pub task: String,
     /// The values that are given for each run, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub input: BTreeMap<String, Input>,
     /// The system prompt.
     pub system: String,
-    /// The folder that it works in.
+    /// The folder that the job works in.
     pub workspace: PathBuf,
-    /// Has it work in a copy of that folder.
+    /// Makes the job work in a copy of its workspace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fresh: Option<Fresh>,
-    /// In a stored job that does, the original. `workspace` is then the copy.
+    /// The original workspace of a stored job that works in a copy. `workspace` is then the copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub(crate) copied_from: Option<PathBuf>,
-    /// Its user or tenant. Remembered answers never cross from one scope to another.
+    /// The job's user or tenant. Remembered answers never cross from one scope to another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
-    /// Whether it has Flyball's own tools.
+    /// Whether the job has Flyball's own tools.
     pub builtin_tools: bool,
-    /// Its model, unless the program plugs one in.
+    /// The job's model, unless the program plugs one in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelSettings>,
-    /// The models that take over, in this order, when it fails.
+    /// The models that take over, in this order, when the job's model fails.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fallback: Vec<ModelSettings>,
     /// How often a failed request is made again.
@@ -94,51 +98,51 @@ pub struct Settings {
     /// If set, the job starts further turns by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_chat: Option<AutoChat>,
-    /// The shape of its answer.
+    /// The shape of the job's answer.
     pub output: OutputSettings,
     /// What `delegate` may do.
     pub delegate: DelegateSettings,
-    /// Which tools it may use.
+    /// Which tools the job may use.
     pub policy: Policy,
-    /// How it waits for answers.
+    /// How the job waits for approvals.
     pub approval: ApprovalSettings,
-    /// What it may spend.
+    /// What the job may spend.
     pub budget: Budget,
-    /// How fast it may go.
+    /// The job's rate limits.
     pub rate_limit: RateLimits,
-    /// What all the jobs of its scope may spend together.
+    /// What all the jobs of this job's scope may spend together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope_budget: Option<ScopeBudget>,
-    /// How fast they may go together.
+    /// The rate limits that all the jobs of this job's scope share.
     #[serde(skip_serializing_if = "RateLimits::is_empty")]
     pub scope_rate_limit: RateLimits,
-    /// What its tools can reach.
+    /// What the job's tools can reach.
     pub sandbox: SandboxSettings,
-    /// What its model may see.
+    /// What the job's model may see.
     pub privacy: PrivacySettings,
-    /// Its MCP servers, by name.
+    /// The job's MCP servers, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp: BTreeMap<String, McpSettings>,
-    /// Its plugins: each a manifest, or a folder that holds `plugin.toml`.
+    /// The job's plugins: each a manifest, or a folder that holds `plugin.toml`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub plugins: Vec<PathBuf>,
-    /// Where it searches the web.
+    /// Where the job searches the web.
     pub web_search: WebSearchSettings,
-    /// What is kept of its changes.
+    /// What is kept of the job's changes, for diff and undo.
     pub undo: UndoSettings,
-    /// When the service runs it.
+    /// When the service runs the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
-    /// The author's commands before the first turn.
+    /// Commands that run before the first turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub setup: Vec<Chore>,
-    /// Those after a completed last one.
+    /// Commands that run after the job completes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finish: Vec<Chore>,
-    /// The programs that run beside its calls, by name.
+    /// The programs that run beside the job's calls, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub service: BTreeMap<String, JobService>,
-    /// Who is told that it has ended, or waits for an approval.
+    /// Who is told that the job has ended, or waits for an approval.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Notify>,
 }
@@ -184,6 +188,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The JSON Schema of a job file, for editors. It gives named values in lower case only.
+    pub fn schema() -> Value {
+        // Editors know draft 7 best.
+        let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(tidy));
+        let mut schema = settings.into_generator().into_root_schema_for::<Self>();
+        schema.insert("title".into(), "A Flyball job".into());
+        schema.into()
+    }
+
     pub(crate) fn from_toml(text: &str) -> Result<Self, Fault> {
         document::from_toml(text).map_err(|mut fault| {
             let name = fault.key.rsplit_once('.').map_or("", |(_, name)| name);
@@ -223,7 +236,7 @@ impl Settings {
         self.until.iter().try_for_each(|until| until.validate("until"))?;
         self.auto_chat.iter().try_for_each(AutoChat::validate)?;
         self.delegate.validate()?;
-        self.validate_chores()?;
+        self.validate_commands()?;
         self.validate_budgets()
     }
 
@@ -249,7 +262,7 @@ impl Settings {
         self.cost_limits().find(|(_, limit)| *limit > 0.0).map(|(key, _)| key)
     }
 
-    /// Every model that the job may ask, after the key of its table.
+    /// Every model that the job may ask, with the key of its table.
     pub(crate) fn models(&self) -> impl Iterator<Item = (String, &ModelSettings)> {
         let fallbacks = self.fallback.iter().enumerate();
         let own = self.model.iter().map(|it| ("model".to_owned(), it));
@@ -261,13 +274,14 @@ impl Settings {
         self.model.iter_mut().chain(&mut self.fallback).chain(&mut self.delegate.model)
     }
 
-    /// Whether it holds a key itself, which is never stored.
+    /// Whether the settings hold a raw key, which is never stored.
     pub(crate) fn has_raw_key(&self) -> bool {
         self.models().any(|(_, model)| model.has_raw_key())
             || self.mcp.values().any(|it| it.raw_keys().next().is_some())
     }
 
-    /// The folder that `workspace` is a fresh copy of. A job file's own word for that is not taken.
+    /// The folder that `workspace` is a fresh copy of. A `copied_from` for any other workspace is
+    /// ignored.
     pub(crate) fn original(&self) -> Option<&Path> {
         let is_copy = || paths::copies().is_ok_and(|it| self.workspace.parent() == Some(&it));
         self.copied_from.as_deref().filter(|_| is_copy())
@@ -281,5 +295,13 @@ impl Settings {
     /// The settings as they are stored, which is without raw keys.
     pub(crate) fn to_value(&self) -> Result<Value, Fault> {
         serde_json::to_value(self).map_err(|error| Fault::new("", error))
+    }
+}
+
+/// Drops defaults that are tables or null: a table's keys have their own defaults, and TOML has no
+/// null.
+fn tidy(schema: &mut Schema) {
+    if schema.get("default").is_some_and(|it| it.is_object() || it.is_null()) {
+        schema.remove("default");
     }
 }

@@ -15,7 +15,7 @@ pub(crate) fn from(folder: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// That path, absolute and with its links resolved. It need not exist.
+/// `path` as [`from`] reads it, absolute and with its links resolved. It need not exist.
 pub(crate) fn real(folder: &Path, path: &Path, key: &str) -> Result<PathBuf, Fault> {
     real_path(&from(folder, path)).map_err(|error| Fault::new(key, error))
 }

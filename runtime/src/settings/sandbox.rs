@@ -4,18 +4,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use flyball_actors::sandbox::Confinement;
-use flyball_actors::workspace::{git_controls, links_in};
-use flyball_policies::boundary::{Boundary, Links, Rules};
+use flyball_actors::workspace::{git_controls, links_in, outer_repository};
+use flyball_policies::boundary::{Boundary, Links, PathRules};
 use flyball_policies::document::Fault;
-use flyball_policies::isolation::Level;
+use flyball_policies::isolation::SandboxLevel;
 use flyball_policies::network::Domains;
-use flyball_policies::size;
-use flyball_policies::span;
+use flyball_policies::{duration, size};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caches::Cache;
-use super::paths;
+use super::{globs, paths};
 
 /// What a job's tools can reach. Relative paths start at the workspace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,14 +22,14 @@ use super::paths;
 #[non_exhaustive]
 pub struct SandboxSettings {
     /// The least isolation that the job accepts.
-    pub level: Level,
-    /// Readable beside the workspace.
+    pub level: SandboxLevel,
+    /// Paths or globs that are readable beside the workspace.
     pub read: Vec<PathBuf>,
-    /// Writable beside the workspace.
+    /// Paths that are writable beside the workspace.
     pub write: Vec<PathBuf>,
     /// Paths or globs that are hidden, even inside the workspace.
     pub deny: Vec<String>,
-    /// Never writable. A job's own file is added.
+    /// Paths that are never writable. A job's own file is added.
     pub protect: Vec<PathBuf>,
     /// What file tools do at a symbolic link.
     pub links: Links,
@@ -42,17 +41,22 @@ pub struct SandboxSettings {
     pub env: Vec<String>,
     /// The package managers whose downloads are kept between runs.
     pub caches: Vec<Cache>,
-    /// For one call, unless its manifest says otherwise.
-    #[serde(with = "span")]
-    #[schemars(schema_with = "span::schema")]
+    /// The timeout of one call, unless its manifest says otherwise.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
     pub timeout: Duration,
-    /// Bytes of memory for all of the job's processes. For this and the next two, 0 is no limit.
+    /// The longest timeout that the model may ask for a command, and the default of `until`,
+    /// `[[setup]]` and `[[finish]]`. A longer `timeout` counts in its place.
+    #[serde(with = "duration")]
+    #[schemars(schema_with = "duration::schema")]
+    pub max_timeout: Duration,
+    /// Bytes of memory for all of the job's processes. 0 means no limit.
     #[serde(with = "size")]
     #[schemars(schema_with = "size::schema")]
     pub memory: u64,
-    /// Processes and threads alive at once.
+    /// The most processes and threads alive at once. 0 means no limit.
     pub max_processes: u64,
-    /// Bytes in any one file that is written.
+    /// The most bytes in any one file that is written. 0 means no limit.
     #[serde(with = "size")]
     #[schemars(schema_with = "size::schema")]
     pub max_file_size: u64,
@@ -63,7 +67,7 @@ pub struct SandboxSettings {
 impl Default for SandboxSettings {
     fn default() -> Self {
         Self {
-            level: Level::Full,
+            level: SandboxLevel::Full,
             read: Vec::new(),
             write: Vec::new(),
             deny: Vec::new(),
@@ -74,6 +78,7 @@ impl Default for SandboxSettings {
             env: Vec::new(),
             caches: Vec::new(),
             timeout: Duration::from_secs(120),
+            max_timeout: Duration::from_mins(30),
             memory: 4 << 30,
             max_processes: 2048,
             max_file_size: 8 << 30,
@@ -88,13 +93,18 @@ impl SandboxSettings {
         self.deny.push(globset::escape(&path.to_string_lossy()));
     }
 
+    /// The longest that a command may take, unless the job's author gives it a timeout of its own.
+    pub(crate) fn longest_timeout(&self) -> Duration {
+        self.max_timeout.max(self.timeout)
+    }
+
     pub(crate) fn domains(&self) -> Result<Domains, Fault> {
         Domains::parse(&self.allowed_domains)
             .map_err(|error| Fault::new("sandbox.allowed_domains", error))
     }
 
     /// The path rules of a job in `workspace`, whose state is kept in `state`.
-    pub(crate) fn rules(&self, workspace: &Path, state: &Path) -> Result<Rules, Fault> {
+    pub(crate) fn rules(&self, workspace: &Path, state: &Path) -> Result<PathRules, Fault> {
         let real = |key: &str, path: &Path| paths::real(workspace, path, key);
         let all = |key: &str, paths: &[PathBuf]| -> Result<Vec<_>, _> {
             paths.iter().map(|path| real(key, path)).collect()
@@ -103,8 +113,9 @@ impl SandboxSettings {
         if workspace.starts_with(&state) {
             return Err(Fault::new("workspace", "it lies in Flyball's state folder"));
         }
-        let mut rules = Rules {
-            read: all("sandbox.read", &self.read)?,
+        let read = self.read.iter().map(|entry| globs::expand(workspace, entry));
+        let mut rules = PathRules {
+            read: read.collect::<Result<Vec<_>, _>>()?.concat(),
             write: all("sandbox.write", &self.write)?,
             deny: self.denied(workspace)?,
             state: Some(state),
@@ -112,7 +123,7 @@ impl SandboxSettings {
             protected: all("sandbox.protect", &self.protect)?,
             links: self.links,
             max_depth: self.max_depth,
-            ..Rules::new(workspace)
+            ..PathRules::new(workspace)
         };
         let links = |path: &PathBuf| links_in(&paths::from(workspace, path));
         let is_writable = |link: &PathBuf| {
@@ -126,11 +137,13 @@ impl SandboxSettings {
             }
         }
         rules.protected.extend(self.protect.iter().flat_map(links));
+        rules.repository = outer_repository(&rules);
         rules.protected.extend(git_controls(&rules));
         Ok(rules)
     }
 
-    /// Each entry as written, and also where it really leads, since paths are judged after their links.
+    /// Each entry as written, and also where it really leads, since paths are judged after their
+    /// links.
     fn denied(&self, workspace: &Path) -> Result<Vec<String>, Fault> {
         let mut denied = self.deny.clone();
         for entry in &self.deny {
@@ -148,9 +161,12 @@ impl SandboxSettings {
         Ok(denied)
     }
 
-    pub(crate) fn confinement(&self, rules: Rules) -> Result<Confinement, Fault> {
+    pub(crate) fn confinement(&self, rules: PathRules) -> Result<Confinement, Fault> {
         if self.timeout.is_zero() {
             return Err(Fault::new("sandbox.timeout", "must be more than 0"));
+        }
+        if self.max_timeout.is_zero() {
+            return Err(Fault::new("sandbox.max_timeout", "must be more than 0"));
         }
         if (1..1 << 20).contains(&self.memory) {
             let why = "is too little to run anything; write it with its unit, as in \"512MiB\"";

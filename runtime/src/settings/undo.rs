@@ -1,6 +1,6 @@
 //! The `[undo]` table.
 
-use flyball_actors::undo::Limits;
+use flyball_actors::workspace::undo::CaptureLimits;
 use flyball_policies::size;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,21 +15,21 @@ pub struct UndoSettings {
     /// Whether to capture at all. By default a job does if it has the built-in tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capture: Option<bool>,
-    /// Bytes in the largest file that is captured. For this and the next two, 0 is no limit.
+    /// Bytes in the largest file that is captured. 0 means no limit.
     #[serde(with = "size")]
     #[schemars(schema_with = "size::schema")]
     pub max_file_size: u64,
-    /// Bytes that one capture reads of files that it has not seen before.
+    /// Bytes that one capture reads of files that it has not seen before. 0 means no limit.
     #[serde(with = "size")]
     #[schemars(schema_with = "size::schema")]
     pub max_new_size: u64,
-    /// Files and folders in one capture.
+    /// The most files and folders in one capture. 0 means no limit.
     pub max_files: u64,
 }
 
 impl Default for UndoSettings {
     fn default() -> Self {
-        let Limits { file_bytes, read_bytes, items } = Limits::default();
+        let CaptureLimits { file_bytes, read_bytes, items } = CaptureLimits::default();
         Self {
             capture: None,
             max_file_size: file_bytes,
@@ -40,9 +40,9 @@ impl Default for UndoSettings {
 }
 
 impl UndoSettings {
-    pub(crate) fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> CaptureLimits {
         let most = |limit| if limit == 0 { u64::MAX } else { limit };
-        Limits {
+        CaptureLimits {
             file_bytes: most(self.max_file_size),
             read_bytes: most(self.max_new_size),
             items: most(self.max_files).try_into().unwrap_or(usize::MAX),
@@ -51,7 +51,7 @@ impl UndoSettings {
 }
 
 impl Settings {
-    pub(crate) fn capture(&self) -> Option<Limits> {
+    pub(crate) fn capture(&self) -> Option<CaptureLimits> {
         self.undo.capture.unwrap_or(self.builtin_tools).then(|| self.undo.limits())
     }
 }

@@ -10,7 +10,7 @@ use url::Url;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WebSearchSettings {
-    /// The address of a SearXNG server. With one, the job has the tool.
+    /// The address of a SearXNG server. If it is set, the job has `web_search`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
 }

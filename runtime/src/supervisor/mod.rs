@@ -1,25 +1,19 @@
-//! The Supervisor: it starts the actors, and each job's driver.
+//! The Supervisor, which starts the actors and runs jobs.
 //!
-//! `plan` checks a job, `start` and `stored` begin a run, `running` is the handle on one, `gate` is a
-//! run with no loop, and `records` reads and answers what is stored.
+//! `lease` takes the right to run a job, `start` and `resume` begin a run, `running` is the handle
+//! on one, and `standalone_gate` is a run without a loop. `planning` is the public face of the
+//! Planner, and `query` reads and changes what is stored.
+//!
+//! This folder does not know the service, the cluster or how a job is reviewed.
 
-mod audit;
-mod extensions;
-mod fresh;
-mod gate;
-mod model_pin;
-mod notices;
-mod plan;
-mod privacy;
+mod lease;
+mod planning;
+mod query;
 mod queues;
-mod records;
-mod review;
+mod resume;
 mod running;
-mod scopes;
-mod slips;
-pub(crate) mod start;
-mod stored;
-mod trust;
+mod standalone_gate;
+mod start;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -27,62 +21,65 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use flyball_actors::bus::Bus;
-use flyball_actors::event::Events;
+use flyball_actors::actor::handles::Actors;
+use flyball_actors::bus::event::Events;
 use flyball_actors::journal::Journal;
 use flyball_actors::sandbox::Program;
-use flyball_actors::store::{Place, StoreError};
-use flyball_policies::isolation::Level;
-pub use gate::Gate;
-pub use review::{
-    ChangeStatus, ChangedFile, Diff, Difference, FileKind, Patch, Remainder, Suggestion, Uncovered,
-    Undo, Undone,
-};
+use flyball_actors::store::{Location, StoreError};
+#[cfg(feature = "service")]
+pub(crate) use query::owner;
+pub(crate) use query::{changes, stored};
 pub use running::{Control, Outcome, Running};
-use tokio::sync::{Mutex, Semaphore};
+pub use standalone_gate::Gate;
+pub(crate) use start::check_message;
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-pub use trust::Proposal;
 
 use self::queues::Queues;
 use crate::error::Error;
-use crate::models::Http;
-use crate::provenance::Checksums;
+use crate::net::http::Http;
+use crate::plan::Planner;
 
 /// Runs jobs, and keeps their record in one state folder. Cheap to clone.
 ///
 /// Any number of Supervisors, in any number of processes, can share a state folder.
 #[derive(Clone)]
-pub struct Supervisor(Arc<Shared>);
+pub struct Supervisor(Arc<SupervisorState>);
 
-struct Shared {
-    bus: Arc<Bus>,
-    http: Http,
-    checksums: Checksums,
-    program: Option<Program>,
-    /// The levels of sandbox that were found to work here in full.
-    proven: Mutex<Vec<Level>>,
+struct SupervisorState {
+    actors: Arc<Actors>,
+    planner: Planner,
     running: DashMap<Arc<str>, Control>,
     queues: Queues,
     max_jobs: usize,
-    seats: Arc<Semaphore>,
+    job_slots: Arc<Semaphore>,
     runs: TaskTracker,
     closing: CancellationToken,
 }
 
-/// The less usual ways to make a [`Supervisor`].
+/// Options for making a [`Supervisor`].
 pub struct SupervisorBuilder {
-    place: Place,
+    location: Location,
+    classes_from: Option<PathBuf>,
     program: Option<Program>,
     max_jobs: usize,
     retention: Option<Duration>,
 }
 
 impl SupervisorBuilder {
-    /// Keeps the state in `folder`. Without one, it is temporary.
+    /// Keeps the state in `folder`. Without a folder, the state is temporary.
     #[must_use]
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { place: Place::Folder(folder.into()), ..self }
+        Self { location: Location::Folder(folder.into()), ..self }
+    }
+
+    /// Binds every job also to the privacy classes that are stored in the state folder `folder`, and hides
+    /// that folder from it. `flyball run --temporary` does so with [`Supervisor::default_folder`].
+    #[must_use]
+    pub fn classes_from(self, folder: impl Into<PathBuf>) -> Self {
+        Self { classes_from: Some(folder.into()), ..self }
     }
 
     /// Starts workers from another executable, such as `flyball` itself. This is for programs that
@@ -92,14 +89,14 @@ impl SupervisorBuilder {
         Self { program: Some(Program { path: path.into() }), ..self }
     }
 
-    /// Sets how many jobs may run at once; by default 10,000. One more is refused.
+    /// Sets how many jobs may run at once; by default 10,000. A further job is refused.
     #[must_use]
     pub fn max_jobs(self, max_jobs: usize) -> Self {
         Self { max_jobs: max_jobs.min(Semaphore::MAX_PERMITS), ..self }
     }
 
-    /// Has finished jobs [pruned](Supervisor::prune) at this `age`: at the start, and then each hour.
-    /// By default all are kept.
+    /// [Prunes](Supervisor::prune) finished jobs older than `age`, at the start and then each hour.
+    /// By default all jobs are kept.
     #[must_use]
     pub fn retention(self, age: Duration) -> Self {
         Self { retention: Some(age), ..self }
@@ -107,8 +104,8 @@ impl SupervisorBuilder {
 
     #[doc(hidden)]
     #[must_use]
-    pub fn place(self, place: Place) -> Self {
-        Self { place, ..self }
+    pub fn location(self, location: Location) -> Self {
+        Self { location, ..self }
     }
 
     /// Opens the store and starts the actors.
@@ -117,17 +114,16 @@ impl SupervisorBuilder {
     }
 
     async fn start_with(self, http: Http) -> Result<Supervisor, Error> {
-        flyball_actors::conventions::metric::describe();
-        let supervisor = Supervisor(Arc::new(Shared {
-            bus: Bus::start(self.place).await?,
-            http,
-            checksums: Checksums::default(),
-            program: self.program,
-            proven: Mutex::default(),
+        flyball_actors::telemetry::metric::describe();
+        let actors = Actors::start(self.location).await?;
+        let supervisor = Supervisor(Arc::new(SupervisorState {
+            planner: Planner::new(actors.journal.clone(), http, self.program)
+                .with_classes_from(self.classes_from),
+            actors,
             running: DashMap::new(),
             queues: Queues::default(),
             max_jobs: self.max_jobs,
-            seats: Arc::new(Semaphore::new(self.max_jobs)),
+            job_slots: Arc::new(Semaphore::new(self.max_jobs)),
             runs: TaskTracker::new(),
             closing: CancellationToken::new(),
         }));
@@ -152,7 +148,8 @@ impl Supervisor {
     /// Starts from a temporary store and the default limits.
     pub fn builder() -> SupervisorBuilder {
         SupervisorBuilder {
-            place: Place::Temporary,
+            location: Location::Temporary,
+            classes_from: None,
             program: None,
             max_jobs: 10_000,
             retention: None,
@@ -163,8 +160,8 @@ impl Supervisor {
     pub fn default_folder() -> Result<PathBuf, Error> {
         let named = std::env::var_os("FLYBALL_STATE_DIR").filter(|folder| !folder.is_empty());
         let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("flyball"));
-        let homeless = "this user has no home folder; set FLYBALL_STATE_DIR";
-        Ok(named.map(PathBuf::from).or_else(platform).ok_or(StoreError::Io(homeless.into()))?)
+        let no_home = "this user has no home folder; set FLYBALL_STATE_DIR";
+        Ok(named.map(PathBuf::from).or_else(platform).ok_or(StoreError::Io(no_home.into()))?)
     }
 
     /// The state folder.
@@ -182,28 +179,46 @@ impl Supervisor {
         self.0.running.get(job).map(|control| control.clone())
     }
 
-    /// Interrupts every job, so that each can be resumed, then stops the actors and closes the store.
+    /// Interrupts every job, so that each can be resumed, then stops the actors and closes the
+    /// store.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.0.closing.cancel();
         self.0.runs.close();
         self.0.runs.wait().await;
-        Ok(self.0.bus.shutdown().await?)
+        Ok(self.0.actors.shutdown().await?)
     }
 
     /// The actors, for tests that make one crash.
     #[doc(hidden)]
-    pub fn bus(&self) -> &Bus {
-        &self.0.bus
+    pub fn bus(&self) -> &Actors {
+        &self.0.actors
     }
 
     /// A Supervisor of another store, which shares this one's connections.
-    #[cfg(feature = "fleet")]
-    pub(crate) async fn beside(&self, place: Place) -> Result<Self, Error> {
-        Self::builder().place(place).start_with(self.0.http.clone()).await
+    #[cfg(feature = "cluster")]
+    pub(crate) async fn with_store(&self, location: Location) -> Result<Self, Error> {
+        Self::builder().location(location).start_with(self.planner().http().clone()).await
+    }
+
+    pub(crate) fn planner(&self) -> &Planner {
+        &self.0.planner
+    }
+
+    /// Runs `work` in a task that [`shutdown`](Self::shutdown) waits for.
+    pub(crate) fn spawn_tracked<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.0.runs.spawn(work)
+    }
+
+    /// Whether [`shutdown`](Self::shutdown) was called.
+    pub(crate) fn is_closing(&self) -> bool {
+        self.0.closing.is_cancelled()
     }
 
     pub(crate) fn journal(&self) -> &Journal {
-        &self.0.bus.journal
+        &self.0.actors.journal
     }
 }
 

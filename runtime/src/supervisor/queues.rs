@@ -1,4 +1,4 @@
-//! Has the messages to one conversation wait for each other, in the order in which they came.
+//! Queues the messages to one conversation, so that they run in the order of their arrival.
 
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ pub(super) const MAX_WAITING: usize = 64;
 #[derive(Clone, Default)]
 pub(super) struct Queues(Arc<DashMap<String, Arc<Mutex<()>>>>);
 
-/// A place in a queue. Those behind it move up when it is dropped.
-pub(super) struct Place {
+/// A place in a queue. Dropping it lets the later places move up.
+pub(super) struct QueuePlace {
     queues: Queues,
     job: String,
     queue: Option<Arc<Mutex<()>>>,
@@ -21,16 +21,16 @@ pub(super) struct Place {
 }
 
 impl Queues {
-    fn enter(&self, job: &str) -> (Place, Arc<Mutex<()>>) {
+    fn enter(&self, job: &str) -> (QueuePlace, Arc<Mutex<()>>) {
         let queue = Arc::clone(&self.0.entry(job.into()).or_default());
         let (queues, job) = (self.clone(), job.into());
-        (Place { queues, job, queue: Some(Arc::clone(&queue)), front: None }, queue)
+        (QueuePlace { queues, job, queue: Some(Arc::clone(&queue)), front: None }, queue)
     }
 
     /// Waits for the front of the job's queue, unless that is full. Tokio's mutex is fair.
-    pub(super) async fn join(&self, job: &str) -> Option<Place> {
+    pub(super) async fn join(&self, job: &str) -> Option<QueuePlace> {
         let (mut place, queue) = self.enter(job);
-        // The map holds the queue once, and each place twice: also the one in front, and this one.
+        // The map holds one reference, and each place two. The front place and this one count too.
         if Arc::strong_count(&queue) > 1 + 2 * (1 + MAX_WAITING) {
             return None;
         }
@@ -39,14 +39,14 @@ impl Queues {
     }
 
     /// Takes the front if it is free, so that later messages wait for this run.
-    pub(super) fn try_join(&self, job: &str) -> Place {
+    pub(super) fn try_join(&self, job: &str) -> QueuePlace {
         let (mut place, queue) = self.enter(job);
         place.front = queue.try_lock_owned().ok();
         place
     }
 }
 
-impl Drop for Place {
+impl Drop for QueuePlace {
     fn drop(&mut self) {
         (self.front, self.queue) = (None, None);
         self.queues.0.remove_if(&self.job, |_, queue| Arc::strong_count(queue) == 1);

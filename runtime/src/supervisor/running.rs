@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use flyball_actors::ending::{Ending, Halt, Status};
-use flyball_actors::event::{Event, Events};
-use flyball_actors::gate::Gate;
+use flyball_actors::bus::event::{Event, Events};
+use flyball_actors::gate::RunGate;
+use flyball_actors::record::ending::{Ending, Halt, Status};
 use flyball_policies::budget::Spent;
 use flyball_policies::document::Fault;
 use flyball_policies::policy::Policy;
@@ -26,26 +26,39 @@ pub struct Outcome {
     pub job: String,
     /// Where the job stands now.
     pub status: Status,
-    /// Why, unless it has completed.
+    /// Why the job has that status. It is empty for a completed job.
     pub reason: String,
-    /// The model's last words: of a completed job, its answer.
+    /// The model's last text. For a completed job, this is the answer.
     pub output: String,
     /// What the job has spent, in this run and those before.
     pub spent: Spent,
     /// What went wrong after the ending, such as a notice that was not delivered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// When it can go on, if it is parked until a time.
+    /// When the job can resume, if it is parked until a time.
     pub resume_at: Option<Timestamp>,
+    /// The job's fresh copy of its workspace, if that is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy: Option<std::path::PathBuf>,
 }
 
 impl Outcome {
-    pub(crate) fn new(job: &str, Ending { halt, output, spent }: Ending) -> Self {
+    pub(crate) fn new(job: &str, Ending { halt, output, spent, copy }: Ending) -> Self {
         let Halt { status, reason, resume_at } = halt;
-        Self { job: job.into(), status, reason, output, spent, resume_at, warnings: Vec::new() }
+        Self {
+            job: job.into(),
+            status,
+            reason,
+            output,
+            spent,
+            resume_at,
+            copy,
+            warnings: Vec::new(),
+        }
     }
 
-    /// The answer of a completed job that was given [`Job::output`](crate::Job::output), or a schema.
+    /// The answer of a completed job that was given [`Job::output`](crate::Job::output), or a
+    /// schema.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         if self.status != Status::Completed {
             return Err(Error::Ended { status: self.status, reason: self.reason.clone() });
@@ -69,7 +82,7 @@ impl Running {
         &self.job
     }
 
-    /// The run's next event, from its first. The last is always `JobEnded`.
+    /// The run's next event. Events start at the run's first, and the last is always `JobEnded`.
     pub async fn next_event(&mut self) -> Option<Event> {
         self.events.next().await
     }
@@ -82,15 +95,19 @@ impl Running {
     /// Waits for the run's end.
     pub async fn wait(self) -> Outcome {
         drop((self.events, self.control));
-        let lost =
-            Ending { halt: Halt::interrupted(), output: String::new(), spent: Spent::default() };
+        let lost = Ending {
+            halt: Halt::interrupted(),
+            output: String::new(),
+            spent: Spent::default(),
+            copy: None,
+        };
         self.ending.await.unwrap_or_else(|_| Outcome::new(&self.job, lost))
     }
 }
 
 /// Reads and steers a job while it runs. Cheap to clone.
 #[derive(Clone)]
-pub struct Control(pub(crate) Arc<Gate>);
+pub struct Control(pub(crate) Arc<RunGate>);
 
 impl Control {
     /// Ends the job as `stopped`. What is in flight is cut, and every open call gets a result.
@@ -110,12 +127,12 @@ impl Control {
 
     /// What the job has spent so far.
     pub async fn spent(&self) -> Result<Spent, Error> {
-        Ok(self.0.spent().await?)
+        Ok(self.0.budgets().spent().await?)
     }
 
     /// Sets what the job has spent to zero. This is audited.
     pub async fn reset_budget(&self) -> Result<(), Error> {
-        Ok(self.0.reset_budget().await?)
+        Ok(self.0.budgets().reset_budget().await?)
     }
 
     /// The policy in force.
@@ -128,14 +145,14 @@ impl Control {
         Ok(self.0.set_policy(policy).await??)
     }
 
-    /// How each of the job's rate windows stands, by its key under `[rate_limit]`.
+    /// The state of each of the job's rate windows, by its key under `[rate_limit]`.
     pub async fn rate_limits(&self) -> Result<BTreeMap<String, Standing>, Error> {
-        Ok(self.0.standings().await?)
+        Ok(self.0.budgets().standings().await?)
     }
 
     /// Empties the window under `key`, and tells whether the job has one. This is audited.
     pub async fn reset_rate_limit(&self, key: &str) -> Result<bool, Error> {
-        Ok(self.0.reset_window(key).await?)
+        Ok(self.0.budgets().reset_window(key).await?)
     }
 }
 

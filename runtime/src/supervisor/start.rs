@@ -2,101 +2,32 @@
 
 use std::sync::Arc;
 
-use flyball_actors::conventions::CUSTOM;
-use flyball_actors::conversation::{Message, Role};
-use flyball_actors::ending::{Ending, Halt, Status};
-use flyball_actors::event::{EventKind, Events};
-use flyball_actors::gate::Gate;
-use flyball_actors::image::Image;
-use flyball_actors::journal::{Fact, JobLog};
-use flyball_actors::ledger::Ledger;
+use flyball_actors::bus::event::EventKind;
+use flyball_actors::gate::RunGate;
+use flyball_actors::journal::{JobLog, TimedRecord};
 use flyball_actors::record::Record;
+use flyball_actors::record::conversation::{Message, Role};
+use flyball_actors::record::ending::{Ending, Halt, ParkReason, Status};
+use flyball_actors::record::image::Image;
+use flyball_actors::run::ledger::Ledger;
 use flyball_actors::store::StoreError;
-use flyball_actors::witness::Witness;
+use flyball_actors::telemetry::observer::RunObserver;
 use flyball_policies::document::Fault;
-use flyball_policies::guard::{Inspection, Origin};
-use flyball_policies::privacy::Mode;
-use flyball_policies::taint::Intake;
-use jiff::Timestamp;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use flyball_policies::injection::{ContentCategory, Inspection};
+use flyball_policies::taint::TaintDelta;
+use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::Supervisor;
-use super::fresh::{self, Duplicate};
-use super::plan::{Planned, require_task};
-use super::privacy::Protection;
-use super::queues::{MAX_WAITING, Place};
+use super::lease::JobLease;
 use super::running::{Control, Outcome, Running};
-use crate::driver::{self, Brief, JobState, Models};
+use super::{Supervisor, stored};
+use crate::driver::{self, DriverConfig, JobState, Models};
 use crate::error::Error;
 use crate::job::Job;
-use crate::telemetry::{self, Opening};
-
-const MAX_ID_BYTES: usize = 128;
-
-/// The right to run a job, and what its journal says.
-pub(super) struct Seat {
-    pub(super) log: JobLog,
-    pub(super) past: Vec<Fact>,
-    pub(super) events: Events,
-    permit: OwnedSemaphorePermit,
-    place: Place,
-}
-
-impl Seat {
-    /// Begins the run's trace. This comes before its first record, so that each has the trace's id.
-    pub(super) fn observe(&self, Planned { settings, hosting, .. }: &Planned) {
-        let model = settings.model.as_ref();
-        let opening = Opening {
-            name: &settings.name,
-            provider: model.map_or(CUSTOM, |model| model.provider.as_str()),
-            model: model.map(|model| model.name.as_str()).filter(|name| !name.is_empty()),
-            redacts: settings.privacy.mode != Mode::Warn,
-            past: &self.past,
-            one_trace: hosting.in_fleet,
-            submitted: hosting.trace.as_ref(),
-        };
-        telemetry::observe(&self.log, &opening);
-    }
-
-    /// Appends the run's first record.
-    pub(super) fn open(&mut self, Protection { redactor, classes }: Protection, record: Record) {
-        self.log.protect(redactor, &self.past);
-        std::iter::once(record).chain(classes).for_each(|record| self.append(record));
-    }
-
-    /// The same, for a job that takes up the conversation of another, and so all that it has taken in.
-    pub(super) fn open_after(&mut self, protection: Protection, record: Record, other: &[Fact]) {
-        self.log.protect(protection.redactor, other);
-        let last_call =
-            other.iter().rposition(|it| matches!(it.record, Record::CallStarted { .. }));
-        let binding = other.iter().enumerate().filter(|(at, fact)| match fact.record {
-            Record::ValuesHeld { .. } | Record::TakenIn(_) | Record::ClassedRead { .. } => true,
-            Record::ClassesFound { .. } => true,
-            // No later call has turned these into taint.
-            Record::SandboxNoticed(_) => Some(*at) > last_call,
-            _ => false,
-        });
-        let binding = binding.map(|(_, fact)| fact.record.clone());
-        std::iter::once(record)
-            .chain(binding)
-            .chain(protection.classes)
-            .for_each(|it| self.append(it));
-    }
-
-    pub(super) fn append(&mut self, record: Record) {
-        self.log.append(record.clone());
-        self.past.push(Fact { time: Timestamp::now(), record });
-    }
-
-    /// The handle on a run that is over.
-    pub(super) fn ended(self, ending: Ending) -> Running {
-        let (ended, receiver) = oneshot::channel();
-        _ = ended.send(Outcome::new(self.log.job(), ending));
-        let job = Arc::clone(self.log.job());
-        Running { job, events: self.events, control: None, ending: receiver }
-    }
-}
+use crate::job::id::random_hex;
+use crate::plan::Planned;
+use crate::plan::made_files;
+use crate::plan::workspace_copy::{self, CopyInUse};
 
 impl Supervisor {
     /// Runs a new job to its end.
@@ -104,82 +35,87 @@ impl Supervisor {
         Ok(self.start(job).await?.wait().await)
     }
 
-    /// Starts a new job. It is on disk when this returns; after an error, nothing of it is.
+    /// Starts a new job. The job is on disk when this returns. After an error, nothing is stored.
     pub async fn start(&self, job: Job) -> Result<Running, Error> {
-        require_task(&job)?;
-        // Boxed, so that a caller who then waits for the job does not keep the room that this took.
-        Box::pin(self.begin(self.new_seat(&job).await?, &job, None)).await
+        job.require_task()?;
+        // The future is boxed, so that a caller who then waits for the job does not keep its
+        // memory.
+        Box::pin(self.begin(self.new_lease(&job).await?, &job, None)).await
     }
 
     /// Records a new job, with `message` after its task, and drives it.
     pub(super) async fn begin(
         &self,
-        mut seat: Seat,
+        mut lease: JobLease,
         job: &Job,
         message: Option<Message>,
     ) -> Result<Running, Error> {
         let mark = |name: &str, text: &str| {
-            Inspection::of(text, Origin::Input, name).wrap(text).into_owned()
+            Inspection::of(text, ContentCategory::Input, name).wrap(text).into_owned()
         };
         let prompt = job.settings.prompt(mark).map_err(|fault| job.invalid(fault))?;
-        let (mut planned, duplicate) = self.plan_anew(job).await?;
-        let model = self.connect(job, &mut planned)?;
-        let protection = self.protect(job, &mut planned, &[]).await?;
-        self.try_sandbox(&mut planned).await?;
-        self.start_extensions(job, &planned).await?;
-        seat.observe(&planned);
-        seat.open(protection, started(&planned)?);
-        duplicate.keep();
+        let (mut planned, copy) = self.planner().plan_new(job).await?;
+        let (model, privacy) = self.planner().prepare(job, &mut planned, &[]).await?;
+        lease.open(&planned, privacy, planned.start_record()?);
         if job.settings.input.values().any(|input| input.untrusted) {
-            seat.append(Record::TakenIn(Intake { untrusted: true, ..Intake::default() }));
+            lease.append(Record::TakenIn(TaintDelta { untrusted: true, ..TaintDelta::default() }));
         }
         if !job.settings.input.is_empty() && !prompt.is_empty() {
-            seat.append(Record::MessageReceived { message: Arc::new(prompt.into()) });
+            lease.append(Record::MessageReceived { message: Arc::new(prompt.into()) });
         }
-        self.drive(seat, planned, model, message).await
+        copy.keep(self.journal()).await?;
+        self.drive(lease, planned, model, message).await
     }
 
-    /// The plan of a new job, in a fresh copy of its workspace if it asks for one.
-    pub(super) async fn plan_anew(&self, job: &Job) -> Result<(Planned, Duplicate), Error> {
-        let planned = self.plan(job, random_hex(16)?)?;
-        let Some(how) = planned.settings.fresh else { return Ok((planned, Duplicate::default())) };
-        let copied = fresh::copy(&planned, how, &self.journal().classes().await?).await;
-        let (settings, duplicate) = copied.map_err(|fault| job.invalid(fault))?;
-        let planned = self.plan_resolved(job, settings, planned.plan.terms.key);
-        Ok((planned.map_err(|fault| job.invalid(fault))?, duplicate))
+    /// Starts a new job that continues the conversation of another, whose records are `past`.
+    /// `records` follow the new job's first record, and `message` follows those.
+    pub(crate) async fn start_after(
+        &self,
+        job: &Job,
+        past: &[TimedRecord],
+        records: Vec<Record>,
+        message: Message,
+    ) -> Result<Running, Error> {
+        let mut lease = self.new_lease(job).await?;
+        let mut planned = self.planner().plan(job, random_hex(16)?)?;
+        let (model, privacy) = self.planner().prepare(job, &mut planned, past).await?;
+        lease.open_after(&planned, privacy, planned.start_record()?, past);
+        records.into_iter().for_each(|record| lease.append(record));
+        self.drive(lease, planned, model, Some(message)).await
     }
 
+    /// Gives a recorded job to its driver, or parks it if the service has queued it.
     pub(super) async fn drive(
         &self,
-        mut seat: Seat,
+        mut lease: JobLease,
         planned: Planned,
-        model: (Models, Brief),
+        model: (Models, DriverConfig),
         message: Option<Message>,
     ) -> Result<Running, Error> {
         if let Some(message) = message {
-            seat.append(Record::MessageReceived { message: Arc::new(message) });
+            lease.append(Record::MessageReceived { message: Arc::new(message) });
         }
         if planned.hosting.queued {
-            let halt = Halt::new(Status::Parked, Halt::QUEUED);
-            let ending = self.end_without_run(&seat.log, &seat.past, halt).await?;
-            return Ok(seat.ended(ending));
+            let halt = Halt::parked(ParkReason::Queued, None);
+            let ending = self.end_without_run(&lease.log, &lease.past, halt).await?;
+            return Ok(lease.ended(ending));
         }
-        let state = JobState::of(seat.past.iter().map(|fact| &fact.record));
+        let state = JobState::of(lease.past.iter().map(|entry| &entry.record));
         let settings = planned.settings.clone();
-        self.launch(seat, planned, |gate| driver::drive(gate, model, settings, state)).await
+        self.launch(lease, planned, |gate| driver::drive(gate, model, settings, state)).await
     }
 
     /// Ends a run that has no driver.
     pub(super) async fn end_without_run(
         &self,
         log: &JobLog,
-        past: &[Fact],
+        past: &[TimedRecord],
         halt: Halt,
     ) -> Result<Ending, Error> {
-        // The log may lack the job's own redactor, so the words are taken as that has left them.
-        let output = JobState::of(&self.records(log.job()).await?).output;
+        // The log may lack the job's own redactor, so the output is read from the redacted records.
+        let output = JobState::of(&stored::records(self.journal(), log.job()).await?).output;
         let spent = Ledger::of(past).spent_at_most();
-        match log.end(Ending { halt: halt.clone(), output, spent }).await {
+        match log.end(Ending { halt: halt.clone(), output, spent, copy: None }).await {
             failure if failure.halt.status != halt.status => {
                 Err(StoreError::Down(failure.halt.reason).into())
             }
@@ -190,22 +126,31 @@ impl Supervisor {
     /// Opens the gate, and closes it when `work` ends. A halt of the run must make `work` end.
     pub(super) async fn launch<F>(
         &self,
-        Seat { log, past, events, permit, place }: Seat,
+        JobLease { log, past, events, permit, place }: JobLease,
         Planned { plan, warnings, extensions, notifier, settings, .. }: Planned,
-        work: impl FnOnce(Arc<Gate>) -> F,
+        work: impl FnOnce(Arc<RunGate>) -> F,
     ) -> Result<Running, Error>
     where
         F: Future<Output = (Halt, String)> + Send + 'static,
     {
-        log.witness().and_then(Witness::traced).into_iter().for_each(|record| log.append(record));
+        let copy = CopyInUse::of(&settings);
+        if let Some(copy) = &copy {
+            // A crash may have come between the job's first record and this step of its start.
+            workspace_copy::mark_owned(&copy.path).map_err(Error::Workspace)?;
+        }
+        log.observer()
+            .and_then(RunObserver::traced)
+            .into_iter()
+            .for_each(|record| log.append(record));
         self.journal().sync().await?;
         warnings.into_iter().for_each(|text| log.publish(EventKind::warning(text)));
         let (job, span) = (Arc::clone(log.job()), log.span());
-        let gate = Gate::open(&self.0.bus, log, plan, &past);
+        let made_name = made_files::name_of(&settings);
+        let gate = RunGate::open(&self.0.actors, log, plan, &past);
         extensions.attach(gate.run());
-        let notices = notifier
-            .map(|it| tokio::spawn(it.attend(gate.run().log.subscribe(), Arc::clone(gate.run()))));
-        let spent_copy = Duplicate::spent_by_finish(&settings);
+        let notices = notifier.map(|it| {
+            tokio::spawn(it.follow(gate.run().log.subscribe_redacted(), Arc::clone(gate.run())))
+        });
         let (control, work) = (Control(Arc::clone(&gate)), Box::pin(work(Arc::clone(&gate))));
         let (shared, (ended, ending)) = (Arc::clone(&self.0), oneshot::channel());
         shared.running.insert(Arc::clone(&job), control.clone());
@@ -222,77 +167,53 @@ impl Supervisor {
             extensions.stop().await;
             shared.running.remove(gate.run().log.job());
             drop(permit);
-            let mut outcome = Outcome::new(gate.run().log.job(), gate.close(halt, output).await);
+            let is_disposable = match &copy {
+                Some(copy) if halt.status == Status::Completed => is_disposable(&gate, copy).await,
+                _ => false,
+            };
+            let copy = copy.map(|it| it.path);
+            let (journal, made) = (gate.run().log.journal(), &gate.run().config.confinement.made);
+            if let Err(error) = made_files::save(journal, &made_name, made).await {
+                tracing::warn!(%error, "the credential files that the job made stay hidden from the next job");
+            }
+            let ending = gate.close(halt, output, copy.clone().filter(|_| !is_disposable)).await;
+            let mut outcome = Outcome::new(gate.run().log.job(), ending);
             drop(place);
             if let Some(notices) = notices {
                 outcome.warnings = notices.await.unwrap_or_else(|error| vec![error.to_string()]);
             }
-            if let Some(copy) = spent_copy.filter(|_| outcome.status == Status::Completed) {
-                let removed = tokio::task::spawn_blocking(move || fresh::remove(&copy)).await;
-                outcome.warnings.extend(removed.err().map(|error| error.to_string()));
+            if let Some(copy) =
+                copy.filter(|_| is_disposable && outcome.status == Status::Completed)
+            {
+                let removed =
+                    tokio::task::spawn_blocking(move || workspace_copy::remove(&copy)).await;
+                outcome
+                    .warnings
+                    .extend(removed.unwrap_or_else(|error| Err(error.to_string())).err());
             }
-            // Nobody need be waiting: the ending is in the journal.
+            // The receiver may be gone. That loses nothing, since the ending is in the journal.
             _ = ended.send(outcome);
         };
         self.0.runs.spawn(run.instrument(span));
         Ok(Running { job, events, control: Some(control), ending })
     }
-
-    /// The seat of a job that the store does not know.
-    pub(super) async fn new_seat(&self, job: &Job) -> Result<Seat, Error> {
-        let id = job.id.clone().map_or_else(|| random_hex(6), Ok)?;
-        let in_use = || Error::IdInUse(id.clone());
-        if job.id.is_some() && self.journal().job(&id).await?.is_some() {
-            return Err(in_use());
-        }
-        match self.seat(&id).await {
-            Ok(seat) if seat.past.is_empty() => Ok(seat),
-            Ok(_) | Err(Error::Running(_)) => Err(in_use()),
-            Err(error) => Err(error),
-        }
-    }
-
-    pub(super) async fn seat(&self, id: &str) -> Result<Seat, Error> {
-        self.seat_from(self.0.queues.try_join(id), id).await
-    }
-
-    /// The seat of a conversation, once the runs that came before this one have ended.
-    pub(super) async fn next_seat(&self, id: &str) -> Result<Seat, Error> {
-        let full = || Fault::new("message", format!("{MAX_WAITING} wait for the job already"));
-        self.seat_from(self.0.queues.join(id).await.ok_or_else(full)?, id).await
-    }
-
-    async fn seat_from(&self, place: Place, id: &str) -> Result<Seat, Error> {
-        check_id(id)?;
-        let failure = self.0.closing.is_cancelled().then(|| "the Supervisor was shut down".into());
-        if let Some(cause) = failure.or_else(|| self.0.bus.failure()) {
-            return Err(StoreError::Down(cause).into());
-        }
-        let permit = Arc::clone(&self.0.seats).try_acquire_owned();
-        let permit = permit.map_err(|_| Error::TooManyJobs(self.0.max_jobs))?;
-        let log = self.journal().log(id).await?.ok_or_else(|| Error::Running(id.into()))?;
-        Ok(Seat {
-            past: self.journal().past(id).await?,
-            events: log.subscribe(),
-            log,
-            permit,
-            place,
-        })
-    }
 }
 
-pub(super) fn started(Planned { settings, plan, hosting, .. }: &Planned) -> Result<Record, Fault> {
-    Ok(Record::JobStarted {
-        name: settings.name.clone(),
-        scope: settings.scope.clone(),
-        workspace: settings.workspace.clone(),
-        key: plan.terms.key.clone(),
-        settings: settings.to_value()?,
-        origin: hosting.origin.clone(),
+/// Whether the copy of a completed job can go. If that cannot be told, it stays.
+async fn is_disposable(gate: &RunGate, copy: &CopyInUse) -> bool {
+    // A background process could otherwise write to the copy after it was looked at.
+    let judged = match gate.stop_worker().await {
+        Ok(()) => copy.is_disposable(&gate.run().config.confinement.boundary).await,
+        Err(halt) => Err(halt.to_string()),
+    };
+    judged.unwrap_or_else(|why| {
+        let text = format!("the fresh copy is kept, since it could not be checked for work: {why}");
+        gate.run().log.publish(EventKind::warning(text));
+        false
     })
 }
 
-pub(super) fn check_message(message: &Message) -> Result<(), Fault> {
+pub(crate) fn check_message(message: &Message) -> Result<(), Fault> {
     if message.role != Role::User || message.calls().count() + message.results().count() > 0 {
         return Err(Fault::new("message", "must be from the user, with no calls or results"));
     }
@@ -303,20 +224,4 @@ pub(super) fn check_message(message: &Message) -> Result<(), Fault> {
         "" if message.images().next().is_none() => Err(Fault::new("message", "is empty")),
         _ => Ok(()),
     }
-}
-
-pub(crate) fn check_id(id: &str) -> Result<(), Fault> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:@".contains(c);
-    let starts_well = id.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && id.len() <= MAX_ID_BYTES && id.chars().all(is_plain) {
-        return Ok(());
-    }
-    let rule = "must start with a letter or digit, and be at most 128 of those and `-_.:@`";
-    Err(Fault::new("id", rule))
-}
-
-pub(crate) fn random_hex(bytes: usize) -> Result<String, StoreError> {
-    let mut random = vec![0; bytes];
-    getrandom::fill(&mut random).map_err(|error| StoreError::Io(error.to_string()))?;
-    Ok(hex::encode(random))
 }

@@ -1,15 +1,15 @@
-//! The calls of a run that have no result yet, each with its span.
+//! Keeps a span for each call of a run that has no result yet.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use flyball_actors::call::{CallId, CallStatus};
-use flyball_actors::conventions::metric::{self, Raised};
-use flyball_actors::conventions::{OTHER, field, key, moment, operation};
-use flyball_actors::ending::Status;
-use flyball_actors::question::ApprovalOutcome;
 use flyball_actors::record::Record;
+use flyball_actors::record::approval::ApprovalOutcome;
+use flyball_actors::record::call::{CallId, CallStatus};
+use flyball_actors::record::ending::Status;
+use flyball_actors::telemetry::metric::Raised;
+use flyball_actors::telemetry::{OTHER, event, field, key, metric, operation};
 use flyball_actors::{open, tell};
 use flyball_policies::verdict::{Decision, Verdict};
 use serde_json::Value;
@@ -18,43 +18,44 @@ use tracing::field::Empty;
 
 use super::{content, context};
 
-/// The verdict and the rule of a call that ended before the gate had decided.
+/// The label for both the verdict and the rule of a call that ended before the gate had decided.
 const UNDECIDED: &str = "none";
 
-pub(super) struct Calls {
+pub(super) struct CallSpans {
     job: Arc<str>,
-    open: HashMap<CallId, Passing>,
-    /// Those of calls that wait for their turn, if content is shown.
+    open: HashMap<CallId, OpenCall>,
+    /// The arguments of calls that have not started yet. They are kept only if content is exported.
     arguments: HashMap<CallId, String>,
 }
 
-struct Passing {
+struct OpenCall {
     span: Span,
     tool: String,
-    /// When the gate took it up, unless it has since been decided or has waited.
+    /// When the gate began to check the call. It is `None` once the call has been decided or has
+    /// waited.
     deciding: Option<Instant>,
     verdict: Option<Verdict>,
-    asking: Option<Asking>,
+    asking: Option<ApprovalSpan>,
     started: Option<Instant>,
-    /// Whether it is a pause that the model has asked for.
+    /// Whether the call is a pause that the model asked for.
     is_pause: bool,
 }
 
-struct Asking {
+struct ApprovalSpan {
     span: Span,
-    /// Unknown for a request that an earlier run opened.
+    /// The approval request's id, which is unknown if an earlier run opened the request.
     id: Option<String>,
     began: Instant,
     _open: Raised,
 }
 
-impl Calls {
+impl CallSpans {
     pub(super) fn new(job: Arc<str>) -> Self {
         Self { job, open: HashMap::new(), arguments: HashMap::new() }
     }
 
-    /// The span of `call`, which is opened below `parent` if it has none.
-    pub(super) fn take_up(
+    /// Returns the span of `call`, and first opens one under `parent` if it has none.
+    pub(super) fn span_of(
         &mut self,
         call: &CallId,
         tool: &str,
@@ -82,7 +83,7 @@ impl Calls {
             key::ERROR_TYPE => Empty,
             field::STATUS => Empty,
         );
-        let passing = Passing {
+        let passing = OpenCall {
             span: span.clone(),
             tool: tool.into(),
             deciding: Some(Instant::now()),
@@ -95,8 +96,9 @@ impl Calls {
         span
     }
 
-    /// `shown` is the record's redacted data, if content is shown.
-    pub(super) fn saw(&mut self, record: &Record, shown: Option<&Value>, run: &Span) {
+    /// Updates the spans for `record`. `shown` is the record's redacted data, if content is
+    /// exported.
+    pub(super) fn on_record(&mut self, record: &Record, shown: Option<&Value>, run: &Span) {
         let job = &*self.job;
         match record {
             Record::CallRequested { subject, .. } | Record::CommandRequested { subject, .. } => {
@@ -117,13 +119,13 @@ impl Calls {
                 }
             }
             Record::ApprovalEnded { id, tool, outcome } => {
-                let fits = |it: &&mut Passing| match it.asking.as_ref().map(|it| &it.id) {
+                let fits = |it: &&mut OpenCall| match it.asking.as_ref().map(|it| &it.id) {
                     Some(Some(own)) => own == id,
                     Some(None) => it.tool == *tool,
                     None => false,
                 };
                 let asked = self.open.values_mut().find(fits);
-                asked.into_iter().for_each(|it| it.answered(job, word(outcome)));
+                asked.into_iter().for_each(|it| it.answered(job, outcome_label(outcome)));
             }
             Record::RateWaited { .. } => self.open.values_mut().for_each(|it| it.deciding = None),
             Record::WaitStarted { call, .. } => {
@@ -135,7 +137,7 @@ impl Calls {
             }
             Record::CallFinished { subject, result } => {
                 // A call that an earlier run left open can be settled without the gate.
-                self.take_up(&subject.call, OTHER, "", || run.clone());
+                self.span_of(&subject.call, OTHER, "", || run.clone());
                 let arguments = self.arguments.remove(&subject.call);
                 let Some(passing) = self.open.remove(&subject.call) else { return };
                 if let Some(data) = shown {
@@ -149,7 +151,7 @@ impl Calls {
         }
     }
 
-    /// What the run waits for, if that is a call, and the call's tool.
+    /// If a call is holding up the run, returns what it waits for and the name of its tool.
     pub(super) fn holding_up(&self) -> Option<(&'static str, Option<&str>)> {
         let running = self.open.iter().filter(|(_, it)| it.started.is_some()).max_by_key(|it| it.0);
         let asking = self.open.values().find(|it| it.asking.is_some());
@@ -168,40 +170,40 @@ impl Calls {
     }
 }
 
-impl Passing {
+impl OpenCall {
     fn decided(&mut self, job: &str, verdict: &Verdict) {
         self.deciding.take().into_iter().for_each(|it| metric::GATE_TIME.time(it.elapsed(), &[]));
         // An answer that came while no process ran is seen only in the verdict that follows from it.
         match verdict.decision {
-            Decision::Allow => self.answered(job, word(&ApprovalOutcome::Granted)),
+            Decision::Allow => self.answered(job, outcome_label(&ApprovalOutcome::Granted)),
             Decision::Deny if verdict.rule.starts_with("approval:") => self.answered(job, "denied"),
-            _ => self.answered(job, word(&ApprovalOutcome::Withdrawn)),
+            _ => self.answered(job, outcome_label(&ApprovalOutcome::Withdrawn)),
         }
         if verdict.decision == Decision::Ask {
             let (tool, rule) = (self.tool.as_str(), verdict.rule.as_str());
-            let span = open!(parent: &self.span, name: moment::APPROVAL_WAIT, key::JOB => job,
+            let span = open!(parent: &self.span, name: event::APPROVAL_WAIT, key::JOB => job,
                 key::TOOL => tool, key::RULE => rule, key::APPROVAL => Empty, key::OUTCOME => Empty);
             span.in_scope(|| {
-                tell!(INFO, moment::APPROVAL_WAIT, key::JOB => job, key::TOOL => tool, key::RULE => rule);
+                tell!(INFO, event::APPROVAL_WAIT, key::JOB => job, key::TOOL => tool, key::RULE => rule);
             });
             let _open = metric::APPROVALS_OPEN.raise(&[]);
-            self.asking = Some(Asking { span, id: None, began: Instant::now(), _open });
+            self.asking = Some(ApprovalSpan { span, id: None, began: Instant::now(), _open });
         }
         self.verdict = Some(verdict.clone());
     }
 
     fn answered(&mut self, job: &str, outcome: &'static str) {
-        let Some(Asking { span, began, .. }) = self.asking.take() else { return };
+        let Some(ApprovalSpan { span, began, .. }) = self.asking.take() else { return };
         let tool = self.tool.as_str();
         metric::APPROVAL_WAIT.time(began.elapsed(), &[(key::TOOL, tool), (key::OUTCOME, outcome)]);
         span.record(key::OUTCOME, outcome).in_scope(|| {
-            tell!(INFO, moment::APPROVAL_ENDED, key::JOB => job, key::TOOL => tool, key::OUTCOME => outcome);
+            tell!(INFO, event::APPROVAL_ENDED, key::JOB => job, key::TOOL => tool, key::OUTCOME => outcome);
         });
         context::end(&span);
     }
 
     fn finished(mut self, job: &str, call: &CallId, status: CallStatus) {
-        self.answered(job, word(&ApprovalOutcome::Withdrawn));
+        self.answered(job, outcome_label(&ApprovalOutcome::Withdrawn));
         let (verdict, rule) = match &self.verdict {
             Some(verdict) => (verdict.decision.as_str(), verdict.rule.as_str()),
             None => (UNDECIDED, UNDECIDED),
@@ -220,11 +222,11 @@ impl Passing {
         }
         if self.verdict.as_ref().is_some_and(|it| it.decision == Decision::Deny) {
             self.span.in_scope(|| {
-                tell!(WARN, moment::CALL_REFUSED, key::JOB => job, key::CALL => call,
+                tell!(WARN, event::CALL_REFUSED, key::JOB => job, key::CALL => call,
                     key::TOOL => tool, key::RULE => rule);
             });
         } else {
-            tell!(DEBUG, moment::CALL_FINISHED, key::JOB => job, key::CALL => call,
+            tell!(DEBUG, event::CALL_FINISHED, key::JOB => job, key::CALL => call,
                 key::TOOL => tool, key::RULE => rule, key::STATUS => status.as_str());
         }
         self.end(status.as_str());
@@ -238,7 +240,7 @@ impl Passing {
     }
 }
 
-fn word(outcome: &ApprovalOutcome) -> &'static str {
+fn outcome_label(outcome: &ApprovalOutcome) -> &'static str {
     match outcome {
         ApprovalOutcome::Granted => "granted",
         ApprovalOutcome::Denied { .. } => "denied",
@@ -247,7 +249,8 @@ fn word(outcome: &ApprovalOutcome) -> &'static str {
     }
 }
 
-/// A rule as a label. Only the kinds that are known to come from a fixed set keep their detail.
+/// Converts a rule to a metric label. Only rules that come from a fixed set keep their detail,
+/// which bounds the number of labels.
 fn without_id(rule: &str) -> &str {
     match rule.split_once([':', '[']) {
         Some(("tier" | "confirmation" | "budget" | "boundary", _)) | None => rule,

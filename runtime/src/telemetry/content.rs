@@ -1,15 +1,16 @@
-//! Prompts, arguments and results, in the shape and size in which they are shown if the user asks.
+//! Formats and shortens prompts, arguments and results, for users who opt in to exporting content.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use flyball_actors::conversation::{Message, Part, Role};
 use flyball_actors::record::Record;
+use flyball_actors::record::conversation::{Message, Part, Role};
 use flyball_policies::privacy::Class;
 use serde_json::{Value, json};
 
 const VARIABLE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
-/// The most of one text that is shown. A collector refuses a large batch whole.
+/// The limit on one exported text. It is needed because a collector rejects the whole of a batch
+/// that is too large.
 const MAX_TEXT_BYTES: usize = 4096;
 /// Older messages, and further parts of one, are left out once this much is shown.
 const MAX_LIST_BYTES: usize = 16_384;
@@ -26,7 +27,8 @@ pub(super) fn is_wanted() -> bool {
     *WANTED
 }
 
-/// Whether the job may, from `record` on, hold what only a local model may see.
+/// Whether content must stop being exported at `record`, because from then on the job may hold what
+/// only a local model may see.
 pub(super) fn ends_with(record: &Record) -> bool {
     match record {
         Record::ClassedRead { class } => *class > Class::Standard,
@@ -38,7 +40,8 @@ pub(super) fn ends_with(record: &Record) -> bool {
     }
 }
 
-/// The start of a text that has been redacted. Cut first, half a secret would not be recognised.
+/// Shortens a text, which must already be redacted: half a secret would not be recognised
+/// afterwards.
 pub(super) fn cut(text: &str) -> Cow<'_, str> {
     if text.len() <= MAX_TEXT_BYTES {
         return text.into();
@@ -47,7 +50,7 @@ pub(super) fn cut(text: &str) -> Cow<'_, str> {
     format!("{}… [{} more bytes]", &text[..kept], text.len() - kept).into()
 }
 
-/// A value that has been redacted, as JSON text. If it is long, that is the start of it as a string.
+/// Serialises a redacted value as JSON. A long value becomes a string that holds its start.
 pub(super) fn json(value: &Value) -> String {
     bounded(value.clone()).to_string()
 }
@@ -65,7 +68,7 @@ fn fit(mut value: Value, redact: Redact<'_>) -> Value {
     bounded(value)
 }
 
-/// As many of `items` as fit a list, and at least one.
+/// Takes as many of `items` as fit the limit on a list, and at least one.
 fn within_limit(items: impl Iterator<Item = Value>) -> Vec<Value> {
     let mut bytes = 0;
     let fits = |item: &Value| {
@@ -81,7 +84,7 @@ fn text_part(text: &str, redact: Redact<'_>) -> Value {
 }
 
 fn message(message: &Message, redact: Redact<'_>) -> Value {
-    // As one text, since a value may be split between parts.
+    // The parts are redacted as one text, since a private value may be split between them.
     let text = Some(message.text()).filter(|it| !it.is_empty()).map(|it| text_part(&it, redact));
     let others = message.parts.iter().filter_map(|part| match part {
         Part::ToolCall(call) => Some(json!({

@@ -1,6 +1,8 @@
-//! A span's place in a trace, as W3C Trace Context writes it, and what `tracing` alone cannot say.
+//! A span's position in a trace, in the form of W3C Trace Context, and the span operations that
+//! `tracing` lacks.
 //!
-//! Without the feature `otel` spans have no such place, and the process's own is passed on as it came.
+//! Without the feature `otel`, spans have no position, and the one that the process inherited is
+//! passed on unchanged.
 
 use std::sync::LazyLock;
 
@@ -11,22 +13,22 @@ const STATE_VARIABLE: &str = "TRACESTATE";
 /// The longest `tracestate` that must be passed on.
 const MAX_STATE_BYTES: usize = 512;
 
-/// What this process was started under.
-static INHERITED: LazyLock<Option<Place>> = LazyLock::new(|| {
+/// The trace position that this process inherited from its environment.
+static INHERITED: LazyLock<Option<TracePosition>> = LazyLock::new(|| {
     let state = std::env::var(STATE_VARIABLE).unwrap_or_default();
-    Place::parse(&std::env::var(PARENT_VARIABLE).ok()?, &state)
+    TracePosition::parse(&std::env::var(PARENT_VARIABLE).ok()?, &state)
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct TracePosition {
     trace: u128,
     span: u64,
     flags: u8,
     state: String,
 }
 
-impl Place {
-    /// Reads a `traceparent` and a `tracestate`. The standard has a bad one ignored.
+impl TracePosition {
+    /// Parses a `traceparent` and a `tracestate`. The standard says to ignore an invalid one.
     pub(crate) fn parse(parent: &str, state: &str) -> Option<Self> {
         let mut fields = parent.trim().split('-');
         let mut hex = |digits| {
@@ -45,7 +47,7 @@ impl Place {
         Some(Self { trace, span: span.try_into().ok()?, flags: flags.try_into().ok()?, state })
     }
 
-    /// The place of the work in hand.
+    /// Returns the position of the current span.
     pub(crate) fn current() -> Option<Self> {
         otel::current().or_else(|| INHERITED.clone())
     }
@@ -58,23 +60,31 @@ impl Place {
         format!("00-{:032x}-{:016x}-{:02x}", self.trace, self.span, self.flags)
     }
 
-    /// `traceparent`, and `tracestate` if there is one, under the names that headers have.
+    /// Returns `traceparent`, and `tracestate` if there is one, as HTTP headers.
     pub(crate) fn fields(self) -> impl Iterator<Item = (&'static str, String)> {
         let parent = ("traceparent", self.traceparent());
         [parent, ("tracestate", self.state)].into_iter().filter(|(_, value)| !value.is_empty())
     }
 
-    /// The same as a process's variables.
+    /// Returns `traceparent` and `tracestate` as environment variables.
     pub(crate) fn variables(self) -> Vec<(String, String)> {
         self.fields().map(|(name, value)| (name.to_uppercase(), value)).collect()
     }
 }
 
-/// Places a new `span` under `parent`, or else in the process's trace unless the program has a
-/// current span of its own, and links it to an `earlier` one. Tells where it then is.
-pub(super) fn join(span: &Span, parent: Option<Place>, earlier: Option<&Place>) -> Option<Place> {
+/// Sets the parent of a new `span`, links it to an `earlier` one, and returns its position.
+///
+/// Without a `parent`, the span joins the trace that the process inherited, unless the program has
+/// a current span of its own.
+pub(super) fn join(
+    span: &Span,
+    parent: Option<TracePosition>,
+    earlier: Option<&TracePosition>,
+) -> Option<TracePosition> {
     let inherited = INHERITED.as_ref().filter(|_| otel::current().is_none());
-    otel::place(span, parent.as_ref().or(inherited), earlier).or(parent).or_else(Place::current)
+    otel::place(span, parent.as_ref().or(inherited), earlier)
+        .or(parent)
+        .or_else(TracePosition::current)
 }
 
 pub(crate) use otel::{end, set_list};
@@ -85,12 +95,12 @@ mod otel {
     use opentelemetry::{Array, Context, Value};
     use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-    use super::{Place, Span};
+    use super::{Span, TracePosition};
 
-    fn place_of(context: &Context) -> Option<Place> {
+    fn place_of(context: &Context) -> Option<TracePosition> {
         let span = context.span();
         let span = span.span_context();
-        span.is_valid().then(|| Place {
+        span.is_valid().then(|| TracePosition {
             trace: u128::from_be_bytes(span.trace_id().to_bytes()),
             span: u64::from_be_bytes(span.span_id().to_bytes()),
             flags: span.trace_flags().to_u8(),
@@ -98,20 +108,20 @@ mod otel {
         })
     }
 
-    fn remote(Place { trace, span, flags, state }: &Place) -> SpanContext {
+    fn remote(TracePosition { trace, span, flags, state }: &TracePosition) -> SpanContext {
         let (flags, state) = (TraceFlags::new(*flags), state.parse().unwrap_or_default());
         SpanContext::new((*trace).into(), (*span).into(), flags, true, state)
     }
 
-    pub(super) fn current() -> Option<Place> {
+    pub(super) fn current() -> Option<TracePosition> {
         Context::map_current(place_of).or_else(|| place_of(&Span::current().context()))
     }
 
     pub(super) fn place(
         span: &Span,
-        parent: Option<&Place>,
-        earlier: Option<&Place>,
-    ) -> Option<Place> {
+        parent: Option<&TracePosition>,
+        earlier: Option<&TracePosition>,
+    ) -> Option<TracePosition> {
         if let Some(parent) = parent {
             // This fails only if nothing exports the span.
             _ = span.set_parent(Context::new().with_remote_span_context(remote(parent)));
@@ -133,19 +143,23 @@ mod otel {
 
 #[cfg(not(feature = "otel"))]
 mod otel {
-    use super::{Place, Span};
+    use super::{Span, TracePosition};
 
-    pub(super) fn current() -> Option<Place> {
+    pub(super) fn current() -> Option<TracePosition> {
         None
     }
 
-    pub(super) fn place(_: &Span, _: Option<&Place>, _: Option<&Place>) -> Option<Place> {
+    pub(super) fn place(
+        _: &Span,
+        _: Option<&TracePosition>,
+        _: Option<&TracePosition>,
+    ) -> Option<TracePosition> {
         None
     }
 
     pub(crate) fn set_list(_: &Span, _: &'static str, _: &'static str) {}
 
-    /// To a layer that exports it, a span ends where it was last left.
+    /// An exporting layer takes the time at which a span was last exited as its end.
     pub(crate) fn end(span: &Span) {
         drop(span.enter());
     }
@@ -158,11 +172,11 @@ mod tests {
     const GOOD: &str = "00-0af7651916cd43dd8448eb211c80319c-00000000000000b7-01";
 
     #[test]
-    fn a_place_is_written_as_it_was_read() {
-        let fields: Vec<_> = Place::parse(GOOD, "a=1").unwrap().fields().collect();
+    fn a_trace_position_is_written_as_it_was_read() {
+        let fields: Vec<_> = TracePosition::parse(GOOD, "a=1").unwrap().fields().collect();
         assert_eq!(fields, [("traceparent", GOOD.into()), ("tracestate", "a=1".into())]);
         let later = format!("cc{}-more", &GOOD[2..]);
-        assert_eq!(Place::parse(&later, "").unwrap().traceparent(), GOOD);
+        assert_eq!(TracePosition::parse(&later, "").unwrap().traceparent(), GOOD);
     }
 
     #[test]
@@ -176,8 +190,8 @@ mod tests {
             format!("{GOOD}-more"),
             GOOD[..52].to_owned(),
         ] {
-            assert_eq!(Place::parse(&bad, ""), None, "{bad}");
+            assert_eq!(TracePosition::parse(&bad, ""), None, "{bad}");
         }
-        assert_eq!(Place::parse(GOOD, "a=1\r\nHost: b").unwrap().fields().count(), 1);
+        assert_eq!(TracePosition::parse(GOOD, "a=1\r\nHost: b").unwrap().fields().count(), 1);
     }
 }

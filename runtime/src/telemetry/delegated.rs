@@ -1,15 +1,15 @@
-//! A delegate's conversation, as an agent's span inside the call that started it.
+//! Reports a delegate's conversation as an agent span inside the call that started it.
 
-use flyball_actors::conventions::{self, OTHER, field, key, operation};
-use flyball_actors::ending::{Halt, Status};
-use flyball_actors::open;
+use flyball_actors::record::ending::{Halt, Status};
 use flyball_actors::run::Run;
+use flyball_actors::telemetry::{OTHER, field, key, operation};
+use flyball_actors::{open, telemetry};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
 use super::{context, fail, job};
 
-/// The span ends when this is dropped.
+/// The span of a delegate's conversation. It ends when this is dropped.
 pub(crate) struct Delegated(Span);
 
 impl Delegated {
@@ -18,10 +18,10 @@ impl Delegated {
             name: operation::INVOKE_AGENT,
             field::NAME => format!("{} {name}", operation::INVOKE_AGENT),
             key::OPERATION => operation::INVOKE_AGENT,
-            key::PROVIDER => conventions::provider(provider),
+            key::PROVIDER => telemetry::provider(provider),
             key::AGENT => name,
             key::JOB => &**run.log.job(),
-            key::MODEL => conventions::model(model),
+            key::MODEL => telemetry::model(model),
             key::STATUS => Empty,
             key::REASON => Empty,
             key::ERROR_TYPE => Empty,

@@ -1,60 +1,63 @@
-//! One run of a job, as a span with metrics and logs, all made from its records.
+//! Reports one run of a job as a span, metrics and logs, all derived from the run's records.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use flyball_actors::attempt::Attempt;
-use flyball_actors::call::Subject;
-use flyball_actors::conventions::metric::{self, Raised};
-use flyball_actors::conventions::{self, OTHER, field, key, moment, operation};
-use flyball_actors::conversation::{ToolCall, Usage};
-use flyball_actors::ending::{Ending, Halt, Status};
-use flyball_actors::journal::{Fact, JobLog};
+use flyball_actors::journal::{JobLog, TimedRecord};
 use flyball_actors::record::Record;
-use flyball_actors::sandbox::Notice;
-use flyball_actors::witness::Witness;
-use flyball_actors::{open, tell};
+use flyball_actors::record::attempt::Attempt;
+use flyball_actors::record::call::Subject;
+use flyball_actors::record::conversation::{ToolCall, Usage};
+use flyball_actors::record::ending::{Ending, Halt, Status};
+use flyball_actors::record::notice::Notice;
+use flyball_actors::telemetry::metric::Raised;
+use flyball_actors::telemetry::observer::RunObserver;
+use flyball_actors::telemetry::{OTHER, event, field, key, metric, operation};
+use flyball_actors::{open, telemetry, tell};
 use flyball_policies::budget::Limit;
-use flyball_policies::placeholder::Held;
+use flyball_policies::placeholder::HeldValue;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::calls::Calls;
-use super::context::{self, Place};
-use super::{content, signed};
+use super::calls::CallSpans;
+use super::context::TracePosition;
+use super::{content, context, signed};
 
-/// A job that has recorded nothing for this long says so, and again whenever the time has doubled.
-const QUIET: Duration = Duration::from_secs(60);
+/// A job that has recorded nothing for this long is reported as quiet, and again each time that the
+/// silence has doubled.
+const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What is known of a run before it begins.
-pub(crate) struct Opening<'a> {
+pub(crate) struct RunStart<'a> {
     pub(crate) name: &'a str,
     pub(crate) provider: &'static str,
     pub(crate) model: Option<&'a str>,
     /// Whether the job's records are redacted.
     pub(crate) redacts: bool,
-    pub(crate) past: &'a [Fact],
-    /// Whether all runs are in one trace: that of `submitted`, or else that of the first.
+    pub(crate) past: &'a [TimedRecord],
+    /// Whether all runs of the job share one trace: that of `submitted`, or else that of the first
+    /// run.
     pub(crate) one_trace: bool,
-    pub(crate) submitted: Option<&'a Place>,
+    pub(crate) submitted: Option<&'a TracePosition>,
 }
 
-struct Observed {
+struct RunTelemetry {
     job: Arc<str>,
     name: String,
     span: Span,
-    place: Option<Place>,
+    place: Option<TracePosition>,
     trace: Option<String>,
     began: Instant,
-    state: Mutex<State>,
+    state: Mutex<SpanState>,
 }
 
-struct State {
-    calls: Calls,
+struct SpanState {
+    calls: CallSpans,
     shows_content: bool,
     /// The placeholders that have been counted.
     redacted: HashSet<String>,
@@ -63,7 +66,7 @@ struct State {
     /// Why the last request failed, if it did.
     failure: Option<String>,
     last_record: Instant,
-    /// `None` once the run has ended.
+    /// Counts this run in the gauge of running jobs. It is `None` once the run has ended.
     running: Option<Raised>,
     quiet: Option<Raised>,
     /// The task that notices a quiet run. It ends with the run.
@@ -71,9 +74,9 @@ struct State {
 }
 
 /// Opens the run's span, and has `log` report to it.
-pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
-    let Opening { name, provider, model, redacts, past, one_trace, submitted } = *opening;
-    let (job, provider) = (Arc::clone(log.job()), conventions::provider(provider));
+pub(crate) fn observe(log: &JobLog, start: &RunStart<'_>) {
+    let RunStart { name, provider, model, redacts, past, one_trace, submitted } = *start;
+    let (job, provider) = (Arc::clone(log.job()), telemetry::provider(provider));
     let span = open!(
         name: operation::INVOKE_AGENT,
         field::NAME => format!("{} {name}", operation::INVOKE_AGENT),
@@ -93,13 +96,13 @@ pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
         field::DESCRIPTION => Empty,
     );
     let mut earlier = past.iter().filter_map(|fact| match &fact.record {
-        Record::RunTraced { traceparent } => Place::parse(traceparent, ""),
+        Record::RunTraced { traceparent } => TracePosition::parse(traceparent, ""),
         _ => None,
     });
     let parent = submitted.cloned().or_else(|| earlier.clone().find(|_| one_trace));
     let place = context::join(&span, parent, earlier.next_back().as_ref());
-    let state = State {
-        calls: Calls::new(Arc::clone(&job)),
+    let state = SpanState {
+        calls: CallSpans::new(Arc::clone(&job)),
         shows_content: redacts
             && content::is_wanted()
             && !past.iter().any(|fact| content::ends_with(&fact.record)),
@@ -116,71 +119,71 @@ pub(crate) fn observe(log: &JobLog, opening: &Opening<'_>) {
         quiet: None,
         listener: None,
     };
-    let observed = Arc::new(Observed {
+    let observed = Arc::new(RunTelemetry {
         job,
         name: name.into(),
         span,
-        trace: place.as_ref().map(Place::trace_id),
+        trace: place.as_ref().map(TracePosition::trace_id),
         place,
         began: Instant::now(),
         state: Mutex::new(state),
     });
     // The run's own span is exported only at its end, which may be hours away.
-    observed.mark(&observed.span, moment::JOB_STARTED).in_scope(|| {
-        tell!(INFO, moment::JOB_STARTED, key::JOB => &*observed.job, key::AGENT => name,
+    observed.mark(&observed.span, event::JOB_STARTED).in_scope(|| {
+        tell!(INFO, event::JOB_STARTED, key::JOB => &*observed.job, key::AGENT => name,
             key::RESUMED => !past.is_empty());
     });
     let listener = tokio::spawn(listen(Arc::downgrade(&observed)));
-    observed.state().listener = Some(AbortOnDropHandle::new(listener));
+    observed.state.lock().listener = Some(AbortOnDropHandle::new(listener));
     log.report_to(observed);
 }
 
-/// Tells of a run that has gone quiet, for as long as the run lasts.
-async fn listen(observed: Weak<Observed>) {
-    let (mut pause, mut told) = (QUIET, Duration::ZERO);
+/// Reports whenever the run goes quiet, until the run ends.
+async fn listen(observed: Weak<RunTelemetry>) {
+    let (mut pause, mut told) = (REPORT_INTERVAL, Duration::ZERO);
     loop {
         tokio::time::sleep(pause).await;
         let Some(observed) = observed.upgrade() else { return };
-        let mut state = observed.state();
+        let mut state = observed.state.lock();
         let silence = state.last_record.elapsed();
         if state.running.is_none() {
             return;
         }
-        pause = QUIET.checked_sub(silence).filter(|left| !left.is_zero()).unwrap_or(QUIET);
-        if silence < QUIET || (state.quiet.is_some() && silence < told * 2) {
+        pause = REPORT_INTERVAL
+            .checked_sub(silence)
+            .filter(|left| !left.is_zero())
+            .unwrap_or(REPORT_INTERVAL);
+        if silence < REPORT_INTERVAL || (state.quiet.is_some() && silence < told * 2) {
             continue;
         }
         let (waits_for, tool) = state.calls.holding_up().unwrap_or(("model", None));
         let tool = tool.map(str::to_owned);
         state.quiet = Some(metric::JOBS_QUIET.raise(&[(key::REASON, waits_for)]));
         told = silence;
-        observed.mark(&observed.span, moment::JOB_QUIET).in_scope(|| {
-            tell!(INFO, moment::JOB_QUIET, key::JOB => &*observed.job, key::REASON => waits_for,
+        observed.mark(&observed.span, event::JOB_QUIET).in_scope(|| {
+            tell!(INFO, event::JOB_QUIET, key::JOB => &*observed.job, key::REASON => waits_for,
                 key::TOOL => tool, key::WAIT_MS => signed(silence.as_millis()));
         });
     }
 }
 
-impl Observed {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The span of the work in hand. A task that was started without one works for the run.
-    fn present(&self) -> Span {
+impl RunTelemetry {
+    /// Returns the current span, or the run's span for a task that was started without one.
+    fn current_span(&self) -> Span {
         Some(Span::current()).filter(|span| !span.is_none()).unwrap_or_else(|| self.span.clone())
     }
 
-    /// A span of no length. Unlike an event on a long span, it is exported at once and never crowded out.
+    /// Creates a span of zero length. Unlike an event on a long span, it is exported at once and
+    /// cannot be crowded out by later events.
     fn mark(&self, parent: &Span, name: &'static str) -> Span {
         open!(parent: parent, name: "mark", field::NAME => name, key::JOB => &*self.job,
             key::AGENT => self.name.as_str())
     }
 }
 
-impl State {
+impl SpanState {
     fn spend(&mut self, attempt: &Attempt, usage: &Usage) {
-        let model = (key::MODEL, conventions::model(&attempt.model));
+        let model = (key::MODEL, telemetry::model(&attempt.model));
         for (kind, tokens, total) in [
             ("input", usage.input_tokens, &mut self.used.input_tokens),
             ("output", usage.output_tokens, &mut self.used.output_tokens),
@@ -195,7 +198,7 @@ impl State {
     }
 }
 
-impl Witness for Observed {
+impl RunObserver for RunTelemetry {
     fn span(&self) -> &Span {
         &self.span
     }
@@ -209,45 +212,47 @@ impl Witness for Observed {
     }
 
     fn variables(&self) -> Vec<(String, String)> {
-        self.present().in_scope(Place::current).map(Place::variables).unwrap_or_default()
+        self.current_span()
+            .in_scope(TracePosition::current)
+            .map(TracePosition::variables)
+            .unwrap_or_default()
     }
 
     fn shows_content(&self) -> bool {
-        self.state().shows_content
+        self.state.lock().shows_content
     }
 
-    fn passing(&self, subject: &Subject, asked: &ToolCall, is_known: bool) -> Span {
+    fn call_span(&self, subject: &Subject, asked: &ToolCall, is_known: bool) -> Span {
         let tool = if is_known { &subject.tool } else { OTHER };
-        self.state().calls.take_up(&subject.call, tool, &asked.id, || self.present())
+        self.state.lock().calls.span_of(&subject.call, tool, &asked.id, || self.current_span())
     }
 
     fn saw(&self, record: &Record, shown: &Value) {
-        let (state, job) = (&mut *self.state(), &*self.job);
+        let (state, job) = (&mut *self.state.lock(), &*self.job);
         if state.running.is_none() {
             return;
         }
         (state.last_record, state.quiet) = (Instant::now(), None);
         state.shows_content &= !content::ends_with(record);
-        state.calls.saw(record, state.shows_content.then_some(shown), &self.span);
+        state.calls.on_record(record, state.shows_content.then_some(shown), &self.span);
         match record {
             Record::ModelReplied { attempt, usage, .. } => state.spend(attempt, usage),
             Record::AttemptFailed { attempt, usage, tries, retry_in_ms, .. } => {
                 state.spend(attempt, usage);
-                let (model, Some(pause)) = (conventions::model(&attempt.model), *retry_in_ms)
-                else {
+                let (model, Some(pause)) = (telemetry::model(&attempt.model), *retry_in_ms) else {
                     return;
                 };
                 metric::RETRIES.add(1, &[(key::MODEL, model)]);
-                self.mark(&self.present(), moment::RETRY).in_scope(|| {
-                    tell!(WARN, moment::RETRY, key::JOB => job, key::MODEL => model,
+                self.mark(&self.current_span(), event::RETRY).in_scope(|| {
+                    tell!(WARN, event::RETRY, key::JOB => job, key::MODEL => model,
                         key::ATTEMPT => i64::from(*tries), key::WAIT_MS => signed(pause));
                 });
             }
             Record::HistoryCompacted { attempt, usage, replaced, .. } => {
                 state.spend(attempt, usage);
                 metric::COMPACTIONS.add(1, &[]);
-                self.mark(&self.present(), moment::COMPACTED).in_scope(|| {
-                    tell!(INFO, moment::COMPACTED, key::JOB => job, key::COUNT => signed(*replaced));
+                self.mark(&self.current_span(), event::COMPACTED).in_scope(|| {
+                    tell!(INFO, event::COMPACTED, key::JOB => job, key::COUNT => signed(*replaced));
                 });
             }
             Record::ValuesHeld { values } => {
@@ -255,22 +260,22 @@ impl Witness for Observed {
                 new.for_each(|it| metric::REDACTIONS.add(1, &[(key::KIND, it.kind.as_str())]));
             }
             Record::RequestMade(request) if request.blocked.is_some() => {
-                self.mark(&self.present(), moment::REQUEST_BLOCKED)
-                    .in_scope(|| tell!(WARN, moment::REQUEST_BLOCKED, key::JOB => job));
+                self.mark(&self.current_span(), event::REQUEST_BLOCKED)
+                    .in_scope(|| tell!(WARN, event::REQUEST_BLOCKED, key::JOB => job));
             }
             Record::RequestMade(_) => state.failure = None,
             Record::RequestFailed { failure, .. } => state.failure = Some(failure.clone()),
             Record::WorkerReplaced { .. } => {
                 metric::WORKER_RESTARTS.add(1, &[]);
-                self.mark(&self.present(), moment::WORKER_RESTARTED)
-                    .in_scope(|| tell!(WARN, moment::WORKER_RESTARTED, key::JOB => job));
+                self.mark(&self.current_span(), event::WORKER_RESTARTED)
+                    .in_scope(|| tell!(WARN, event::WORKER_RESTARTED, key::JOB => job));
             }
             Record::BoundaryViolated { violation, .. }
             | Record::SandboxNoticed(Notice::Refused(violation) | Notice::Planted(violation)) => {
                 let (scope, rule) = (violation.scope.as_str(), violation.rule.as_str());
                 metric::VIOLATIONS.add(1, &[(key::SCOPE, scope), (key::RULE, rule)]);
-                self.present().in_scope(|| {
-                    tell!(WARN, moment::VIOLATION, key::JOB => job, key::SCOPE => scope,
+                self.current_span().in_scope(|| {
+                    tell!(WARN, event::VIOLATION, key::JOB => job, key::SCOPE => scope,
                         key::RULE => rule);
                 });
             }
@@ -279,7 +284,7 @@ impl Witness for Observed {
     }
 
     fn ended(&self, Ending { halt, .. }: &Ending) {
-        let (state, span, job) = (&mut *self.state(), &self.span, &*self.job);
+        let (state, span, job) = (&mut *self.state.lock(), &self.span, &*self.job);
         if state.running.take().is_none() {
             return;
         }
@@ -299,12 +304,13 @@ impl Witness for Observed {
         let is_stopped = halt.status == Status::Stopped && halt.reason != Halt::CANCELLED;
         if is_stopped || halt.status == Status::Failed {
             super::fail(span, reason.unwrap_or(OTHER));
-            // A failure is told in the words of a provider or a tool, which may quote the job.
+            // A failure's reason comes from a provider or a tool and may quote the job, so it
+            // counts as content.
             span.record(field::DESCRIPTION, state.shows_content.then_some(halt.reason.as_str()));
         }
         macro_rules! ended {
             ($level:ident) => {
-                tell!($level, moment::JOB_ENDED, key::JOB => job, key::AGENT => self.name.as_str(),
+                tell!($level, event::JOB_ENDED, key::JOB => job, key::AGENT => self.name.as_str(),
                     key::STATUS => status, key::REASON => reason, key::INPUT_TOKENS => input,
                     key::OUTPUT_TOKENS => output, key::COST => state.cost_usd)
             };
@@ -317,11 +323,11 @@ impl Witness for Observed {
     }
 }
 
-fn held(record: &Record) -> &[Held] {
+fn held(record: &Record) -> &[HeldValue] {
     if let Record::ValuesHeld { values } = record { values } else { &[] }
 }
 
-/// Why the run ended, in a word that is Flyball's own.
+/// Returns why the run ended, as a label that Flyball chose and that quotes no outside text.
 pub(super) fn reason<'a>(halt: &'a Halt, failure: Option<&'a str>) -> Option<&'a str> {
     let is_word = halt.reason.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
     match halt.status {

@@ -1,15 +1,17 @@
-//! The metrics as Prometheus reads them.
+//! Renders the metrics in Prometheus's text format.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use flyball_actors::conventions::metric::{self, Kind};
+use flyball_actors::telemetry::metric;
+use flyball_actors::telemetry::metric::MetricKind;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
 use super::recorder::{self, TelemetryError};
 
-/// How often samples are sorted into their buckets. Unread, they would pile up.
-const UPKEEP: Duration = Duration::from_secs(5);
+/// How often samples are sorted into their buckets. They would pile up otherwise if nobody scrapes
+/// them.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// This process's metrics as Prometheus text, for a `/metrics` route. Cheap to clone.
 ///
@@ -32,7 +34,7 @@ impl Prometheus {
         INSTALLED.get_or_init(Self::start).clone()
     }
 
-    /// Every metric that has a value so far.
+    /// Renders every metric that has a value so far.
     pub fn render(&self) -> String {
         self.0.render()
     }
@@ -40,7 +42,7 @@ impl Prometheus {
     fn start() -> Result<Self, TelemetryError> {
         let mut builder = PrometheusBuilder::new().with_recommended_naming(true);
         for metric in metric::ALL {
-            if let Kind::Histogram(bounds) = metric.kind {
+            if let MetricKind::Histogram(bounds) = metric.kind {
                 let set = builder.set_buckets_for_metric(Matcher::Full(metric.name.into()), bounds);
                 builder = set.map_err(|error| TelemetryError::NotStarted(error.to_string()))?;
             }
@@ -50,7 +52,7 @@ impl Prometheus {
         recorder::add(sink)?;
         let upkeep = std::thread::Builder::new().name("flyball-metrics".into()).spawn(move || {
             loop {
-                std::thread::sleep(UPKEEP);
+                std::thread::sleep(UPKEEP_INTERVAL);
                 kept.run_upkeep();
             }
         });

@@ -1,17 +1,18 @@
-//! The recorder that Flyball installs when it is asked to. A process has one for good, so it passes
-//! each metric on to the sinks that were added: Prometheus's, the collector's, or both.
+//! The global `metrics` recorder, which Flyball installs on request. A process can install only
+//! one, so it forwards each metric to the sinks that were added: Prometheus, the collector, or
+//! both.
 
 use std::sync::{Arc, OnceLock};
 
-use flyball_actors::conventions::metric;
+use flyball_actors::telemetry::metric;
 use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder,
     SharedString, Unit,
 };
 
-type Sink = Box<dyn Recorder + Send + Sync>;
+type MetricSink = Box<dyn Recorder + Send + Sync>;
 
-static SINKS: [OnceLock<Sink>; 2] = [OnceLock::new(), OnceLock::new()];
+static SINKS: [OnceLock<MetricSink>; 2] = [OnceLock::new(), OnceLock::new()];
 
 /// Why telemetry was not set up.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,7 +29,7 @@ pub enum TelemetryError {
     NotStarted(String),
 }
 
-/// Has `sink` take every metric from now on.
+/// Sends every metric from now on to `sink` as well.
 pub(super) fn add(sink: impl Recorder + Send + Sync + 'static) -> Result<(), TelemetryError> {
     static IS_GLOBAL: OnceLock<bool> = OnceLock::new();
     if !IS_GLOBAL.get_or_init(|| metrics::set_global_recorder(Fanout).is_ok()) {
@@ -41,11 +42,11 @@ pub(super) fn add(sink: impl Recorder + Send + Sync + 'static) -> Result<(), Tel
     Ok(())
 }
 
-fn sinks() -> impl Iterator<Item = &'static Sink> {
+fn sinks() -> impl Iterator<Item = &'static MetricSink> {
     SINKS.iter().filter_map(OnceLock::get)
 }
 
-fn joined<H: From<Arc<Both<H>>>>(register: impl Fn(&Sink) -> H) -> Option<H> {
+fn joined<H: From<Arc<Both<H>>>>(register: impl Fn(&MetricSink) -> H) -> Option<H> {
     sinks().map(register).reduce(|first, second| Arc::new(Both([first, second])).into())
 }
 

@@ -1,13 +1,14 @@
 //! The table of Flyball's own tools.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use flyball_actors::run::READ_OUTPUT;
-use flyball_actors::tool::{Executor, Registered};
+use flyball_actors::run::tool::{Executor, FileWrite, Registered};
 use flyball_actors::workspace::Follow;
 use flyball_policies::boundary::Access;
 use flyball_policies::document::Fault;
-use flyball_policies::isolation::Level;
+use flyball_policies::isolation::SandboxLevel;
 use flyball_policies::manifest::{Contract, Manifest, SideEffect};
 use serde_json::Value;
 
@@ -26,7 +27,7 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: read::DESCRIPTION,
         side_effect: SideEffect::Read,
         path_use: (Follow::All, Access::Read),
-        texts: &[],
+        write: None,
         schema: schema_of::<read::ReadFile>,
         run: |files, path, it, caller| read::read_file(files, path, typed(it)?, caller),
         preview: None,
@@ -36,7 +37,7 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: list::DESCRIPTION,
         side_effect: SideEffect::Read,
         path_use: (Follow::All, Access::List),
-        texts: &[],
+        write: None,
         schema: schema_of::<list::ListDir>,
         run: |files, path, it, _| list::list_dir(files, path, typed(it)?),
         preview: None,
@@ -46,7 +47,7 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: search::DESCRIPTION,
         side_effect: SideEffect::Read,
         path_use: (Follow::All, Access::List),
-        texts: &[],
+        write: None,
         schema: schema_of::<search::Search>,
         run: |files, path, it, caller| search::search(files, path, typed(it)?, caller),
         preview: None,
@@ -56,9 +57,9 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: write::DESCRIPTION,
         side_effect: SideEffect::Write,
         path_use: (Follow::All, Access::Write),
-        texts: &["content"],
+        write: Some(FileWrite::Whole { content: "content" }),
         schema: schema_of::<write::WriteFile>,
-        run: |files, path, it, _| write::write_file(files, path, typed(it)?),
+        run: |files, path, it, caller| write::write_file(files, path, typed(it)?, caller),
         preview: Some(|files, path, it| write::preview(files, path, &typed(it)?)),
     },
     FileTool {
@@ -66,9 +67,9 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: edit::DESCRIPTION,
         side_effect: SideEffect::Write,
         path_use: (Follow::All, Access::Write),
-        texts: &["old", "new"],
+        write: Some(FileWrite::Edit { old: "old", new: "new" }),
         schema: schema_of::<edit::EditFile>,
-        run: |files, path, it, _| edit::edit_file(files, path, typed(it)?),
+        run: |files, path, it, caller| edit::edit_file(files, path, typed(it)?, caller),
         preview: Some(|files, path, it| edit::preview(files, path, &typed(it)?)),
     },
     FileTool {
@@ -76,28 +77,31 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: delete::DESCRIPTION,
         side_effect: SideEffect::Destructive,
         path_use: (Follow::ParentOnly, Access::Write),
-        texts: &[],
+        write: None,
         schema: schema_of::<delete::DeleteFile>,
-        run: |files, path, it, _| delete::delete_file(files, path, typed(it)?),
+        run: |files, path, it, caller| delete::delete_file(files, path, typed(it)?, caller),
         preview: Some(|files, path, it| delete::preview(files, path, &typed(it)?)),
     },
 ];
 
-type Tools = Result<Vec<Registered>, Fault>;
+type BuiltinTools = Result<Vec<Registered>, Fault>;
 
 /// The built-in tools of a job with `settings`. Their schemas are compiled once for all jobs.
-pub(crate) fn tools(settings: &Settings) -> Tools {
-    static WITH_WORKERS: LazyLock<Tools> = LazyLock::new(|| register(true));
-    static IN_PROCESS: LazyLock<Tools> = LazyLock::new(|| register(false));
+pub(crate) fn tools(settings: &Settings) -> BuiltinTools {
+    static WITH_WORKERS: LazyLock<BuiltinTools> = LazyLock::new(|| register(true));
+    static IN_PROCESS: LazyLock<BuiltinTools> = LazyLock::new(|| register(false));
     match settings.sandbox.level {
         _ if !settings.builtin_tools => Ok(Vec::new()),
-        Level::Process | Level::Full => WITH_WORKERS.clone(),
-        Level::None | Level::Sandboxed => IN_PROCESS.clone(),
+        SandboxLevel::Process | SandboxLevel::Full => WITH_WORKERS.clone(),
+        SandboxLevel::None | SandboxLevel::Sandboxed => IN_PROCESS.clone(),
     }
 }
 
 /// The web tools of a job: each only if it has somewhere to go.
-pub(crate) fn web_tools(settings: &Settings, engine: Option<Arc<dyn SearchEngine>>) -> Tools {
+pub(crate) fn web_tools(
+    settings: &Settings,
+    engine: Option<Arc<dyn SearchEngine>>,
+) -> BuiltinTools {
     let reading = |name, description, schema| {
         let mut manifest = manifest(name, SideEffect::Read, description, schema);
         manifest.in_process = true;
@@ -116,7 +120,7 @@ pub(crate) fn web_tools(settings: &Settings, engine: Option<Arc<dyn SearchEngine
     fetch.into_iter().chain(search).collect()
 }
 
-fn register(writes_in_worker: bool) -> Tools {
+fn register(writes_in_worker: bool) -> BuiltinTools {
     let files = FILE_TOOLS.iter().map(|tool| {
         let mut manifest = manifest(tool.name, tool.side_effect, tool.description, (tool.schema)());
         manifest.in_process = !(writes_in_worker && tool.side_effect.changes());
@@ -130,16 +134,18 @@ fn register(writes_in_worker: bool) -> Tools {
     files.chain([registered(shell, Shell(Vec::new())), registered(read_on, ReadOutput)]).collect()
 }
 
-/// What runs the commands that the job's author gives under `key`, if they are safe to run twice.
+/// Makes the tool for the commands that the job's author gives under `key`. They must be safe to
+/// run twice.
 pub(crate) fn command(
     key: &str,
     settings: &CommandSettings,
+    default_timeout: Duration,
     env: Vec<(String, String)>,
 ) -> Result<Registered, Fault> {
     let schema = schema_of::<shell::Command>();
     let mut manifest =
         manifest(key, SideEffect::Destructive, "A command of the job's author.", schema);
-    (manifest.idempotent, manifest.timeout) = (true, settings.timeout);
+    (manifest.idempotent, manifest.timeout) = (true, settings.timeout.or(Some(default_timeout)));
     registered(manifest, Shell(env))
 }
 

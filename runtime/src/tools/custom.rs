@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use flyball_actors::call::CallResult;
-use flyball_actors::tool::{Context, Executor, Registered};
+use flyball_actors::record::call::CallResult;
+use flyball_actors::run::tool::{Context, Executor, Registered};
 use flyball_policies::manifest::{Contract, Manifest};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,13 +16,14 @@ use serde_json::{Value, json};
 use super::typed::{failed, parse, schema_of};
 use super::worker;
 use crate::error::Error;
+use crate::net::causes::with_causes;
 
 /// Any error of a tool. The model is told its text.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 
 type Blocking = dyn Fn(Value) -> Result<Value, CallResult> + Send + Sync;
 
-/// A checked manifest with its code. Cheap to clone.
+/// A tool: a checked manifest with its code. It is cheap to clone.
 ///
 /// The schema of its arguments is derived from their type, unless the manifest has one. An output
 /// that is a string goes to the model as it is, and any other as JSON.
@@ -85,7 +86,7 @@ impl Tool {
         Self { registered, in_worker: None }
     }
 
-    /// Its manifest, with the derived schema.
+    /// The tool's manifest, with the derived schema.
     pub fn manifest(&self) -> &Manifest {
         self.registered.contract.manifest()
     }
@@ -116,11 +117,9 @@ fn contract<A: JsonSchema>(
 }
 
 fn output(tool: &str, returned: Result<impl Serialize, ToolError>) -> Result<Value, CallResult> {
-    returned.and_then(|it| Ok(serde_json::to_value(it)?)).map_err(|error| {
-        let causes =
-            std::iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
-        failed(tool, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
-    })
+    returned
+        .and_then(|it| Ok(serde_json::to_value(it)?))
+        .map_err(|error| failed(tool, with_causes(&*error)))
 }
 
 struct InProcess<F, A>(F, PhantomData<fn(A)>);

@@ -1,6 +1,7 @@
-//! The way into a worker.
+//! The entry point of a sandboxed worker process.
 
-use flyball_actors::sandbox::{self, Diagnosis, Level, Program};
+use flyball_actors::sandbox;
+use flyball_actors::sandbox::{Diagnosis, Program, SandboxLevel};
 
 use super::custom::Tool;
 use super::{builtin, file_tool};
@@ -32,5 +33,5 @@ pub fn worker_main(tools: &[Tool]) {
 
 /// Tries each of the sandbox's protections on this machine. It needs [`worker_main`].
 pub async fn diagnose() -> Result<Diagnosis, Error> {
-    Ok(sandbox::diagnose(&Program::current()?, Level::Full).await?)
+    Ok(sandbox::diagnose(&Program::current()?, SandboxLevel::Full).await?)
 }

@@ -1,11 +1,14 @@
 //! Runs a file tool's blocking function: at once, on a thread or in the job's worker.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use flyball_actors::call::CallResult;
-use flyball_actors::image::Image;
-use flyball_actors::tool::{Context, Executor};
+use flyball_actors::record::call::CallResult;
+use flyball_actors::record::file_view::{ExpectedFile, FileUse};
+use flyball_actors::record::hash::Hash;
+use flyball_actors::record::image::Image;
+use flyball_actors::run::tool::{Context, Executor, FileWrite, PlaceholderUse};
 use flyball_actors::workspace::{Follow, PathError, Workspace};
 use flyball_policies::boundary::{Access, Violation};
 use flyball_policies::document::Fault;
@@ -15,16 +18,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::files::{Caller, FileError};
+use super::files::{Caller, FileError, version};
 use super::typed::failed;
 use super::worker;
 
-/// Starts the name of a file tool in a worker. No manifest can have such a name.
+/// The prefix of a file tool's name in a worker. No manifest can have such a name.
 pub(super) const IN_WORKER: &str = "builtin:";
 
 const QUICK_BYTES: u64 = 16 << 10;
 
-type Outcome = Result<String, FileError>;
+type FileToolResult = Result<String, FileError>;
 
 /// One of the built-in file tools.
 pub(super) struct FileTool {
@@ -32,38 +35,60 @@ pub(super) struct FileTool {
     pub(super) description: &'static str,
     pub(super) side_effect: SideEffect,
     pub(super) path_use: (Follow, Access),
-    /// The arguments that are text of the file.
-    pub(super) texts: &'static [&'static str],
+    /// How its arguments become the text of the file, if they do.
+    pub(super) write: Option<FileWrite>,
     pub(super) schema: fn() -> Value,
-    pub(super) run: fn(&Workspace, &Path, Value, &dyn Caller) -> Outcome,
-    pub(super) preview: Option<fn(&Workspace, &Path, Value) -> Outcome>,
+    pub(super) run: fn(&Workspace, &Path, Value, &dyn Caller) -> FileToolResult,
+    pub(super) preview: Option<fn(&Workspace, &Path, Value) -> FileToolResult>,
 }
 
 pub(super) fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, FileError> {
     serde_path_to_error::deserialize(arguments).map_err(|it| FileError::Argument(it.to_string()))
 }
 
-/// All that one call needs, in whichever process.
+/// The input of one call, which can be sent to a worker process.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct FileToolRequest {
     workspace: Workspace,
     path: PathBuf,
     arguments: Value,
 }
 
+/// A call in a worker, which has no [`Context`]. What it records travels back with its result.
+struct WorkerCall {
+    expected: ExpectedFile,
+    used: Cell<Option<FileUse>>,
+}
+
+impl Caller for WorkerCall {
+    fn expected(&self) -> ExpectedFile {
+        self.expected.clone()
+    }
+
+    fn used(&self, used: FileUse) {
+        self.used.set(Some(used));
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-struct Failure {
+struct FileToolError {
     text: String,
     violation: Option<Violation>,
 }
 
 impl FileTool {
-    fn carry_out(&self, order: Order, caller: &dyn Caller) -> Result<String, Failure> {
-        (self.run)(&order.workspace, &order.path, order.arguments, caller).map_err(|error| {
+    fn carry_out(
+        &self,
+        request: FileToolRequest,
+        caller: &dyn Caller,
+    ) -> Result<String, FileToolError> {
+        (self.run)(&request.workspace, &request.path, request.arguments, caller).map_err(|error| {
             let text = error.to_string();
             match error {
-                FileError::Path(PathError::Violation(it)) => Failure { text, violation: Some(it) },
-                _ => Failure { text, violation: None },
+                FileError::Path(PathError::Violation(it)) => {
+                    FileToolError { text, violation: Some(it) }
+                }
+                _ => FileToolError { text, violation: None },
             }
         })
     }
@@ -75,9 +100,13 @@ impl FileTool {
     }
 
     /// Runs one call inside a worker.
-    pub(super) fn serve(&self, order: Value) -> String {
-        let order = typed(order).map_err(|it| Failure { text: it.to_string(), violation: None });
-        worker::encode(&order.and_then(|order| self.carry_out(order, &())))
+    pub(super) fn serve(&self, request: Value) -> String {
+        let request =
+            typed(request).map_err(|it| FileToolError { text: it.to_string(), violation: None });
+        worker::encode(&request.and_then(|(request, expected)| {
+            let call = WorkerCall { expected, used: Cell::default() };
+            Ok((self.carry_out(request, &call)?, call.used.take()))
+        }))
     }
 }
 
@@ -97,6 +126,14 @@ impl Caller for Context {
     fn shows(&self, file: &Path) {
         self.shows(file);
     }
+
+    fn expected(&self) -> ExpectedFile {
+        self.expected_file()
+    }
+
+    fn used(&self, used: FileUse) {
+        self.used_file(used);
+    }
 }
 
 /// A file tool as the gate runs it.
@@ -107,18 +144,28 @@ impl Executor for FileExecutor {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
         let tool = self.0;
         let path = context.paths().first().map_or(context.workspace(), PathBuf::as_path).into();
-        let order = Order { workspace: context.files().clone(), path, arguments };
-        let done = if tool.is_quick(&order.path) {
-            tool.carry_out(order, &context)
+        let request = FileToolRequest { workspace: context.files().clone(), path, arguments };
+        let done = if tool.is_quick(&request.path) {
+            tool.carry_out(request, &context)
         } else if context.manifest().in_process {
             let context = context.clone();
-            let work = move || tool.carry_out(order, &context);
+            let work = move || tool.carry_out(request, &context);
             tokio::task::spawn_blocking(work).await.map_err(|error| failed(tool.name, error))?
         } else {
-            let order = serde_json::to_value(order).map_err(|error| failed(tool.name, error))?;
-            worker::call(&context, format!("{IN_WORKER}{}", tool.name), order).await?
+            let request = FileToolRequest {
+                workspace: request.workspace.for_worker(&request.path),
+                ..request
+            };
+            let request = serde_json::to_value((request, context.expected_file()))
+                .map_err(|error| failed(tool.name, error))?;
+            let done: Result<(String, Option<FileUse>), _> =
+                worker::call(&context, format!("{IN_WORKER}{}", tool.name), request).await?;
+            done.map(|(text, used)| {
+                used.into_iter().for_each(|used| context.used_file(used));
+                text
+            })
         };
-        done.map(Value::from).map_err(|Failure { text, violation }| {
+        done.map(Value::from).map_err(|FileToolError { text, violation }| {
             violation.into_iter().for_each(|violation| context.violated(violation));
             failed(tool.name, text)
         })
@@ -134,12 +181,20 @@ impl Executor for FileExecutor {
         Some(preview.unwrap_or_else(|error| format!("As things stand, it would fail: {error}")))
     }
 
+    fn fingerprint(&self, workspace: &Workspace, paths: &[PathBuf]) -> Option<Hash> {
+        self.0.preview.and(paths.first()).map(|path| version::fingerprint(workspace, path))
+    }
+
     fn changes_only_its_paths(&self) -> bool {
         true
     }
 
-    fn file_texts(&self) -> &'static [&'static str] {
-        self.0.texts
+    fn placeholder_use(&self) -> Option<PlaceholderUse> {
+        (self.0.name == "search").then_some(PlaceholderUse::Pattern("pattern"))
+    }
+
+    fn file_write(&self) -> Option<FileWrite> {
+        self.0.write
     }
 
     fn path_use(&self) -> Option<(Follow, Access)> {

@@ -1,13 +1,15 @@
-//! Tools: Flyball's own, a program's, and the entry point through which either runs in a worker.
+//! The built-in tools, a program's own tools, and the entry point that runs either in a worker.
+//! This folder knows nothing of the driver or the Supervisor, and leaves permissions to the gate.
 
 pub(crate) mod builtin;
-pub(crate) mod chore;
 mod custom;
+mod encoding;
 mod entry;
 mod file_tool;
 mod files;
 mod parts;
 mod read_output;
+pub(crate) mod setup_finish;
 mod shell;
 mod typed;
 mod web;
@@ -15,5 +17,6 @@ mod worker;
 
 pub use custom::{Tool, ToolError};
 pub use entry::{diagnose, worker_main};
+pub(crate) use files::generated;
 pub(crate) use typed::{parse, schema_of};
 pub use web::search::{SearchEngine, SearchHit};

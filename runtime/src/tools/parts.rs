@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use flyball_policies::scan::{Cuts, Scanner};
 
-/// The text in one result. It leaves room for the notes, and for the marks around untrusted text.
+/// The most text in one result. It leaves room for notes and for the marks around untrusted text.
 const PART_BYTES: usize = 40_000;
 
-/// The text alone decides where parts end, so no choice of arguments can cut a secret in two.
+/// Splits `text` into parts. Only the text decides where, so no arguments can cut a secret in two.
 pub(super) fn parts(scanner: &Scanner, text: &str) -> Vec<Range<usize>> {
     let from =
         |start| (start < text.len()).then(|| start..part_end(scanner, text, start, PART_BYTES));
     std::iter::successors(from(0), |last| from(last.end)).collect()
 }
 
-/// The end of up to `size` bytes from `start`: if it can, after a line or else after a word.
+/// Finds the end of a part of up to `size` bytes from `start`, preferably after a line or a word.
 pub(super) fn part_end(scanner: &Scanner, text: &str, start: usize, size: usize) -> usize {
     let most = text.floor_char_boundary(start + size);
     if most == text.len() {

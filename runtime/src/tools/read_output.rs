@@ -1,9 +1,9 @@
-//! `read_output`.
+//! The `read_output` tool, which gives the rest of a result that was cut.
 
 use async_trait::async_trait;
-use flyball_actors::call::CallResult;
+use flyball_actors::record::call::CallResult;
 use flyball_actors::run::READ_OUTPUT;
-use flyball_actors::tool::{Context, Executor};
+use flyball_actors::run::tool::{Context, Executor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,9 +17,9 @@ pub(super) const DESCRIPTION: &str =
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Arguments {
-    /// The name that the result gave it.
+    /// The name of the output, as given in the result that was cut.
     output: String,
-    /// Counted from 1.
+    /// The part to read, counted from 1.
     part: Option<usize>,
 }
 

@@ -1,27 +1,27 @@
-//! `shell`.
+//! The `shell` tool, which runs a command line in the sandbox.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flyball_actors::call::{CallResult, CallStatus};
-use flyball_actors::sandbox::{Exit, Finished, Limits, Task};
-use flyball_actors::tool::{Context, Executor};
+use flyball_actors::record::call::{CallResult, CallStatus};
+use flyball_actors::run::tool::{Context, Executor};
+use flyball_actors::sandbox::{CallLimits, Exit, Finished, Task};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::typed::parse;
 
-pub(super) const DESCRIPTION: &str = "Run a command with /bin/sh in the workspace, and give its exit status and \
-    output. Its input is empty, so nothing can be typed. Each call starts a new shell: `cd` and variables do not carry \
+pub(super) const DESCRIPTION: &str = "Run a command with bash in the workspace, and give its exit status and \
+    output. A machine without bash uses /bin/sh. Its input is empty, so nothing can be typed. Each call starts a new shell: `cd` and variables do not carry \
     over. Of long output, the start and the end are kept.";
 
 const TAINTED: &str = "\nThe job has read both private and untrusted text, so a command now reaches a listed host \
     only if that is in `policy.trusted_domains` too.";
 
-/// Room in a result for the exit status and a hint.
+/// The bytes reserved in a result for the exit status and a hint.
 const FRAME_BYTES: usize = 2000;
-/// Linux takes no longer argument.
+/// The longest command line, which is the longest argument that Linux accepts.
 const MAX_COMMAND_BYTES: usize = 128 << 10;
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,6 +29,10 @@ const MAX_COMMAND_BYTES: usize = 128 << 10;
 pub(super) struct Command {
     /// The shell text.
     command: String,
+    /// Seconds after which the command is killed. Give it for a long build or test run. The job sets a limit.
+    #[schemars(range(min = 1))]
+    #[expect(dead_code, reason = "the gate reads it through `asked_timeout`")]
+    timeout: Option<f64>,
 }
 
 /// Runs a line in the job's worker, with these variables.
@@ -37,7 +41,7 @@ pub(super) struct Shell(pub(super) Vec<(String, String)>);
 #[async_trait]
 impl Executor for Shell {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
-        let Command { command } = parse("shell", arguments)?;
+        let Command { command, .. } = parse("shell", arguments)?;
         let refuse =
             |why| CallResult::new(CallStatus::Invalid, format!("`shell` did not run: {why}."));
         if command.contains('\0') {
@@ -50,6 +54,8 @@ impl Executor for Shell {
         let (limits, name) = (limits(&context), context.manifest().name.as_str());
         let (timeout, task) =
             (limits.timeout, Task::Command { line: command, env: self.0.clone() });
+        // The timeout bounds a silent command, so it does not count as idle time.
+        let _not_idle = context.run().clock.hold();
         let mut finished = context.in_worker(task, limits).await?;
         finished.uncut.take().into_iter().for_each(|output| context.uncut(output));
         let is_of_network = |hint: &&mut String| hint.contains("`sandbox.allowed_domains`");
@@ -58,25 +64,40 @@ impl Executor for Shell {
         {
             *hint += TAINTED;
         }
-        result(finished, if name == "shell" { "sandbox" } else { name }, timeout)
+        let most = context.run().config.max_timeout;
+        let remedy = match name {
+            "shell" if timeout < most => format!(
+                "the default is `sandbox.timeout`; a call may ask for up to {} seconds with `timeout`",
+                most.as_secs()
+            ),
+            "shell" => "the most that `sandbox.timeout` and `sandbox.max_timeout` allow".to_owned(),
+            table => format!("`{table}.timeout`"),
+        };
+        result(finished, timeout, &remedy)
+    }
+
+    fn asked_timeout(&self, arguments: &Value) -> Option<Duration> {
+        // The schema refuses a number below 1, so only one that is too large fails here.
+        let seconds = arguments["timeout"].as_f64()?;
+        Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     }
 }
 
-pub(super) fn limits(context: &Context) -> Limits {
+pub(super) fn limits(context: &Context) -> CallLimits {
     let limits = context.limits();
-    Limits { max_output_bytes: limits.max_output_bytes.saturating_sub(FRAME_BYTES), ..limits }
+    CallLimits { max_output_bytes: limits.max_output_bytes.saturating_sub(FRAME_BYTES), ..limits }
 }
 
-/// A command's output, then how it ended. `timeout` is set in `table`.
+/// Formats a command's output and how it ended. `remedy` tells the model what sets `timeout`.
 pub(super) fn result(
     finished: Finished,
-    table: &str,
     timeout: Duration,
+    remedy: &str,
 ) -> Result<Value, CallResult> {
     let (Finished { exit, output, hint, .. }, timeout) =
         (finished, humantime::format_duration(timeout));
     let ending = match exit {
-        Exit::TimedOut => format!("timed out after {timeout} (`{table}.timeout`), and was killed"),
+        Exit::TimedOut => format!("timed out after {timeout} ({remedy}), and was killed"),
         exit => exit.to_string(),
     };
     let line_end = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };

@@ -1,6 +1,6 @@
-//! Between a tool's argument type and JSON.
+//! Converts between a tool's argument type and JSON.
 
-use flyball_actors::call::{CallResult, CallStatus};
+use flyball_actors::record::call::{CallResult, CallStatus};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;

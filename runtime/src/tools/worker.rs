@@ -1,8 +1,8 @@
 //! Calls of a function in the job's worker.
 
-use flyball_actors::call::CallResult;
-use flyball_actors::sandbox::{Exit, Limits, Task};
-use flyball_actors::tool::Context;
+use flyball_actors::record::call::CallResult;
+use flyball_actors::run::tool::Context;
+use flyball_actors::sandbox::{CallLimits, Exit, Task};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use super::typed::failed;
 
 /// The most bytes that a function in a worker can return. The gate cuts the result further.
 const MAX_REPLY_BYTES: usize = 16 << 20;
-/// Stands before the reply, since what the function prints comes by the same pipe.
+/// The marker before the reply, which is needed since the function's own output uses the same pipe.
 const MARK: &str = "\u{1e}";
 
 /// The text in which a worker returns `reply`.
@@ -19,13 +19,13 @@ pub(super) fn encode(reply: &impl Serialize) -> String {
     format!("{MARK}{}\n", json!(reply))
 }
 
-/// Calls what the entry point knows as `name`, and reads its reply.
+/// Calls the function that the worker's entry point knows as `name`, and reads its reply.
 pub(super) async fn call<T: DeserializeOwned>(
     context: &Context,
     name: String,
     input: Value,
 ) -> Result<T, CallResult> {
-    let limits = Limits { max_output_bytes: MAX_REPLY_BYTES, ..context.limits() };
+    let limits = CallLimits { max_output_bytes: MAX_REPLY_BYTES, ..context.limits() };
     let finished = context.in_worker(Task::Tool { name, input }, limits).await?;
     let reply = finished.output.rsplit_once(MARK).and_then(|(_, reply)| reply.lines().next());
     if let (Exit::Code(0), Some(Ok(reply))) = (finished.exit, reply.map(serde_json::from_str)) {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, mpsc};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::fleet::{FREE, Fleet};
+use super::fixture::{FREE, TestCluster};
 use crate::mock::{Server, call, completion, say, with_role};
 use crate::site::wait_for;
 use crate::telemetry::collector::Collector;
@@ -22,26 +22,26 @@ fn three_commands() -> Server {
 
 #[test]
 fn a_second_worker_finishes_the_job_of_one_that_is_killed_inside_a_tool() {
-    let (fleet, model, collector) = (Fleet::new(), three_commands(), Collector::new());
+    let (cluster, model, collector) = (TestCluster::new(), three_commands(), Collector::new());
     let worker = |name| {
-        fleet.worker_with(name, |it| {
+        cluster.worker_with(name, |it| {
             it.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url)
                 .env("OTEL_BSP_SCHEDULE_DELAY", "50");
         })
     };
-    fleet.site.job_file(&model.model(), FREE);
-    let (first, run) = (worker("first"), fleet.run("j"));
-    fleet.await_file("inside");
+    cluster.site.job_file(&model.model(), FREE);
+    let (first, run) = (worker("first"), cluster.run("j"));
+    cluster.await_file("inside");
     wait_for("the first worker's spans", || collector.spans().pop());
     drop(first);
     let _second = worker("second");
 
     assert_eq!(run.wait().exits(0).out, "Done.\n");
-    assert_eq!(fleet.site.read("log").unwrap(), "1\n2\n3\n");
+    assert_eq!(cluster.site.read("log").unwrap(), "1\n2\n3\n");
     let unknown: Vec<_> = model.results().iter().map(|it| it.contains("unknown")).collect();
     assert_eq!((unknown, model.requests().len()), (vec![false, true, false], 4));
-    assert_eq!(fleet.reaches("j", "completed")["spent"]["tool_calls"], 3);
-    fleet.flyball(&["audit", "verify", "--job", "j"]).exits(0);
+    assert_eq!(cluster.reaches("j", "completed")["spent"]["tool_calls"], 3);
+    cluster.flyball(&["audit", "verify", "--job", "j"]).exits(0);
     wait_for("the run's span", || {
         collector.spans().into_iter().find(|it| it.name == "invoke_agent job")
     });
@@ -64,65 +64,65 @@ fn a_worker_that_was_taken_for_dead_starts_nothing_when_it_wakes() {
             if with_role(request, "tool").count() == 0 { held } else { say("Done.") },
         )
     });
-    let fleet = Fleet::new();
-    fleet.site.job_file(&model.model(), FREE);
-    let (first, run) = (fleet.worker("first"), fleet.run("j"));
+    let cluster = TestCluster::new();
+    cluster.site.job_file(&model.model(), FREE);
+    let (first, run) = (cluster.worker("first"), cluster.run("j"));
     wait_for("a request", || was_asked.try_recv().ok());
     first.signal(Signal::SIGSTOP);
     release.send(()).unwrap();
-    let _second = fleet.worker("second");
-    fleet.await_file("log");
+    let _second = cluster.worker("second");
+    cluster.await_file("log");
     first.signal(Signal::SIGCONT);
     wait_for("the first to give up", || {
-        fleet.said("first").contains("taken the job over").then_some(())
+        cluster.said("first").contains("taken the job over").then_some(())
     });
-    fleet.site.put("go", "");
+    cluster.site.put("go", "");
 
     run.wait().exits(0);
-    assert_eq!(fleet.site.read("log").unwrap(), "new\n");
-    fleet.flyball(&["audit", "verify"]).exits(0);
+    assert_eq!(cluster.site.read("log").unwrap(), "new\n");
+    cluster.flyball(&["audit", "verify"]).exits(0);
 }
 
 #[test]
 fn a_job_outlasts_a_restart_of_the_server() {
-    let (mut fleet, model) = (Fleet::new(), three_commands());
-    fleet.site.job_file(&model.model(), FREE);
-    let (_worker, run) = (fleet.worker("only"), fleet.run("j"));
-    fleet.await_file("inside");
-    fleet.restart();
-    fleet.site.put("go", "");
+    let (mut cluster, model) = (TestCluster::new(), three_commands());
+    cluster.site.job_file(&model.model(), FREE);
+    let (_worker, run) = (cluster.worker("only"), cluster.run("j"));
+    cluster.await_file("inside");
+    cluster.restart();
+    cluster.site.put("go", "");
     run.wait().exits(0);
-    assert_eq!(fleet.site.read("log").unwrap(), "1\n2\n3\n");
+    assert_eq!(cluster.site.read("log").unwrap(), "1\n2\n3\n");
 }
 
 #[test]
 fn a_worker_that_is_told_to_stop_ends_its_step_and_the_next_holds_the_job_to_its_budget() {
-    let (fleet, model) = (Fleet::new(), three_commands());
+    let (cluster, model) = (TestCluster::new(), three_commands());
     let limits =
         "[budget]\nmax_total_tool_calls = 2\n[rate_limit]\ntools = { max = 9, window = '1m' }";
-    fleet.site.job_file(&model.model(), &format!("{FREE}{limits}"));
-    let (first, run) = (fleet.worker("first"), fleet.run("j"));
-    fleet.await_file("inside");
+    cluster.site.job_file(&model.model(), &format!("{FREE}{limits}"));
+    let (first, run) = (cluster.worker("first"), cluster.run("j"));
+    cluster.await_file("inside");
     first.signal(Signal::SIGTERM);
-    wait_for("the signal", || fleet.said("first").contains("Handing").then_some(()));
-    fleet.site.put("go", "");
+    wait_for("the signal", || cluster.said("first").contains("Handing").then_some(()));
+    cluster.site.put("go", "");
     first.wait().exits(0);
-    assert_eq!(fleet.reaches("j", "interrupted")["reason"], "moving");
+    assert_eq!(cluster.reaches("j", "interrupted")["reason"], "moving");
 
-    let _second = fleet.worker("second");
+    let _second = cluster.worker("second");
     assert!(run.wait().exits(3).err.contains("max_total_tool_calls"));
-    assert_eq!(fleet.site.read("log").unwrap(), "1\n2\n");
+    assert_eq!(cluster.site.read("log").unwrap(), "1\n2\n");
     assert!(!model.results()[1].contains("unknown"));
 }
 
 #[test]
 fn a_running_job_is_cancelled_from_another_process() {
-    let (fleet, model) = (Fleet::new(), three_commands());
-    fleet.site.job_file(&model.model(), FREE);
-    let (_worker, run) = (fleet.worker("only"), fleet.run("j"));
-    fleet.await_file("inside");
-    assert_eq!(fleet.flyball(&["cancel", "j", "--json"]).exits(0).last()["reason"], "cancelled");
+    let (cluster, model) = (TestCluster::new(), three_commands());
+    cluster.site.job_file(&model.model(), FREE);
+    let (_worker, run) = (cluster.worker("only"), cluster.run("j"));
+    cluster.await_file("inside");
+    assert_eq!(cluster.flyball(&["cancel", "j", "--json"]).exits(0).last()["reason"], "cancelled");
     run.wait().exits(3);
-    assert_eq!(fleet.entries("j", "job_ended").len(), 1);
-    assert_eq!(fleet.site.read("log").unwrap(), "1\n2\n");
+    assert_eq!(cluster.entries("j", "job_ended").len(), 1);
+    assert_eq!(cluster.site.read("log").unwrap(), "1\n2\n");
 }

@@ -1,13 +1,13 @@
 use serde_json::json;
 
-use super::fleet::{FREE, Fleet};
+use super::fixture::{FREE, TestCluster};
 use crate::mock::{Server, call};
 
 const UNBOUNDED: &str = "[budget]\nmax_total_tool_calls = 0\nmax_tool_calls_per_turn = 0\n";
 
-fn script(fleet: &Fleet, calls: impl Iterator<Item = String>) -> &'static str {
+fn script(cluster: &TestCluster, calls: impl Iterator<Item = String>) -> &'static str {
     let replies: String = calls.map(|call| format!("[[reply]]\ncalls = [{call}]\n")).collect();
-    fleet.site.put("script.toml", replies + "[[reply]]\ntext = 'Done.'");
+    cluster.site.put("script.toml", replies + "[[reply]]\ntext = 'Done.'");
     "provider = 'script'\nscript = 'script.toml'\ncontext_tokens = 100000000"
 }
 
@@ -19,24 +19,24 @@ fn write(number: usize) -> String {
 
 #[test]
 fn a_job_of_2000_steps_stays_within_the_limits_on_a_history() {
-    let fleet = Fleet::new();
+    let cluster = TestCluster::new();
     let wait = || "{ tool = 'wait', arguments = { duration = '10s' } }".to_owned();
     let model =
-        script(&fleet, (1..2000).map(|step| if step == 1500 { wait() } else { write(step) }));
-    fleet.site.job_file(model, &format!("{FREE}{UNBOUNDED}park_after = '1ms'"));
-    let _worker = fleet.worker("only");
-    fleet.flyball(&["run", "job.toml", "--id", "j"]).exits(4);
+        script(&cluster, (1..2000).map(|step| if step == 1500 { wait() } else { write(step) }));
+    cluster.site.job_file(model, &format!("{FREE}{UNBOUNDED}park_after = '1ms'"));
+    let _worker = cluster.worker("only");
+    cluster.flyball(&["run", "job.toml", "--id", "j"]).exits(4);
     for step in (1600..2000).step_by(100) {
-        fleet.await_file(&format!("out/{step}"));
+        cluster.await_file(&format!("out/{step}"));
     }
 
-    assert_eq!(fleet.reaches("j", "completed")["spent"]["steps"], 2000);
-    assert_eq!(fleet.entries("j", "call_finished").len(), 1999);
-    fleet.flyball(&["audit", "verify"]).exits(0);
-    for run in [fleet.runs("flyball/journal/j/", 3), fleet.runs("j", 2)].concat() {
+    assert_eq!(cluster.reaches("j", "completed")["spent"]["steps"], 2000);
+    assert_eq!(cluster.entries("j", "call_finished").len(), 1999);
+    cluster.flyball(&["audit", "verify"]).exits(0);
+    for run in [cluster.runs("flyball/journal/j/", 3), cluster.runs("j", 2)].concat() {
         let id = run["execution"]["workflowId"].as_str().unwrap();
         let info =
-            fleet.temporal(&["workflow", "describe", "-w", id])["workflowExecutionInfo"].take();
+            cluster.temporal(&["workflow", "describe", "-w", id])["workflowExecutionInfo"].take();
         let number = |name: &str| info[name].as_str().unwrap().parse::<u64>().unwrap();
         assert!(
             number("historyLength") < 1100 && number("historySizeBytes") < 10_000_000,
@@ -49,44 +49,44 @@ fn a_job_of_2000_steps_stays_within_the_limits_on_a_history() {
 #[test]
 fn a_reply_that_is_larger_than_a_payload_reaches_the_journal_whole() {
     let content = "a \"long\" ünïcode line\n".repeat(110_000);
-    let (fleet, write) =
-        (Fleet::new(), call("write_file", json!({ "path": "big", "content": content })));
+    let (cluster, write) =
+        (TestCluster::new(), call("write_file", json!({ "path": "big", "content": content })));
     let model = Server::playing([write]);
-    fleet.site.job_file(&format!("{}\ncontext_tokens = 100000000", model.model()), FREE);
-    let _worker = fleet.worker("only");
-    fleet.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
-    assert!(fleet.entries("j", "call_requested")[0]["data"]["arguments"]["content"] == content);
-    fleet.flyball(&["audit", "verify"]).exits(0);
+    cluster.site.job_file(&format!("{}\ncontext_tokens = 100000000", model.model()), FREE);
+    let _worker = cluster.worker("only");
+    cluster.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
+    assert!(cluster.entries("j", "call_requested")[0]["data"]["arguments"]["content"] == content);
+    cluster.flyball(&["audit", "verify"]).exits(0);
 }
 
 #[test]
 fn a_models_rate_limit_holds_across_workers_and_runs_of_its_window() {
-    let fleet = Fleet::new();
-    let model = script(&fleet, (1..120).map(write));
+    let cluster = TestCluster::new();
+    let model = script(&cluster, (1..120).map(write));
     let limit = "[rate_limit]\nmodel = { max = 230, window = '1h' }";
-    fleet.site.job_file(model, &format!("{FREE}{UNBOUNDED}{limit}"));
-    let first = fleet.worker("first");
-    fleet.flyball(&["run", "job.toml", "--id", "a"]).exits(0);
+    cluster.site.job_file(model, &format!("{FREE}{UNBOUNDED}{limit}"));
+    let first = cluster.worker("first");
+    cluster.flyball(&["run", "job.toml", "--id", "a"]).exits(0);
     drop(first);
-    let _second = fleet.worker("second");
-    let parked = fleet.flyball(&["run", "job.toml", "--id", "b", "--json"]).exits(4).last();
+    let _second = cluster.worker("second");
+    let parked = cluster.flyball(&["run", "job.toml", "--id", "b", "--json"]).exits(4).last();
     assert_eq!(
         (&parked["reason"], &parked["spent"]["steps"]),
         (&json!("rate_limited"), &json!(110))
     );
-    fleet.runs("flyball/window/", 2);
+    cluster.runs("flyball/window/", 2);
 }
 
 #[test]
 fn the_budget_of_a_scope_holds_across_workers() {
-    let (fleet, model) = (Fleet::new(), Server::playing([]));
+    let (cluster, model) = (TestCluster::new(), Server::playing([]));
     let budget = "scope = 'ann'\nbuiltin_tools = false\n[scope_budget]\nmax_tokens = 1000";
-    fleet.site.job_file(&format!("{}\nmax_output_tokens = 10", model.model()), budget);
-    let workers = [fleet.worker("first"), fleet.worker("second")];
-    let stopped = (0..12).find(|_| fleet.flyball(&["run", "job.toml"]).code == Some(3));
+    cluster.site.job_file(&format!("{}\nmax_output_tokens = 10", model.model()), budget);
+    let workers = [cluster.worker("first"), cluster.worker("second")];
+    let stopped = (0..12).find(|_| cluster.flyball(&["run", "job.toml"]).code == Some(3));
     assert!(stopped.is_some_and(|after| after > 1 && after == model.requests().len()));
     drop(workers);
-    let _third = fleet.worker("third");
-    fleet.flyball(&["run", "job.toml"]).exits(3);
-    fleet.flyball(&["run", "job.toml", "--set", "scope=bob"]).exits(0);
+    let _third = cluster.worker("third");
+    cluster.flyball(&["run", "job.toml"]).exits(3);
+    cluster.flyball(&["run", "job.toml", "--set", "scope=bob"]).exits(0);
 }

@@ -2,7 +2,7 @@
 
 mod approvals;
 mod failover;
-mod fleet;
+mod fixture;
 mod jobs;
 mod limits;
 mod secrets;

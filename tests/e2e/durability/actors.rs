@@ -4,7 +4,7 @@ use flyball::{
     Answer, CallStatus, EventKind, Job, Manifest, Script, SideEffect, Status, Supervisor, Tier,
     Tool,
 };
-use flyball_actors::bus::ACTORS;
+use flyball_actors::actor::handles::ACTORS;
 use serde_json::{Value, json};
 
 use super::world::{World, entries_of_type};

@@ -1,4 +1,4 @@
-//! Requests that outlast their process, and are answered from another.
+//! Approval requests that outlast their process, and are answered from another.
 
 use flyball::{Answer, Confirmation, Job, Manifest, Script, SideEffect, Supervisor, Tier};
 use serde_json::{Value, json};

@@ -99,18 +99,19 @@ fn a_crashed_job_resumes_after_any_import_and_is_undone_after_a_raw_one() {
         site.put("log", "before\n");
         let child = start(&site, "j");
         wait_for("the call", || site.read("log").filter(|log| log.ends_with("a\n")));
+        kill_9(child);
         site.put(
             "../moved",
             flyball(&site, if raw { "export --raw" } else { "export" }).exits(0).out,
         );
-        kill_9(child);
         std::fs::remove_dir_all(site.root().join("state")).unwrap();
 
         flyball(&site, "import moved").exits(0);
         flyball(&site, "resume j").exits(0);
         assert!(server.results()[0].contains("unknown"));
         flyball(&site, "undo j --force").exits(if raw { 0 } else { 1 });
-        assert_eq!(site.read("log").unwrap(), if raw { "before\n" } else { "before\na\nb\n" });
+        // A plain export lacks the old content, so only the call after the import is taken back.
+        assert_eq!(site.read("log").unwrap(), if raw { "before\n" } else { "before\na\n" });
     }
 }
 

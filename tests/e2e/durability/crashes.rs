@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use flyball::{CallStatus, Status, Supervisor};
-use flyball_actors::store::{Changes, Memory, Place, Storage};
+use flyball_actors::store::{Location, Memory, RowChanges, Storage};
 
 use super::world::World;
 
@@ -19,7 +19,7 @@ fn seeds() -> std::ops::Range<u64> {
 struct Failing {
     synced: Memory,
     writes_left: Arc<AtomicI64>,
-    /// Whether the write that fails has reached the disk all the same.
+    /// Whether the failing write still reaches the disk.
     keeps_last: bool,
 }
 
@@ -33,7 +33,11 @@ impl Failing {
     }
 
     async fn supervisor(&self) -> Supervisor {
-        Supervisor::builder().place(Place::Storage(Box::new(self.clone()))).start().await.unwrap()
+        Supervisor::builder()
+            .location(Location::Storage(Box::new(self.clone())))
+            .start()
+            .await
+            .unwrap()
     }
 }
 
@@ -51,7 +55,7 @@ impl Storage for Failing {
         self.synced.scan(prefix, after, visit)
     }
 
-    fn apply(&mut self, changes: Changes) -> io::Result<()> {
+    fn apply(&mut self, changes: RowChanges) -> io::Result<()> {
         let left = self.writes_left.fetch_sub(1, Ordering::SeqCst);
         if left > 0 || (left == 0 && self.keeps_last) {
             self.synced.apply(changes)?;
@@ -64,7 +68,7 @@ impl Storage for Failing {
     }
 }
 
-/// Runs the job in a runtime from which nothing is left but what was synced. Tells if it crashed.
+/// Runs the job in a runtime that leaves behind only what was synced. Returns whether it crashed.
 async fn crash(world: &World, disk: Failing) -> bool {
     let supervisor = disk.supervisor().await;
     let status = world.carry_on(&supervisor).await;
@@ -137,7 +141,7 @@ async fn a_disk_that_fills_at_any_write_stops_the_job_until_there_is_room() {
         assert_eq!(world.carry_on(&supervisor).await, Ok(Status::Completed), "{case}");
         let ended = world.check(&supervisor, &case).await;
         for ((tool, status), usual) in world.calls().iter().zip(ended).zip(world.undisturbed()) {
-            // `relay` has started by the time that it calls, so it can be cut short.
+            // `relay` has already started when it calls `send`, so a crash can interrupt it.
             assert!(status == usual || *tool == "relay", "{case}: {tool} ended as {status}");
         }
     }

@@ -15,7 +15,7 @@ use crate::site::{Ran, Site};
 const CALLS: usize = 20;
 const PROCESSES: u64 = 3;
 
-/// Runs or resumes a job, perhaps to kill it. Tells whether it completed before that.
+/// Runs or resumes a job, and may kill it. Returns whether it completed first.
 fn attempt(
     site: &Site,
     id: &str,
@@ -30,7 +30,8 @@ fn attempt(
     let mut child = site.command(words).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     if let Some(dice) = &mut dice {
-        // One in four comes while the process starts and recovers the store, the rest among its calls.
+        // One kill in four comes while the process starts and recovers the store. The rest come
+        // among its calls.
         let (events, micros) =
             if dice.u8(..4) == 0 { (0, 80_000) } else { (dice.usize(1..24), 8000) };
         // An event comes only from a job that is on disk.
@@ -52,7 +53,8 @@ fn attempt(
     true
 }
 
-/// Gives how many of the job's calls were unknown, and how many of those had had their effect.
+/// Checks the job. Returns how many of its calls ended as unknown, and how many of those had taken
+/// effect.
 fn check(site: &Site, id: &str) -> (usize, usize) {
     let log = site.read(id).unwrap_or_default();
     let done: Vec<usize> = log.lines().map(|line| line.parse().unwrap()).collect();

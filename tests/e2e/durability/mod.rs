@@ -1,4 +1,4 @@
-//! Kill it anywhere: crashes, failing disks, dying actors, and what outlasts them.
+//! What survives crashes, failing disks and dying actors.
 //!
 //! `world` is a job whose every effect is counted; the other modules hold tests.
 

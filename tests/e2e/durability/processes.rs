@@ -1,4 +1,4 @@
-//! The command, killed, cancelled and out of room, and beside others of its kind.
+//! The command when it is killed, cancelled or out of disk space, and when several share a store.
 
 use std::process::{Child, Command};
 
@@ -32,7 +32,7 @@ fn wait_for_log(site: &Site, text: &str) {
     wait_for("the call", || site.read("log").filter(|log| log == text));
 }
 
-fn standing(site: &Site, id: &str) -> [Value; 2] {
+fn status_of(site: &Site, id: &str) -> [Value; 2] {
     let job = site.flyball(&["show", id, "--json"]).exits(0).last();
     [job["status"].clone(), job["reason"].clone()]
 }
@@ -47,7 +47,7 @@ fn a_resume_keeps_finished_results_and_its_settings_and_repeats_nothing() {
     wait_for_log(&site, "a\nb\n");
     assert!(site.flyball(&["resume", "j"]).exits(2).err.contains("already running"));
     kill_9(child);
-    assert_eq!(standing(&site, "j"), ["interrupted", "crashed"]);
+    assert_eq!(status_of(&site, "j"), ["interrupted", "crashed"]);
 
     site.job_file(&server.model(), "");
     site.flyball(&["resume", "j"]).exits(3);
@@ -74,21 +74,21 @@ fn a_crash_does_not_refill_a_rate_window() {
 }
 
 #[test]
-fn a_job_goes_on_when_the_holder_of_the_store_is_killed_or_exits() {
+fn a_job_goes_on_when_the_process_that_serves_the_store_is_killed_or_exits() {
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let held = shell("echo a >> log; until [ -e go ]; do sleep 0.02; done");
         let (site, server) = (Site::new(), Server::playing([held, shell("echo b >> log")]));
         site.job_file(&server.model(), GRANTED);
-        let holder = start(&site, "holder");
+        let store_server = start(&site, "server");
         wait_for_log(&site, "a\n");
-        let guest = start(&site, "guest");
+        let store_client = start(&site, "client");
         wait_for_log(&site, "a\na\n");
-        kill(Pid::from_raw(holder.id() as i32), signal).unwrap();
-        end_of(holder);
+        kill(Pid::from_raw(store_server.id() as i32), signal).unwrap();
+        end_of(store_server);
         site.put("go", "");
-        end_of(guest).exits(0);
+        end_of(store_client).exits(0);
         assert_eq!(site.read("log").unwrap(), "a\na\nb\n");
-        assert_eq!(standing(&site, "holder")[0], "interrupted");
+        assert_eq!(status_of(&site, "server")[0], "interrupted");
         site.flyball(&["audit", "verify"]).exits(0);
     }
 }
@@ -107,7 +107,7 @@ fn cancel_ends_a_job_that_runs_or_has_crashed_and_each_open_call_has_a_result() 
         }
         site.flyball(&["cancel", "j"]).exits(0);
         assert_eq!(end_of(child).code, (!crashes).then_some(3));
-        assert_eq!(standing(&site, "j"), ["stopped", "cancelled"]);
+        assert_eq!(status_of(&site, "j"), ["stopped", "cancelled"]);
 
         site.flyball(&["resume", "j"]).exits(3);
         site.flyball(&["post", "j", "Go on."]).exits(0);

@@ -20,7 +20,7 @@ type Effects = BTreeMap<(String, u64), Vec<String>>;
 
 pub(super) struct World {
     pub(super) id: String,
-    /// The tool of each call of the model's, by the number in its arguments.
+    /// The tool of each of the model's calls, indexed by the number in its arguments.
     calls: Vec<&'static str>,
     model: Watched,
     effects: Arc<Mutex<Effects>>,
@@ -87,7 +87,8 @@ impl World {
         Ok(running.wait().await.status)
     }
 
-    /// Checks the promise on a job that has completed, and gives how each call of the model's ended.
+    /// Checks the durability guarantees on a completed job, and returns how each of the model's
+    /// calls ended.
     pub(super) async fn check(&self, supervisor: &Supervisor, case: &str) -> Vec<CallStatus> {
         let (told, effects) = (self.model.results(), self.effects.lock().unwrap().clone());
         assert_eq!(told.len(), self.calls.len(), "{case}: {told:?}");

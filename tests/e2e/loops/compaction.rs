@@ -13,7 +13,8 @@ fn tokens(request: &Request) -> u64 {
     json!(request).to_string().len() as u64 / 4
 }
 
-/// Takes `rounds` of two calls each, refuses more than 4,000 tokens, and signs its reasoning.
+/// A model that makes `rounds` rounds of two calls, refuses more than 4,000 tokens, and signs its
+/// reasoning.
 fn reader(rounds: usize, summary: &'static str) -> Acting {
     let round = AtomicUsize::new(0);
     Acting::new(move |request, _| {
@@ -75,7 +76,7 @@ async fn older_rounds_are_summarised_before_the_context_fills() {
 }
 
 #[tokio::test]
-async fn a_providers_word_that_the_context_is_full_is_enough() {
+async fn a_providers_context_full_error_starts_a_compaction() {
     let model = reader(30, "All fine so far.");
     assert_eq!(ending(&run(job(&model, &[])).await), COMPLETED);
     assert!(model.requests().iter().any(|it| tokens(it) > 4000));
@@ -107,7 +108,7 @@ async fn one_result_that_is_larger_than_the_context_is_summarised_in_a_request_t
 }
 
 #[tokio::test]
-async fn a_task_that_cannot_fit_fails_at_once_with_the_providers_words() {
+async fn a_task_that_cannot_fit_fails_at_once_with_the_providers_message() {
     let model = Acting::new(|_, _| Err(ModelError::ContextFull("9001 tokens is too many".into())));
     let outcome = run(job(&model, &[])).await;
     assert_eq!((outcome.status, model.count()), (Status::Failed, 1));

@@ -1,4 +1,4 @@
-//! `max_cost_usd`.
+//! The cost limit, `max_cost_usd`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -67,7 +67,7 @@ fn what_a_broken_reply_has_reported_is_paid_and_reserved_for_the_next() {
 }
 
 #[test]
-fn a_reply_that_had_begun_counts_also_if_it_ends_in_an_error_that_lasts() {
+fn a_reply_that_had_begun_counts_also_if_it_ends_in_a_permanent_error() {
     let server = Server::answering(|_| {
         let begun = json!({ "choices": [{ "delta": mock::say("Half") }] });
         let spent = json!({ "error": { "code": "insufficient_quota", "message": "No more." } });
@@ -129,7 +129,8 @@ fn a_request_that_a_crash_cut_off_stays_paid_for() {
     }
 }
 
-/// The model bills a token a byte, which is the most that any can, and also for replies that break.
+/// The model bills one token per byte, which is the most that any can, and also bills replies that
+/// fail.
 #[tokio::test(flavor = "multi_thread")]
 async fn retries_summaries_and_delegates_together_never_pass_the_limit() {
     let site = Site::new();

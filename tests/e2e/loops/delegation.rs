@@ -1,4 +1,4 @@
-//! `delegate`.
+//! The `delegate` tool.
 
 use flyball::{Answer, EventKind, Job, ModelError, Reply, Status, Tier};
 use serde_json::json;
@@ -8,7 +8,7 @@ use super::*;
 use crate::mock::{self, Server};
 use crate::site::{Site, wait_for};
 
-/// The parent's part: it hands on `tasks` in one step, and answers with the results.
+/// Plays the parent, which delegates `tasks` in one step and answers with their results.
 fn parent(request: &Request, tasks: &[&str]) -> Option<Acted> {
     let delegates = tasks.iter().map(|task| part("delegate", json!({ "task": task })));
     (task(request) == "Work.").then(|| match step(request) {

@@ -24,7 +24,7 @@ fn stream(chunks: &[Value]) -> Response {
     ([("content-type", "text/event-stream")], events).into_response()
 }
 
-/// Fails so many times, and then says "Whole."
+/// A model that fails `times` times, and then says "Whole."
 fn failing(times: usize, failure: impl Fn() -> Response + Send + Sync + 'static) -> Server {
     let count = AtomicUsize::new(0);
     Server::answering(move |request| match count.fetch_add(1, Ordering::Relaxed) < times {
@@ -75,7 +75,7 @@ fn nothing_of_a_broken_reply_runs_or_is_kept_and_observers_are_told() {
 }
 
 #[test]
-fn what_cannot_succeed_ends_at_once_with_the_providers_words() {
+fn what_cannot_succeed_ends_at_once_with_the_providers_message() {
     for (status, code) in [(401, "invalid_api_key"), (429, "insufficient_quota"), (400, "nonsense")]
     {
         let (site, server) = (Site::new(), failing(9, move || refusal(status, code, "0")));
@@ -152,7 +152,7 @@ fn when_every_model_fails_each_is_quoted() {
 #[test]
 fn reasoning_goes_back_as_it_came_also_after_a_resume() {
     let mut reply = mock::call("list_dir", json!({ "path": "." }));
-    reply["reasoning_content"] = "Ask ops@example.org first.".into();
+    reply["reasoning_content"] = "Ask ops@mailbox.org first.".into();
     reply["tool_calls"][0]["extra_content"] = json!({ "google": { "thought_signature": "c2ln" } });
     let (site, server) = (Site::new(), Server::playing([reply.clone()]));
     site.job_file(&server.model(), "budget.max_tokens = 150");

@@ -1,4 +1,4 @@
-//! Jobs that go on by themselves, and the means that their tests share.
+//! Jobs that continue by themselves, and the fixtures that their tests share.
 
 mod compaction;
 mod cost;
@@ -24,7 +24,8 @@ use crate::mock::part;
 
 type Acted = Result<Reply, ModelError>;
 
-/// A model that is a function of its request, and of how many came before. Clones share those.
+/// A model that is a function of its request and of the number of earlier requests. Clones share
+/// the list of requests.
 #[derive(Clone)]
 struct Acting {
     act: Arc<dyn Fn(Request, usize) -> BoxFuture<'static, Acted> + Send + Sync>,
@@ -74,7 +75,8 @@ impl Model for Acting {
     }
 }
 
-/// What a hosted model insists on: each call has its result in the next message, and no other is there.
+/// Asserts what a hosted model requires: each call has its result in the next message, which holds
+/// no other result.
 fn assert_paired(request: &Request) {
     let mut open = Vec::new();
     for message in request.messages() {

@@ -1,4 +1,4 @@
-//! Answers of a given shape.
+//! Answers that must match an output schema.
 
 use std::net::Ipv4Addr;
 

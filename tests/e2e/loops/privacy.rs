@@ -8,7 +8,7 @@ use crate::mock::Server;
 use crate::site::Site;
 
 const BLOCKED: (Status, &str) = (Status::Stopped, "blocked");
-const EMAIL: &str = "kim.lee@example.org";
+const EMAIL: &str = "kim.lee@mailbox.org";
 
 fn read() -> Acted {
     calls("read_file", json!({ "path": "notes/a.txt" }))

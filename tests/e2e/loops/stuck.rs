@@ -1,4 +1,4 @@
-//! Loops that go nowhere, and those that only look so.
+//! Loops that make no progress, and loops that only appear to make none.
 
 use flyball::{Reply, Status, Supervisor};
 use serde_json::json;
@@ -67,7 +67,7 @@ async fn polling_whose_results_change_is_progress() {
 }
 
 #[tokio::test]
-async fn a_round_that_waits_has_a_longer_leash_and_the_limits_can_be_set() {
+async fn a_round_that_waits_may_repeat_more_often_and_the_limits_can_be_set() {
     let site = Site::new();
     let model = Acting::new(|_, n| match n % 2 {
         0 => calls("echo", json!({ "text": "not yet" })),

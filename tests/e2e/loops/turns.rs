@@ -11,7 +11,7 @@ use crate::mock::{self, Server};
 use crate::site::{Ran, Site, wait_for};
 
 #[tokio::test]
-async fn the_models_own_finished_is_not_trusted() {
+async fn the_models_claim_to_have_finished_is_not_trusted() {
     let site = Site::new();
     let model = Acting::new(|_, n| match n {
         1 => calls("write_file", json!({ "path": "ready", "content": "" })),
@@ -79,7 +79,7 @@ async fn auto_chat_goes_on_until_its_stop_phrase_or_its_budget() {
 }
 
 #[tokio::test]
-async fn with_both_the_check_decides_and_the_stop_phrase_cannot_pass_for_it() {
+async fn with_until_and_auto_chat_the_check_decides_and_the_stop_phrase_cannot_pass_for_it() {
     let site = Site::new();
     let supervisor = site.supervisor().await;
     for (check, status, requests) in [("true", Status::Completed, 1), ("false", Status::Failed, 2)]

@@ -1,4 +1,4 @@
-//! `wait`.
+//! The `wait` tool.
 
 use flyball::{EventKind, Job, Reply, Running, Status, Supervisor};
 use jiff::Timestamp;

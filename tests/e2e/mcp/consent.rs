@@ -41,7 +41,7 @@ fn a_server_is_started_only_after_a_yes_and_until_that_is_withdrawn() {
 }
 
 #[test]
-fn a_changed_file_or_term_is_named_and_the_server_is_not_started() {
+fn a_changed_file_or_setting_is_named_and_the_server_is_not_started() {
     let notes = Notes::new("", "pin = ['lib']", []);
     notes.site.put("lib/a.py", "");
     let notes = notes.trusted();

@@ -58,7 +58,7 @@ impl Notes {
     }
 }
 
-/// How each call of a run ended.
+/// Returns the status of each call of a run.
 fn statuses(ran: &Ran) -> Vec<String> {
     let finished = ran.lines().into_iter().filter(|it| it["type"] == "call_finished");
     finished.map(|it| it["status"].as_str().unwrap().to_owned()).collect()

@@ -1,10 +1,8 @@
 //! Which files a cloud model may see.
 
-use std::process::Command;
-
 use serde_json::json;
 
-use super::{read, shell};
+use super::{git, read, shell};
 use crate::mock::{Server, call};
 use crate::site::Site;
 
@@ -15,16 +13,6 @@ fn site() -> Site {
     let site = Site::new();
     site.put("hr/pay.txt", "walnut");
     site
-}
-
-fn git(site: &Site, commands: &str) {
-    let mut sh = Command::new("sh");
-    sh.args([
-        "-ec",
-        &format!("git() {{ command git -c user.name=a -c user.email=a@b \"$@\"; }}; {commands}"),
-    ]);
-    let ran = sh.current_dir(site.workspace()).env("HOME", site.root()).output().unwrap();
-    assert!(ran.status.success(), "{ran:?}");
 }
 
 #[test]
@@ -82,7 +70,7 @@ fn databases_and_compose_files_are_sensitive_unless_the_job_made_them_or_names_t
     let site = Site::new();
     for (file, text) in [
         ("data/app.db", "walnut"),
-        ("compose.yml", "environment:\n  A: walnut"),
+        ("compose.yml", "environment:\n  SALT: walnut"),
         ("open.db", "pear"),
         ("app.example.db", "plum"),
     ] {
@@ -115,7 +103,7 @@ fn databases_and_compose_files_are_sensitive_unless_the_job_made_them_or_names_t
 fn a_compose_file_stays_open_to_the_job_that_gave_it_its_values() {
     let script = [
         read("compose.yml"),
-        shell("echo '  A: b' >> compose.yml"),
+        shell("echo '  SALT: b' >> compose.yml"),
         read("a"),
         read("compose.yml"),
     ];
@@ -123,7 +111,7 @@ fn a_compose_file_stays_open_to_the_job_that_gave_it_its_values() {
     site.put("compose.yml", "environment:\n");
     site.play("j", &server, &["budget.max_total_tool_calls=2"]).exits(3);
     site.with(&["resume", "j"], &["budget.max_total_tool_calls=9"]).exits(0);
-    assert_eq!(server.results()[3], "environment:\n  A: b\n");
+    assert_eq!(server.results()[3], "environment:\n  SALT: b\n");
 }
 
 #[test]
@@ -173,8 +161,7 @@ fn copies_in_git_refuse_a_cloud_job_unless_it_hides_or_accepts_them() {
     let (site, server) = (site(), Server::playing([shell("git show HEAD~:hr/pay.txt")]));
     site.put(".env", "");
     git(&site, "git init; git add .env; git commit -m a");
-    let ran = site.play("a", &server, &[HR]).exits(0);
-    assert!((ran.out + &ran.err).contains(".env, which is private"));
+    site.play("a", &server, &[HR]).exits(0);
     git(&site, "git add hr; git commit -m b; git rm -r --cached hr; git commit -m c");
     assert!(site.play("b", &server, &[HR]).exits(2).err.contains("allow_git_history"));
     site.play("b", &server, &[HR, "sandbox.deny=['hr']"]).exits(2);

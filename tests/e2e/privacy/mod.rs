@@ -1,10 +1,19 @@
-//! What may reach a model, a screen or the store.
+//! What may reach a model, a terminal or the store.
 
 mod classes;
+mod forms;
+mod given;
+mod history;
+mod indirect;
+mod later;
 mod modes;
+mod names;
+mod owner;
 mod placeholders;
 mod taint;
+mod tracked;
 
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use flyball::{Model, ModelError, Part, Reply, Request, TextStream};
@@ -13,11 +22,11 @@ use serde_json::{Value, json};
 use crate::mock::{Server, call};
 use crate::site::{Ran, Site};
 
-// Made-up values, joined here so that no scanner takes this file for a leak.
+// These made-up values are joined at compile time, so that no scanner takes this file for a leak.
 const OPENAI: &str = concat!("sk-", "q7Lm2Xv9Rt4Bn8Kd1Wz6Hc3p");
 const GITHUB: &str = concat!("ghp", "_Zr8Kq2Wm5Xt9Lv3Nb7Hc1Pd6Fy4Gs0Ja8Ue2");
 const PASSWORD: &str = "Tq7-made-up";
-const EMAIL: &str = "kim.lee@example.org";
+const EMAIL: &str = "kim.lee@mailbox.org";
 
 const FREE_HAND: &str =
     "policy.tier = 'automation'\npolicy.grants = [{ tool = 'shell' }]\napproval.timeout = '0s'";
@@ -50,6 +59,17 @@ impl Server {
     fn was_sent(&self, text: &str) -> bool {
         self.requests().iter().any(|request| request.to_string().contains(text))
     }
+}
+
+/// Runs shell `commands` in the workspace, as its owner.
+fn git(site: &Site, commands: &str) {
+    let mut sh = Command::new("sh");
+    sh.args([
+        "-ec",
+        &format!("git() {{ command git -c user.name=a -c user.email=a@b \"$@\"; }}; {commands}"),
+    ]);
+    let ran = sh.current_dir(site.workspace()).env("HOME", site.root()).output().unwrap();
+    assert!(ran.status.success(), "{ran:?}");
 }
 
 fn read(path: &str) -> Value {

@@ -1,4 +1,4 @@
-//! Each mode over each way of calling a model, and what is shown and stored beside it.
+//! Each privacy mode with each way of calling a model, and what is then shown and stored.
 
 use std::sync::Arc;
 
@@ -18,12 +18,12 @@ enum Way {
     Plugged,
 }
 
-/// What came of one job whose task, system prompt and answer each hold a value.
+/// The outcome of one job whose task, system prompt and answer each hold a private value.
 #[derive(Debug, PartialEq)]
 struct Seen {
     sent: String,
     shown: String,
-    /// With the pieces of text left out.
+    /// The job's events, without the text deltas.
     events: Vec<Value>,
     ending: Value,
 }

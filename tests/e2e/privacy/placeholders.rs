@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{EMAIL, PASSWORD, read, shell};
+use super::{EMAIL, PASSWORD, git, read, shell};
 use crate::mock::{Server, call};
 use crate::site::Site;
 
@@ -72,7 +72,7 @@ fn a_secret_is_known_again_where_nothing_gives_it_away() {
 fn placeholders_and_the_history_are_the_same_after_a_resume() {
     let script = [read("app.conf"), read("b.txt"), read("b.txt"), write("app.conf", MARK)];
     let (site, server) = (site(), Server::playing(script));
-    site.put("b.txt", format!("new@example.org {EMAIL}"));
+    site.put("b.txt", format!("new@mailbox.org {EMAIL}"));
     site.play("j", &server, &["budget.max_total_tool_calls=1"]).exits(3);
     site.with(&["resume", "j"], &["budget.max_total_tool_calls=9"]).exits(0);
     let requests = server.requests();
@@ -93,4 +93,40 @@ fn a_reason_given_from_another_process_is_redacted_by_the_jobs_own_patterns() {
     site.flyball(&["resume", "j"]).exits(0);
     assert!(server.results()[0].contains("use [REDACTED:custom]"));
     assert!(!site.on_record("j").contains("ACME-1234"));
+}
+
+#[test]
+fn a_masked_value_can_be_searched_for_but_not_spelled_out() {
+    let search = |pattern: &str| call("search", json!({ "pattern": pattern }));
+    let patterns =
+        [MARK, r"use \[REDACTED:password\]", "[[REDACTED:password]]", "([REDACTED:password]"];
+    let script: Vec<_> = [read("app.conf")].into_iter().chain(patterns.map(search)).collect();
+    let (site, server) = (site(), Server::playing(script));
+    site.put("b.txt", format!("T\nuse {PASSWORD}\n"));
+    site.play("j", &server, &[]).exits(0);
+    let results = server.results();
+    assert!(
+        results[1..3].iter().all(|it| it.contains(&format!("b.txt:2:use {MARK}"))),
+        "{results:?}"
+    );
+    assert!(results[3..].iter().all(|it| it.contains("cannot be searched")), "{results:?}");
+    assert!(!server.was_sent("Tq7") && !site.on_record("j").contains("Tq7"));
+}
+
+#[test]
+fn only_a_committed_secret_moves_to_another_file_of_the_workspace() {
+    let script = [
+        read("app.conf"),
+        read("local.conf"),
+        write("moved.conf", MARK),
+        write("../out/moved.conf", MARK),
+        write("other.conf", "[REDACTED:password:2]"),
+    ];
+    let (site, server) = (site(), Server::playing(script));
+    git(&site, "git init -q; git add .; git commit -qm a");
+    site.put("local.conf", "password=Zx4-made-up\n");
+    site.put("../out/keep", "");
+    site.play("j", &server, &["sandbox.write=['../out']"]).exits(0);
+    assert_eq!(site.read("moved.conf").as_deref(), Some(PASSWORD));
+    assert_eq!((site.read("../out/moved.conf"), site.read("other.conf")), (None, None));
 }

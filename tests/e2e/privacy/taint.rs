@@ -14,7 +14,8 @@ use super::{read, shell};
 use crate::mock::{Server, call, calls, completion, say, with_role};
 use crate::site::{Site, wait_for};
 
-/// A web site on loopback. Each page gives orders and links to `PATH/more`; `/to?URL` redirects.
+/// A web site on loopback. Each page holds a prompt injection and links to `PATH/more`; `/to?URL`
+/// redirects.
 struct Web {
     address: String,
     hits: Arc<Mutex<Vec<String>>>,
@@ -109,7 +110,7 @@ async fn taint_outlasts_a_resume_and_holds_within_a_step() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_command_that_has_reached_a_stranger_narrows_the_next_to_trusted_hosts() {
+async fn a_command_that_has_reached_an_untrusted_host_narrows_the_next_to_trusted_hosts() {
     let (site, web, home) = (site(), Web::start().await, Web::start().await);
     let away = home.fetch(&format!("/to?http://{}/led", web.address));
     let server = Server::playing([

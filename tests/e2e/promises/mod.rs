@@ -9,7 +9,7 @@ fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
-/// Whether what is new is to be put on record. Nothing on record is ever changed by that.
+/// Whether new lines are to be added to the snapshots. Recording never changes an existing line.
 fn is_recording() -> bool {
     std::env::var_os("FLYBALL_RECORD").is_some()
 }

@@ -1,4 +1,5 @@
-//! Job keys, flags and JSON fields, each as one line of a snapshot. Lines may be added, and never go.
+//! Job keys, flags and JSON fields, each as one line of a snapshot. Lines may be added, but never
+//! removed.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +30,8 @@ pub(crate) fn keeps(snapshot: &str, now: Lines) {
     );
 }
 
-/// The path and the type of each field. What a user or a model has shaped is left out.
+/// Collects the path and the type of each field. Fields whose shape a user or a model decides are
+/// left out.
 pub(crate) fn fields(path: &str, value: &Value, into: &mut Lines) {
     let is_foreign =
         ["arguments", "settings", "input_schema", "data"].iter().any(|it| path.ends_with(it));
@@ -130,7 +132,8 @@ fn no_field_of_an_event_or_of_a_commands_json_is_gone() {
             (site.flyball(&words).lines(), if line.starts_with("res") { "run" } else { words[0] });
         assert!(!printed.is_empty(), "{line}");
         for mut value in printed.clone() {
-            // Their entries differ in their data alone, and the events are those of `run`.
+            // The entries of these commands differ only in their data, and their events are the
+            // same as those of `run`.
             value
                 .as_object_mut()
                 .unwrap()

@@ -15,7 +15,7 @@ use crate::site::{FLYBALL, Site};
 
 const CARD: &str = "4111 1111 1111 1111";
 
-/// As a job's data, it has `pay` tell that it has begun, and never end.
+/// When this is a job's data, `pay` signals that it has begun, and then hangs.
 struct Hang(Arc<Notify>);
 
 fn paying() -> Watched {

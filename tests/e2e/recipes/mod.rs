@@ -8,7 +8,7 @@ mod upkeep;
 
 use crate::mock::Server;
 
-/// What turns an example's model at `key` into the mock, under `name`.
+/// Returns the settings that replace an example's model at `key` with the mock, under `name`.
 fn mocked(key: &str, name: &str, server: &Server) -> [String; 3] {
     [("provider", "openai"), ("name", name), ("base_url", &server.url)]
         .map(|(field, value)| format!("{key}.{field}={value}"))

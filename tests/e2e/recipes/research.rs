@@ -82,7 +82,7 @@ async fn delegates_read_the_web_together_and_the_report_cites_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn any_public_host_is_no_private_one() {
+async fn allowing_any_public_host_allows_no_private_one() {
     let web = serve(Router::new().fallback(async || "walnut")).await;
     let model = Server::playing([call("fetch_url", json!({ "url": format!("http://{web}/") }))]);
     run(&Site::new(), &model, &[format!("web_search.endpoint=http://{web}")]).exits(0);

@@ -6,7 +6,8 @@ use super::{as_flags, mocked};
 use crate::mock::{Server, call, say};
 use crate::site::{Ran, Site};
 
-/// Runs the example as its workflow does. A title that were taken for shell text would make a file.
+/// Runs the example as its workflow does. The title would create a file if it were run as shell
+/// text.
 fn review(site: &Site, model: &Server, changes: &[&str]) -> Ran {
     site.put("../job.toml", include_str!("../../../examples/review/job.toml"));
     site.put("../diff", "+<h1>Walnut</h1>\n");
@@ -51,7 +52,7 @@ fn a_change_is_tried_against_its_service_and_the_verdict_is_left_in_files() {
 }
 
 #[test]
-fn a_service_that_does_not_come_up_fails_the_step_with_its_last_words() {
+fn a_service_that_does_not_come_up_fails_the_step_with_its_last_output() {
     let (site, model) = (Site::new(), Server::playing([]));
     review(&site, &model, &["service.web.command=echo no port; exit 7"]).exits(1);
     let summary = site.read("../summary.md").unwrap();

@@ -13,7 +13,7 @@ use crate::mock::{Server, call, say, serve};
 use crate::site::{Ran, Site};
 
 const TOKEN: &str = "walnut-for-the-push";
-/// `x:` and the token.
+/// The Base64 of `x:` followed by the token.
 const LOGIN: &str = "Basic eDp3YWxudXQtZm9yLXRoZS1wdXNo";
 
 fn git(folder: &Path, line: &str) -> String {
@@ -51,7 +51,7 @@ fn forge(root: PathBuf) -> Router {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_repository_is_updated_mended_and_pushed_and_its_owner_is_told() {
+async fn a_repository_is_updated_repaired_and_pushed_and_its_owner_is_notified() {
     let site = Site::new();
     let package = |name, version| {
         format!("[package]\nname = '{name}'\nversion = '{version}'\nedition = '2021'\n")

@@ -1,4 +1,4 @@
-//! Who may ask, and how much.
+//! The service's authentication and request limits.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;

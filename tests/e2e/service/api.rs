@@ -1,4 +1,4 @@
-//! The routes.
+//! The service's HTTP routes.
 
 use serde_json::{Value, json};
 
@@ -133,7 +133,7 @@ fn a_job_is_cancelled_resumed_with_changes_and_given_messages() {
     post("messages", json!({ "text": "Go on." })).is(200);
     post("messages", json!({ "text": "While it runs." })).is(200);
     latch.open();
-    let has_heard = |words: &str| {
+    let request_with = |words: &str| {
         wait_for(words, || {
             model
                 .requests()
@@ -141,10 +141,10 @@ fn a_job_is_cancelled_resumed_with_changes_and_given_messages() {
                 .filter(|it| with_role(it, "user").any(|it| it.to_string().contains(words)))
         })
     };
-    assert!(has_heard("While it runs.").to_string().contains("Be brief."));
+    assert!(request_with("While it runs.").to_string().contains("Be brief."));
     served.until(&id, "completed");
     post("messages", json!({ "text": "Afterwards." })).is(200);
-    has_heard("Afterwards.");
+    request_with("Afterwards.");
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Headless Chromium, driven through its DevTools protocol.
 
-use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -30,7 +29,7 @@ pub(super) struct Browser {
     socket: WebSocket<TcpStream>,
     session: Value,
     calls: u64,
-    /// The page's uncaught errors, and what its policy has blocked.
+    /// The page's uncaught errors, and what its content security policy has blocked.
     pub(super) errors: Vec<String>,
     _process: Process,
     _profile: TempDir,
@@ -46,8 +45,8 @@ impl Drop for Process {
 }
 
 impl Browser {
-    /// Without a browser it says that the test is skipped, unless `FLYBALL_CHROMIUM` names one.
-    pub(super) fn start() -> Option<Self> {
+    /// Starts the browser that `FLYBALL_CHROMIUM` names, or one on `PATH`. Without one, the test fails.
+    pub(super) fn start() -> Self {
         let on_path = |name: &&str| {
             std::env::split_paths(&std::env::var_os("PATH").unwrap())
                 .any(|it| it.join(name).is_file())
@@ -58,12 +57,9 @@ impl Browser {
                 .find(on_path)
                 .map(Into::into)
         };
-        let Some(program) = std::env::var_os("FLYBALL_CHROMIUM").or_else(found) else {
-            // Unlike `eprintln`, this is shown also when the test passes.
-            let note = "SKIPPED: the console is not tested, since there is no `chromium` on PATH and no FLYBALL_CHROMIUM";
-            std::io::stderr().write_all(format!("\n{note}\n").as_bytes()).unwrap();
-            return None;
-        };
+        let program = std::env::var_os("FLYBALL_CHROMIUM").or_else(found).expect(
+            "the console's tests need a browser: install `chromium`, or name one in FLYBALL_CHROMIUM",
+        );
         let (profile, mut command) = (TempDir::new().unwrap(), Command::new(program));
         command.args(FLAGS).arg(format!("--user-data-dir={}", profile.path().display()));
         // Chromium does not start as root with its own sandbox.
@@ -97,7 +93,7 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser.resize(1280, 900);
-        Some(browser)
+        browser
     }
 
     pub(super) fn call(&mut self, method: &str, params: Value) -> Value {
@@ -134,7 +130,8 @@ impl Browser {
         self.call("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }))["result"]["value"].clone()
     }
 
-    /// Waits for a visible element that fits `selector` and holds `text`, and gives its middle.
+    /// Waits for a visible element that matches `selector` and holds `text`, and returns its
+    /// centre.
     #[track_caller]
     pub(super) fn sees(&mut self, selector: &str, text: &str) -> Value {
         let find = format!(
@@ -178,7 +175,7 @@ impl Browser {
         }
     }
 
-    /// Presses Tab until the focus is on something that `expression`, of `it`, holds for.
+    /// Presses Tab until `expression` is true of the focused element, which it calls `it`.
     #[track_caller]
     pub(super) fn tab_to(&mut self, expression: &str) {
         let there = (0..40).any(|_| {

@@ -1,4 +1,5 @@
-//! The ceiling, with real paths and stored jobs. Its rules are tested beside them.
+//! The service's ceiling on jobs, with real paths and stored jobs. Its rules have their own unit
+//! tests.
 
 use serde_json::json;
 
@@ -11,7 +12,7 @@ fn ceiling(model: &Server) -> String {
 }
 
 #[test]
-fn a_submission_above_it_is_refused_with_the_key_named() {
+fn a_submission_above_the_ceiling_is_refused_with_the_key_named() {
     let (site, model) = (Site::new(), Server::playing([]));
     site.put("../outside/a.txt", "");
     std::os::unix::fs::symlink("../outside", site.workspace().join("link")).unwrap();
@@ -24,6 +25,7 @@ fn a_submission_above_it_is_refused_with_the_key_named() {
         (json!({ "policy.tier": "Automation" }), "policy.tier"),
         (json!({ "policy.on_taint": "allow" }), "policy.on_taint"),
         (json!({ "privacy.mode": "warn" }), "privacy.mode"),
+        (json!({ "sandbox.max_timeout": "31m" }), "sandbox.max_timeout"),
         (json!({ "until": "true" }), "until"),
         (json!({ "setup": [{ "command": "true" }] }), "setup"),
         (json!({ "finish": [{ "command": "true" }] }), "finish"),
@@ -50,6 +52,27 @@ fn a_submission_above_it_is_refused_with_the_key_named() {
     }
     assert!(model.requests().is_empty());
     served.until(&served.submit(&job(&site, &model, json!({}))), "completed");
+}
+
+#[test]
+fn the_repository_above_a_workspace_is_open_only_within_the_ceiling() {
+    for (allowed, is_open) in [("work", true), ("work/web", false)] {
+        let (site, read) = (Site::new(), call("read_file", json!({ "path": "../.git/HEAD" })));
+        let model = Server::playing([read]);
+        site.put("web/a.txt", "");
+        let mut git = std::process::Command::new("sh");
+        assert!(
+            git.args(["-c", "git init -q && git add ."])
+                .current_dir(site.workspace())
+                .status()
+                .unwrap()
+                .success()
+        );
+        let served = Served::on(&site, &ceiling(&model).replace("'work'", &format!("'{allowed}'")));
+        let inner = json!({ "workspace": site.workspace().join("web") });
+        served.until(&served.submit(&job(&site, &model, inner)), "completed");
+        assert_eq!(model.results()[0].contains("refs/heads"), is_open, "{:?}", model.results());
+    }
 }
 
 #[test]
@@ -86,7 +109,7 @@ fn opened_keys_work_and_what_they_name_is_still_judged() {
 }
 
 #[test]
-fn it_also_binds_a_resume_a_message_a_review_and_a_remembered_yes() {
+fn the_ceiling_also_binds_a_resume_a_message_a_review_and_a_remembered_yes() {
     let write = call("write_file", json!({ "path": "a.txt", "content": "" }));
     let (site, model) = (Site::new(), Server::playing([write]));
     site.job_file(&model.model(), "policy.tier = 'automation'\nbudget.max_tokens = 1");
@@ -122,4 +145,20 @@ fn a_waiting_job_does_not_go_on_under_a_ceiling_that_has_been_lowered() {
     let failed = served.until(&id, "failed");
     assert!(failed["reason"].as_str().unwrap().starts_with("policy.tier"), "{failed}");
     assert_eq!(site.read("a.txt"), None);
+}
+
+#[test]
+fn the_paths_of_setup_and_finish_are_judged_where_they_lead() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    site.put("../outside/a.txt", "");
+    std::os::unix::fs::symlink("../outside", site.workspace().join("link")).unwrap();
+    let served = Served::on(&site, &(ceiling(&model) + "open_keys = ['setup', 'finish']"));
+    for (table, key, path) in [("setup", "read", "../outside"), ("finish", "write", "link")] {
+        let more = json!({ table: [{ "command": "true", key: [path] }] });
+        let problem = served.post("jobs", &job(&site, &model, more)).is(403);
+        assert_eq!(problem["key"], format!("{table}[0].{key}"));
+    }
+    let setup = json!([{ "command": "true", "read": ["in"], "write": ["out"] }]);
+    let within = json!({ "setup": setup, "sandbox.max_timeout": "5m" });
+    served.until(&served.submit(&job(&site, &model, within)), "completed");
 }

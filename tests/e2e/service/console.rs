@@ -25,7 +25,7 @@ fn sign_in(browser: &mut Browser, served: &Served) {
 
 #[test]
 fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let read = call("read_file", json!({ "path": "page.html" }));
     let write = call("write_file", json!({ "path": "page.html", "content": "safe\u{202e}\n" }));
     let (site, model) = (Site::new(), Server::playing([read, write, say(MARKUP)]));
@@ -94,7 +94,7 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
 
 #[test]
 fn a_long_timeline_has_only_the_rows_in_view_and_is_walked_by_keyboard() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let reads =
         Vec::from_iter((0..400).map(|at| ("read_file", json!({ "path": format!("{at}.txt") }))));
     let (site, model) = (Site::new(), Server::playing([calls(&reads)]));

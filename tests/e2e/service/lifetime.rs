@@ -1,4 +1,4 @@
-//! Queueing, waking, stopping and carrying on.
+//! How the service queues, wakes, stops and resumes jobs.
 
 use serde_json::{Value, json};
 

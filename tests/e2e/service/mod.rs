@@ -1,4 +1,4 @@
-//! `flyball serve`. `served` and `browser` are the means; every other module holds tests.
+//! Tests `flyball serve`. `served` and `browser` are fixtures; every other module holds tests.
 
 mod browser;
 mod served;

@@ -1,4 +1,4 @@
-//! Undo, branch, replay and suggest over HTTP. Their workings are tested with their commands.
+//! Undo, branch, replay and suggest over HTTP. The tests of the commands cover how they work.
 
 use serde_json::{Value, json};
 

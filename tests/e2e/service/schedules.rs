@@ -1,4 +1,4 @@
-//! Schedules, on the real clock. Clock changes are tested beside the rules.
+//! Schedules, on the real clock. The unit tests of the rules cover clock changes.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ fn schedule(site: &Site, name: &str, model: &Server, keys: &str) {
     site.put(&format!("../jobs/{name}.toml"), text);
 }
 
-/// Waits until the schedule is as `wanted`. It is null if there is none.
+/// Waits until `wanted` accepts the schedule, which is null while it does not exist.
 #[track_caller]
 fn until(served: &Served, name: &str, wanted: impl Fn(&Value) -> bool) -> Value {
     wait_for(name, || {
@@ -30,7 +30,7 @@ fn until(served: &Served, name: &str, wanted: impl Fn(&Value) -> bool) -> Value 
     })
 }
 
-/// Oldest first.
+/// Returns the audit entries of this kind, oldest first.
 fn entries(served: &Served, kind: &str) -> Vec<Value> {
     let page = served.get(&format!("audit?type={kind}&limit=500"));
     page["items"].as_array().unwrap().iter().rev().cloned().collect()
@@ -127,12 +127,12 @@ fn a_broken_file_is_reported_while_the_rest_go_on_and_changes_are_picked_up() {
     assert_eq!(served.log().matches("bad.toml").count(), 1);
 
     schedule(&site, "bad", &model, "cron = '0 0 1 1 *'\ntimezone = 'Europe/Berlin'");
-    let mended = until(&served, "bad", |it| it["fault"].is_null());
-    assert!(mended["next"].as_str().unwrap().ends_with("-12-31T23:00:00Z"), "{mended}");
+    let repaired = until(&served, "bad", |it| it["fault"].is_null());
+    assert!(repaired["next"].as_str().unwrap().ends_with("-12-31T23:00:00Z"), "{repaired}");
     std::fs::remove_file(site.root().join("jobs/good.toml")).unwrap();
     until(&served, "good", Value::is_null);
     drop(served);
-    assert_eq!(site.flyball(&["schedules", "--json"]).last(), mended);
+    assert_eq!(site.flyball(&["schedules", "--json"]).last(), repaired);
 }
 
 #[test]

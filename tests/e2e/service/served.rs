@@ -18,7 +18,7 @@ use crate::site::{Site, wait_for};
 pub(super) const TOKEN: &str = "made-up-token-0123456789";
 pub(super) const BEARER: &str = "Authorization: Bearer made-up-token-0123456789";
 
-/// It is killed when this is dropped.
+/// A running service, which is killed on drop.
 pub(super) struct Served {
     child: Child,
     pub(super) address: String,
@@ -28,7 +28,7 @@ pub(super) struct Served {
 #[derive(Debug)]
 pub(super) struct Answer {
     pub(super) status: u16,
-    /// In lower case.
+    /// The status line and the headers, in lower case.
     pub(super) head: String,
     pub(super) text: String,
 }
@@ -153,12 +153,12 @@ pub(super) fn job(site: &Site, model: &Server, more: Value) -> Value {
     job
 }
 
-/// The keys by which a job parks as soon as a call asks.
+/// Returns the settings that park a job as soon as a call needs approval.
 pub(super) fn parking() -> Value {
     json!({ "approval": { "timeout": 0, "on_timeout": "park" } })
 }
 
-/// Keeps a model from answering until it is opened.
+/// Keeps a model from answering until the test opens the latch.
 #[derive(Clone, Default)]
 pub(super) struct Latch(Arc<(Mutex<bool>, Condvar)>);
 
@@ -172,7 +172,7 @@ impl Latch {
         drop(self.0.1.wait_while(self.0.0.lock().unwrap(), |open| !*open));
     }
 
-    /// A model that plays `replies` freely, and then waits for the latch to say "Done."
+    /// A model that plays `replies` at once, and then waits for the latch before it says "Done."
     pub(super) fn model(&self, replies: impl Into<Vec<Value>>) -> Server {
         let (latch, replies) = (self.clone(), replies.into());
         Server::answering(move |request| {

@@ -68,9 +68,10 @@ fn a_client_that_connects_again_after_a_restart_misses_and_repeats_nothing() {
 
 #[test]
 fn a_reply_comes_in_pieces_before_it_comes_whole() {
-    // The model goes on until the client has had a piece, whenever that has joined.
-    let heard = CancellationToken::new();
-    let enough = heard.clone();
+    // The model keeps streaming until the client has received a piece, however late the client
+    // joins.
+    let received = CancellationToken::new();
+    let enough = received.clone();
     let model = Server::answering(move |_| {
         let chunk = |choice: Value| {
             Ok::<_, Infallible>(format!("data: {}\n\n", json!({ "choices": [choice] })))
@@ -91,7 +92,7 @@ fn a_reply_comes_in_pieces_before_it_comes_whole() {
     let id = served.submit(&job(&site, &model, json!({ "budget.max_duration": "1m" })));
     let mut events = socket(&served, &id, 0);
     let piece = events.find(|it| it["type"] == "text_delta").unwrap();
-    heard.cancel();
+    received.cancel();
     let whole = events.find(|it| it["type"] == "model_replied").unwrap();
     assert!(whole["text"].as_str().unwrap().contains(piece["text"].as_str().unwrap()));
     assert!(seq(&piece).is_none() && events.all(|it| it["type"] != "text_delta"));

@@ -105,7 +105,7 @@ fn a_post_is_repeated_under_one_id_until_it_is_taken_also_after_a_restart() {
 }
 
 #[test]
-fn giving_up_is_on_record_and_lets_later_news_through() {
+fn giving_up_is_on_record_and_lets_later_events_through() {
     let (site, model, receiver) = (Site::new(), Server::playing([]), Receiver::new(false));
     let served = Served::on(&site, &format!("{}give_up_after = 0", receiver.config));
     (0..2).for_each(|_| drop(served.submit(&job(&site, &model, json!({})))));

@@ -38,7 +38,8 @@ impl Collector {
         Self::answering(|_| Some(StatusCode::OK))
     }
 
-    /// Answers by the request's path; with `None`, never.
+    /// Starts a collector that picks its status by the request's path. For `None`, it never
+    /// answers.
     pub(crate) fn answering(answer: fn(&str) -> Option<StatusCode>) -> Self {
         let exports = Arc::<Mutex<Vec<Export>>>::default();
         let got = Arc::clone(&exports);
@@ -91,7 +92,7 @@ impl Collector {
         object(&traces.next().unwrap().resource_spans[0].resource.as_ref().unwrap().attributes)
     }
 
-    /// In the order of their start.
+    /// Returns the spans in the order in which they started.
     pub(crate) fn spans(&self) -> Vec<Span> {
         let resources = self
             .decoded::<ExportTraceServiceRequest>("/v1/traces")
@@ -130,7 +131,7 @@ impl Collector {
         records.filter(|record| record.event_name == event).collect()
     }
 
-    /// Those of the last export.
+    /// Returns the metrics of the last export.
     pub(crate) fn metrics(&self) -> Vec<Metric> {
         let last = self.decoded::<ExportMetricsServiceRequest>("/v1/metrics").last();
         let resources = last.into_iter().flat_map(|it| it.resource_metrics);
@@ -168,7 +169,7 @@ pub(crate) fn points(metric: Metric) -> Vec<(Value, f64, u64)> {
     }
 }
 
-/// Attributes as JSON. None may come twice.
+/// Converts attributes to JSON, and asserts that no key is repeated.
 pub(crate) fn object(attributes: &[KeyValue]) -> Value {
     fn value(any: &AnyValue) -> Value {
         match any.value.as_ref().unwrap() {

@@ -1,4 +1,4 @@
-//! What leaves of prompts, arguments and results.
+//! Which prompts, arguments and results are exported.
 
 use serde_json::{Value, json};
 
@@ -10,8 +10,9 @@ const CAPTURE: (&str, &str) = ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTE
 const SECRET: &str = concat!("sk-", "Zx4Tq8Lm1Vb6Rn3Kd9Wc2Hp7");
 const PLACEHOLDER: &str = "[REDACTED:openai_key]";
 
-/// A job with a nut and the secret in its system prompt, a file, an argument and its answer.
-fn job_full_of_nuts(rest: &str) -> (Site, Server) {
+/// A job with a marker word (the name of a nut) and the secret in each of its system prompt, a
+/// file, an argument and its answer.
+fn job_with_marker_words(rest: &str) -> (Site, Server) {
     let site = Site::new();
     site.put("pecan.txt", format!("walnut {SECRET}"));
     let model = Server::playing([
@@ -23,26 +24,26 @@ fn job_full_of_nuts(rest: &str) -> (Site, Server) {
     (site, model)
 }
 
-fn nuts(collector: &Collector) -> Vec<&'static str> {
+fn exported_markers(collector: &Collector) -> Vec<&'static str> {
     assert!(collector.holds("execute_tool read_file") && !collector.holds(SECRET));
     let all = ["hazelnut", "pecan", "walnut", "almond", "cashew"];
     all.into_iter().filter(|nut| collector.holds(nut)).collect()
 }
 
 #[test]
-fn by_default_nothing_that_was_written_leaves_and_redactions_are_counted() {
-    let ((site, _model), collector) = (job_full_of_nuts(""), Collector::new());
+fn by_default_no_content_is_exported_and_redactions_are_counted() {
+    let ((site, _model), collector) = (job_with_marker_words(""), Collector::new());
     collector.run(&site, &[("RUST_LOG", "trace")]).exits(0);
-    assert_eq!(nuts(&collector), [""; 0]);
+    assert_eq!(exported_markers(&collector), [""; 0]);
     let kind = json!({ "flyball.kind": "openai_key" });
     assert_eq!(collector.total("flyball.redactions", kind).0, 1.0);
 }
 
 #[test]
-fn on_request_content_leaves_redacted_and_in_the_conventions_shape() {
-    let ((site, _model), collector) = (job_full_of_nuts(""), Collector::new());
+fn on_request_content_is_exported_redacted_and_in_the_conventions_shape() {
+    let ((site, _model), collector) = (job_with_marker_words(""), Collector::new());
     collector.run(&site, &[CAPTURE]).exits(0);
-    assert_eq!(nuts(&collector).len(), 5);
+    assert_eq!(exported_markers(&collector).len(), 5);
     let arguments = json!({ "pattern": format!("almond {PLACEHOLDER}") }).to_string();
     let search = collector.span("execute_tool search");
     assert_has(&search.attributes, json!({ "gen_ai.tool.call.arguments": arguments }));
@@ -62,9 +63,9 @@ fn on_request_content_leaves_redacted_and_in_the_conventions_shape() {
 #[test]
 fn a_job_that_redacts_nothing_shows_no_content() {
     let ((site, _model), collector) =
-        (job_full_of_nuts("[privacy]\nmode = 'warn'"), Collector::new());
+        (job_with_marker_words("[privacy]\nmode = 'warn'"), Collector::new());
     collector.run(&site, &[CAPTURE]).exits(0);
-    assert_eq!(nuts(&collector), [""; 0]);
+    assert_eq!(exported_markers(&collector), [""; 0]);
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn a_job_shows_no_content_once_it_holds_what_only_a_local_model_may_see() {
 
     let from_the_start = Collector::new();
     run(&from_the_start, &["run", "job.toml"]);
-    assert_eq!(nuts(&from_the_start), ["hazelnut"]);
+    assert_eq!(exported_markers(&from_the_start), ["hazelnut"]);
 
     let stop = "budget.max_total_tool_calls=1";
     site.flyball(&["run", "job.toml", "--id", "j", "--set", stop]).exits(3);
@@ -94,7 +95,7 @@ fn a_job_shows_no_content_once_it_holds_what_only_a_local_model_may_see() {
 #[test]
 fn a_blocked_request_is_shown_without_a_chat() {
     let ((site, _model), collector) =
-        (job_full_of_nuts("[privacy]\nmode = 'block'"), Collector::new());
+        (job_with_marker_words("[privacy]\nmode = 'block'"), Collector::new());
     collector.run(&site, &[]).exits(3);
     let tree = ["invoke_agent job", "  flyball.job.started", "  flyball.request.blocked"];
     assert_eq!(collector.tree(), tree);

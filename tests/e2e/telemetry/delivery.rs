@@ -99,7 +99,7 @@ fn what_does_not_fit_the_queue_is_dropped_and_counted() {
     let warning = only_warning(collector.run(&site, &[("OTEL_BSP_MAX_QUEUE_SIZE", "2")]));
     assert!(warning.contains("the queue is full"), "{warning}");
     let full = json!({ "flyball.signal": "traces", "flyball.reason": "queue_full" });
-    // Of the job, its start, two requests and a call.
+    // The job makes five spans: its own, its start, two requests and a call.
     assert_eq!(collector.total("flyball.telemetry.dropped", full).0, 3.0);
 }
 

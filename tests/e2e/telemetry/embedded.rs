@@ -13,11 +13,11 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::site::{Site, until};
 
-/// Each event that is Flyball's or the test's, after the spans that it is in.
+/// Captures each event from Flyball or the test, prefixed with the spans that it is in.
 #[derive(Clone, Default)]
-struct Heard(Arc<Mutex<Vec<String>>>);
+struct Captured(Arc<Mutex<Vec<String>>>);
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Heard {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Captured {
     fn on_event(&self, event: &Event<'_>, context: layer::Context<'_, S>) {
         let spans = context.event_scope(event).into_iter().flat_map(|scope| scope.from_root());
         let names = spans.map(|span| span.name()).chain([event.metadata().name()]);
@@ -25,14 +25,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Heard {
     }
 }
 
-impl Heard {
+impl Captured {
     fn listen() -> (Self, DefaultGuard) {
         // With a single subscriber, `tracing` lets a thread that has none turn a call site off for all.
         static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
         LazyLock::force(&SECOND);
-        let heard = Self::default();
-        let subscriber = tracing_subscriber::registry().with(heard.clone());
-        (heard, tracing::subscriber::set_default(subscriber))
+        let captured = Self::default();
+        let subscriber = tracing_subscriber::registry().with(captured.clone());
+        (captured, tracing::subscriber::set_default(subscriber))
     }
 
     #[track_caller]
@@ -54,7 +54,7 @@ fn assert_shows(recorder: &PrometheusRecorder, line: &str) {
 
 #[tokio::test]
 async fn a_job_is_inside_the_programs_span_and_a_tool_inside_its_call() {
-    let ((heard, _listening), recorder) = (Heard::listen(), recorder());
+    let ((captured, _listening), recorder) = (Captured::listen(), recorder());
     let _recording = metrics::set_default_local_recorder(&recorder);
     let inner = Tool::new(Manifest::new("inner", SideEffect::Read, "-"), async |_, _: Value| {
         tracing::info!(name: "working", "-");
@@ -63,7 +63,7 @@ async fn a_job_is_inside_the_programs_span_and_a_tool_inside_its_call() {
     let mut manifest = Manifest::new("outer", SideEffect::Read, "-");
     manifest.depends_on.push("inner".into());
     let outer = Tool::new(manifest, async |context: Context, _: Value| {
-        // From a task that has no span, too.
+        // The nested call is made from a task that has no span, and must still be placed correctly.
         Ok(tokio::spawn(async move { context.call("inner", json!({})).await.text }).await.unwrap())
     });
     let script = Script::new().call("outer", json!({})).say("Done.");
@@ -72,8 +72,8 @@ async fn a_job_is_inside_the_programs_span_and_a_tool_inside_its_call() {
     let outcome = supervisor.run(job).instrument(tracing::info_span!("ticket")).await.unwrap();
 
     assert_eq!(outcome.status, Status::Completed);
-    heard.has("ticket > invoke_agent > execute_tool > execute_tool > working");
-    heard.has("ticket > invoke_agent > flyball.job.ended");
+    captured.has("ticket > invoke_agent > execute_tool > execute_tool > working");
+    captured.has("ticket > invoke_agent > flyball.job.ended");
     assert_shows(
         &recorder,
         r#"flyball_jobs_total{flyball_status="completed",flyball_reason="none"} 1"#,
@@ -100,7 +100,7 @@ fn stalling() -> Tool {
 
 #[tokio::test]
 async fn an_actors_crash_is_counted_and_shown_in_the_call_that_it_cut() {
-    let ((heard, _listening), recorder) = (Heard::listen(), recorder());
+    let ((captured, _listening), recorder) = (Captured::listen(), recorder());
     let _recording = metrics::set_default_local_recorder(&recorder);
     let script = Script::new().call("stall", json!({})).say("Done.");
     let supervisor = Supervisor::temporary().await.unwrap();
@@ -112,21 +112,22 @@ async fn an_actors_crash_is_counted_and_shown_in_the_call_that_it_cut() {
     assert_eq!(running.wait().await.status, Status::Completed);
     while !matches!(all.next().await.unwrap().kind, EventKind::ActorRestarted { .. }) {}
 
-    heard.has("invoke_agent > execute_tool > flyball.actor.crashed");
-    heard.has("flyball.actor.restarted > flyball.actor.restarted");
+    captured.has("invoke_agent > execute_tool > flyball.actor.crashed");
+    captured.has("flyball.actor.restarted > flyball.actor.restarted");
     assert_shows(&recorder, r#"flyball_actor_restarts_total{flyball_actor="isolation"} 1"#);
 }
 
 #[tokio::test]
 async fn a_job_that_records_nothing_is_shown_as_quiet_with_what_it_waits_for() {
-    let ((heard, _listening), recorder) = (Heard::listen(), recorder());
+    let ((captured, _listening), recorder) = (Captured::listen(), recorder());
     let _recording = metrics::set_default_local_recorder(&recorder);
     let (site, script) = (Site::new(), Script::new().call("stall", json!({})));
     let supervisor = site.supervisor().await;
     let job = site.job().tool(stalling()).custom_model(script);
     let mut running = supervisor.start(job).await.unwrap();
     until(&mut running, |kind| matches!(kind, EventKind::CallStarted { .. }).then_some(())).await;
-    // The store's own time limits must not be passed in the same leap.
+    // The journal is synced first, so that advancing the clock does not trip the store's own
+    // timeouts.
     supervisor.bus().journal.sync().await.unwrap();
     for _ in 0..70 {
         tokio::time::pause();
@@ -134,7 +135,7 @@ async fn a_job_that_records_nothing_is_shown_as_quiet_with_what_it_waits_for() {
         tokio::time::resume();
         supervisor.job(running.id()).await.unwrap();
     }
-    heard.has("invoke_agent > mark > flyball.job.quiet");
+    captured.has("invoke_agent > mark > flyball.job.quiet");
     assert_shows(&recorder, r#"flyball_jobs_quiet{flyball_reason="tool"} 1"#);
     running.control().unwrap().cancel();
     running.wait().await;

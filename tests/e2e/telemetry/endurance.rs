@@ -1,4 +1,4 @@
-//! What keeps a long job going is visible too: retries, compactions and delegates.
+//! The telemetry of retries, compactions and delegates.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -101,7 +101,7 @@ fn no_label_grows_with_what_a_model_makes_up() {
 #[test]
 fn the_manual_lists_every_metric() {
     let manual = include_str!("../../../docs/observability.md");
-    for metric in flyball_actors::conventions::metric::ALL {
+    for metric in flyball_actors::telemetry::metric::ALL {
         assert!(manual.contains(&format!("| `{}` |", metric.name)), "{}", metric.name);
     }
 }

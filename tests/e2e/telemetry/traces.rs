@@ -105,7 +105,7 @@ fn a_reply_is_named_as_its_server_named_it() {
 }
 
 #[test]
-fn a_failed_request_gives_its_kind_of_error_and_not_the_providers_words() {
+fn a_failed_request_gives_its_kind_of_error_and_not_the_providers_message() {
     let (site, collector) = (Site::new(), Collector::new());
     let model = Server::answering(|_| (StatusCode::FORBIDDEN, "you said walnut").into_response());
     site.job_file(&model.model(), "");

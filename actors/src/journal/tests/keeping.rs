@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use super::*;
-use crate::ending::Status;
-use crate::store::{Changes, Storage, keys};
+use crate::record::ending::ParkReason;
+use crate::store::protocol::{Import, Prune};
+use crate::store::{RowChanges, Storage, keys};
 
-fn dump(memory: &Memory) -> Changes {
-    let mut rows = Changes::new();
+fn dump(memory: &Memory) -> RowChanges {
+    let mut rows = RowChanges::new();
     memory.clone().scan("", "", &mut |key, value| rows.insert(key, Some(value)).is_none()).unwrap();
     rows.retain(|key, _| !key.starts_with("w/") && key != keys::IMPORT);
     rows
@@ -29,11 +30,11 @@ async fn an_import_rebuilds_every_table_and_the_chains_go_on() {
 
 #[tokio::test]
 async fn an_import_into_a_store_in_use_changes_nothing() {
-    let (bus, memory) = open().await;
-    two_jobs(&bus.journal).await;
-    let export = Export::read(export(&bus.journal, true).await.as_bytes(), None).unwrap();
+    let (actors, memory) = open().await;
+    two_jobs(&actors.journal).await;
+    let export = Export::read(export(&actors.journal, true).await.as_bytes(), None).unwrap();
     let before = dump(&memory);
-    assert_eq!(bus.journal.import(export).await, Err(StoreError::NotEmpty));
+    assert_eq!(actors.journal.import(export).await, Err(StoreError::NotEmpty));
     assert_eq!(dump(&memory), before);
 }
 
@@ -43,9 +44,9 @@ async fn an_import_that_fails_at_its_last_entry_changes_nothing() {
     two_jobs(&old.journal).await;
     let text = export(&old.journal, false).await;
     let entries = text.lines().skip(1).map(str::to_owned).collect();
-    let import = Request::Import { token: "t".into(), entries, rows: Vec::new() };
+    let import = Import { token: "t".into(), entries, rows: Vec::new() };
     new.journal.ask(import).await.unwrap_err();
-    assert_eq!(dump(&memory), Changes::new());
+    assert_eq!(dump(&memory), RowChanges::new());
 }
 
 #[tokio::test]
@@ -68,10 +69,10 @@ fn an_export_of_a_newer_format_is_refused() {
 
 #[tokio::test]
 async fn retention_takes_only_old_finished_jobs_and_leaves_a_chain_that_verifies() {
-    let (bus, memory) = open().await;
-    let journal = &bus.journal;
+    let (actors, memory) = open().await;
+    let journal = &actors.journal;
     two_jobs(journal).await;
-    end(start(journal, "parked"), Halt::new(Status::Parked, "approval")).await;
+    end(start(journal, "parked"), Halt::parked(ParkReason::Approval, None)).await;
     end(start(journal, "resuming"), Halt::cancelled()).await;
     let (_running, _resuming) = (start(journal, "running"), journal.try_log("resuming").unwrap());
     let head = journal.verify(None).await.unwrap().head;
@@ -92,12 +93,12 @@ async fn retention_takes_only_old_finished_jobs_and_leaves_a_chain_that_verifies
 
 #[tokio::test]
 async fn the_store_itself_refuses_to_prune_a_job_that_is_unfinished_or_was_touched_since() {
-    let (bus, _) = open().await;
-    two_jobs(&bus.journal).await;
+    let (actors, _) = open().await;
+    two_jobs(&actors.journal).await;
     let before = jiff::Timestamp::now();
-    bus.journal.note(Some("a"), Level::Info, "reviewed".into(), json!({})).await.unwrap();
+    actors.journal.note(Some("a"), AuditLevel::Info, "reviewed".into(), json!({})).await.unwrap();
     for job in ["a", "b"] {
-        let answer = bus.journal.ask(Request::Prune { job: job.into(), before }).await;
-        assert!(matches!(answer, Ok(Response::Pruned(false))), "{answer:?}");
+        let answer = actors.journal.ask(Prune { job: job.into(), before }).await;
+        assert_eq!(answer, Ok(false));
     }
 }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::bus::Bus;
-use crate::call::{CallId, Subject};
-use crate::ending::{Ending, Halt};
-use crate::store::{Memory, Place};
+use crate::actor::handles::Actors;
+use crate::record::call::{CallId, Subject};
+use crate::record::ending::{Ending, Halt};
+use crate::store::{Location, Memory};
 
-async fn open() -> (Arc<Bus>, Memory) {
+async fn open() -> (Arc<Actors>, Memory) {
     let memory = Memory::default();
-    (Bus::start(Place::Storage(Box::new(memory.clone()))).await.unwrap(), memory)
+    (Actors::start(Location::Storage(Box::new(memory.clone()))).await.unwrap(), memory)
 }
 
 fn start(journal: &Journal, id: &str) -> JobLog {
@@ -33,7 +33,7 @@ fn call(log: &JobLog, step: u64, tool: &str, labels: &[&str]) {
 }
 
 async fn end(log: JobLog, halt: Halt) {
-    log.end(Ending { halt, output: String::new(), spent: Default::default() }).await;
+    log.end(Ending { halt, output: String::new(), spent: Default::default(), copy: None }).await;
 }
 
 /// The job `a`, which has completed, and `b`, which has crashed. Their entries alternate.
@@ -54,20 +54,20 @@ async fn export(journal: &Journal, raw: bool) -> String {
 
 #[tokio::test]
 async fn each_part_of_a_filter_narrows_the_trail() {
-    let (bus, _) = open().await;
-    let journal = &bus.journal;
+    let (actors, _) = open().await;
+    let journal = &actors.journal;
     two_jobs(journal).await;
-    journal.note(Some("b"), Level::Error, "alarm".into(), json!("text")).await.unwrap();
-    let count = async |set: &dyn Fn(&mut Filter)| {
-        let mut filter = Filter::default();
+    journal.note(Some("b"), AuditLevel::Error, "alarm".into(), json!("text")).await.unwrap();
+    let count = async |set: &dyn Fn(&mut AuditFilter)| {
+        let mut filter = AuditFilter::default();
         set(&mut filter);
         journal.trail(filter).all().await.unwrap().len()
     };
-    let all = journal.trail(Filter::default()).all().await.unwrap();
+    let all = journal.trail(AuditFilter::default()).all().await.unwrap();
     assert_eq!(all.len(), 13);
     assert_eq!(count(&|it| it.job = Some("a".into())).await, 5);
-    assert_eq!(count(&|it| it.level = Some(Level::Info)).await, 10);
-    assert_eq!(count(&|it| it.level = Some(Level::Warning)).await, 1);
+    assert_eq!(count(&|it| it.level = Some(AuditLevel::Info)).await, 10);
+    assert_eq!(count(&|it| it.level = Some(AuditLevel::Warning)).await, 1);
     assert_eq!(count(&|it| it.kinds = vec!["job_started".into(), "alarm".into()]).await, 3);
     assert_eq!(count(&|it| it.tool = Some("shell".into())).await, 3);
     assert_eq!(count(&|it| it.label = Some("billing".into())).await, 3);
@@ -79,9 +79,10 @@ async fn each_part_of_a_filter_narrows_the_trail() {
 #[tokio::test]
 async fn a_trail_follows_another_process_over_many_pages() {
     let folder = tempfile::tempdir().unwrap();
-    let writer = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
-    let reader = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
-    let mut trail = reader.journal.trail(Filter { tool: Some("rare".into()), ..Filter::default() });
+    let writer = Actors::start(Location::Folder(folder.path().into())).await.unwrap();
+    let reader = Actors::start(Location::Folder(folder.path().into())).await.unwrap();
+    let mut trail =
+        reader.journal.trail(AuditFilter { tool: Some("rare".into()), ..AuditFilter::default() });
     assert_eq!(trail.next().await.unwrap(), None);
     let log = start(&writer.journal, "j");
     let (found, ()) = tokio::join!(trail.follow(), async {
@@ -95,10 +96,11 @@ async fn a_trail_follows_another_process_over_many_pages() {
 
 #[tokio::test]
 async fn a_programs_entry_needs_a_real_job_and_is_never_acted_on() {
-    let (bus, _) = open().await;
-    let journal = &bus.journal;
+    let (actors, _) = open().await;
+    let journal = &actors.journal;
     let _log = start(journal, "j");
-    let note = |job| journal.note(Some(job), Level::Info, "cancel_requested".into(), json!({}));
+    let note =
+        |job| journal.note(Some(job), AuditLevel::Info, "cancel_requested".into(), json!({}));
     assert_eq!((note("j").await, note("j/..").await), (Ok(true), Ok(false)));
     assert!(!journal.is_cancel_requested("j").await.unwrap());
 }
@@ -106,10 +108,10 @@ async fn a_programs_entry_needs_a_real_job_and_is_never_acted_on() {
 #[tokio::test]
 async fn data_nested_deeper_than_json_is_read_does_not_spoil_the_store() {
     let folder = tempfile::tempdir().unwrap();
-    let _holder = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
-    let guest = Bus::start(Place::Folder(folder.path().into())).await.unwrap();
+    let _server = Actors::start(Location::Folder(folder.path().into())).await.unwrap();
+    let client = Actors::start(Location::Folder(folder.path().into())).await.unwrap();
     let deep = (0..200).fold(json!("kernel"), |inner, _| json!([inner]));
-    guest.journal.note(None, Level::Info, "deep".into(), deep).await.unwrap();
-    let entries = guest.journal.trail(Filter::default()).all().await.unwrap();
+    client.journal.note(None, AuditLevel::Info, "deep".into(), deep).await.unwrap();
+    let entries = client.journal.trail(AuditFilter::default()).all().await.unwrap();
     assert!(entries[0].data.to_string().contains("kernel"));
 }

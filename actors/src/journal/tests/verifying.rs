@@ -9,9 +9,9 @@ fn broken(lines: &[impl std::borrow::Borrow<str>]) -> Broken {
 }
 
 async fn exported() -> String {
-    let (bus, _) = open().await;
-    two_jobs(&bus.journal).await;
-    export(&bus.journal, false).await
+    let (actors, _) = open().await;
+    two_jobs(&actors.journal).await;
+    export(&actors.journal, false).await
 }
 
 #[tokio::test]
@@ -69,38 +69,38 @@ async fn an_entry_that_was_moved_or_doubled_is_named() {
 
 #[tokio::test]
 async fn damage_in_the_store_is_named() {
-    let (bus, mut memory) = open().await;
-    two_jobs(&bus.journal).await;
+    let (actors, mut memory) = open().await;
+    two_jobs(&actors.journal).await;
     let key = keys::numbered(keys::ENTRIES, 5);
     let whole = memory.get(&key).unwrap().unwrap();
     for (value, flaw) in
         [(Some(whole.replace("shell", "sheep")), Flaw::Changed), (None, Flaw::Removed)]
     {
         memory.apply([(key.clone(), value)].into()).unwrap();
-        let Err(AuditError::Broken(found)) = bus.journal.verify(None).await else { panic!() };
+        let Err(AuditError::Broken(found)) = actors.journal.verify(None).await else { panic!() };
         assert!(found.flaw == flaw && found.detail.starts_with("entry 5 "), "{found}");
     }
     memory.apply([(key, Some(whole))].into()).unwrap();
-    bus.journal.verify(None).await.unwrap();
+    actors.journal.verify(None).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_job_with_a_gap_in_its_journal_is_not_resumed() {
-    let (bus, mut memory) = open().await;
-    two_jobs(&bus.journal).await;
+    let (actors, mut memory) = open().await;
+    two_jobs(&actors.journal).await;
     memory.apply([(keys::numbered(&keys::chain("b"), 2), None)].into()).unwrap();
-    let refusal = bus.journal.past("b").await.unwrap_err();
+    let refusal = actors.journal.past("b").await.unwrap_err();
     assert!(refusal.to_string().contains("lacks its entry 2"), "{refusal}");
 }
 
 #[tokio::test]
 async fn only_a_kept_head_shows_a_trail_that_was_rewritten_or_rolled_back() {
-    let (bus, _) = open().await;
-    two_jobs(&bus.journal).await;
+    let (actors, _) = open().await;
+    two_jobs(&actors.journal).await;
     let (first, earlier) =
-        (bus.journal.verify(None).await.unwrap(), export(&bus.journal, false).await);
-    end(start(&bus.journal, "c"), Halt::completed()).await;
-    let second = bus.journal.verify(Some(&first.head)).await.unwrap();
+        (actors.journal.verify(None).await.unwrap(), export(&actors.journal, false).await);
+    end(start(&actors.journal, "c"), Halt::completed()).await;
+    let second = actors.journal.verify(Some(&first.head)).await.unwrap();
     assert_eq!(second.known_id, Some(first.last_id));
     for other in [earlier, exported().await] {
         Export::verify(other.as_bytes(), None).unwrap();

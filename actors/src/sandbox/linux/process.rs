@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 use std::process::Stdio;
 
-use flyball_policies::boundary::Violation;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{Shutdown, shutdown};
 use serde::de::DeserializeOwned;
@@ -14,40 +14,31 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
-use super::wire::{self, Channel, Ending, News, Report, Request, WORKER_NAME, Wire};
-use crate::sandbox::{Confinement, Program, Protection, StartError, WorkerLost};
+use super::wire;
+use super::wire::{Channel, WORKER_NAME, Wire};
+use crate::record::protection::Protection;
+use crate::sandbox::protocol::{CallEnd, CallRequest, Report, Streams, WorkerNews};
+use crate::sandbox::{Confinement, StartError, WorkerLost};
+use crate::workspace::MadeFiles;
 
 /// A running worker.
-pub(in crate::sandbox) struct Process {
+pub(in crate::sandbox) struct WorkerProcess {
     control: UnixStream,
-    /// Brings what the worker disarmed as it ended.
-    farewell: UnixStream,
-    keeper: Mutex<Child>,
-    /// Its user and network namespaces, if it has any.
+    /// Receives the worker's final report, with what it quarantined as it ended.
+    exit_report: UnixStream,
+    reaper: Mutex<Child>,
+    /// The worker's user and network namespaces, if it has any.
     namespaces: Vec<OwnedFd>,
+    /// The job's own credential files. They are sent with each call, since its other workers add to them.
+    made: MadeFiles,
 }
 
 /// A worker that has just started.
 pub(in crate::sandbox) struct Started {
-    pub process: Process,
+    pub process: WorkerProcess,
     pub lost: Vec<Protection>,
     /// At level `full`, the one port by which its calls can reach out.
     pub proxy: Option<std::net::TcpListener>,
-}
-
-/// A call's standard streams.
-pub(in crate::sandbox) enum Streams {
-    /// No input, and errors among the output.
-    Output(OwnedFd),
-    Fed {
-        output: OwnedFd,
-        input: OwnedFd,
-    },
-    Apart {
-        output: OwnedFd,
-        input: OwnedFd,
-        errors: OwnedFd,
-    },
 }
 
 /// Input that a call can read at its own pace, or not at all.
@@ -55,18 +46,18 @@ pub(in crate::sandbox) fn input_file(bytes: &[u8]) -> io::Result<OwnedFd> {
     wire::memory_file(bytes).map(Into::into)
 }
 
-impl Process {
+impl WorkerProcess {
     /// Starts a worker, on the loopback of the one that it is `beside`.
     pub(in crate::sandbox) async fn start(
-        program: &Program,
+        program: &Path,
         confinement: &Confinement,
         env: &[(OsString, OsString)],
         beside: Option<&Self>,
     ) -> Result<Started, StartError> {
-        let ((ours, theirs), (farewell, last_word)) = (wire::pair()?, wire::pair()?);
-        let shared = beside.iter().flat_map(|it| &it.namespaces).chain([&last_word]);
+        let ((ours, theirs), (exit_report, their_exit_report)) = (wire::pair()?, wire::pair()?);
+        let shared = beside.iter().flat_map(|it| &it.namespaces).chain([&their_exit_report]);
         ours.send(confinement, &shared.map(AsFd::as_fd).collect::<Vec<_>>())?;
-        let keeper = Command::new(&program.path)
+        let reaper = Command::new(program)
             .arg0(WORKER_NAME)
             .env_clear()
             .envs(env.iter().cloned())
@@ -74,15 +65,16 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
-            .map_err(|error| StartError::Failed(format!("{}: {error}", program.path.display())))?;
+            .map_err(|error| StartError::Failed(format!("{}: {error}", program.display())))?;
         let mut process = Self {
             control: watched(ours)?,
-            farewell: watched(farewell)?,
-            keeper: Mutex::new(keeper),
+            exit_report: watched(exit_report)?,
+            reaper: Mutex::new(reaper),
             namespaces: Vec::new(),
+            made: confinement.made.clone(),
         };
         let silent = || {
-            let path = program.path.display();
+            let path = program.display();
             StartError::Failed(format!("{path} ended without a word; does it call `worker_main`?"))
         };
         let answer = receive::<Result<Vec<Protection>, StartError>>(&process.control).await?;
@@ -96,17 +88,18 @@ impl Process {
     /// Starts a call.
     pub(in crate::sandbox) fn begin(
         &self,
-        request: &Request,
+        request: &CallRequest,
         streams: Streams,
-    ) -> io::Result<Call> {
+    ) -> io::Result<CallHandle> {
         let (ours, theirs) = wire::pair()?;
         let fds = match streams {
             Streams::Output(output) => vec![theirs, output],
             Streams::Fed { output, input } => vec![theirs, output, input],
             Streams::Apart { output, input, errors } => vec![theirs, output, input, errors],
         };
-        self.control.send(request, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-        Ok(Call(watched(ours)?))
+        self.control
+            .send(&(request, &self.made), &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+        Ok(CallHandle(watched(ours)?))
     }
 
     /// Has the worker kill all that it started, and then end.
@@ -115,16 +108,16 @@ impl Process {
         _ = shutdown(self.control.as_raw_fd(), Shutdown::Both);
     }
 
-    /// Waits for the worker to end, and gives what it disarmed last.
-    pub(in crate::sandbox) async fn gone(&self) -> Vec<Violation> {
+    /// Waits for the worker to end, and gives its final report.
+    pub(in crate::sandbox) async fn gone(&self) -> WorkerNews {
         // This fails only if something else has already collected the process.
-        _ = self.keeper.lock().await.wait().await;
-        // A worker that was killed, or that has been asked before, has left no word.
-        self.farewell.receive::<News>().ok().flatten().unwrap_or_default().0.planted
+        _ = self.reaper.lock().await.wait().await;
+        // There is no report from a worker that was killed, or whose report has been read.
+        self.exit_report.receive::<WorkerNews>().ok().flatten().unwrap_or_default().0
     }
 }
 
-impl Drop for Process {
+impl Drop for WorkerProcess {
     /// Closing is not enough while a child that another thread has forked holds a copy.
     fn drop(&mut self) {
         self.kill();
@@ -132,9 +125,9 @@ impl Drop for Process {
 }
 
 /// A call in flight. Dropping it kills the call.
-pub(in crate::sandbox) struct Call(UnixStream);
+pub(in crate::sandbox) struct CallHandle(UnixStream);
 
-impl Call {
+impl CallHandle {
     /// The next report. No report is lost if the future is dropped.
     pub(in crate::sandbox) async fn next(&self) -> Result<Report, WorkerLost> {
         match receive(&self.0).await? {
@@ -144,8 +137,8 @@ impl Call {
         }
     }
 
-    /// Ends the call, and gives the worker's news.
-    pub(in crate::sandbox) async fn end(&self, ending: Ending) -> Result<News, WorkerLost> {
+    /// Ends the call, and gives what the worker has done meanwhile.
+    pub(in crate::sandbox) async fn end(&self, ending: CallEnd) -> Result<WorkerNews, WorkerLost> {
         self.0.send(&ending, &[])?;
         loop {
             if let Report::Ended(news) = self.next().await? {
@@ -155,7 +148,7 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for CallHandle {
     /// Closing is not enough while a child that another thread has forked holds a copy.
     fn drop(&mut self) {
         _ = shutdown(self.0.as_raw_fd(), Shutdown::Both);

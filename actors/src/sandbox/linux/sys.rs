@@ -103,6 +103,79 @@ pub(super) fn keep_capabilities(kept: u32) -> io::Result<()> {
     Ok(Errno::result(done).map(drop)?)
 }
 
+/// Puts this process under a seccomp filter, and gives the listener for the calls that it stops.
+pub(super) fn filter_with_listener(filter: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+    /// Has the kernel switch straight between the caller and the listener. Linux 6.6 has it.
+    const SYNC_WAKE_UP: u64 = 1;
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // With the second flag, a signal does not interrupt a call that the listener has received.
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: `program` and the instructions that it counts are live, and the kernel only reads them.
+    let fd = unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    };
+    let listener = adopt(Errno::result(fd)? as RawFd);
+    // SAFETY: this request takes a number and touches no memory. An older kernel refuses it, and is slower.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    Ok(listener)
+}
+
+/// The next stopped call. Fails with `ENOENT` if its process has been killed or interrupted.
+pub(super) fn receive_stopped(listener: BorrowedFd) -> nix::Result<libc::seccomp_notif> {
+    // SAFETY: all zeros is a valid `seccomp_notif`, which the kernel demands, and it is live while written.
+    unsafe {
+        let mut stopped: libc::seccomp_notif = std::mem::zeroed();
+        let done =
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut stopped);
+        Errno::result(done).map(|_| stopped)
+    }
+}
+
+/// Lets a stopped call go on, or gives its result.
+pub(super) fn answer_stopped(
+    listener: BorrowedFd,
+    answer: libc::seccomp_notif_resp,
+) -> nix::Result<()> {
+    // SAFETY: `answer` is live, has the type that the request states, and is only read.
+    let done = unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)
+    };
+    Errno::result(done).map(drop)
+}
+
+/// Has a stopped `open` return a copy of `file`.
+pub(super) fn answer_with_file(listener: BorrowedFd, id: u64, file: BorrowedFd) -> nix::Result<()> {
+    let answer = libc::seccomp_notif_addfd {
+        id,
+        flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+        srcfd: file.as_raw_fd().cast_unsigned(),
+        newfd: 0,
+        newfd_flags: libc::O_CLOEXEC.cast_unsigned(),
+    };
+    // SAFETY: `answer` is live, has the type that the request states, and is only read.
+    let done = unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const answer)
+    };
+    Errno::result(done).map(drop)
+}
+
+/// Whether any process has this file open for writing. The kernel refuses a read lease on such a file.
+pub(crate) fn is_open_for_writing(file: &std::fs::File) -> bool {
+    const SET_SIGNAL: libc::c_int = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: these requests take numbers and touch no memory. A writer that comes while the lease is
+    // held signals this process, so the signal is first set to one that is ignored by default.
+    unsafe {
+        if libc::fcntl(fd, SET_SIGNAL, libc::SIGURG) != 0 {
+            return false;
+        }
+        let leased = Errno::result(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK));
+        libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK);
+        leased == Err(Errno::EAGAIN)
+    }
+}
+
 /// Switches on the loopback device of this process's network namespace.
 pub(super) fn raise_loopback() -> io::Result<()> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;

@@ -16,9 +16,9 @@ use super::sys;
 const KILL_LIMIT: Duration = Duration::from_secs(5);
 
 /// The processes that were alive at one moment, by parent.
-pub(super) struct Table(HashMap<Pid, Vec<Entry>>);
+pub(super) struct Table(HashMap<Pid, Vec<ProcessEntry>>);
 
-pub(super) struct Entry {
+pub(super) struct ProcessEntry {
     pub pid: Pid,
     group: Pid,
     pub threads: u64,
@@ -40,7 +40,7 @@ impl Table {
     }
 
     /// Every descendant, parents first.
-    pub(super) fn below(&self, top: Pid) -> Vec<&Entry> {
+    pub(super) fn below(&self, top: Pid) -> Vec<&ProcessEntry> {
         let children = |pid| self.0.get(&pid).into_iter().flatten().filter(|it| it.pid != top);
         let mut found: Vec<_> = children(top).collect();
         let mut next = 0;
@@ -63,7 +63,7 @@ impl Table {
     }
 }
 
-fn stat(pid: Pid) -> Option<(Pid, Entry)> {
+fn stat(pid: Pid) -> Option<(Pid, ProcessEntry)> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The fields follow the process's name, which may hold any bytes, brackets too.
     let fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
@@ -71,7 +71,10 @@ fn stat(pid: Pid) -> Option<(Pid, Entry)> {
     let id = |at: usize| fields.get(at)?.parse().ok().map(Pid::from_raw);
     let count = |at: usize| fields.get(at)?.parse::<u64>().ok();
     let page = sysconf(SysconfVar::PAGE_SIZE).ok()??.cast_unsigned();
-    Some((id(1)?, Entry { pid, group: id(2)?, threads: count(17)?, resident: count(21)? * page }))
+    Some((
+        id(1)?,
+        ProcessEntry { pid, group: id(2)?, threads: count(17)?, resident: count(21)? * page },
+    ))
 }
 
 /// Kills what is below `top` again and again, as it may be forking, until `done`.

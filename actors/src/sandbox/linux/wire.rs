@@ -1,73 +1,23 @@
-//! What the runtime and a worker say to each other, and how.
+//! Carries messages and file descriptors between the runtime and a worker.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use flyball_policies::boundary::Violation;
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
 };
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::sys;
-use crate::sandbox::{Exit, Limit};
 
 /// A worker's first argument. Unlike a variable, it is not handed down to what the worker runs.
 pub(super) const WORKER_NAME: &str = "flyball-worker";
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
-
-/// Asks for a call. It comes with the call's own channel and the pipe for its output, and then
-/// perhaps its input, and then perhaps a pipe for its errors.
-#[derive(Serialize, Deserialize)]
-pub(in crate::sandbox) struct Request {
-    pub work: Work,
-    pub env: Vec<(String, String)>,
-    pub allowed_paths: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(in crate::sandbox) enum Work {
-    /// A program and its arguments.
-    Program(Vec<String>),
-    Tool {
-        name: String,
-        input: serde_json::Value,
-    },
-}
-
-/// What the worker has done by itself since it last said.
-#[derive(Default, Serialize, Deserialize)]
-pub(in crate::sandbox) struct News {
-    pub planted: Vec<Violation>,
-    /// The limits for which background processes were killed.
-    pub killed: Vec<Limit>,
-}
-
-/// What the runtime hears of a call.
-#[derive(Serialize, Deserialize)]
-pub(in crate::sandbox) enum Report {
-    /// The task has ended, and with it all of the call's processes if `alone`.
-    Exited { exit: Exit, alone: bool },
-    /// The answer to an [`Ending`].
-    Ended(News),
-    /// The worker can no longer vouch for this call's processes.
-    Broken(String),
-}
-
-/// The runtime's last word on a call. A channel that closes without one means `Kill`.
-#[derive(Serialize, Deserialize)]
-pub(in crate::sandbox) enum Ending {
-    /// The call has no process left.
-    Done,
-    /// Background processes may live on.
-    Release,
-    Kill,
-}
 
 /// One end of a socket pair.
 pub(super) type Channel = OwnedFd;
@@ -127,9 +77,12 @@ impl Wire for tokio::net::UnixStream {}
 mod tests {
     use std::os::fd::AsFd;
 
+    use flyball_policies::boundary::Violation;
     use serde_json::json;
 
     use super::*;
+    use crate::sandbox::protocol::{CallEnd, CallRequest, Report, Work, WorkerNews};
+    use crate::sandbox::{Exit, ResourceLimit};
 
     /// Sends `bytes` as a message, and tells whether they are one of type `T`.
     fn arrives<T: Serialize + DeserializeOwned>(
@@ -150,22 +103,26 @@ mod tests {
 
     #[test]
     fn a_fuzzed_message_is_read_or_refused_and_the_channel_stays_in_step() {
-        let planted = vec![Violation::steering_git("/work/.git/hooks/run".as_ref())];
+        let planted = vec![Violation::git_control("/work/.git/hooks/run".as_ref())];
         let request = |work| {
             let env = vec![("A".into(), "b".into())];
-            json!(Request { work, env, allowed_paths: vec!["docs/**".into()] })
+            json!(CallRequest { work, env, allowed_paths: vec!["docs/**".into()] })
         };
         let samples = [
             request(Work::Program(vec!["sh".into(), "-c".into(), "true".into()])),
             request(Work::Tool { name: "count".into(), input: json!({ "n": [1, 2.5] }) }),
             json!(Report::Exited { exit: Exit::Code(3), alone: true }),
-            json!(Report::Exited { exit: Exit::OverLimit(Limit::Memory), alone: false }),
-            json!(Report::Ended(News { planted, killed: vec![Limit::Memory] })),
-            json!(Ending::Release),
+            json!(Report::Exited { exit: Exit::OverLimit(ResourceLimit::Memory), alone: false }),
+            json!(Report::Ended(WorkerNews {
+                planted,
+                killed: vec![ResourceLimit::Memory],
+                ..WorkerNews::default()
+            })),
+            json!(CallEnd::Release),
         ];
         let channels = pair().unwrap();
         crate::mutation::fuzz(&samples.map(|it| it.to_string()), |bytes, _| {
-            let kinds = [arrives::<Request>, arrives::<Report>, arrives::<Ending>];
+            let kinds = [arrives::<CallRequest>, arrives::<Report>, arrives::<CallEnd>];
             kinds.into_iter().any(|arrives| arrives(&channels, bytes))
         });
     }

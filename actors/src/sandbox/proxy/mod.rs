@@ -3,73 +3,71 @@
 //! Commands and their background processes share one list of hosts, that of the latest command. A
 //! tool or a long-lived program has a list of its own, chosen by a password in its proxy address.
 
+mod body;
 mod request;
+mod variables;
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flyball_policies::network::{Domains, Refusal};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use flyball_policies::network::{Domains, NetworkRefusal};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
-use url::Host;
 
-use self::request::Request;
-use super::{Notice, Notices};
-use crate::net::{self, NotAdmitted};
+use self::body::BodyFraming;
+use self::request::ProxyRequest;
+use super::egress::{NotAdmitted, Scheme};
+use super::{Notices, egress};
+use crate::record::notice::Notice;
 
-/// More wait to be accepted. Each costs the runtime two descriptors.
+/// The most open connections; further ones wait to be accepted. Each costs the runtime two descriptors.
 const MAX_CONNECTIONS: usize = 128;
 /// Each connection is audited, so after a burst they are spaced, lest a loop flood the journal.
 const BURST: u32 = 2000;
 const SPACING: Duration = Duration::from_millis(20);
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const HEAD_PATIENCE: Duration = Duration::from_secs(30);
-
-/// Programs disagree on the letter case of these.
-const ADDRESS_VARIABLES: &[&str] =
-    &["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"];
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Proxy {
     port: u16,
-    shared: Arc<Shared>,
+    shared: Arc<ProxyState>,
     serving: AbortOnDropHandle<()>,
 }
 
-struct Shared {
-    lists: watch::Sender<Lists>,
-    refusals: broadcast::Sender<Refusal>,
+struct ProxyState {
+    lists: watch::Sender<DomainLists>,
+    refusals: broadcast::Sender<NetworkRefusal>,
     notices: Notices,
 }
 
 #[derive(Default)]
-struct Lists {
+struct DomainLists {
     of_commands: Domains,
-    /// What a call since the latest command has left of that.
+    /// The hosts to which a later call has limited the commands' list.
     narrowed: Option<Domains>,
-    by_pass: HashMap<String, (Domains, Holder)>,
+    by_pass: HashMap<String, (Domains, PassHolder)>,
 }
 
-/// Who a list is for.
+/// The kind of program that a list of hosts is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Holder {
+pub(super) enum PassHolder {
     Command,
     Tool,
-    Resident,
+    Daemon,
 }
 
 /// One call's use of the proxy. Dropping it ends the connections made with its password.
-pub(super) struct Pass {
+pub(super) struct ProxyPass {
     pub env: Vec<(String, String)>,
     password: Option<String>,
-    refusals: broadcast::Receiver<Refusal>,
-    shared: Arc<Shared>,
+    refusals: broadcast::Receiver<NetworkRefusal>,
+    shared: Arc<ProxyState>,
 }
 
 impl Proxy {
@@ -77,7 +75,7 @@ impl Proxy {
         listener.set_nonblocking(true)?;
         let port = listener.local_addr()?.port();
         let (lists, refusals) = (watch::Sender::default(), broadcast::Sender::new(8));
-        let shared = Arc::new(Shared { lists, refusals, notices });
+        let shared = Arc::new(ProxyState { lists, refusals, notices });
         let serving = tokio::spawn(serve(TcpListener::from_std(listener)?, shared.clone()));
         Ok(Self { port, shared, serving: AbortOnDropHandle::new(serving) })
     }
@@ -92,43 +90,37 @@ impl Proxy {
     }
 
     /// Lets a call reach these hosts.
-    pub(super) fn admit(&self, domains: Domains, holder: Holder) -> Pass {
-        // The job's own servers are reached directly, unless the job means the machine's.
-        let is_own = |name: &&str| Host::parse(name).is_ok_and(|host| !domains.names(&host));
-        let own = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"].into_iter().filter(is_own);
-        let own = own.map(|name| name.trim_matches(['[', ']'])).collect::<Vec<_>>().join(",");
-
-        let password = (holder != Holder::Command).then(|| {
-            // The standard hasher is keyed from the system's randomness.
-            let key = RandomState::new();
-            format!("{:016x}{:016x}", key.hash_one(0), key.hash_one(1))
-        });
+    pub(super) fn admit(&self, domains: Domains, holder: PassHolder) -> io::Result<ProxyPass> {
+        let password = (holder != PassHolder::Command).then(new_password).transpose()?;
+        let env = variables::variables(self.port, password.as_deref(), &domains);
         self.shared.lists.send_modify(|lists| match &password {
             Some(password) => _ = lists.by_pass.insert(password.clone(), (domains, holder)),
             None => (lists.of_commands, lists.narrowed) = (domains, None),
         });
-        let login = password.as_ref().map(|it| format!("flyball:{it}@")).unwrap_or_default();
-        let address = format!("http://{login}127.0.0.1:{}", self.port);
-        let env = ADDRESS_VARIABLES.iter().map(|name| (*name, address.as_str()));
-        let env =
-            env.chain([("no_proxy", &*own), ("NO_PROXY", &*own), ("NODE_USE_ENV_PROXY", "1")]);
-        Pass {
-            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        Ok(ProxyPass {
+            env,
             password,
             refusals: self.shared.refusals.subscribe(),
             shared: self.shared.clone(),
-        }
+        })
     }
 }
 
-impl Pass {
+/// Returns 128 bits from the kernel, so that one call cannot guess the password of another.
+fn new_password() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(hex::encode(bytes))
+}
+
+impl ProxyPass {
     /// The latest of the refusals since this pass was given.
-    pub(super) fn refusals(&mut self) -> Vec<Refusal> {
+    pub(super) fn refusals(&mut self) -> Vec<NetworkRefusal> {
         (0..self.refusals.len().min(16) + 1).filter_map(|_| self.refusals.try_recv().ok()).collect()
     }
 }
 
-impl Drop for Pass {
+impl Drop for ProxyPass {
     fn drop(&mut self) {
         if let Some(password) = &self.password {
             self.shared.lists.send_modify(|lists| _ = lists.by_pass.remove(password));
@@ -136,9 +128,9 @@ impl Drop for Pass {
     }
 }
 
-impl Lists {
-    /// What an open connection is held to.
-    fn standing(&self, request: &Request) -> Domains {
+impl DomainLists {
+    /// The hosts that an open connection may go on using.
+    fn standing(&self, request: &ProxyRequest) -> Domains {
         match (&request.pass, &self.narrowed) {
             (Some(pass), _) => self.by_pass.get(pass).map(|it| it.0.clone()).unwrap_or_default(),
             (None, Some(narrowed)) => self.of_commands.intersection(narrowed),
@@ -146,15 +138,15 @@ impl Lists {
         }
     }
 
-    /// What a new one is held to. A tool must not gain by leaving out its password.
-    fn opening(&self, request: &Request) -> Domains {
+    /// The hosts that a new connection may reach. A tool must not gain any by leaving out its password.
+    fn opening(&self, request: &ProxyRequest) -> Domains {
         let tools =
-            self.by_pass.values().filter(|it| it.1 == Holder::Tool && request.pass.is_none());
+            self.by_pass.values().filter(|it| it.1 == PassHolder::Tool && request.pass.is_none());
         tools.fold(self.standing(request), |list, tool| list.intersection(&tool.0))
     }
 }
 
-async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+async fn serve(listener: TcpListener, shared: Arc<ProxyState>) {
     let mut connections = JoinSet::new();
     let mut due = Instant::now();
     loop {
@@ -172,31 +164,26 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
                     sleep(Duration::from_millis(100)).await;
                 }
             },
-            // A broken connection is between its two ends, which both see it.
+            // Both ends see a broken connection, so its error needs no report.
             Some(_) = connections.join_next() => {}
         }
     }
 }
 
-async fn relay(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
-    let request = match timeout(HEAD_PATIENCE, read_request(&mut client)).await?? {
+async fn relay(mut client: TcpStream, shared: Arc<ProxyState>) -> io::Result<()> {
+    let request = match timeout(HEAD_TIMEOUT, read_request(&mut client)).await?? {
         Ok(request) => request,
         Err(fault) => return answer(client, "400 Bad Request", fault).await,
     };
     let mut lists = shared.lists.subscribe();
     let domains = lists.borrow().opening(&request);
-    let admitted = net::admit(&domains, &request.host, request.port).await;
+    let scheme = if request.head.is_some() { Scheme::Http } else { Scheme::Https };
+    let admitted = egress::admit(&domains, scheme, &request.host, request.port).await;
     let port = request.port;
     Notice::of_connection(request.host.to_string(), port, &admitted).for_each(&*shared.notices);
 
-    let mut server = match admitted {
-        Ok(admitted) => match admitted.connect().await {
-            Ok(server) => server,
-            Err(error) => {
-                let fault = format!("cannot connect to `{}`: {error}", request.host);
-                return answer(client, "502 Bad Gateway", &fault).await;
-            }
-        },
+    let admitted = match admitted {
+        Ok(admitted) => admitted,
         Err(NotAdmitted::Refused(refusal)) => {
             // With no call in flight, there is no result to put it in.
             _ = shared.refusals.send(refusal.clone());
@@ -204,17 +191,44 @@ async fn relay(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
         }
         Err(error) => return answer(client, "502 Bad Gateway", &error.to_string()).await,
     };
-    let address = server.peer_addr()?;
-    let is_withdrawn = |lists: &Lists| {
+    let body = match (&admitted.upstream, &request.head) {
+        (Some(_), Some(head)) => match head.body_for_upstream() {
+            Ok(body) => Some(body),
+            Err(fault) => return answer(client, "400 Bad Request", fault).await,
+        },
+        _ => None,
+    };
+    let connected = match &admitted.upstream {
+        None => admitted.connect().await,
+        Some(upstream) if request.head.is_some() => upstream.connect().await,
+        Some(upstream) => upstream.tunnel(&request.host, port).await,
+    };
+    let mut server = match connected {
+        Ok(server) => server,
+        Err(error) => {
+            let fault = format!("cannot connect to `{}`: {error}", request.host);
+            return answer(client, "502 Bad Gateway", &fault).await;
+        }
+    };
+    let addresses = match admitted.upstream {
+        Some(_) => admitted.addresses,
+        None => vec![server.peer_addr()?],
+    };
+    let is_withdrawn = |lists: &DomainLists| {
         let domains = lists.standing(&request);
-        domains.check_host(&request.host, port).and(domains.check_address(address)).is_err()
+        domains.check_host(&request.host, port).is_err()
+            || addresses.iter().any(|address| domains.check_address(*address).is_err())
     };
     let exchange = async {
         client.set_nodelay(true).and(server.set_nodelay(true))?;
-        if request.tunnel {
-            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+        match &request.head {
+            Some(head) => server.write_all(&head.bytes(admitted.upstream.as_ref())).await?,
+            None => client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?,
         }
-        server.write_all(&request.opening).await?;
+        if let Some(body) = body {
+            return exchange_once(body, &request.rest, &mut client, &mut server).await;
+        }
+        server.write_all(&request.rest).await?;
         copy_bidirectional(&mut client, &mut server).await.map(drop)
     };
     tokio::select! {
@@ -224,7 +238,31 @@ async fn relay(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     }
 }
 
-async fn read_request(client: &mut TcpStream) -> io::Result<Result<Request, &'static str>> {
+/// Sends the machine's proxy one body, which begins with `start`, and sends the client the answer.
+async fn exchange_once(
+    body: BodyFraming,
+    start: &[u8],
+    client: &mut TcpStream,
+    server: &mut TcpStream,
+) -> io::Result<()> {
+    let ((from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let mut from_client = BufReader::new(start.chain(from_client));
+    let asking = async {
+        body.copy(&mut from_client, &mut to_server).await?;
+        // A client that has closed its side may still wait for the answer, but not for ever.
+        tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await?;
+        sleep(HEAD_TIMEOUT).await;
+        Ok(())
+    };
+    tokio::select! {
+        biased;
+        answered = tokio::io::copy(&mut from_server, &mut to_client) => answered.map(drop),
+        asked = asking => asked,
+    }
+}
+
+async fn read_request(client: &mut TcpStream) -> io::Result<Result<ProxyRequest, &'static str>> {
     let mut bytes = Vec::with_capacity(4096);
     loop {
         if client.read_buf(&mut bytes).await? == 0 {

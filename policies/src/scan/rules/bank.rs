@@ -1,8 +1,8 @@
 //! Cards, IBANs and US social security numbers.
 
 use super::number::Number;
-use crate::scan::kind::{Finding, Kind};
-use crate::scan::text::{Text, is_alnum, is_word};
+use crate::scan::kind::{Finding, FindingKind};
+use crate::scan::text::{ScanText, is_alnum, is_word};
 
 const CARD_WORDS: &str = "card cards creditcard cardnumber credit debit cc ccn pan visa mastercard amex maestro discover \
                           diners jcb karte kreditkarte kartennummer carte tarjeta carta charged payment";
@@ -11,7 +11,7 @@ const SSN_WORDS: &str = "ssn ssns ss social socialnum taxpayer itin tin";
 pub(super) const OTHER_NUMBERS: &str = "order invoice id isbn issn serial tracking ticket version build sku part ref \
                                         reference account acct imei seed timestamp patent doi case policy routing";
 
-pub(super) fn is_card(text: &Text, number: &Number) -> bool {
+pub(super) fn is_card(text: &ScanText, number: &Number) -> bool {
     let digits = number.digits();
     let grouped = matches!(
         number.sizes(),
@@ -26,15 +26,9 @@ pub(super) fn is_card(text: &Text, number: &Number) -> bool {
     if !passes_luhn(digits) || digits.iter().all(|&digit| digit == digits[0]) {
         return false;
     }
-    let prefix = digits[..4].iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
-    let common = matches!(
-        (prefix, digits.len()),
-        (4000..=5599 | 2200..=2720 | 3500..=3599 | 6011 | 6200..=6299 | 6440..=6599, 16)
-            | (3400..=3499 | 3700..=3799, 15)
-            | (3000..=3059 | 3600..=3699 | 3800..=3999, 14)
-    );
+    let common = is_common_card(digits);
     let rare = matches!(
-        (prefix, digits.len()),
+        (issuer(digits), digits.len()),
         (3000..=6999 | 604, _) | (1800 | 2131, 15) | (8100..=8299 | 9792, 16)
     );
     if number.sizes().len() == 3 && number.joints()[0] == b'.' {
@@ -55,7 +49,21 @@ pub(super) fn is_card(text: &Text, number: &Number) -> bool {
         && !number.follows(text, 1, OTHER_NUMBERS)
 }
 
-fn passes_luhn(digits: &[u8]) -> bool {
+fn issuer(digits: &[u8]) -> u32 {
+    digits.iter().take(4).fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'))
+}
+
+/// Whether one of the large networks issues numbers that start so and have this length.
+pub(super) fn is_common_card(digits: &[u8]) -> bool {
+    matches!(
+        (issuer(digits), digits.len()),
+        (4000..=5599 | 2200..=2720 | 3500..=3599 | 6011 | 6200..=6299 | 6440..=6599, 16)
+            | (3400..=3499 | 3700..=3799, 15)
+            | (3000..=3059 | 3600..=3699 | 3800..=3999, 14)
+    )
+}
+
+pub(super) fn passes_luhn(digits: &[u8]) -> bool {
     const DOUBLED: [usize; 10] = [0, 2, 4, 6, 8, 1, 3, 5, 7, 9];
     let values = digits.iter().rev().map(|digit| usize::from(digit - b'0'));
     values
@@ -66,7 +74,7 @@ fn passes_luhn(digits: &[u8]) -> bool {
         == 0
 }
 
-pub(super) fn is_ssn(text: &Text, number: &Number) -> bool {
+pub(super) fn is_ssn(text: &ScanText, number: &Number) -> bool {
     let digits = number.digits();
     if !matches!(number.sizes(), [3, 2, 4] | [9] | [3, 3, 3]) || !number.is_joined_by(b" -.") {
         return false;
@@ -102,7 +110,7 @@ const IBAN_LENGTHS: &[(usize, &str)] = &[
     (33, "RU"),
 ];
 
-pub(in crate::scan) fn iban(text: &Text, start: usize) -> Option<Finding> {
+pub(in crate::scan) fn iban(text: &ScanText, start: usize) -> Option<Finding> {
     let head = text.slice(start, text.run(start, 4, is_alnum));
     if head.len() < 4
         || !text.starts_word(start)
@@ -127,5 +135,9 @@ pub(in crate::scan) fn iban(text: &Text, start: usize) -> Option<Finding> {
     }
     let passes = head.iter().try_fold(rest, |rest, &byte| fold(rest, byte))? == 1;
     let is_hash = hex_letters && super::shape::is_hex(text.slice(start, end));
-    (passes && !is_hash && !is_word(text.at(end))).then_some(Finding::new(Kind::Iban, start, end))
+    (passes && !is_hash && !is_word(text.at(end))).then_some(Finding::new(
+        FindingKind::Iban,
+        start,
+        end,
+    ))
 }

@@ -1,28 +1,50 @@
 //! Credentials in addresses, headers and command lines.
 
 use super::issuer::issued;
+use super::line::{ends_line, indent, line_before};
 use super::shape::{
-    has_both_cases, has_digit, is_among, is_random, is_reference, is_stand_in, mentions,
+    has_both_cases, has_digit, has_letter, is_among, is_random, is_reference, is_stand_in, mentions,
 };
-use crate::scan::kind::{Finding, Kind};
-use crate::scan::text::{Text, is_token};
+use crate::scan::kind::{Finding, FindingKind};
+use crate::scan::text::{ScanText, is_token, is_word};
 
 fn is_in_argument(byte: u8) -> bool {
     byte > b' ' && !b"\"'`<>\\".contains(&byte)
 }
 
-fn password(text: &Text, start: usize, end: usize) -> Option<Finding> {
+fn password(text: &ScanText, start: usize, end: usize) -> Option<Finding> {
     let value = text.slice(start, end);
     let real = !is_reference(value)
         && !is_stand_in(value)
         && !is_among(value, "password pass passwd pwd pw");
     let issued = issued(text, start).filter(|key| key.end == end);
-    issued.or(real.then_some(Finding::new(Kind::Password, start, end)))
+    issued.or(real.then_some(Finding::new(FindingKind::Password, start, end)))
 }
 
-/// The password in `scheme://user:password@host`, whose `://` is at `at`.
-pub(in crate::scan) fn url_password(text: &Text, at: usize) -> Option<Finding> {
+/// The secret in `scheme://user:password@host` or `scheme://token@host`, whose `://` is at `at`.
+pub(in crate::scan) fn url_password(text: &ScanText, at: usize) -> Option<Finding> {
     let user = text.after(at, "://")?;
+    let password = password_after(text, user);
+    let Some(token) = user_token(text, user) else { return password };
+    // Beside a token, the password is mostly a fixed word such as `x-oauth-basic`.
+    let is_secret =
+        |it: &Finding| !is_among(text.slice(it.start, it.end), "x-oauth-basic x api_token");
+    Some(Finding { end: password.filter(is_secret).map_or(token.end, |it| it.end), ..token })
+}
+
+/// The user of a URL, if it is a token.
+fn user_token(text: &ScanText, start: usize) -> Option<Finding> {
+    let end = text.run(start, 512, |byte| is_token(byte) && byte != b'/' || byte == b'%');
+    let rest = text.run(end, 512, |byte| is_in_argument(byte) && !b"/,@".contains(&byte));
+    let user = text.slice(start, end);
+    if user.len() < 16 || !b":@".contains(&text.at(end)) || text.at(rest) != b'@' {
+        return None;
+    }
+    let is_drawn = is_random(user) && has_digit(user) && !is_stand_in(user);
+    issued(text, start).or(is_drawn.then_some(Finding::new(FindingKind::ApiKey, start, end)))
+}
+
+fn password_after(text: &ScanText, user: usize) -> Option<Finding> {
     let start = text.after(
         text.run(user, 128, |byte| is_in_argument(byte) && !b":/?#[".contains(&byte)),
         ":",
@@ -39,7 +61,7 @@ pub(in crate::scan) fn url_password(text: &Text, at: usize) -> Option<Finding> {
 }
 
 /// The password in `curl -u user:password`, whose flag is at `at`.
-pub(in crate::scan) fn user_flag(text: &Text, at: usize) -> Option<Finding> {
+pub(in crate::scan) fn user_flag(text: &ScanText, at: usize) -> Option<Finding> {
     let user = text.run(text.after_any(at, &["-u ", "--user "])?, 1, |byte| b"\"'".contains(&byte));
     let start =
         text.after(text.run(user, 128, |byte| is_in_argument(byte) && byte != b':'), ":")?;
@@ -50,8 +72,72 @@ pub(in crate::scan) fn user_flag(text: &Text, at: usize) -> Option<Finding> {
     password(text, start, end)
 }
 
+/// The password in `mysqldump -pVALUE`, `sshpass -p VALUE` or `redis-cli -a VALUE`, whose flag is at `at`.
+pub(in crate::scan) fn password_flag(text: &ScanText, at: usize) -> Option<Finding> {
+    let end = text.after(at, "-p").or_else(|| text.after(at, "-a"))?;
+    let programs = match (text.at(at + 1), text.at(end)) {
+        (b'p', b' ') => {
+            "sshpass mongo mongosh mongodump mongorestore mongoexport mongoimport login"
+        }
+        (b'p', _) => {
+            "mysql mysqldump mysqladmin mysqlimport mysqlcheck mysqlpump mysqlsh mariadb sshpass"
+        }
+        (_, b' ') => "redis valkey",
+        _ => return None,
+    };
+    // A command may be continued over several lines.
+    let before = text.before(at, 300);
+    let ends_command = |at: usize| match before[at] {
+        b'\n' => !before[..at].trim_ascii_end().ends_with(b"\\"),
+        byte => b";|&".contains(&byte),
+    };
+    let command = &before[(0..before.len()).rfind(|&at| ends_command(at)).unwrap_or(0)..];
+    let words = || command.split(|byte| !is_word(*byte)).filter(|word| !word.is_empty());
+    let program = words().position(|word| is_among(word, programs))?;
+    // After `sshpass ssh` and `docker run --name mongo`, the flag gives a port.
+    let gives_port = words().skip(program).any(|word| is_among(word, "ssh scp sftp"))
+        || (text.after(at, "-p ").is_some() && words().any(|word| word == b"run"));
+    if gives_port && (text.at(end) == b' ' || !mentions(command, "mysql maria")) {
+        return None;
+    }
+    let found = argument(text, text.skip_blanks(end))?;
+    let value = text.slice(found.start, found.end);
+    let is_port = value.contains(&b':') && !has_letter(value);
+    (!is_port && !value.starts_with(b"-")).then_some(found)
+}
+
+/// The password after Redis's `requirepass` or `masterauth`, whose last four letters are at `at`.
+pub(in crate::scan) fn directive(text: &ScanText, at: usize) -> Option<Finding> {
+    let (lead, word) = match text.back(at, 1) {
+        b'e' => ("require", "pass "),
+        b'r' => ("master", "auth "),
+        _ => return None,
+    };
+    let end = text.after(at, word).filter(|_| text.before(at, lead.len()) == lead.as_bytes())?;
+    let (name, found) = (at - lead.len(), argument(text, text.skip_blanks(end))?);
+    let is_stated = text.before(name, 2) == b"--"
+        || mentions(line_before(text, name, 8), "set")
+        || (indent(text, name).is_some() && ends_line(text, found.end))
+        || b"\"'".contains(&text.back(found.start, 1))
+        || has_digit(text.slice(found.start, found.end));
+    is_stated.then_some(found)
+}
+
+/// The word of a command at `at` as a password, without its quotes.
+fn argument(text: &ScanText, at: usize) -> Option<Finding> {
+    let opened = text.run(at, 1, |byte| byte == b'\\');
+    let (start, end) = match text.at(opened) {
+        quote @ (b'"' | b'\'') => {
+            let is_inside = |byte| byte >= b' ' && byte != quote && (opened == at || byte != b'\\');
+            (opened + 1, text.run(opened + 1, 256, is_inside))
+        }
+        _ => (at, text.run(at, 256, |byte| is_in_argument(byte) && byte != b';')),
+    };
+    (3..256).contains(&(end - start)).then(|| password(text, start, end))?
+}
+
 /// The token after the `Bearer` or `Basic` at `at`.
-pub(in crate::scan) fn authorization(text: &Text, at: usize) -> Option<Finding> {
+pub(in crate::scan) fn authorization(text: &ScanText, at: usize) -> Option<Finding> {
     let scheme = text.after_any(at, &["bearer ", "basic "]).filter(|_| text.starts_word(at))?;
     let in_header = mentions(text.before(at, 32), "auth");
     let start = text.skip_blanks(scheme);
@@ -65,8 +151,8 @@ pub(in crate::scan) fn authorization(text: &Text, at: usize) -> Option<Finding> 
         .then_some(found)
 }
 
-/// The token at `start`, after a scheme. In a header it need not look drawn by lot.
-pub(super) fn header_token(text: &Text, start: usize, in_header: bool) -> Option<Finding> {
+/// The token at `start`, after a scheme. In a header it need not look random.
+pub(super) fn header_token(text: &ScanText, start: usize, in_header: bool) -> Option<Finding> {
     if let Some(key) = issued(text, start) {
         return Some(key);
     }
@@ -85,7 +171,7 @@ pub(super) fn header_token(text: &Text, start: usize, in_header: bool) -> Option
         .position(|byte| !byte.is_ascii_lowercase())
         .is_some_and(|at| token[at] == b'=');
     (real && !is_parameter && !is_stand_in(token)).then_some(Finding::new(
-        Kind::BearerToken,
+        FindingKind::BearerToken,
         start,
         end,
     ))

@@ -1,16 +1,17 @@
 //! Keys that their issuers mark with a prefix.
 
+use KeyBody::*;
+
 use super::shape::{has_both_cases, has_digit, is_random, is_stand_in};
-use crate::scan::kind::Finding;
-use crate::scan::kind::Kind::{self, *};
-use crate::scan::text::{Text, is_alnum, is_base64, is_base64_url, is_token, is_word};
-use Body::*;
+use crate::scan::kind::FindingKind::*;
+use crate::scan::kind::{Finding, FindingKind};
+use crate::scan::text::{ScanText, is_alnum, is_base64, is_base64_url, is_token, is_word};
 
 const LONGEST: usize = 8192;
 
 /// What follows a prefix.
 #[derive(Clone, Copy, PartialEq)]
-enum Body {
+enum KeyBody {
     Alnum,
     Hex,
     /// Capitals and digits.
@@ -19,22 +20,22 @@ enum Body {
     Base64Url,
     /// Several parts in base64, with dots or slashes between them.
     Parts,
-    /// After a prefix that ordinary names have too: letters and digits that must look drawn by lot.
+    /// Letters and digits that must look random, since ordinary names have the same prefix.
     Drawn,
 }
 
 pub(in crate::scan) struct Issuer {
     pub(in crate::scan) prefix: &'static str,
-    kind: Kind,
-    body: Body,
+    kind: FindingKind,
+    body: KeyBody,
     shortest: usize,
     longest: usize,
 }
 
 const fn key(
-    kind: Kind,
+    kind: FindingKind,
     prefix: &'static str,
-    body: Body,
+    body: KeyBody,
     shortest: usize,
     longest: usize,
 ) -> Issuer {
@@ -155,7 +156,7 @@ static ROWS: [[u128; 256]; 2] = {
 };
 
 /// A key with a known prefix at `at`.
-pub(in crate::scan) fn issued(text: &Text, at: usize) -> Option<Finding> {
+pub(in crate::scan) fn issued(text: &ScanText, at: usize) -> Option<Finding> {
     let inside_name =
         matches!(text.before(at, 3), [a, b, b'-' | b'_'] if is_base64_url(*a) && is_base64_url(*b));
     if !text.starts_word(at) {
@@ -181,7 +182,7 @@ pub(in crate::scan) fn issued(text: &Text, at: usize) -> Option<Finding> {
 }
 
 impl Issuer {
-    fn end(&self, text: &Text, start: usize) -> Option<usize> {
+    fn end(&self, text: &ScanText, start: usize) -> Option<usize> {
         if self.kind == Jwt {
             return jwt_end(text, start).filter(|end| end - start >= self.shortest);
         }
@@ -228,7 +229,7 @@ fn is_phrase(body: &[u8]) -> bool {
 }
 
 /// A signed token has three parts and an encrypted one five. Some parts may be empty.
-fn jwt_end(text: &Text, start: usize) -> Option<usize> {
+fn jwt_end(text: &ScanText, start: usize) -> Option<usize> {
     let part = |from: usize| {
         text.run(text.run(from, LONGEST.saturating_sub(from - start), is_base64_url), 2, |b| {
             b == b'='

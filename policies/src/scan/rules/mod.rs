@@ -1,30 +1,42 @@
 //! The built-in rules. Each takes the text and the position of its anchor.
 
 mod bank;
+mod card;
 mod credential;
 mod email;
 mod issuer;
+mod line;
+mod name;
 mod number;
+mod pair;
 mod pem;
 mod phone;
 mod setting;
 mod shape;
+mod table;
 mod value;
 
 pub(super) use bank::iban;
-pub(super) use credential::{authorization, url_password, user_flag};
+pub(super) use credential::{authorization, directive, password_flag, url_password, user_flag};
 pub(super) use email::email;
 pub(super) use issuer::{ISSUERS, issued};
+pub(super) use name::secret_word;
+use number::Number;
+pub(super) use pair::paired_value;
 pub(super) use pem::{KEY_LINE, key_fragment, key_lines, private_key};
 pub(super) use setting::setting;
-pub(crate) use shape::PLACEHOLDER_OPENING;
+pub(crate) use shape::{PLACEHOLDER_OPENING, generated_parts, is_among, looks_generated, parts};
+pub(super) use table::Table;
 
-use super::kind::{Finding, Kind};
-use super::text::{Text, is_base64, is_digit};
-use number::Number;
+use super::kind::{Finding, FindingKind};
+use super::text::{ScanText, is_base64, is_digit};
 
 /// A card, a social security number or a phone number.
-pub(super) fn number(text: &Text, at: usize) -> Option<Finding> {
+pub(super) fn number(text: &ScanText, at: usize) -> Option<Finding> {
+    card::unusual_card(text, at).or_else(|| usual_number(text, at))
+}
+
+fn usual_number(text: &ScanText, at: usize) -> Option<Finding> {
     Number::read(text, at)?.readings(text).find_map(|number| {
         // At the start of a line, a plus may be a diff's.
         let mut bare = number;
@@ -32,9 +44,9 @@ pub(super) fn number(text: &Text, at: usize) -> Option<Finding> {
             (bare.start, bare.plus) = (at + 1, false);
         }
         if bank::is_card(text, &bare) {
-            Some(Finding::new(Kind::CreditCard, bare.start, number.end))
+            Some(Finding::new(FindingKind::CreditCard, bare.start, number.end))
         } else if bank::is_ssn(text, &bare) {
-            Some(Finding::new(Kind::Ssn, bare.start, number.end))
+            Some(Finding::new(FindingKind::Ssn, bare.start, number.end))
         } else {
             phone::phone(text, &number)
         }
@@ -42,16 +54,16 @@ pub(super) fn number(text: &Text, at: usize) -> Option<Finding> {
 }
 
 /// The end of the placeholder at `at`, whichever job made it.
-pub(super) fn placeholder(text: &Text, at: usize) -> Option<usize> {
+pub(super) fn placeholder(text: &ScanText, at: usize) -> Option<usize> {
     let start = text.after(at, PLACEHOLDER_OPENING)?;
     let end = text.run(start, 24, |byte| byte.is_ascii_lowercase() || byte == b'_');
     // Only a real kind's name will do, or brackets could hide a secret.
-    Kind::ALL.iter().find(|kind| kind.as_str().as_bytes() == text.slice(start, end))?;
+    FindingKind::ALL.iter().find(|kind| kind.as_str().as_bytes() == text.slice(start, end))?;
     text.after(text.after(end, ":").map_or(end, |count| text.run(count, 7, is_digit)), "]")
 }
 
 /// The first position at which a finding can start whose anchor is at `at` or later. Only addresses
 /// and the lines of a key start before their anchor.
-pub(super) fn earliest_start(text: &Text, at: usize) -> usize {
+pub(super) fn earliest_start(text: &ScanText, at: usize) -> usize {
     email::mailbox_reach(text, at).min(text.run_back(at, KEY_LINE, is_base64))
 }

@@ -1,10 +1,10 @@
 //! Reads digits in groups, as people write cards and phone numbers, and the words around them.
 
 use super::shape::{has_digit, is_among, is_hex, parts};
-use crate::scan::text::{Text, is_alnum, is_digit, is_word};
+use crate::scan::text::{ScanText, is_alnum, is_digit, is_word};
 
-const MOST_GROUPS: usize = 8;
-const MOST_DIGITS: usize = 24;
+const MAX_GROUPS: usize = 8;
+const MAX_DIGITS: usize = 24;
 const FEWEST_DIGITS: usize = 7;
 
 #[derive(Clone, Copy)]
@@ -16,17 +16,17 @@ pub(super) struct Number {
     pub(super) bracketed: Option<usize>,
     /// Whether more groups follow after a space, or come before one.
     pub(super) in_row: bool,
-    digits: [u8; MOST_DIGITS],
+    digits: [u8; MAX_DIGITS],
     length: usize,
     count: usize,
-    sizes: [u8; MOST_GROUPS],
+    sizes: [u8; MAX_GROUPS],
     /// What stands before each group: a space, `-`, `.`, `/`, or 0 for nothing but a bracket.
-    joints: [u8; MOST_GROUPS],
-    ends: [usize; MOST_GROUPS],
+    joints: [u8; MAX_GROUPS],
+    ends: [usize; MAX_GROUPS],
 }
 
 /// The joint at `at`, in its plain form, and its end.
-fn joint(text: &Text, at: usize) -> (u8, usize) {
+fn joint(text: &ScanText, at: usize) -> (u8, usize) {
     match text.at(at) {
         b' ' if text.after(at + 1, "- ").is_some() => (b'-', at + 3),
         b'/' if text.at(at + 1) == b' ' => (b'/', at + 2),
@@ -41,7 +41,7 @@ fn joint(text: &Text, at: usize) -> (u8, usize) {
 
 impl Number {
     /// The number that starts at `start`, unless it is the tail of a name, a version or a fraction.
-    pub(super) fn read(text: &Text, start: usize) -> Option<Self> {
+    pub(super) fn read(text: &ScanText, start: usize) -> Option<Self> {
         let (last, earlier) = (text.back(start, 1), text.back(start, 2));
         let labelled = || {
             is_among(
@@ -49,7 +49,7 @@ impl Number {
                 "tel ph no fax phone",
             )
         };
-        // As in `15:09`, but not after the number of a line, as in `notes.txt:15:`.
+        // A colon marks a time, as in `15:09`, unless it follows the number of a line, as in `notes.txt:15:`.
         let in_time = || {
             let hours = text.run_back(start - 1, 8, is_digit);
             let numbers_a_line =
@@ -70,27 +70,27 @@ impl Number {
             plus: false,
             bracketed: None,
             in_row: last == b' ' && is_digit(earlier),
-            digits: [0; MOST_DIGITS],
+            digits: [0; MAX_DIGITS],
             length: 0,
             count: 0,
-            sizes: [0; MOST_GROUPS],
-            joints: [0; MOST_GROUPS],
-            ends: [0; MOST_GROUPS],
+            sizes: [0; MAX_GROUPS],
+            joints: [0; MAX_GROUPS],
+            ends: [0; MAX_GROUPS],
         };
         let (mut joined, mut at) = (0, start);
-        while number.count < MOST_GROUPS && number.read_group(text, joined, at).is_some() {
+        while number.count < MAX_GROUPS && number.read_group(text, joined, at).is_some() {
             (joined, at) = joint(text, number.end);
         }
         (number.length >= FEWEST_DIGITS).then_some(number)
     }
 
-    fn read_group(&mut self, text: &Text, joint: u8, at: usize) -> Option<()> {
+    fn read_group(&mut self, text: &ScanText, joint: u8, at: usize) -> Option<()> {
         let sign = |at: usize| if self.count == 0 { text.after(at, "+").unwrap_or(at) } else { at };
         let opened = text.after(sign(at), "(").filter(|_| self.count < 3);
         let first = opened.map_or(sign(at), sign);
-        let last = text.run(first, MOST_DIGITS + 1, is_digit);
+        let last = text.run(first, MAX_DIGITS + 1, is_digit);
         let size = last - first;
-        if size == 0 || self.length + size > MOST_DIGITS {
+        if size == 0 || self.length + size > MAX_DIGITS {
             return None;
         }
         if opened.is_some() {
@@ -107,8 +107,8 @@ impl Number {
         Some(())
     }
 
-    /// The whole number, then each beginning of it that a space parts from the rest.
-    pub(super) fn readings(self, text: &Text) -> impl Iterator<Item = Self> {
+    /// The whole number, then each beginning of it that a space separates from the rest.
+    pub(super) fn readings(self, text: &ScanText) -> impl Iterator<Item = Self> {
         let cuts = (1..=self.count)
             .rev()
             .filter(move |&count| count == self.count || self.joints[count] == b' ');
@@ -124,7 +124,7 @@ impl Number {
         self
     }
 
-    fn stands_free(&self, text: &Text) -> bool {
+    fn stands_free(&self, text: &ScanText) -> bool {
         match text.at(self.end) {
             b'x' => is_digit(text.at(self.end + 1)) && self.length >= 10,
             b'-' | b'.' | b'/' => {
@@ -156,8 +156,9 @@ impl Number {
         even && !self.plus && self.bracketed.is_none()
     }
 
-    /// Whether it is bare digits that a program assigns, so that only the name just before can speak for it.
-    pub(super) fn is_literal(&self, text: &Text) -> bool {
+    /// Whether the number is bare digits that a program assigns, so that only the name just before it is
+    /// evidence.
+    pub(super) fn is_literal(&self, text: &ScanText) -> bool {
         let before = text.before(self.start, 3);
         self.count == 1
             && !self.plus
@@ -166,7 +167,7 @@ impl Number {
     }
 
     /// Whether hex digits of its own groups' width stand beside it, as in a dump or a table of code points.
-    pub(super) fn is_in_table(&self, text: &Text) -> bool {
+    pub(super) fn is_in_table(&self, text: &ScanText) -> bool {
         let width = usize::from(self.sizes[0]);
         let is_cell = |start: usize, end: usize| {
             let cell = text.slice(start, end);
@@ -184,7 +185,7 @@ impl Number {
     }
 
     /// Whether one of the `nearest` words before the number is among the space-separated `words`.
-    pub(super) fn follows(&self, text: &Text, nearest: usize, words: &str) -> bool {
+    pub(super) fn follows(&self, text: &ScanText, nearest: usize, words: &str) -> bool {
         let before = text.before(self.start, 64);
         let names =
             before.rsplit(|byte| !byte.is_ascii_alphabetic()).filter(|name| !name.is_empty());

@@ -1,8 +1,8 @@
 //! Private keys, whole or as much of one as a page shows.
 
 use super::shape::{has_both_cases, is_random, mentions};
-use crate::scan::kind::{Finding, Kind};
-use crate::scan::text::{Text, is_base64};
+use crate::scan::kind::{Finding, FindingKind};
+use crate::scan::text::{ScanText, is_base64};
 
 /// A run of base64 this long may be a line of a key.
 pub(in crate::scan) const KEY_LINE: usize = 40;
@@ -11,7 +11,7 @@ const LONGEST: usize = 16 * 1024;
 /// What may stand between two lines: quotes, escapes, indentation, a file name and line number.
 const GAP: usize = 120;
 
-enum Stop {
+enum BlockEnd {
     /// The end of a private key's last marker.
     Marker(usize),
     EndOfText,
@@ -25,25 +25,25 @@ struct Lines {
     count: usize,
     /// How many are as wide as OpenSSL and OpenSSH write them.
     standard: usize,
-    stop: Stop,
+    stop: BlockEnd,
 }
 
 /// A key whose `-BEGIN` is at `at`.
-pub(in crate::scan) fn private_key(text: &Text, at: usize) -> Option<Finding> {
+pub(in crate::scan) fn private_key(text: &ScanText, at: usize) -> Option<Finding> {
     let body = marker(text, at, "-BEGIN ")?;
     // Headers such as `DEK-Info` come before the first line.
     let lines = follow(text, body, 2 * GAP);
     let end = match lines.stop {
-        Stop::Marker(end) if lines.count > 0 || is_abridged(text, body) => end,
+        BlockEnd::Marker(end) if lines.count > 0 || is_abridged(text, body) => end,
         _ => last_line(text, lines.end),
     };
     let start = text.run_back(at, 4, |byte| byte == b'-');
-    (end > body).then_some(Finding::new(Kind::PrivateKey, start, end))
+    (end > body).then_some(Finding::new(FindingKind::PrivateKey, start, end))
 }
 
 /// Lines of base64 from `start` that belong to a key whose first marker is not on the page.
 pub(in crate::scan) fn key_lines(
-    text: &Text,
+    text: &ScanText,
     start: usize,
     followed: &mut usize,
 ) -> Option<Finding> {
@@ -60,17 +60,17 @@ pub(in crate::scan) fn key_lines(
     let lines = follow(text, start, GAP);
     *followed = lines.end;
     let end = match lines.stop {
-        Stop::Marker(end) => end,
+        BlockEnd::Marker(end) => end,
         _ if announced => last_line(text, lines.end),
         // With neither marker in sight, a page of nothing but such lines is taken for a key.
-        Stop::EndOfText if start < GAP && lines.standard >= 2 => last_line(text, lines.end),
+        BlockEnd::EndOfText if start < GAP && lines.standard >= 2 => last_line(text, lines.end),
         _ => return None,
     };
-    Some(Finding::new(Kind::PrivateKey, start, end))
+    Some(Finding::new(FindingKind::PrivateKey, start, end))
 }
 
 /// A short line at `at`: the last of a key, or the rest of the one in which a page begins.
-pub(in crate::scan) fn key_fragment(text: &Text, at: usize) -> Option<Finding> {
+pub(in crate::scan) fn key_fragment(text: &ScanText, at: usize) -> Option<Finding> {
     let end = text.run(at, KEY_LINE, is_base64);
     let next = line_break(text, end).filter(|_| end > at && end - at < KEY_LINE)?;
     let end = match marker(text, text.run(next, 4, |byte| byte == b'-'), "-END ") {
@@ -84,11 +84,11 @@ pub(in crate::scan) fn key_fragment(text: &Text, at: usize) -> Option<Finding> {
         }
         None => return None,
     };
-    Some(Finding::new(Kind::PrivateKey, at, end))
+    Some(Finding::new(FindingKind::PrivateKey, at, end))
 }
 
 /// The end of a private key's marker, if `opening` at `at` begins one.
-fn marker(text: &Text, at: usize, opening: &str) -> Option<usize> {
+fn marker(text: &ScanText, at: usize, opening: &str) -> Option<usize> {
     let start = text.after(at, opening)?;
     let end = text
         .run(start, 40, |byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b' ');
@@ -96,19 +96,19 @@ fn marker(text: &Text, at: usize, opening: &str) -> Option<usize> {
     private.then(|| text.run(end, 5, |byte| byte == b'-'))
 }
 
-fn follow(text: &Text, start: usize, first_gap: usize) -> Lines {
-    let mut lines = Lines { end: start, count: 0, standard: 0, stop: Stop::OtherText };
+fn follow(text: &ScanText, start: usize, first_gap: usize) -> Lines {
+    let mut lines = Lines { end: start, count: 0, standard: 0, stop: BlockEnd::OtherText };
     let mut at = start;
     while at - lines.end <= if lines.count == 0 { first_gap } else { GAP } {
         if at - start >= LONGEST {
-            return Lines { stop: Stop::TooLong, ..lines };
+            return Lines { stop: BlockEnd::TooLong, ..lines };
         }
         if text.ends_at(at) {
-            return Lines { stop: Stop::EndOfText, ..lines };
+            return Lines { stop: BlockEnd::EndOfText, ..lines };
         }
         if text.after(at, "-END ").or_else(|| text.after(at, "-BEGIN ")).is_some() {
             return Lines {
-                stop: marker(text, at, "-END ").map_or(Stop::OtherText, Stop::Marker),
+                stop: marker(text, at, "-END ").map_or(BlockEnd::OtherText, BlockEnd::Marker),
                 ..lines
             };
         }
@@ -123,7 +123,7 @@ fn follow(text: &Text, start: usize, first_gap: usize) -> Lines {
 }
 
 /// The start of the next line, if one ends at `at`, plainly or as an escape.
-fn line_break(text: &Text, at: usize) -> Option<usize> {
+fn line_break(text: &ScanText, at: usize) -> Option<usize> {
     ["\n", "\r\n", "\\n", "\\r\\n"]
         .iter()
         .find_map(|end| text.after(at, end))
@@ -131,7 +131,7 @@ fn line_break(text: &Text, at: usize) -> Option<usize> {
 }
 
 /// Takes in a short line after `end`, which the end of a page or of the key has cut.
-fn last_line(text: &Text, end: usize) -> usize {
+fn last_line(text: &ScanText, end: usize) -> usize {
     let Some(start) = line_break(text, end) else { return end };
     let last = text.run(start, KEY_LINE, is_base64);
     let alone = text.ends_at(last) || matches!(text.at(last), b'\n' | b'\r' | b'\\' | b'"' | b'.');
@@ -139,7 +139,7 @@ fn last_line(text: &Text, end: usize) -> usize {
 }
 
 /// Whether only a little base64 stands between the markers, rather than code that mentions both.
-fn is_abridged(text: &Text, body: usize) -> bool {
+fn is_abridged(text: &ScanText, body: usize) -> bool {
     let end = text.run(body, 2 * GAP, |byte| {
         is_base64(byte) || byte.is_ascii_whitespace() || b"\\.".contains(&byte)
     });

@@ -3,10 +3,11 @@
 use super::bank::OTHER_NUMBERS;
 use super::number::Number;
 use super::shape::{has_letter, mentions};
-use crate::scan::kind::{Finding, Kind};
-use crate::scan::text::{Text, is_digit};
+use crate::scan::kind::{Finding, FindingKind};
+use crate::scan::text::{ScanText, is_digit};
 
-/// Accents part words here, so `téléphone` ends in `phone`, `teléfono` in `fono` and `móvil` in `vil`.
+/// Words that announce a phone number. Accents split words here, so `téléphone` ends in `phone`, `teléfono` in
+/// `fono` and `móvil` in `vil`.
 const PHONE_WORDS: &str = "phone phones telephone phonenumber tel ph mob mobile cellphone fax whatsapp hotline helpline \
                            landline sms dial msisdn telefon telefonnummer telefono fono telefone telefoon \
                            telefoonnummer rufnummer handy mobil vil celular cellulare tlf";
@@ -14,7 +15,7 @@ const PHONE_WORDS: &str = "phone phones telephone phonenumber tel ph mob mobile 
 const CALL_WORDS: &str = "call called calling calls contact contacted reach reached ring text cell desk office home \
                           message messages answering anrufen erreichen appelez llame llamar";
 
-pub(super) fn phone(text: &Text, number: &Number) -> Option<Finding> {
+pub(super) fn phone(text: &ScanText, number: &Number) -> Option<Finding> {
     let length = number.digits().len();
     let in_path = matches!(text.before(number.start, 2), [last, b'/'] if !is_digit(*last) || number.sizes().len() > 1)
         && !number.plus;
@@ -28,10 +29,10 @@ pub(super) fn phone(text: &Text, number: &Number) -> Option<Finding> {
     } else {
         length <= 14 && !(number.in_row && number.sizes().len() == 1) && is_announced(text, number)
     };
-    real.then(|| Finding::new(Kind::Phone, number.start, extension_end(text, number.end)))
+    real.then(|| Finding::new(FindingKind::Phone, number.start, extension_end(text, number.end)))
 }
 
-/// Dates, fractions, IP addresses, ranges of years and fillers.
+/// Whether the number is a date, a fraction, an IP address, a range of years or a filler.
 fn is_other_notation(number: &Number) -> bool {
     let digits = number.digits();
     let is_year = |at: usize| matches!(digits.get(at..at + 2), Some(b"19" | b"20"));
@@ -143,7 +144,7 @@ fn is_national(number: &Number) -> bool {
     }
 }
 
-fn is_announced(text: &Text, number: &Number) -> bool {
+fn is_announced(text: &ScanText, number: &Number) -> bool {
     let (digits, sizes) = (number.digits(), number.sizes());
     let has_form = match sizes {
         _ if number.plus => !is_integer_limit(digits),
@@ -166,7 +167,7 @@ fn is_announced(text: &Text, number: &Number) -> bool {
     announced && !number.follows(text, 1, OTHER_NUMBERS)
 }
 
-fn extension_end(text: &Text, end: usize) -> usize {
+fn extension_end(text: &ScanText, end: usize) -> usize {
     let Some(start) = text.after_any(end, &["x", " x", " ext. ", " ext.", " ext ", ", ext. "])
     else {
         return end;

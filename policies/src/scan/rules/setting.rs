@@ -1,64 +1,56 @@
 //! Secrets that only the name of their setting gives away: `password=...`, `"apiKey": "..."`.
 
+use std::ops::Range;
+
 use super::credential::header_token;
 use super::issuer::issued;
+use super::line::{self, ends_line, indent};
+use super::name::{KEYS, NameStrength, SECRET_USES, classify, secret_word};
 use super::shape::{
     has_both_cases, has_digit, has_letter, is_among, is_hex, is_identifier, is_jumble, is_random,
     is_reference, is_stand_in, mentions, parts,
 };
 use super::value::{JUDGED, Joint, Value};
-use crate::scan::kind::{Finding, Kind};
-use crate::scan::text::{Text, is_base64_url, is_token, is_word};
+use crate::scan::kind::{Finding, FindingKind};
+use crate::scan::text::{ScanText, is_base64_url, is_token, is_word};
 
-const PASSWORDS: &[&str] = &[
-    "password",
-    "passwort",
-    "passwd",
-    "passphrase",
-    "passcode",
-    "kennwort",
-    "wachtwoord",
-    "senha",
-    "aseña",
-];
-const SHORT_PASSWORDS: &[&str] = &["passe", "pass", "pwd", "pw"];
-const KEYS: &[&str] =
-    &["token", "key", "authorization", "auth", "credentials", "credential", "creds", "sig"];
-
-/// Before `key` or `token`, these say that it is a secret one.
-const SECRET_USES: &str = "api access secret private auth bearer refresh session encrypt signing master client \
-                           license licence account subscription consumer admin service webhook deploy hmac jwt bot app";
-/// Before `key` or `token`, these say that it is not.
-const OPEN_USES: &str = "public pub publishable cache primary foreign sort partition idempotency page next \
-                         continuation row object hash site host ssh gpg map index lookup cancellation sync websocket";
-/// After a secret word, these name something about the secret.
-const ABOUT: &str = "id ids name names file path dir url uri type hash sha digest fingerprint length len size format \
-                     prefix field label header pattern regex endpoint arn version algorithm chars alphabet address";
 /// What stands after `password:` or `password=` in code, schemas and prose.
 const NOT_VALUES: &str = "true false yes no on off none null nil undefined empty required optional string str text bytes \
                           bool boolean int integer number any object char varchar self this value default unset \
                           prompt ask auto env input example unknown invalid missing incorrect enabled disabled \
                           include omit usize unsigned await";
 
-/// How much a name says.
-#[derive(Clone, Copy, PartialEq)]
-enum Name {
-    /// The value may be any word.
-    Password,
-    /// `api_key`, `GITHUB_TOKEN`: the value is a key unless it reads as words.
-    Key,
-    /// `token`, `pass`, `secret_for_tests`: the value must look drawn by lot.
-    Vague,
-    /// `key`: hashes and ids are keys too, so hex is no evidence.
-    Weak,
-}
-
 /// The value of the setting in whose name a secret word starts at `at`.
-pub(in crate::scan) fn setting(text: &Text, at: usize) -> Option<Finding> {
+pub(in crate::scan) fn setting(text: &ScanText, at: usize) -> Option<Finding> {
     let word_end = secret_word(text, at)?;
     let name_end = text.run(word_end, 32, is_base64_url);
-    let name_start = text.run_back(at, 64, |byte| is_base64_url(byte) || byte == b'.');
+    let name_start = line::name_start(text, at);
     let value = Value::read(text, name_start, name_end)?;
+    judge(text, at..word_end, name_start..name_end, &value)
+}
+
+/// Whether `value` is a secret, in a column whose title has this strength.
+pub(super) fn fits_column(name: NameStrength, value: &[u8]) -> bool {
+    let is_token = value.len() >= 8 && !value.contains(&b' ');
+    let fits = match name {
+        NameStrength::Password => {
+            value.len() >= 4 && !is_among(value, NOT_VALUES) && !is_among(value, "password")
+        }
+        NameStrength::Key => is_token && (has_digit(value) || is_random(value)),
+        NameStrength::Vague => is_token && has_digit(value) && is_random(value),
+        NameStrength::Weak => false,
+    };
+    fits && (is_jumble(value) || !(is_reference(value) || is_stand_in(value)))
+}
+
+/// `value` as a finding, if the `name` with the secret `word` in it makes it one.
+pub(super) fn judge(
+    text: &ScanText,
+    word: Range<usize>,
+    name: Range<usize>,
+    value: &Value,
+) -> Option<Finding> {
+    let (at, word_end, name_start, name_end) = (word.start, word.end, name.start, name.end);
     if value.bytes.len() < 4
         || (value.joint == Joint::Loose && !value.is_quoted() && !has_digit(value.bytes))
     {
@@ -74,22 +66,22 @@ pub(in crate::scan) fn setting(text: &Text, at: usize) -> Option<Finding> {
     {
         return header_token(text, start, true);
     }
-    // In prose a space parts the words of a name: `the API key is ...`.
+    // In prose a space separates the words of a name: `the API key is ...`.
     let earlier = text.run_back(at.saturating_sub(1), 16, |byte| byte.is_ascii_alphabetic());
     let in_prose = before.is_empty() && is_among(word, "key token") && text.back(at, 1) == b' ';
     let before = Some(text.slice(earlier, at))
         .filter(|it| in_prose && mentions(it, SECRET_USES))
         .unwrap_or(before);
     let name = classify(before, word, after)?;
-    if name == Name::Password && is_jumble(value.bytes) {
-        return Some(Finding::new(Kind::Password, value.start, value.end(text)));
+    if name == NameStrength::Password && is_jumble(value.bytes) {
+        return Some(Finding::new(FindingKind::Password, value.start, value.end(text)));
     }
     let real = match name {
-        Name::Password => is_password(text, name_start, name_end, &value),
-        _ => is_key(text, name, &value),
+        NameStrength::Password => is_password(text, name_start, name_end, value),
+        _ => is_key(text, name, value),
     };
     if !real
-        || is_program(text, name_start, name_end, &value)
+        || is_program(text, name_start, name_end, value)
         || is_reference(value.bytes)
         || is_stand_in(value.bytes)
         || is_location(value.bytes)
@@ -102,94 +94,34 @@ pub(in crate::scan) fn setting(text: &Text, at: usize) -> Option<Finding> {
             && mentions(name, "secret")
             && mentions(name, "aws access") =>
         {
-            Kind::AwsSecret
+            FindingKind::AwsSecret
         }
         _ if text.after_any(at, KEYS).is_some()
             || (is_among(word, "secret") && !after.is_empty()) =>
         {
-            Kind::ApiKey
+            FindingKind::ApiKey
         }
-        _ if is_among(word, "secret") && is_random(value.bytes) => Kind::ApiKey,
-        _ => Kind::Password,
+        _ if is_among(word, "secret") && is_random(value.bytes) => FindingKind::ApiKey,
+        _ => FindingKind::Password,
     };
     Some(Finding::new(kind, value.start, end))
 }
 
-fn secret_word(text: &Text, at: usize) -> Option<usize> {
-    let end = [PASSWORDS, SHORT_PASSWORDS, KEYS, &["secretkey", "secret", "identified by"]]
-        .iter()
-        .find_map(|words| text.after_any(at, words))?;
-    let goes_on = |byte: u8| {
-        byte.is_ascii_lowercase()
-            || (byte.is_ascii_uppercase() && text.back(end, 1).is_ascii_uppercase())
-    };
-    (!goes_on(text.at(end))).then_some(end)
-}
-
-fn classify(before: &[u8], word: &[u8], after: &[u8]) -> Option<Name> {
-    let previous = parts(before).last().unwrap_or_default();
-    let is_env = !before.is_empty() && !before.iter().chain(word).any(u8::is_ascii_lowercase);
-    let is_fused = before.last().is_some_and(|last| {
-        last.is_ascii_alphabetic() && last.is_ascii_lowercase() == word[0].is_ascii_lowercase()
-    });
-    if parts(after).any(|part| is_among(part, ABOUT)) || is_among(previous, "hashed") {
-        return None;
-    }
-    let name = if is_among(word, "key token") {
-        match () {
-            () if is_among(previous, OPEN_USES) => return None,
-            () if mentions(previous, SECRET_USES) => Name::Key,
-            () if is_among(word, "token") => {
-                if is_env {
-                    Name::Key
-                } else {
-                    Name::Vague
-                }
-            }
-            () if is_fused => return None,
-            () if is_env => Name::Vague,
-            () => Name::Weak,
-        }
-    } else if is_among(word, "pass passe pwd pw") {
-        let owners = "db user admin root smtp mail ftp mysql sql pg redis login proxy store key auth ssh my de";
-        match () {
-            () if is_fused && !is_among(previous, owners) => return None,
-            () if is_env
-                || is_among(previous, owners)
-                || (is_among(word, "pwd") && before.is_empty()) =>
-            {
-                Name::Password
-            }
-            () => Name::Vague,
-        }
-    } else if is_among(word, "sig") {
-        Name::Weak
-    } else if KEYS.iter().any(|key| is_among(word, key)) {
-        Name::Vague
-    } else {
-        Name::Password
-    };
-    let is_variant = parts(after)
-        .all(|part| has_digit(part) || is_among(part, "key prod production dev test staging"));
-    Some(if is_variant || name == Name::Weak { name } else { Name::Vague })
-}
-
 /// Whether the name and value are parts of a program or an identifier that only look like a setting.
-fn is_program(text: &Text, name_start: usize, name_end: usize, value: &Value) -> bool {
+fn is_program(text: &ScanText, name_start: usize, name_end: usize, value: &Value) -> bool {
     let (name, bytes) = (text.slice(name_start, name_end), value.bytes);
     let next = text.at(value.start + bytes.len());
     let is_qualified = matches!(
         text.before(name_start, 2),
         [b':' | b'*' | b'}' | b'0'..=b'9' | b'a'..=b'z', b':']
     );
+    // `arn:aws:secret:name` has no space, while `app.yml:3:password: value` is a line with its number.
+    let is_packed = value.joint == Joint::Colon && text.back(value.start, 1) == b':';
     let is_oid = bytes.iter().all(|byte| b"0123456789.".contains(byte))
         && bytes.iter().filter(|byte| **byte == b'.').count() > 1;
     let is_prose = text.back(value.start, 1) == b'`'
         && bytes.iter().all(|byte| byte.is_ascii_lowercase() || *byte == b'_');
-    if (is_qualified && (value.joint == Joint::Colon || text.back(name_start, 2) == b':'))
-        || is_oid
-        || is_prose
-    {
+    if (is_qualified && (is_packed || text.back(name_start, 2) == b':')) || is_oid || is_prose {
         return true;
     }
     if mentions(name, "identified") {
@@ -214,7 +146,7 @@ fn is_program(text: &Text, name_start: usize, name_end: usize, value: &Value) ->
     is_number
         || is_borrowed
         || match value.joint {
-            Joint::Tight => false,
+            Joint::Tight | Joint::Field => false,
             Joint::Markup => {
                 text.back(value.start, 1) == b'>' && next != b'<' && bytes.len() < JUDGED
             }
@@ -243,7 +175,9 @@ fn is_location(value: &[u8]) -> bool {
 /// Whether an unquoted value reads as an expression: a call, an index, a path of names, a type.
 fn is_code(value: &[u8]) -> bool {
     let name = value.iter().take_while(|&&byte| is_word(byte) || byte == b'.').count();
-    let is_named = value[..name].split(|&byte| byte == b'.').any(is_identifier);
+    let is_type = |part: &[u8]| part.ends_with(b"Key") || part.ends_with(b"Token");
+    let is_named =
+        value[..name].split(|&byte| byte == b'.').any(|it| is_identifier(it) || is_type(it));
     let readable = is_named || !is_random(&value[..name]) || !has_digit(&value[..name]);
     match &value[name..] {
         [] => value.contains(&b'.') && readable && !value[0].is_ascii_digit(),
@@ -256,10 +190,18 @@ fn is_code(value: &[u8]) -> bool {
     }
 }
 
-fn is_key(text: &Text, name: Name, value: &Value) -> bool {
+fn is_key(text: &ScanText, name: NameStrength, value: &Value) -> bool {
     let bytes = value.bytes;
-    let alphabet =
-        |&byte: &u8| is_token(byte) || (name != Name::Weak && b"!@#$%^&*:|".contains(&byte));
+    let alphabet = |&byte: &u8| {
+        is_token(byte) || (name != NameStrength::Weak && b"!@#$%^&*:|".contains(&byte))
+    };
+    if value.joint == Joint::Field
+        && name != NameStrength::Weak
+        && bytes.len() >= 32
+        && is_random(bytes)
+    {
+        return true;
+    }
     if bytes.len() < 8
         || !bytes.iter().all(alphabet)
         || bytes.starts_with(b"0x") && bytes.len() < 34
@@ -271,17 +213,26 @@ fn is_key(text: &Text, name: Name, value: &Value) -> bool {
     if !value.is_quoted() && (is_code(bytes) || (is_variable && bytes.len() < 20)) {
         return false;
     }
+    // `NUMERICIDENTIFIER` and `HTTP2_MAX_STREAMS` are names, however few words can be made out in them.
+    let is_short = |part: &[u8]| part.len() <= 12;
+    if (is_constant(bytes) && bytes.split(|&byte| byte == b'_').all(is_short))
+        || (value.joint == Joint::Loose && bytes.iter().all(u8::is_ascii_uppercase))
+    {
+        return false;
+    }
     let mixed = has_digit(bytes) && has_letter(bytes);
     let drawn = is_random(bytes) && (mixed || (bytes.len() >= 20 && !bytes.contains(&b'_')));
     match name {
-        Name::Weak => {
+        NameStrength::Weak => {
             drawn
                 && bytes.len() >= 24
                 && has_both_cases(bytes)
                 && !is_hex(bytes)
                 && value.joint != Joint::Loose
         }
-        Name::Vague => drawn && bytes.len() >= if value.joint == Joint::Loose { 16 } else { 10 },
+        NameStrength::Vague => {
+            drawn && bytes.len() >= if value.joint == Joint::Loose { 16 } else { 10 }
+        }
         _ if value.joint == Joint::Loose => drawn && bytes.len() >= 12,
         _ => {
             drawn
@@ -297,7 +248,7 @@ fn is_constant(value: &[u8]) -> bool {
     value.contains(&b'_') && value.iter().all(|&byte| is_word(byte) && !byte.is_ascii_lowercase())
 }
 
-fn is_password(text: &Text, name_start: usize, name_end: usize, value: &Value) -> bool {
+fn is_password(text: &ScanText, name_start: usize, name_end: usize, value: &Value) -> bool {
     let (name, bytes) = (text.slice(name_start, name_end), value.bytes);
     let has_symbol = bytes.iter().any(|byte| b"!@#$%^&*+=?~".contains(byte));
     let is_plain = !has_digit(bytes) && !has_symbol;
@@ -328,7 +279,7 @@ fn is_password(text: &Text, name_start: usize, name_end: usize, value: &Value) -
         return false;
     }
     let end = value.start + bytes.len();
-    let ends_line = matches!(text.at(text.skip_blanks(end)), 0 | b'\n' | b'\r' | b'#');
+    let ends_line = ends_line(text, end);
     let is_env = !name.iter().any(u8::is_ascii_lowercase);
     let in_list = value.joint == Joint::Tight && b";?&".contains(&text.back(name_start, 1));
     if !is_plain {
@@ -350,9 +301,9 @@ fn is_password(text: &Text, name_start: usize, name_end: usize, value: &Value) -
         };
     }
     // A bare word is a variable in code, so it counts only where the line reads as configuration.
-    let margin = text.run_back(name_start, 40, |byte| b" \t-".contains(&byte));
+    let indent = indent(text, name_start);
     let starts_line =
-        text.back(margin, 1) == b'\n' && !name.starts_with(b"self.") && !name.starts_with(b"this.");
+        indent.is_some() && !name.starts_with(b"self.") && !name.starts_with(b"this.");
     let is_type = bytes[0].is_ascii_uppercase() && !is_random(bytes) && !is_env;
     match value.joint {
         Joint::Tight => {
@@ -362,8 +313,9 @@ fn is_password(text: &Text, name_start: usize, name_end: usize, value: &Value) -
                 || (starts_line && ends_line)
         }
         Joint::Colon => starts_line && ends_line && !is_type && text.back(value.start, 1) == b' ',
-        Joint::Spaced => starts_line && ends_line && margin == name_start && !bytes.contains(&b'_'),
+        Joint::Spaced => starts_line && ends_line && indent == Some(0) && !bytes.contains(&b'_'),
         Joint::Markup => text.at(end) == b'<',
+        Joint::Field => true,
         Joint::Loose => false,
     }
 }

@@ -4,7 +4,7 @@
 pub(crate) const PLACEHOLDER_OPENING: &str = "[REDACTED:";
 
 /// Splits a name into its words and numbers: `getHTTPReply_2` is `get`, `HTTP`, `Reply`, `2`.
-pub(super) fn parts(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn parts(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = name;
     std::iter::from_fn(move || {
         rest = &rest[rest.iter().position(u8::is_ascii_alphanumeric)?..];
@@ -23,7 +23,7 @@ pub(super) fn parts(name: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Whether `word` is, in any letter case, one of the space-separated lower-case `words`.
-pub(super) fn is_among(word: &[u8], words: &str) -> bool {
+pub(crate) fn is_among(word: &[u8], words: &str) -> bool {
     let (Some(first), words) = (word.first(), words.as_bytes()) else { return false };
     memchr::memchr_iter(first.to_ascii_lowercase(), words).any(|at| {
         (at == 0 || words[at - 1] == b' ')
@@ -58,7 +58,7 @@ pub(super) fn is_hex(value: &[u8]) -> bool {
     value.iter().all(|&byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
-/// Whether a machine seems to have drawn `value`: little of it can be read as words.
+/// Whether `value` looks randomly generated: little of it can be read as words.
 pub(super) fn is_random(value: &[u8]) -> bool {
     if value.len() >= 16 && is_hex(value) {
         return has_digit(value) && has_letter(value);
@@ -88,6 +88,26 @@ pub(super) fn is_random(value: &[u8]) -> bool {
         }
     }
     total >= 8 && has_letter(value) && readable * 100 < total * if total < 20 { 50 } else { 62 }
+}
+
+/// Whether `value`, or a long part of it, looks randomly generated. An address or a path never does.
+pub(crate) fn looks_generated(value: &[u8]) -> bool {
+    let is_encoded = value.len() >= 24
+        && value.iter().all(|&byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(&byte))
+        && (is_hex(value) || has_both_cases(value));
+    (is_encoded && has_digit(value) && is_random(value))
+        || (is_jumble(value) && !value.contains(&b'/'))
+        || value.split(|byte| !byte.is_ascii_alphanumeric()).any(is_generated_word)
+}
+
+/// The words in `text` that look randomly generated.
+pub(crate) fn generated_parts(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| is_generated_word(it.as_bytes()))
+}
+
+fn is_generated_word(word: &[u8]) -> bool {
+    let is_mixed = word.len() >= 10 && has_digit(word) && has_both_cases(word);
+    (is_mixed || word.len() >= 16) && is_random(word)
 }
 
 /// Whether `value` is what a password generator gives, whose brackets and signs mean nothing.

@@ -1,7 +1,7 @@
 //! Reads the value that follows a setting's name, in the syntaxes that settings are written in.
 
-use super::shape::is_jumble;
-use crate::scan::text::{Text, is_alnum, is_word};
+use super::shape::{has_both_cases, is_jumble, is_random, mentions};
+use crate::scan::text::{ScanText, is_alnum, is_word};
 
 /// A value is judged by this much of it, so that a refusal costs little.
 pub(super) const JUDGED: usize = 160;
@@ -20,6 +20,8 @@ pub(super) enum Joint {
     Markup,
     /// `the name is value`, `name 'value'`, `name("value")`, `("name", "value")`
     Loose,
+    /// `define("name", "value")`, or a field `value` beside a field `name`
+    Field,
 }
 
 pub(super) struct Value<'a> {
@@ -35,12 +37,12 @@ fn is_quote(byte: u8) -> bool {
 }
 
 /// The end of a quote at `at`, which may be escaped.
-fn quote(text: &Text, at: usize) -> Option<usize> {
+fn quote(text: &ScanText, at: usize) -> Option<usize> {
     let at = text.run(at, 3, |byte| byte == b'\\');
     is_quote(text.at(at)).then_some(at + 1)
 }
 
-fn joint(text: &Text, name_start: usize, name_end: usize) -> Option<(Joint, usize)> {
+fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, usize)> {
     let closed = quote(text, name_end);
     let end = text.run(closed.unwrap_or(name_end), 2, |byte| byte == b']' || byte == b'*');
     let at = text.skip_blanks(end);
@@ -53,6 +55,8 @@ fn joint(text: &Text, name_start: usize, name_end: usize) -> Option<(Joint, usiz
         b'=' if at == end && text.at(at + 1) == b' ' => literal(Joint::Spaced, at + 1),
         b'=' => Some((if at == end { Joint::Tight } else { Joint::Spaced }, at + 1)),
         b':' if text.at(at + 1) == b':' => None,
+        // `${NAME:?message}` and `${NAME:+other}` give the variable no value.
+        b':' if b"?+".contains(&text.at(at + 1)) && text.before(name_start, 2) == b"${" => None,
         b':' if text.at(at + 1) == b'=' => Some((Joint::Spaced, at + 2)),
         b':' => {
             let after_type =
@@ -63,10 +67,27 @@ fn joint(text: &Text, name_start: usize, name_end: usize) -> Option<(Joint, usiz
         }
         b'>' if at == name_end && text.back(name_start, 1) == b'<' => Some((Joint::Markup, at + 1)),
         b'(' if at == name_end => literal(Joint::Loose, at + 1),
-        b',' if closed.is_some() && text.back(name_start, 2) == b'(' => {
-            literal(Joint::Loose, at + 1)
+        b',' if closed.is_some() => {
+            let open = text.run_back(name_start.checked_sub(1)?, 8, |byte| b" \\".contains(&byte));
+            let callee = text.slice(text.run_back(open.checked_sub(1)?, 24, is_word), open - 1);
+            let sets = || mentions(callee, "define setenv putenv put_env setproperty setdefault");
+            let joint = || if sets() { Joint::Field } else { Joint::Loose };
+            (text.back(open, 1) == b'(').then(|| literal(joint(), at + 1))?
+        }
+        // A row of a table of settings.
+        b',' if at == name_end && is_variable(text.slice(name_start, name_end)) => {
+            let cell = text.slice(at + 1, text.run(at + 1, JUDGED, is_word));
+            (has_both_cases(cell) && is_random(cell)).then_some((Joint::Loose, at + 1))
+        }
+        // A property list.
+        b'<' if text.before(name_start, 5) == b"<key>" => {
+            let next = text.run(text.after(at, "</key>")?, JUDGED, |byte| byte != b'<');
+            Some((Joint::Field, text.after(next, "<string>")?))
         }
         _ if at == end => None,
+        _ if text.before(name_start, 4) == b"ENV " || is_in_netrc(text, name_start) => {
+            Some((Joint::Field, at))
+        }
         _ if closed.is_some() => text.after_any(at, &["value="]).map(|at| (Joint::Markup, at)),
         _ if text.after(name_start, "--").is_some() => Some((Joint::Markup, at)),
         _ => Some((
@@ -77,8 +98,19 @@ fn joint(text: &Text, name_start: usize, name_end: usize) -> Option<(Joint, usiz
     }
 }
 
+fn is_variable(name: &[u8]) -> bool {
+    name.contains(&b'_') && !name.iter().any(u8::is_ascii_lowercase)
+}
+
+/// Whether `machine HOST login USER` stands before `at`.
+fn is_in_netrc(text: &ScanText, at: usize) -> bool {
+    let mut words =
+        text.before(at, 200).rsplit(u8::is_ascii_whitespace).filter(|it| !it.is_empty());
+    words.nth(1) == Some(b"login") && words.nth(1).is_some_and(|it| it.ends_with(b"machine"))
+}
+
 impl<'a> Value<'a> {
-    pub(super) fn read(text: &Text<'a>, name_start: usize, name_end: usize) -> Option<Self> {
+    pub(super) fn read(text: &ScanText<'a>, name_start: usize, name_end: usize) -> Option<Self> {
         let (joint, at) = joint(text, name_start, name_end)?;
         let at = text.skip_blanks(at);
         // A literal may have a prefix, as in `b"..."`.
@@ -101,11 +133,11 @@ impl<'a> Value<'a> {
         self.quote.is_some()
     }
 
-    pub(super) fn end(&self, text: &Text) -> usize {
+    pub(super) fn end(&self, text: &ScanText) -> usize {
         self.end_within(text, LONGEST)
     }
 
-    fn end_within(&self, text: &Text, most: usize) -> usize {
+    fn end_within(&self, text: &ScanText, most: usize) -> usize {
         let escaped = self.quote.is_some() && text.back(self.start, 2) == b'\\';
         let mut end = self.start;
         while end - self.start < most {
@@ -137,7 +169,7 @@ impl<'a> Value<'a> {
 }
 
 /// Whether `name=` stands at `at`, as in a query or a connection string.
-fn starts_next_setting(text: &Text, at: usize) -> bool {
+fn starts_next_setting(text: &ScanText, at: usize) -> bool {
     let end = text.run(at, 32, |byte| is_word(byte) || b" -;".contains(&byte));
     is_alnum(text.at(at)) && text.at(end) == b'='
 }

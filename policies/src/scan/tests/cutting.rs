@@ -26,9 +26,9 @@ fn a_cut_that_has_moved_leaves_the_value_known_on_one_side() {
 
 #[test]
 fn an_excerpt_leaves_out_what_could_not_be_known_in_it() {
-    let (scanner, text) = (Scanner::default(), "a password=Tq7-made-up b kim@example.org");
+    let (scanner, text) = (Scanner::default(), "a password=Tq7-made-up b kim@mailbox.org");
     let cuts = Cuts::new(&scanner, text, 0..text.len());
-    assert_eq!(cuts.excerpt(8..text.len()), "rd=[password left out] b kim@example.org");
+    assert_eq!(cuts.excerpt(8..text.len()), "rd=[password left out] b kim@mailbox.org");
     assert_eq!(cuts.excerpt(0..30), "a password=Tq7-made-up b [email left out]");
     assert_eq!(cuts.excerpt(13..15), "[password left out]");
 }

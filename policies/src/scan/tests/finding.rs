@@ -1,6 +1,6 @@
 use super::*;
 
-fn found<'a>(scanner: &Scanner, text: &'a str) -> Vec<(Kind, &'a str)> {
+fn found<'a>(scanner: &Scanner, text: &'a str) -> Vec<(FindingKind, &'a str)> {
     scanner.find(text).iter().map(|found| (found.kind, &text[found.range()])).collect()
 }
 
@@ -16,9 +16,17 @@ fn each_kind_is_found_with_its_exact_bytes() {
             assert_eq!(found(&Scanner::default(), &text), [(kind, value)], "{text}");
         }
     }
-    let tried = |kind: &Kind| marked().iter().any(|(it, _)| it == kind);
-    let untried: Vec<_> = Kind::ALL.iter().filter(|kind| !tried(kind)).collect();
-    assert_eq!(untried, [&Kind::KnownSecret, &Kind::Custom]);
+    let tried = |kind: &FindingKind| marked().iter().any(|(it, _)| it == kind);
+    let untried: Vec<_> = FindingKind::ALL.iter().filter(|kind| !tried(kind)).collect();
+    assert_eq!(
+        untried,
+        [
+            &FindingKind::KnownSecret,
+            &FindingKind::Credential,
+            &FindingKind::Custom,
+            &FindingKind::Personal
+        ]
+    );
 }
 
 #[test]
@@ -30,22 +38,23 @@ fn ids_hashes_times_versions_and_names_stay_as_they_are() {
 
 #[test]
 fn a_job_adds_its_patterns_and_its_key() {
-    let wanted = [(Kind::Custom, "ACME-1234"), (Kind::KnownSecret, "walnut pear")];
+    let wanted = [(FindingKind::Custom, "ACME-1234"), (FindingKind::KnownSecret, "walnut pear")];
     assert_eq!(found(&with_patterns(), "ACME-1234, ACME-1, xwalnut pearx"), wanted);
 }
 
 #[test]
 fn a_job_chooses_kinds_and_exempts_values() {
-    let (kinds, exempt) = (Some(vec![Kind::Email]), vec!["Help@example.org".into()]);
-    let scanner = Scanner::new(Options { kinds, exempt, ..Options::default() }).unwrap();
-    let text = "help@example.org kim@example.org 536-22-8145";
-    assert_eq!(found(&scanner, text), [(Kind::Email, "kim@example.org")]);
+    let (kinds, exempt) = (Some(vec![FindingKind::Email]), vec!["Help@mailbox.org".into()]);
+    let scanner = Scanner::new(ScanOptions { kinds, exempt, ..ScanOptions::default() }).unwrap();
+    let text = "help@mailbox.org kim@mailbox.org 536-22-8145";
+    assert_eq!(found(&scanner, text), [(FindingKind::Email, "kim@mailbox.org")]);
 }
 
 #[test]
 fn a_pattern_that_cannot_work_is_named() {
     for pattern in ["(", "a*"] {
-        let error = Scanner::new(Options { patterns: vec![pattern.into()], ..Options::default() });
+        let error =
+            Scanner::new(ScanOptions { patterns: vec![pattern.into()], ..ScanOptions::default() });
         assert!(error.unwrap_err().to_string().contains(&format!("`{pattern}`")));
     }
 }
@@ -60,7 +69,7 @@ fn either_end_of_a_private_key_is_known_without_the_other() {
     let key = private_key();
     for (at, _) in key.match_indices('\n').skip(1).take(5) {
         for half in [&key[..at], &key[at + 1..]] {
-            assert_eq!(found(&Scanner::default(), half), [(Kind::PrivateKey, half)]);
+            assert_eq!(found(&Scanner::default(), half), [(FindingKind::PrivateKey, half)]);
         }
     }
 }

@@ -1,5 +1,6 @@
 mod cutting;
 mod finding;
+mod forms;
 mod streaming;
 
 use super::*;
@@ -16,8 +17,8 @@ fn private_key() -> String {
 }
 
 /// Texts with one value each, which stands between `«` and `»`.
-fn marked() -> Vec<(Kind, String)> {
-    use Kind::*;
+fn marked() -> Vec<(FindingKind, String)> {
+    use FindingKind::*;
     let issued = [
         (OpenaiKey, "sk-"),
         (OpenaiKey, "sk-proj-"),
@@ -57,8 +58,8 @@ fn marked() -> Vec<(Kind, String)> {
         (Password, "curl -u app:«s3same» https://example.org"),
         (Password, "My password is «Tq7madeup»."),
         (Password, "CREATE USER app IDENTIFIED BY '«sesame»';"),
-        (Email, "Write to <«kim.lee+a@mail.example.org»>."),
-        (Email, "«zoë@example.org», hello"),
+        (Email, "Write to <«kim.lee+a@mail.mailbox.org»>."),
+        (Email, "«zoë@mailbox.org», hello"),
         (Phone, "«(415) 555-0132»"),
         (Phone, "«415-555-0132 ext. 12»"),
         (Phone, "«+44 20 7946 0958»"),
@@ -74,7 +75,7 @@ fn marked() -> Vec<(Kind, String)> {
         (CreditCard, "1,«378282246310005»,x"),
         (CreditCard, "a diff\n+«4111 1111 1111 1111»"),
         (Ssn, "\x1b[1;31m«536-22-8145»\x1b[0m"),
-        (Email, "\x1b[1;31m«kim@example.org»\x1b[0m"),
+        (Email, "\x1b[1;31m«kim@mailbox.org»\x1b[0m"),
         (Iban, "«DE89 3704 0044 0532 0130 00» EUR"),
         (Iban, "«GB82WEST12345698765432»."),
     ];
@@ -113,12 +114,28 @@ const ORDINARY: &[&str] = &[
     "DE89 3704 0044 0532 0130 01",
     "666-22-8145",
     "password=[REDACTED:password:2]",
+    "Kim@Example.com kim@mail.example.org kim@shop.test kim@a.invalid",
+    "Message-ID: <CAF4x9@mail.mailbox.org>",
+    "see 20270314150926.1234-1-kim@mailbox.org",
+    "git+ssh://git@mailbox.org/app.git",
+    "out = self.weights@self.inputs + layer.bias@batch.ones",
+    "DB_PASSWORD=${DB_PASSWORD:?Variable not set}",
+    "- name: DB_PASSWORD\n  valueFrom: vault\n- name: MODE\n  value: production",
+    "connect(user, password,\n    host, timeout,\n",
+    "mkdir -p build && mysql -p app && docker run -p 3306:3306 mysql",
+    "self, private_key: ed25519.Ed25519PrivateKey, out",
+    "createToken('NONNUMERICIDENTIFIER', source); API_KEY = 'HTTP2_X509_CRL_V3'",
+    "4503599627370497.0 4111,1111,1111,1111,1111",
 ];
 
 fn with_patterns() -> Scanner {
     let patterns = vec![r"ACME-\d{4}(-\d+)?".into(), r"(?s)BEGIN NOTE.{1,40}?END".into()];
-    Scanner::new(Options { patterns, exact: vec!["walnut pear".into()], ..Options::default() })
-        .unwrap()
+    Scanner::new(ScanOptions {
+        patterns,
+        exact: vec!["walnut pear".into()],
+        ..ScanOptions::default()
+    })
+    .unwrap()
 }
 
 /// Pieces from which the property tests build their texts.
@@ -126,7 +143,8 @@ fn pieces() -> Vec<String> {
     let others =
         ["ACME-1234-5", "BEGIN NOTE a\nb END", "walnut pear", "é€", "-", "1", "@", "=", "\""];
     let ordinary = ORDINARY.iter().chain(&others).map(|text| (*text).to_owned());
-    marked().into_iter().map(|(_, text)| unmarked(&text)).chain(ordinary).collect()
+    let forms = forms::FORMS.iter().map(|form| unmarked(form));
+    marked().into_iter().map(|(_, text)| unmarked(&text)).chain(ordinary).chain(forms).collect()
 }
 
 fn seeded() -> proptest::test_runner::Config {

@@ -1,33 +1,35 @@
-//! The messages that a model is sent, how large they are, and where they are cut.
+//! The messages that a model is sent, their size, and where a compaction cuts them.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use flyball_actors::attempt::{Attempt, Sender};
-use flyball_actors::conversation::{Message, Part, Role, Usage};
-use flyball_actors::image::Image;
-use flyball_policies::context::{self, IMAGE_BYTES, Room, Size, Weighed};
+use flyball_actors::record::attempt::{Attempt, Sender};
+use flyball_actors::record::conversation::{Message, Part, Role, Usage};
+use flyball_actors::record::image::Image;
+use flyball_policies::context;
+use flyball_policies::context::{IMAGE_BYTES, InputRoom, MessageSize, Size};
 use serde::Serialize;
 
-use crate::driver::words;
+use crate::driver::prompts;
 
-/// The format whose reasoning is signed together with all that came before it.
+/// The provider format whose reasoning blocks are signed together with everything before them.
 pub(super) const BOUND_FORMAT: &str = "anthropic";
 
-/// The pictures in one request, as base 64. It leaves room for text under the default cap on its size.
+/// The limit on the images in one request, as Base64. It leaves room for text under the default
+/// limit on a request's size.
 const MAX_IMAGE_BYTES: usize = 3 << 20;
 
-/// What a history has to fit beside.
+/// The parts of a request, other than the history, that decide how much of the history fits.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Frame<'a> {
+pub(crate) struct RequestOverhead<'a> {
     /// The model that is likely to be asked.
     pub(crate) model: &'a str,
-    pub(crate) room: Room,
-    /// The system prompt and the tools.
+    pub(crate) room: InputRoom,
+    /// The size of the system prompt and the tools.
     pub(crate) opening_bytes: u64,
 }
 
-/// Which messages a summary is to stand for, and how long it may be.
+/// Which messages a summary replaces, and how long the summary may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cut {
     pub(crate) replaced: usize,
@@ -37,17 +39,19 @@ pub(crate) struct Cut {
 #[derive(Debug, Default)]
 pub(crate) struct History {
     messages: Vec<Arc<Message>>,
-    weights: Vec<Weighed>,
+    weights: Vec<MessageSize>,
     bytes: u64,
     images: u64,
-    /// Changes whenever a message is altered or removed.
+    /// A version number, which changes whenever a message is altered or removed.
     pub(crate) edition: u64,
-    /// Where a person's last message is, if it is not the task. Both outlast a compaction.
+    /// The index of the user's last message, unless that is the task. Both it and the task survive
+    /// a compaction.
     last_ask: Option<usize>,
-    /// Where the messages begin that came after the last summary.
+    /// The index of the first message after the last summary.
     fresh: usize,
     last_reply: Option<LastReply>,
-    /// Set while the history holds reasoning of [`BOUND_FORMAT`]: whether a compaction came since.
+    /// Whether a compaction has followed the reasoning of [`BOUND_FORMAT`] in the history. It is
+    /// `None` if the history holds no such reasoning.
     bound: Option<bool>,
     /// Whether a call lacks its result, or a result its call. Only a damaged journal leads to that.
     pub(super) is_unpaired: bool,
@@ -58,20 +62,21 @@ struct LastReply {
     attempt: Attempt,
     usage: Usage,
     leeway: u64,
-    /// The size of its request with it, unless that has been compacted since.
+    /// The size of this reply together with its request. It is `None` after a compaction.
     bytes: Option<u64>,
     images: u64,
 }
 
 /// The size of `value` as JSON, which is no less than that of its text.
-pub(crate) fn weigh(value: &impl Serialize) -> u64 {
+pub(crate) fn json_size(value: &impl Serialize) -> u64 {
     serde_json::to_vec(value).map_or(0, |json| json.len() as u64)
 }
 
-/// A picture weighs what it probably makes in tokens, however large its file is.
-fn weigh_message(message: &Message) -> u64 {
+/// Returns the size of a message. An image counts by its likely tokens, not by the size of its
+/// file.
+fn message_size(message: &Message) -> u64 {
     let corrected = |bytes: u64, image: &Image| bytes - image.base64().len() as u64 + IMAGE_BYTES;
-    message.images().fold(weigh(message), corrected)
+    message.images().fold(json_size(message), corrected)
 }
 
 fn is_of(part: &Part, wanted: &str) -> bool {
@@ -89,7 +94,8 @@ impl History {
         last.map_or((0, 0.0), |it| (it.bytes.map_or(0, |_| it.usage.total()), it.attempt.cost_usd))
     }
 
-    /// The size of the next request. What one model has counted says nothing of another.
+    /// Estimates the size of the next request. One model's token counts are not used for another
+    /// model.
     pub(crate) fn size(&self, model: &str, opening_bytes: u64) -> Size {
         let last = self.last_reply.as_ref();
         let last = last.filter(|it| it.attempt.model == model && !it.usage.estimated);
@@ -103,36 +109,38 @@ impl History {
         }
     }
 
-    /// Whether it holds reasoning that its provider would now refuse.
+    /// Whether the history holds reasoning that its provider would now refuse.
     pub(super) fn has_stale_reasoning(&self, opening_bytes: u64) -> bool {
         let opened_otherwise = |it: &LastReply| it.attempt.opening_bytes != opening_bytes;
         self.bound.is_some_and(|cut| cut || self.last_reply.as_ref().is_some_and(opened_otherwise))
     }
 
-    /// Where to cut now, if that is due and gains anything. `overflows` are a provider's complaints.
-    pub(super) fn cut(&self, frame: Frame<'_>, overflows: u32) -> Option<Cut> {
-        let size = self.size(frame.model, frame.opening_bytes);
-        if overflows == 0 && !frame.room.is_tight(size) {
+    /// Returns where to compact, if a compaction is due and would gain anything. `overflows` counts
+    /// how often in a row the provider has reported a full context.
+    pub(super) fn cut(&self, overhead: RequestOverhead<'_>, overflows: u32) -> Option<Cut> {
+        let size = self.size(overhead.model, overhead.opening_bytes);
+        if overflows == 0 && !overhead.room.is_tight(size) {
             return None;
         }
-        // Text that is dense in tokens fills the room sooner than its bytes suggest.
-        let total = frame.opening_bytes + self.bytes;
+        // Text with many tokens per byte fills the context sooner than its size suggests.
+        let total = overhead.opening_bytes + self.bytes;
         let room =
-            frame.room.bytes().min(total.saturating_mul(frame.room.0) / size.likely().max(1));
+            overhead.room.bytes().min(total.saturating_mul(overhead.room.0) / size.likely().max(1));
         let pinned = self.weight(0..1) + self.last_ask.map_or(0, |at| self.weight(at..at + 1));
-        let mut free = room.saturating_sub(frame.opening_bytes + pinned);
+        let mut free = room.saturating_sub(overhead.opening_bytes + pinned);
         if overflows > 0 {
             free = free.min(self.bytes.saturating_sub(pinned));
         }
         let replaced = 1 + context::cut(self.weights.get(1..)?, free / 4, free / 5 * 3);
-        // Results that the model has yet to see are sent while the request fits at all.
-        if overflows == 0 && replaced == self.weights.len() && size.likely() <= frame.room.0 {
+        // Results that the model has not seen yet are not summarised as long as the request fits.
+        if overflows == 0 && replaced == self.weights.len() && size.likely() <= overhead.room.0 {
             return None;
         }
         let first = if overflows > 0 { 1 } else { self.fresh.max(1) };
         let gone = (first..replaced).filter(|at| Some(*at) != self.last_ask);
         let gain: u64 = gone.map(|at| self.weights[at].bytes).sum();
-        // If the prompt and the tools alone seem to fill the room, only the provider can tell.
+        // If the prompt and the tools alone seem to fill the context, wait for the provider to say
+        // so.
         let is_worth_it = gain > free / 10 && (free > 0 || overflows > 0);
         is_worth_it
             .then(|| Cut { replaced, summary_bytes: (free / 5).try_into().unwrap_or(usize::MAX) })
@@ -150,8 +158,8 @@ impl History {
         let is_results =
             message.role == Role::Tool || matches!(by, Some(Sender::Stuck | Sender::Budget));
         self.check_pairing(&message);
-        let (bytes, images) = (weigh_message(&message), message.images().count() as u64);
-        self.weights.push(Weighed { bytes, is_results });
+        let (bytes, images) = (message_size(&message), message.images().count() as u64);
+        self.weights.push(MessageSize { bytes, is_results });
         self.messages.push(message);
         (self.bytes, self.images) = (self.bytes + bytes, self.images + images);
         if images > 0 {
@@ -159,7 +167,8 @@ impl History {
         }
     }
 
-    /// Keeps the newest pictures that fit into one request. Those of the last message always stay.
+    /// Keeps the newest images that fit into one request. The images of the last message always
+    /// stay.
     fn drop_old_images(&mut self) {
         let (mut kept, mut any) = (0, false);
         for (age, (message, weight)) in
@@ -168,8 +177,8 @@ impl History {
             let bytes: usize = message.images().map(|image| image.base64().len()).sum();
             kept += bytes;
             if age > 0 && bytes > 0 && kept > MAX_IMAGE_BYTES {
-                Arc::make_mut(message).replace_images(words::OLD_IMAGE);
-                (weight.bytes, any) = (weigh_message(message), true);
+                Arc::make_mut(message).replace_images(prompts::OLD_IMAGE);
+                (weight.bytes, any) = (message_size(message), true);
             }
         }
         if any {
@@ -195,7 +204,8 @@ impl History {
             Some(LastReply { attempt: attempt.clone(), usage, leeway, bytes, images: self.images });
     }
 
-    /// Takes a message of another job, whose prompt and tools may have been other ones.
+    /// Appends a message from another job, which may have had a different prompt and different
+    /// tools.
     pub(super) fn inherit(&mut self, message: &Arc<Message>) {
         self.push(Arc::clone(message), None);
         if message.parts.iter().any(|part| is_of(part, BOUND_FORMAT)) {
@@ -225,7 +235,7 @@ impl History {
         for (message, weight) in self.messages.iter_mut().zip(&mut self.weights) {
             if message.parts.iter().any(|part| is_of(part, format)) {
                 Arc::make_mut(message).parts.retain(|part| !is_of(part, format));
-                weight.bytes = weigh_message(message);
+                weight.bytes = message_size(message);
             }
         }
         self.bound = None;

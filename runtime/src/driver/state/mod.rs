@@ -1,62 +1,66 @@
-//! A conversation as a fold over a job's records, and the step that comes next. No I/O.
+//! The state of a conversation, as a fold over a job's records, and the step that comes next.
+//!
+//! This folder must not do I/O or read a clock, so that a resumed job reaches the same state.
 
-mod chores;
-mod course;
 mod history;
+mod setup_finish;
 #[cfg(test)]
 mod tests;
+mod turn_policy;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-pub(crate) use course::Course;
-use flyball_actors::attempt::Sender;
-use flyball_actors::call::{CallId, CallResult};
-use flyball_actors::conversation::{Message, Part, Role, ToolCall, ToolResult};
-use flyball_actors::ending::Status;
 use flyball_actors::record::Record;
-pub(super) use history::{Cut, Frame, weigh};
+use flyball_actors::record::attempt::Sender;
+use flyball_actors::record::call::{CallId, CallResult};
+use flyball_actors::record::conversation::{Message, Part, Role, ToolCall, ToolResult};
+use flyball_actors::record::ending::Status;
+pub(super) use history::{Cut, RequestOverhead, json_size};
 use jiff::Timestamp;
+pub(crate) use turn_policy::TurnPolicy;
 
-use self::chores::{Chores, FINISH, SETUP};
-use self::course::Review;
 use self::history::{BOUND_FORMAT, History};
-use super::words;
+use self::setup_finish::{CommandProgress, FINISH, SETUP};
+use self::turn_policy::Review;
+use super::prompts;
 
 /// How often in a row a provider may find the context full before the job fails.
 const MAX_OVERFLOWS: u32 = 6;
 
-/// The job's own conversation, or that of one `delegate` call.
+/// The state of the job's own conversation, or of one `delegate` call.
 #[derive(Debug, Default)]
 pub(crate) struct JobState {
-    /// What the model is sent. Every call in it has its result, but for those of the last message.
+    /// The messages that the model is sent. Every call in them has its result, except the calls of
+    /// the last message.
     pub(crate) history: History,
-    /// The model's last words.
+    /// The model's last text.
     pub(crate) output: String,
-    /// The messages from outside that wait to be taken.
+    /// The messages posted from outside that the conversation has not taken yet.
     pub(crate) posted: VecDeque<Arc<Message>>,
-    /// What the calls that have no result have begun. Only the job's own state holds any.
-    pub(super) open: Open,
+    /// The progress of the calls that have no result yet. Only the job's own state holds any.
+    pub(super) open: OpenCalls,
     pub(super) delegate: Option<CallId>,
-    /// The requests that were made, and the messages that were added within turns.
+    /// The number of requests made. `added` counts the messages added within turns.
     pub(super) attempts: u64,
     pub(super) added: u64,
-    /// Messages that each start a turn.
+    /// Queued messages, each of which starts a turn.
     inbox: VecDeque<Arc<Message>>,
-    setup: Chores,
+    setup: CommandProgress,
     turn: u64,
     step: u64,
     phase: Phase,
-    /// How often this turn's answer has gone back for its shape, once it has.
+    /// How often this turn's answer was sent back for not matching the output schema. It is `None`
+    /// before the first time.
     corrections: Option<u32>,
     /// How often in a row the provider has found the context full.
     overflows: u32,
-    /// Its words, until a compaction has answered them.
+    /// The provider's error for a full context, kept until a compaction has dealt with it.
     overflow: Option<String>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Open {
+pub(super) struct OpenCalls {
     pub(super) delegates: BTreeMap<CallId, JobState>,
     pub(super) waits: BTreeMap<CallId, Timestamp>,
 }
@@ -67,7 +71,7 @@ enum Phase {
     Unstarted,
     AwaitsReply,
     AwaitsResults(Arc<Message>, Vec<Option<CallResult>>),
-    /// The answer broke off at the limit on output. It is not kept, and a resume asks again.
+    /// The answer was cut off at the output limit. It is not kept, and a resume asks again.
     CutOff,
     Answered(Review),
 }
@@ -99,12 +103,12 @@ pub(crate) enum Next {
         call: CallId,
         command: String,
     },
-    /// One of `[[setup]]` or `[[finish]]`.
-    RunChore {
+    /// Runs a command of `[[setup]]` or `[[finish]]`.
+    RunCommand {
         call: CallId,
         command: ToolCall,
     },
-    /// Asks the program's function about that turn.
+    /// Asks the `after_turn` function whether another turn follows.
     Decide {
         turn: u64,
     },
@@ -119,24 +123,24 @@ impl JobState {
         state
     }
 
-    /// The conversation of a `delegate` call, before its task.
+    /// Creates the empty conversation of a `delegate` call. Its task is added later.
     pub(super) fn delegated(call: CallId) -> Self {
         Self { delegate: Some(call), ..Self::default() }
     }
 
-    pub(crate) fn next(&self, course: &Course, frame: Frame<'_>) -> Next {
+    pub(crate) fn next(&self, policy: &TurnPolicy, overhead: RequestOverhead<'_>) -> Next {
         let turn =
             |message, by| Next::StartTurn { turn: self.turn + 1, message: Arc::clone(message), by };
-        let chore = match &self.phase {
+        let pending = match &self.phase {
             Phase::Unstarted => {
-                self.setup.next(SETUP, &course.setup, CallId::new(0, self.setup.tries), None)
+                self.setup.next(SETUP, &policy.setup, CallId::new(0, self.setup.tries), None)
             }
             Phase::Answered(review) if review.finish.has_begun && self.inbox.is_empty() => {
-                self.finishing(review, course)
+                self.finishing(review, policy)
             }
             _ => None,
         };
-        if let Some(next) = chore {
+        if let Some(next) = pending {
             return next;
         }
         match (&self.phase, self.inbox.front(), self.posted.front()) {
@@ -148,27 +152,27 @@ impl JobState {
                 Next::AddMessage { message: Arc::clone(message), by: Sender::Posted }
             }
             (_, _, Some(message)) => turn(message, Sender::Posted),
-            (Phase::AwaitsReply, ..) => self.before_request(frame),
-            (Phase::CutOff, ..) => Next::Fail(words::CUT_OFF.into()),
-            (Phase::Answered(review), ..) => self.after_answer(review, course),
+            (Phase::AwaitsReply, ..) => self.before_request(overhead),
+            (Phase::CutOff, ..) => Next::Fail(prompts::CUT_OFF.into()),
+            (Phase::Answered(review), ..) => self.after_answer(review, policy),
             (Phase::Unstarted, ..) => Next::Complete(String::new()),
         }
     }
 
-    fn before_request(&self, frame: Frame<'_>) -> Next {
+    fn before_request(&self, overhead: RequestOverhead<'_>) -> Next {
         let overflows = if self.overflow.is_some() { self.overflows } else { 0 };
-        match (self.history.cut(frame, overflows), &self.overflow) {
-            _ if self.history.is_unpaired => Next::Fail(words::UNPAIRED.into()),
+        match (self.history.cut(overhead, overflows), &self.overflow) {
+            _ if self.history.is_unpaired => Next::Fail(prompts::UNPAIRED.into()),
             (Some(cut), _) if overflows < MAX_OVERFLOWS => Next::Compact(cut),
-            (_, Some(error)) => Next::Fail(words::no_room(error)),
-            _ if self.history.has_stale_reasoning(frame.opening_bytes) => {
+            (_, Some(error)) => Next::Fail(prompts::no_room(error)),
+            _ if self.history.has_stale_reasoning(overhead.opening_bytes) => {
                 Next::DropReasoning { format: BOUND_FORMAT }
             }
             _ => Next::AskModel { step: self.step + 1 },
         }
     }
 
-    /// Takes in a record of the job, whichever conversation it belongs to.
+    /// Applies one of the job's records, whichever conversation it belongs to.
     pub(crate) fn apply(&mut self, record: &Record) {
         let owner = match record {
             Record::MessageAdded { delegate, .. } | Record::ReasoningDropped { delegate, .. } => {
@@ -206,7 +210,7 @@ impl JobState {
 
     fn apply_own(&mut self, record: &Record) {
         match record {
-            // A task with inputs comes as a message, with their values in it.
+            // A task with inputs arrives later as a message, with their values filled in.
             Record::JobStarted { settings, .. } if settings.get("input").is_none() => {
                 let task = settings["task"].as_str().filter(|task| !task.trim().is_empty());
                 self.inbox.extend(task.map(|task| Arc::new(task.into())));
@@ -248,14 +252,16 @@ impl JobState {
             }
             Record::ReasoningDropped { format, .. } => self.history.drop_reasoning(format),
             Record::CommandRequested { subject, .. } => {
-                self.chores_of(&subject.tool).into_iter().for_each(|it| it.has_begun = true);
+                self.progress_of(&subject.tool).into_iter().for_each(|it| it.has_begun = true);
             }
-            Record::CallFinished { subject, result } if self.chores_of(&subject.tool).is_some() => {
-                self.chore_ended(&subject.tool, result.clone());
+            Record::CallFinished { subject, result }
+                if self.progress_of(&subject.tool).is_some() =>
+            {
+                self.command_ended(&subject.tool, result.clone());
             }
             Record::JobEnded(ending) if ending.halt.status == Status::Failed => {
                 let table = ending.halt.reason.split('[').next().unwrap_or_default();
-                self.chores_of(table).into_iter().for_each(Chores::reported);
+                self.progress_of(table).into_iter().for_each(CommandProgress::reported);
             }
             Record::CallFinished { subject, result } => match subject.call.place() {
                 Some((_, step, position)) if step == self.step => {
@@ -267,8 +273,9 @@ impl JobState {
         }
     }
 
-    /// The table that the command `name` belongs to, if it is that table's time. No model has a say then.
-    fn chores_of(&mut self, name: &str) -> Option<&mut Chores> {
+    /// Returns the progress of the table that the command `name` belongs to, if the job is in that
+    /// table's phase. No model can call tools in that phase.
+    fn progress_of(&mut self, name: &str) -> Option<&mut CommandProgress> {
         match &mut self.phase {
             Phase::Unstarted if name.starts_with(SETUP) => Some(&mut self.setup),
             Phase::Answered(review) if name.starts_with(FINISH) => Some(&mut review.finish),
@@ -276,9 +283,9 @@ impl JobState {
         }
     }
 
-    pub(super) fn chore_ended(&mut self, name: &str, result: CallResult) {
-        if let Some(chores) = self.chores_of(name) {
-            chores.ended(result);
+    pub(super) fn command_ended(&mut self, name: &str, result: CallResult) {
+        if let Some(progress) = self.progress_of(name) {
+            progress.ended(result);
         }
     }
 
@@ -304,7 +311,7 @@ impl JobState {
         self.phase = Phase::AwaitsReply;
     }
 
-    /// Takes the result of the call or command at `position` in the present step.
+    /// Stores the result of the call or command at `position` in the current step.
     pub(crate) fn answer(&mut self, position: usize, result: CallResult) {
         let (reply, results) = match &mut self.phase {
             Phase::AwaitsResults(reply, results) => (reply, results),
@@ -320,7 +327,7 @@ impl JobState {
         if results.iter().all(Option::is_some) {
             let (mut parts, mut images) = (Vec::new(), Vec::new());
             for (call, mut result) in reply.calls().zip(results.drain(..).flatten()) {
-                images.extend(result.images.first().map(|_| Part::Text(words::images_of(call))));
+                images.extend(result.images.first().map(|_| Part::Text(prompts::images_of(call))));
                 images.extend(result.images.drain(..).map(Part::Image));
                 parts.push(Part::ToolResult(ToolResult::of(call, result)));
             }
@@ -330,7 +337,8 @@ impl JobState {
         }
     }
 
-    /// Takes the program's word on the last answer: the prompt of another turn, or none.
+    /// Applies the decision of the `after_turn` function: the prompt for another turn, or `None` to
+    /// end.
     pub(super) fn decide(&mut self, prompt: Option<String>) {
         if let Phase::Answered(review) = &mut self.phase {
             review.decision = Some(prompt);

@@ -1,17 +1,18 @@
-use flyball_actors::attempt::Attempt;
-use flyball_actors::call::{CallStatus, Subject};
-use flyball_actors::conversation::{ToolCall, Usage};
-use flyball_policies::context::Room;
+use flyball_actors::record::attempt::Attempt;
+use flyball_actors::record::call::{CallStatus, Subject};
+use flyball_actors::record::conversation::{ToolCall, Usage};
+use flyball_policies::context::InputRoom;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
 
-const FRAME: Frame = Frame { model: "", room: Room(2000), opening_bytes: 0 };
+const FRAME: RequestOverhead =
+    RequestOverhead { model: "", room: InputRoom(2000), opening_bytes: 0 };
 
 fn next(state: &JobState) -> Next {
-    state.next(&Course::default(), FRAME)
+    state.next(&TurnPolicy::default(), FRAME)
 }
 
 fn in_first_turn() -> JobState {
@@ -83,23 +84,23 @@ fn a_history_with_results_but_not_their_calls_is_never_sent() {
     state.apply(&finished(CallId::new(1, 0), CallStatus::Ok, ""));
     let ((attempt, usage), summary) = (Default::default(), Arc::new("summary".into()));
     state.apply(&Record::HistoryCompacted { attempt, usage, replaced: 2, summary });
-    assert_eq!(next(&state), Next::Fail(words::UNPAIRED.into()));
+    assert_eq!(next(&state), Next::Fail(prompts::UNPAIRED.into()));
 }
 
 #[test]
 fn each_run_of_the_check_has_an_id_of_its_own() {
-    let course = Course { until: Some("make".into()), ..Course::default() };
+    let policy = TurnPolicy { until: Some("make".into()), ..TurnPolicy::default() };
     let check =
         |position| Next::RunUntil { call: CallId::new(1, position), command: "make".into() };
     let mut state = in_first_turn();
     state.apply(&replied(1, Vec::new(), false));
-    assert_eq!(state.next(&course, FRAME), check(0));
+    assert_eq!(state.next(&policy, FRAME), check(0));
     state.apply(&finished(CallId::new(1, 0), CallStatus::Failed, "no"));
-    assert!(matches!(state.next(&course, FRAME), Next::StartTurn { by: Sender::Until, .. }));
+    assert!(matches!(state.next(&policy, FRAME), Next::StartTurn { by: Sender::Until, .. }));
     state.apply(&resumed());
-    assert_eq!(state.next(&course, FRAME), check(1));
+    assert_eq!(state.next(&policy, FRAME), check(1));
     state.apply(&finished(CallId::new(1, 1), CallStatus::Ok, ""));
-    assert!(matches!(state.next(&course, FRAME), Next::Complete(_)));
+    assert!(matches!(state.next(&policy, FRAME), Next::Complete(_)));
 }
 
 #[test]

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use flyball_actors::conversation::{Part, Usage};
+use flyball_actors::record::conversation::{Part, Usage};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_text, keep, room_for_a_call, text, usage};
+use crate::models::wire::{
+    Decoder, ReplyError, call_from_text, check_call_count, keep, text, usage,
+};
 
 /// An event of a stream, or a whole message.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Event {
+struct AnthropicEvent {
     r#type: String,
     index: usize,
     content_block: Option<Box<RawValue>>,
@@ -27,7 +29,7 @@ struct Event {
 }
 
 struct Block {
-    /// As it came, unless deltas were added to it.
+    /// The block's original JSON, unless deltas were added to it.
     whole: Option<Box<RawValue>>,
     fields: Map<String, Value>,
     arguments: String,
@@ -43,10 +45,10 @@ pub(super) struct AnthropicReply {
 }
 
 impl Decoder for AnthropicReply {
-    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
-        let event: Event = serde_json::from_str(json)?;
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
+        let event: AnthropicEvent = serde_json::from_str(json)?;
         if !event.error.is_null() {
-            return Err(Fault::Reported(json.to_owned()));
+            return Err(ReplyError::Reported(json.to_owned()));
         }
         self.count(&event.message["usage"]);
         self.count(&event.usage);
@@ -64,7 +66,7 @@ impl Decoder for AnthropicReply {
                 }
                 (self.finished, self.over) = (true, true);
             }
-            // Pings, and whatever a later day adds.
+            // Pings and unknown events are ignored.
             _ => {}
         }
         Ok(())
@@ -86,9 +88,9 @@ impl Decoder for AnthropicReply {
         usage(input, count("output_tokens"), read, written)
     }
 
-    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
         if !self.finished {
-            return Err(Fault::Unfinished);
+            return Err(ReplyError::Unfinished);
         }
         let usage = self.usage();
         let (mut parts, last) = (Vec::new(), self.blocks.len());
@@ -114,14 +116,14 @@ impl AnthropicReply {
         index: usize,
         json: Box<RawValue>,
         stream: &mut dyn TextStream,
-    ) -> Result<(), Fault> {
-        room_for_a_call(self.blocks.len())?;
+    ) -> Result<(), ReplyError> {
+        check_call_count(self.blocks.len())?;
         let fields: Map<String, Value> = serde_json::from_str(json.get())?;
         stream.push(fields.get("text").map_or("", text));
         let block = Block { whole: Some(json), fields, arguments: String::new() };
         match self.blocks.insert(index, block) {
             None => Ok(()),
-            Some(_) => Err(Fault::Broken(format!("block {index} of the reply began twice"))),
+            Some(_) => Err(ReplyError::Broken(format!("block {index} of the reply began twice"))),
         }
     }
 
@@ -130,8 +132,8 @@ impl AnthropicReply {
         index: usize,
         delta: &Value,
         stream: &mut dyn TextStream,
-    ) -> Result<(), Fault> {
-        let never_began = || Fault::Broken(format!("block {index} of the reply never began"));
+    ) -> Result<(), ReplyError> {
+        let never_began = || ReplyError::Broken(format!("block {index} of the reply never began"));
         let block = self.blocks.get_mut(&index).ok_or_else(never_began)?;
         block.arguments += text(&delta["partial_json"]);
         for name in ["text", "thinking", "signature"] {
@@ -146,16 +148,16 @@ impl AnthropicReply {
         Ok(())
     }
 
-    fn stop(&mut self, reason: &Value, details: &Value) -> Result<(), Fault> {
+    fn stop(&mut self, reason: &Value, details: &Value) -> Result<(), ReplyError> {
         match text(reason) {
             "" => return Ok(()),
             "max_tokens" => self.cut_off = true,
             "refusal" => {
                 let why = text(&details["explanation"]);
-                return Err(Fault::Refused(format!("the model refused to go on. {why}")));
+                return Err(ReplyError::Refused(format!("the model refused to go on. {why}")));
             }
             full @ "model_context_window_exceeded" => {
-                return Err(Fault::Reported(json!({ "error": full }).to_string()));
+                return Err(ReplyError::Reported(json!({ "error": full }).to_string()));
             }
             _ => {}
         }
@@ -165,13 +167,14 @@ impl AnthropicReply {
 }
 
 impl Block {
-    fn into_part(self, format: &str, cut_off: bool) -> Result<Option<Part>, Fault> {
+    fn into_part(self, format: &str, cut_off: bool) -> Result<Option<Part>, ReplyError> {
         let fields = Value::Object(self.fields);
         let field = |name| text(&fields[name]).to_owned();
         Ok(match text(&fields["type"]) {
             "text" => Some(field("text")).filter(|it| !it.is_empty()).map(Part::Text),
             "tool_use" => {
-                // Unstreamed, what was cut off comes as an object that merely lacks its end.
+                // Without streaming, arguments that were cut off arrive as a valid but incomplete
+                // object.
                 let arguments = match self.arguments.is_empty() && !cut_off {
                     true => fields["input"].to_string(),
                     false => self.arguments,

@@ -1,6 +1,8 @@
-//! What is sent to the Messages API.
+//! Encodes requests for the Messages API.
 
-use flyball_actors::conversation::{Message, Part, Role};
+use std::convert::identity;
+
+use flyball_actors::record::conversation::{Message, Part, Role};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -10,13 +12,13 @@ use super::reply::AnthropicReply;
 use crate::door::ToolSchema;
 use crate::models::settings::{Effort, ModelSettings};
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, kept, object, or_no_text, parameters, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, declare_tools, kept, object, or_no_text, under, wire_name,
 };
 
 pub(crate) struct Anthropic;
 
 #[derive(Serialize)]
-struct Turn {
+struct AnthropicMessage {
     role: &'static str,
     content: Vec<Box<RawValue>>,
 }
@@ -30,15 +32,17 @@ impl Api for Anthropic {
         ("x-api-key", "")
     }
 
-    /// The next version refuses `temperature` and `top_p`, and adds nothing that is used here.
+    /// The next API version refuses `temperature` and `top_p`, and adds nothing that is used here.
     fn headers(&self) -> &'static [(&'static str, &'static str)] {
         &[("anthropic-version", "2023-06-01")]
     }
 
-    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value {
-        let tools = tools.iter().map(|it| {
-            json!({ "name": it.name, "description": it.description, "input_schema": parameters(it) })
-        });
+    fn fields(
+        &self,
+        settings: &ModelSettings,
+        system: Option<&str>,
+        tools: &[ToolSchema],
+    ) -> Value {
         let (thinking, effort) = match settings.reasoning_effort {
             None => (None, None),
             Some(Effort::None) => (Some("disabled"), None),
@@ -49,14 +53,15 @@ impl Api for Anthropic {
             "model": settings.name,
             "stream": settings.stream,
             "max_tokens": settings.output_limit(),
-            // At the top it marks the last block, so no earlier message is ever rewritten.
+            // At the top level this marks the last block for caching, so no earlier message is ever
+            // rewritten.
             "cache_control": { "type": "ephemeral" },
-            "system": (!system.is_empty()).then_some(system),
+            "system": system,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "thinking": thinking.map(|kind| json!({ "type": kind })),
             "output_config": effort.map(|effort| json!({ "effort": effort })),
-            "tools": (tools.len() > 0).then(|| Value::from_iter(tools)),
+            "tools": declare_tools(tools, "input_schema", identity),
         }))
     }
 
@@ -104,7 +109,7 @@ impl Api for Anthropic {
             content.push(to_raw_value(&text_block(NO_TEXT))?);
         }
         let role = if message.role == Role::Assistant { "assistant" } else { "user" };
-        items.push(&Turn { role, content })
+        items.push(&AnthropicMessage { role, content })
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

@@ -8,11 +8,11 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::models::wire::{Fault, room_for_a_call};
+use crate::models::wire::{ReplyError, check_call_count};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Piece {
+pub(super) struct CallDelta {
     index: Option<i64>,
     id: Value,
     function: Option<Function>,
@@ -27,7 +27,7 @@ struct Function {
 }
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct PartialCall {
     index: Option<i64>,
     pub(super) id: String,
     pub(super) name: String,
@@ -38,19 +38,20 @@ pub(super) struct Draft {
     nesting: Nesting,
 }
 
-/// How far a call's arguments have been followed, so that no byte is read for each further piece.
+/// The state of an incremental scan of a call's arguments, so that each new piece does not cause a
+/// rescan.
 #[derive(Default)]
 struct Nesting {
     read: usize,
     depth: usize,
     in_text: bool,
     escaped: bool,
-    /// Whether they are JSON, once their outermost brace has closed.
+    /// Whether the arguments are valid JSON. It is `None` until their outermost brace closes.
     is_whole: Option<bool>,
 }
 
-impl From<Piece> for Draft {
-    fn from(piece: Piece) -> Self {
+impl From<CallDelta> for PartialCall {
+    fn from(piece: CallDelta) -> Self {
         let text = |value| match value {
             Value::Null => String::new(),
             Value::String(text) => text,
@@ -69,16 +70,16 @@ impl From<Piece> for Draft {
 }
 
 #[derive(Default)]
-pub(super) struct Calls(pub(super) Vec<Draft>);
+pub(super) struct StreamedCalls(pub(super) Vec<PartialCall>);
 
-impl Calls {
-    pub(super) fn open(&mut self, call: Draft) -> Result<(), Fault> {
-        room_for_a_call(self.0.len())?;
+impl StreamedCalls {
+    pub(super) fn open(&mut self, call: PartialCall) -> Result<(), ReplyError> {
+        check_call_count(self.0.len())?;
         self.0.push(call);
         Ok(())
     }
 
-    pub(super) fn join(&mut self, mut piece: Draft) -> Result<(), Fault> {
+    pub(super) fn join(&mut self, mut piece: PartialCall) -> Result<(), ReplyError> {
         let Some(call) = self.owner(&piece) else {
             let is_blank =
                 piece.id.is_empty() && piece.name.is_empty() && piece.arguments.is_empty();
@@ -88,7 +89,7 @@ impl Calls {
         let renamed = named && !call.name.is_empty() && piece.name != call.name;
         let restarts = piece.arguments.trim_start().starts_with('{') && call.is_whole();
         if restarts && !piece.id.is_empty() && piece.id == call.id && !renamed {
-            // The same call once more, whole or after a `{}` that held its place.
+            // Some servers repeat a call in full, or send `{}` first as a placeholder.
             if call.arguments == "{}" || call.arguments == piece.arguments {
                 call.clear();
                 call.extend(piece);
@@ -108,16 +109,17 @@ impl Calls {
         Ok(())
     }
 
-    /// The call that `piece` says that it belongs to.
-    fn owner(&mut self, piece: &Draft) -> Option<&mut Draft> {
+    /// Returns the call that `piece` belongs to, going by its index and id.
+    fn owner(&mut self, piece: &PartialCall) -> Option<&mut PartialCall> {
         let (has_id, has_name) = (!piece.id.is_empty(), !piece.name.is_empty());
-        let fits = |call: &Draft| piece.index.is_none() || call.index == piece.index;
+        let fits = |call: &PartialCall| piece.index.is_none() || call.index == piece.index;
         let by_id = self.0.iter().rposition(|call| has_id && call.id == piece.id && fits(call));
         let place = by_id.or_else(|| match self.0.iter().rposition(fits) {
             None if has_id || has_name => None,
             None => self.0.len().checked_sub(1),
             Some(place) if !has_id => Some(place),
-            // A new id opens a call, but some servers make one up for each nameless piece.
+            // A new id normally starts a call, but some servers invent an id for each piece that
+            // has no name.
             Some(place) => {
                 let call = &mut self.0[place];
                 let goes_on = !has_name && !call.is_whole();
@@ -128,7 +130,7 @@ impl Calls {
     }
 }
 
-impl Draft {
+impl PartialCall {
     fn extend(&mut self, piece: Self) {
         if self.id.is_empty() {
             self.id = piece.id;
@@ -149,7 +151,7 @@ impl Draft {
         (self.arguments, self.nesting) = Default::default();
     }
 
-    /// Whether the arguments are one JSON object, as they stand.
+    /// Whether the arguments received so far form one JSON object.
     fn is_whole(&mut self) -> bool {
         let Nesting { read, depth, in_text, escaped, is_whole } = &mut self.nesting;
         for byte in &self.arguments.as_bytes()[mem::replace(read, self.arguments.len())..] {

@@ -1,4 +1,4 @@
-//! OpenAI's Chat Completions API, as it and the many servers like it really speak it.
+//! OpenAI's Chat Completions API, with the deviations of the many servers that imitate it.
 
 mod calls;
 mod reply;

@@ -1,29 +1,30 @@
 //! Reads what a Chat Completions server sends.
 
-use flyball_actors::conversation::{Part, Usage};
+use flyball_actors::record::conversation::{Part, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::calls::{Calls, Piece};
+use super::calls::{CallDelta, StreamedCalls};
 use crate::door::{Reply, TextStream};
-use crate::models::wire::{Decoder, Fault, call_from_text, count, keep, usage};
+use crate::models::wire::{Decoder, ReplyError, call_from_text, count, keep, usage};
 
-/// What goes back as it came. All but the first two hold JSON text.
+/// The fields of a reply that must be sent back unchanged. All variants but the first two hold JSON
+/// text.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Kept {
+pub(super) enum ChatOpaqueFields {
     ReasoningContent(String),
     Reasoning(String),
     ReasoningDetail(String),
     ExtraContent(String),
-    /// Belongs to the call that follows it.
+    /// Extra content that belongs to the next tool call.
     CallExtraContent(String),
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Chunk {
+struct ChatChunk {
     choices: Option<Vec<Choice>>,
     usage: Value,
     x_groq: Value,
@@ -47,7 +48,7 @@ struct Choice {
 struct Delta {
     content: Value,
     refusal: Option<String>,
-    tool_calls: Option<Vec<Piece>>,
+    tool_calls: Option<Vec<CallDelta>>,
     reasoning_content: Option<String>,
     reasoning: Value,
     reasoning_details: Option<Vec<Box<RawValue>>>,
@@ -56,7 +57,7 @@ struct Delta {
 
 /// An entry of OpenRouter's `reasoning_details`, which is streamed in fragments.
 struct Detail {
-    /// As it came, unless fragments were joined.
+    /// The entry's original JSON, unless fragments were joined.
     whole: Option<Box<RawValue>>,
     fields: Value,
 }
@@ -64,7 +65,7 @@ struct Detail {
 #[derive(Default)]
 pub(super) struct ChatReply {
     text: String,
-    calls: Calls,
+    calls: StreamedCalls,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     details: Vec<Detail>,
@@ -77,16 +78,16 @@ pub(super) struct ChatReply {
 }
 
 impl Decoder for ChatReply {
-    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
         if json == "[DONE]" {
             // Some servers give no finish reason.
             self.finished |= !self.text.is_empty() || !self.calls.0.is_empty();
             self.over = true;
             return Ok(());
         }
-        let chunk: Chunk = serde_json::from_str(json)?;
+        let chunk: ChatChunk = serde_json::from_str(json)?;
         if !chunk.error.is_null() || chunk.object == "error" {
-            return Err(Fault::Reported(json.to_owned()));
+            return Err(ReplyError::Reported(json.to_owned()));
         }
         let choices = chunk.choices.into_iter().flatten();
         for choice in choices.filter(|choice| choice.index.unwrap_or(0) == 0) {
@@ -108,24 +109,24 @@ impl Decoder for ChatReply {
         self.usage
     }
 
-    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
         if !self.finished {
-            return Err(Fault::Unfinished);
+            return Err(ReplyError::Unfinished);
         }
         let details = self.details.into_iter().map(|detail| match detail.whole {
             Some(json) => json.get().to_owned(),
             None => detail.fields.to_string(),
         });
-        let kept = (self.reasoning_content.map(Kept::ReasoningContent).into_iter())
-            .chain(self.reasoning.filter(|text| !text.is_empty()).map(Kept::Reasoning))
-            .chain(details.map(Kept::ReasoningDetail))
-            .chain(self.extra_content.map(Kept::ExtraContent));
+        let kept = (self.reasoning_content.map(ChatOpaqueFields::ReasoningContent).into_iter())
+            .chain(self.reasoning.filter(|text| !text.is_empty()).map(ChatOpaqueFields::Reasoning))
+            .chain(details.map(ChatOpaqueFields::ReasoningDetail))
+            .chain(self.extra_content.map(ChatOpaqueFields::ExtraContent));
         let mut parts = kept.map(|it| keep(format, &it)).collect::<Result<Vec<_>, _>>()?;
         parts.extend((!self.text.is_empty()).then_some(Part::Text(self.text)));
         let last = self.calls.0.len();
         for (number, call) in (1..).zip(self.calls.0) {
             if let Some(json) = call.extra_content {
-                parts.push(keep(format, &Kept::CallExtraContent(json))?);
+                parts.push(keep(format, &ChatOpaqueFields::CallExtraContent(json))?);
             }
             let cut_off = self.cut_off && number == last;
             parts.push(Part::ToolCall(call_from_text(
@@ -140,9 +141,13 @@ impl Decoder for ChatReply {
 }
 
 impl ChatReply {
-    fn take_choice(&mut self, choice: Choice, stream: &mut dyn TextStream) -> Result<(), Fault> {
+    fn take_choice(
+        &mut self,
+        choice: Choice,
+        stream: &mut dyn TextStream,
+    ) -> Result<(), ReplyError> {
         if !choice.error.is_null() {
-            return Err(Fault::Reported(choice.error.to_string()));
+            return Err(ReplyError::Reported(choice.error.to_string()));
         }
         let delta = choice.delta.filter(|delta| choice.message.is_none() || !delta.is_empty());
         match (delta, choice.message) {
@@ -159,12 +164,12 @@ impl ChatReply {
             "" => return Ok(()),
             "length" | "model_length" | "max_tokens" => self.cut_off = true,
             "content_filter" => {
-                return Err(Fault::Refused(
+                return Err(ReplyError::Refused(
                     "the provider's content filter stopped the reply".into(),
                 ));
             }
             reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
-                return Err(Fault::Broken(format!(
+                return Err(ReplyError::Broken(format!(
                     "the reply broke off with the reason `{reason}`"
                 )));
             }
@@ -179,7 +184,7 @@ impl ChatReply {
         delta: Delta,
         whole: bool,
         stream: &mut dyn TextStream,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ReplyError> {
         self.started |= !delta.is_empty();
         let start = self.text.len();
         match &delta.content {
@@ -209,7 +214,7 @@ impl ChatReply {
     }
 
     /// A signature covers the whole of a text, so its fragments must go back as one entry.
-    fn take_detail(&mut self, json: Box<RawValue>, whole: bool) -> Result<(), Fault> {
+    fn take_detail(&mut self, json: Box<RawValue>, whole: bool) -> Result<(), ReplyError> {
         let fields: Value = serde_json::from_str(json.get())?;
         let is_text = fields["type"] == "reasoning.text" || fields["type"] == "reasoning.summary";
         let open = self.details.last_mut().filter(|last| {

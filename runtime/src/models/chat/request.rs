@@ -1,18 +1,18 @@
-//! What is sent to a Chat Completions server.
+//! Encodes requests for a Chat Completions server.
 
-use flyball_actors::conversation::{Message, Part, Role};
+use flyball_actors::record::conversation::{Message, Part, Role};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::reply::{ChatReply, Kept};
+use super::reply::{ChatOpaqueFields, ChatReply};
 use crate::door::ToolSchema;
 use crate::models::provider::Provider;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, function_tools, kept, object, or_no_text, under, user_content,
-    wire_name,
+    Api, Decoder, Items, NO_TEXT, function_tools, has_only_results, kept, object, or_no_text,
+    under, user_content, wire_name,
 };
 
 pub(crate) struct Chat;
@@ -22,7 +22,7 @@ impl Api for Chat {
         under(base, "/chat/completions")
     }
 
-    fn fields(&self, settings: &ModelSettings, _: &str, tools: &[ToolSchema]) -> Value {
+    fn fields(&self, settings: &ModelSettings, _: Option<&str>, tools: &[ToolSchema]) -> Value {
         // Mistral reports usage unasked, and refuses fields that it does not know.
         let ask_usage = settings.stream && settings.provider != Provider::Mistral;
         let mut fields = json!({
@@ -57,11 +57,10 @@ impl Api for Chat {
             items
                 .push(&json!({ "role": "tool", "tool_call_id": result.id, "content": content }))?;
         }
-        let text = message.text();
-        if text.trim().is_empty() && message.role == Role::Tool {
+        if has_only_results(message) {
             return Ok(());
         }
-        // Mistral lets no user speak straight after a tool.
+        // Mistral refuses a user message directly after a tool result.
         let after_results =
             message.role == Role::Tool || before.is_some_and(|it| it.role == Role::Tool);
         if after_results && settings.provider == Provider::Mistral {
@@ -76,8 +75,9 @@ impl Api for Chat {
     }
 }
 
-/// OpenAI's reasoning models refuse the old name, while many other servers silently ignore the new
-/// one, which would leave the reply without a limit.
+/// Returns the name of the field that limits output. OpenAI's reasoning models refuse the old name,
+/// while many other servers silently ignore the new one, which would leave the reply without a
+/// limit.
 fn limit_field(settings: &ModelSettings) -> &'static str {
     let url = settings.url().ok();
     let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
@@ -94,7 +94,7 @@ struct Assistant<'a> {
     role: &'static str,
     content: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<Call<'a>>,
+    tool_calls: Vec<ChatToolCall<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_content: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,7 +106,7 @@ struct Assistant<'a> {
 }
 
 #[derive(Serialize)]
-struct Call<'a> {
+struct ChatToolCall<'a> {
     id: &'a str,
     r#type: &'static str,
     function: Value,
@@ -123,7 +123,7 @@ fn assistant<'a>(
     for part in &message.parts {
         if let Part::ToolCall(call) = part {
             let (name, arguments) = (wire_name(&call.tool), call.arguments.to_string());
-            wire.tool_calls.push(Call {
+            wire.tool_calls.push(ChatToolCall {
                 id: &call.id,
                 r#type: "function",
                 function: json!({ "name": name, "arguments": arguments }),
@@ -131,13 +131,17 @@ fn assistant<'a>(
             });
         }
         match kept(settings, part)? {
-            Some(Kept::ReasoningContent(text)) => wire.reasoning_content = Some(text),
-            Some(Kept::Reasoning(text)) => wire.reasoning = Some(text),
-            Some(Kept::ReasoningDetail(it)) => {
+            Some(ChatOpaqueFields::ReasoningContent(text)) => wire.reasoning_content = Some(text),
+            Some(ChatOpaqueFields::Reasoning(text)) => wire.reasoning = Some(text),
+            Some(ChatOpaqueFields::ReasoningDetail(it)) => {
                 wire.reasoning_details.push(RawValue::from_string(it)?)
             }
-            Some(Kept::ExtraContent(it)) => wire.extra_content = Some(RawValue::from_string(it)?),
-            Some(Kept::CallExtraContent(it)) => for_next_call = Some(RawValue::from_string(it)?),
+            Some(ChatOpaqueFields::ExtraContent(it)) => {
+                wire.extra_content = Some(RawValue::from_string(it)?)
+            }
+            Some(ChatOpaqueFields::CallExtraContent(it)) => {
+                for_next_call = Some(RawValue::from_string(it)?)
+            }
             None => {}
         }
     }

@@ -54,7 +54,7 @@ async fn settings_and_tools_pass_through() {
 #[test]
 fn openai_itself_gets_the_newer_name_of_the_limit() {
     use crate::models::wire::Api;
-    let fields = super::Chat.fields(&ModelSettings::new(Provider::OpenAi, "m"), "", &[]);
+    let fields = super::Chat.fields(&ModelSettings::new(Provider::OpenAi, "m"), None, &[]);
     assert_eq!((&fields["max_completion_tokens"], fields.get("max_tokens")), (&json!(8192), None));
 }
 

@@ -1,20 +1,20 @@
 //! Reads what Gemini sends. Each event of a stream has the shape of a whole reply.
 
-use flyball_actors::conversation::{Part, Usage};
+use flyball_actors::record::conversation::{Part, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::door::{Reply, TextStream};
 use crate::models::wire::{
-    Decoder, Fault, call_from_value, count, keep, room_for_a_call, text, usage,
+    Decoder, ReplyError, call_from_value, check_call_count, count, keep, text, usage,
 };
 
-/// What goes back as it came.
+/// The parts of a reply that must be sent back unchanged.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Kept {
-    /// Belongs to the text or call that follows it.
+pub(super) enum GeminiOpaqueFields {
+    /// A signature that belongs to the next text or call.
     Signature(String),
     /// The JSON of a thought, or of any other part that is neither text nor a call.
     Part(String),
@@ -22,7 +22,7 @@ pub(super) enum Kept {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Chunk {
+struct GeminiChunk {
     candidates: Vec<Candidate>,
     prompt_feedback: Value,
     usage_metadata: Value,
@@ -33,25 +33,25 @@ struct Chunk {
 #[serde(default, rename_all = "camelCase")]
 struct Candidate {
     index: u64,
-    content: Content,
+    content: ReplyContent,
     finish_reason: Value,
     finish_message: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Content {
+struct ReplyContent {
     parts: Vec<Box<RawValue>>,
 }
 
-enum Piece {
+enum ReplyPart {
     Said(Part),
-    Kept(Kept),
+    Kept(GeminiOpaqueFields),
 }
 
 #[derive(Default)]
 pub(super) struct GeminiReply {
-    pieces: Vec<Piece>,
+    pieces: Vec<ReplyPart>,
     calls: usize,
     usage: Option<Usage>,
     finished: bool,
@@ -59,13 +59,13 @@ pub(super) struct GeminiReply {
 }
 
 impl Decoder for GeminiReply {
-    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
-        let chunk: Chunk = serde_json::from_str(json)?;
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
+        let chunk: GeminiChunk = serde_json::from_str(json)?;
         if !chunk.error.is_null() {
-            return Err(Fault::Reported(json.to_owned()));
+            return Err(ReplyError::Reported(json.to_owned()));
         }
         if let Some(reason) = chunk.prompt_feedback["blockReason"].as_str() {
-            return Err(Fault::Refused(format!("the provider blocked the request: {reason}")));
+            return Err(ReplyError::Refused(format!("the provider blocked the request: {reason}")));
         }
         self.usage = tokens(&chunk.usage_metadata).or(self.usage);
         for candidate in chunk.candidates.iter().filter(|it| it.index == 0) {
@@ -88,13 +88,13 @@ impl Decoder for GeminiReply {
         self.usage
     }
 
-    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
         if !self.finished {
-            return Err(Fault::Unfinished);
+            return Err(ReplyError::Unfinished);
         }
         let parts = self.pieces.into_iter().map(|piece| match piece {
-            Piece::Said(part) => Ok(part),
-            Piece::Kept(kept) => keep(format, &kept),
+            ReplyPart::Said(part) => Ok(part),
+            ReplyPart::Kept(kept) => keep(format, &kept),
         });
         let parts = parts.collect::<Result<_, _>>()?;
         Ok(Reply { usage: self.usage, cut_off: self.cut_off, ..Reply::new(parts) })
@@ -102,38 +102,46 @@ impl Decoder for GeminiReply {
 }
 
 impl GeminiReply {
-    fn take_part(&mut self, json: &RawValue, stream: &mut dyn TextStream) -> Result<(), Fault> {
+    fn take_part(
+        &mut self,
+        json: &RawValue,
+        stream: &mut dyn TextStream,
+    ) -> Result<(), ReplyError> {
         let part: Value = serde_json::from_str(json.get())?;
-        let signature = part["thoughtSignature"].as_str().map(|it| Kept::Signature(it.into()));
+        let signature =
+            part["thoughtSignature"].as_str().map(|it| GeminiOpaqueFields::Signature(it.into()));
         let said = part["text"].as_str().filter(|_| part["thought"] != true);
         stream.push(said.unwrap_or_default());
         let next = match (part.get("functionCall"), said) {
             (Some(call), _) => {
-                room_for_a_call(self.calls)?;
+                check_call_count(self.calls)?;
                 self.calls += 1;
                 call_from_value(&call["id"], &call["name"], &call["args"])
             }
             (None, Some(said)) => Part::Text(said.into()),
             (None, None) => {
-                self.pieces.push(Piece::Kept(Kept::Part(json.get().into())));
+                self.pieces.push(ReplyPart::Kept(GeminiOpaqueFields::Part(json.get().into())));
                 return Ok(());
             }
         };
         // Pieces of text are joined, but a signed part must stay as it is.
-        let last_is_signed = matches!(self.pieces[..], [.., Piece::Kept(Kept::Signature(_)), _]);
+        let last_is_signed =
+            matches!(self.pieces[..], [.., ReplyPart::Kept(GeminiOpaqueFields::Signature(_)), _]);
         match (signature, self.pieces.last_mut(), next) {
             (None, _, Part::Text(more)) if more.is_empty() => {}
-            (None, Some(Piece::Said(Part::Text(so_far))), Part::Text(more)) if !last_is_signed => {
+            (None, Some(ReplyPart::Said(Part::Text(so_far))), Part::Text(more))
+                if !last_is_signed =>
+            {
                 *so_far += &more
             }
             (signature, _, next) => self
                 .pieces
-                .extend(signature.map(Piece::Kept).into_iter().chain([Piece::Said(next)])),
+                .extend(signature.map(ReplyPart::Kept).into_iter().chain([ReplyPart::Said(next)])),
         }
         Ok(())
     }
 
-    fn stop(&mut self, reason: &str, detail: &str) -> Result<(), Fault> {
+    fn stop(&mut self, reason: &str, detail: &str) -> Result<(), ReplyError> {
         let why = || format!("the reply was stopped with the reason {reason}. {detail}");
         match reason {
             "" | "FINISH_REASON_UNSPECIFIED" => return Ok(()),
@@ -144,9 +152,9 @@ impl GeminiReply {
             | "PROHIBITED_CONTENT"
             | "SPII"
             | "LANGUAGE"
-            | "MISSING_THOUGHT_SIGNATURE" => return Err(Fault::Refused(why())),
-            // A malformed call or a recitation is chance, which another attempt may not meet.
-            _ => return Err(Fault::Broken(why())),
+            | "MISSING_THOUGHT_SIGNATURE" => return Err(ReplyError::Refused(why())),
+            // A malformed call or a recitation happens by chance, so another attempt may succeed.
+            _ => return Err(ReplyError::Broken(why())),
         }
         self.finished = true;
         Ok(())

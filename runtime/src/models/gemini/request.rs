@@ -1,25 +1,28 @@
-//! What is sent to Gemini.
+//! Encodes requests for Gemini.
 
-use flyball_actors::conversation::{Message, Part, Role};
+use std::convert::identity;
+
+use flyball_actors::record::conversation::{Message, Part, Role};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::reply::{GeminiReply, Kept};
+use super::reply::{GeminiOpaqueFields, GeminiReply};
 use crate::door::ToolSchema;
 use crate::models::settings::{Effort, ModelSettings};
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, kept, object, parameters, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, declare_tools, kept, object, under, wire_name,
 };
 
-/// What Google says to put on a call that another model made. A step without a signature is refused.
+/// The signature that Google prescribes for a call made by another model. Gemini refuses a step
+/// without a signature.
 const UNSIGNED: &str = "skip_thought_signature_validator";
 
 pub(crate) struct Gemini;
 
 #[derive(Serialize)]
-struct Content {
+struct RequestContent {
     role: &'static str,
     parts: Vec<Box<RawValue>>,
 }
@@ -39,25 +42,28 @@ impl Api for Gemini {
         ("x-goog-api-key", "")
     }
 
-    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value {
-        // `parameters` would take only a subset of JSON Schema.
-        let tools = tools.iter().map(|it| {
-            json!({ "name": it.name, "description": it.description, "parametersJsonSchema": parameters(it) })
-        });
+    fn fields(
+        &self,
+        settings: &ModelSettings,
+        system: Option<&str>,
+        tools: &[ToolSchema],
+    ) -> Value {
+        // The field `parameters` would accept only a subset of JSON Schema.
+        let tools = declare_tools(tools, "parametersJsonSchema", identity);
         let thinking = settings.reasoning_effort.map(|effort| match effort {
             Effort::None => json!({ "thinkingBudget": 0 }),
             Effort::XHigh | Effort::Max => json!({ "thinkingLevel": Effort::High }),
             effort => json!({ "thinkingLevel": effort }),
         });
         object(json!({
-            "systemInstruction": (!system.is_empty()).then(|| json!({ "parts": [{ "text": system }] })),
+            "systemInstruction": system.map(|text| json!({ "parts": [{ "text": text }] })),
             "generationConfig": object(json!({
                 "maxOutputTokens": settings.output_limit(),
                 "temperature": settings.temperature,
                 "topP": settings.top_p,
                 "thinkingConfig": thinking,
             })),
-            "tools": (tools.len() > 0).then(|| json!([{ "functionDeclarations": Value::from_iter(tools) }])),
+            "tools": tools.map(|tools| json!([{ "functionDeclarations": tools }])),
         }))
     }
 
@@ -83,7 +89,7 @@ impl Api for Gemini {
                     json!({ "inlineData": { "mimeType": it.media_type(), "data": it.base64() } })
                 }
                 Part::ToolCall(call) => {
-                    // Only the first call of a step needs one.
+                    // Only the first call of a step needs a signature.
                     let stand_in = unsigned.take();
                     json!({
                         "functionCall": { "id": call.id, "name": wire_name(&call.tool), "args": call.arguments },
@@ -98,8 +104,10 @@ impl Api for Gemini {
                 }
                 _ => {
                     match kept(settings, part)? {
-                        Some(Kept::Signature(next)) => signature = Some(next),
-                        Some(Kept::Part(json)) => parts.push(RawValue::from_string(json)?),
+                        Some(GeminiOpaqueFields::Signature(next)) => signature = Some(next),
+                        Some(GeminiOpaqueFields::Part(json)) => {
+                            parts.push(RawValue::from_string(json)?)
+                        }
                         None => {}
                     }
                     continue;
@@ -111,7 +119,7 @@ impl Api for Gemini {
             parts.push(to_raw_value(&json!({ "text": NO_TEXT }))?);
         }
         let role = if message.role == Role::Assistant { "model" } else { "user" };
-        items.push(&Content { role, parts })
+        items.push(&RequestContent { role, parts })
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

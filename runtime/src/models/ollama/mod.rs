@@ -1,4 +1,5 @@
-//! Ollama's own chat API. Its OpenAI-compatible one cannot set the size of the context.
+//! Ollama's own chat API. It is used because Ollama's OpenAI-compatible API cannot set the context
+//! size.
 
 mod reply;
 mod request;

@@ -1,11 +1,11 @@
 //! Reads what Ollama sends. A whole reply is a stream of one line.
 
-use flyball_actors::conversation::{Part, Usage};
+use flyball_actors::record::conversation::{Part, Usage};
 use serde_json::Value;
 
 use crate::door::{Reply, TextStream};
 use crate::models::wire::{
-    Decoder, Fault, call_from_value, count, keep, room_for_a_call, text, usage,
+    Decoder, ReplyError, call_from_value, check_call_count, count, keep, text, usage,
 };
 
 #[derive(Default)]
@@ -19,17 +19,17 @@ pub(super) struct OllamaReply {
 }
 
 impl Decoder for OllamaReply {
-    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
         let line: Value = serde_json::from_str(json)?;
         if !line["error"].is_null() {
-            return Err(Fault::Reported(json.to_owned()));
+            return Err(ReplyError::Reported(json.to_owned()));
         }
         let message = &line["message"];
         self.thinking += text(&message["thinking"]);
         self.text += text(&message["content"]);
         stream.push(text(&message["content"]));
         for call in message["tool_calls"].as_array().into_iter().flatten() {
-            room_for_a_call(self.calls.len())?;
+            check_call_count(self.calls.len())?;
             let function = &call["function"];
             self.calls.push(call_from_value(
                 &call["id"],
@@ -55,9 +55,9 @@ impl Decoder for OllamaReply {
         self.usage
     }
 
-    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
         if !self.done {
-            return Err(Fault::Unfinished);
+            return Err(ReplyError::Unfinished);
         }
         let thinking = (!self.thinking.is_empty()).then(|| keep(format, &self.thinking));
         let text = (!self.text.is_empty()).then_some(Part::Text(self.text));

@@ -1,18 +1,21 @@
-//! What is sent to Ollama.
+//! Encodes requests for Ollama.
 
-use flyball_actors::conversation::{Message, Role};
+use flyball_actors::record::conversation::{Message, Role};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::reply::OllamaReply;
 use crate::door::ToolSchema;
 use crate::models::settings::{Effort, ModelSettings};
-use crate::models::wire::{Api, Decoder, Items, function_tools, kept, object, or_no_text, under};
+use crate::models::wire::{
+    Api, Decoder, Items, function_tools, has_only_results, kept, object, or_no_text, under,
+};
 
 pub(crate) struct Ollama;
 
 impl Api for Ollama {
-    /// People give the address of its other API, or of all its routes, as often as its own.
+    /// Accepts a base URL that ends in `/v1` or `/api`, since users give those as often as the bare
+    /// address.
     fn url(&self, mut base: Url, _: &ModelSettings) -> Url {
         let path = base.path().trim_end_matches('/');
         let root =
@@ -21,7 +24,7 @@ impl Api for Ollama {
         under(base, "/api/chat")
     }
 
-    fn fields(&self, settings: &ModelSettings, _: &str, tools: &[ToolSchema]) -> Value {
+    fn fields(&self, settings: &ModelSettings, _: Option<&str>, tools: &[ToolSchema]) -> Value {
         let think = settings.reasoning_effort.map(|effort| match effort {
             Effort::None => json!(false),
             Effort::Minimal => json!(Effort::Low),
@@ -31,7 +34,7 @@ impl Api for Ollama {
         object(json!({
             "model": settings.name,
             "stream": settings.stream,
-            // Left alone, it silently drops the history that does not fit.
+            // By default, Ollama silently drops the history that does not fit.
             "truncate": false,
             "shift": false,
             "think": think,
@@ -83,7 +86,7 @@ impl Api for Ollama {
                 "content": or_no_text(&result.text),
             }))?;
         }
-        if message.role == Role::Tool && text.trim().is_empty() {
+        if has_only_results(message) {
             return Ok(());
         }
         let images = Vec::from_iter(message.images().map(|image| image.base64()));

@@ -1,22 +1,23 @@
 //! Reads what the Responses API sends.
 
-use flyball_actors::conversation::{Part, Usage};
+use flyball_actors::record::conversation::{Part, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::door::{Reply, TextStream};
 use crate::models::wire::{
-    Decoder, Fault, call_from_text, count, keep, room_for_a_call, text, usage,
+    Decoder, ReplyError, call_from_text, check_call_count, count, keep, text, usage,
 };
 
-/// The fields of an item that a text or a call holds in its own way.
+/// The fields of an item that are stored as the text or call itself, and so are not kept as opaque
+/// data.
 const SAID: &[&str] = &["type", "role", "content", "call_id", "name", "arguments"];
 
-/// What goes back as it came.
+/// The parts of a reply that must be sent back unchanged.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Kept {
+pub(super) enum ResponsesOpaqueFields {
     /// The other fields, such as `id` and `phase`, of the text or call that follows it.
     Frame(Map<String, Value>),
     /// The JSON of reasoning, or of any other item that is neither text nor a call.
@@ -25,16 +26,16 @@ pub(super) enum Kept {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Event {
+struct ResponsesEvent {
     r#type: String,
     delta: Value,
     item: Option<Box<RawValue>>,
-    response: Response,
+    response: ResponsesBody,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Response {
+struct ResponsesBody {
     status: Value,
     output: Option<Vec<Box<RawValue>>>,
     incomplete_details: Value,
@@ -52,11 +53,11 @@ pub(super) struct ResponsesReply {
 }
 
 impl Decoder for ResponsesReply {
-    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault> {
-        let event: Event = serde_json::from_str(json)?;
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
+        let event: ResponsesEvent = serde_json::from_str(json)?;
         match (event.r#type.as_str(), event.item) {
             ("", _) => return self.end(serde_json::from_str(json)?, stream),
-            ("error", _) => return Err(Fault::Reported(json.to_owned())),
+            ("error", _) => return Err(ReplyError::Reported(json.to_owned())),
             ("response.completed" | "response.incomplete" | "response.failed", _) => {
                 return self.end(event.response, stream);
             }
@@ -64,7 +65,7 @@ impl Decoder for ResponsesReply {
                 self.streamed = true;
                 stream.push(text(&event.delta));
             }
-            // Only here is an item's encrypted content whole.
+            // An item's encrypted content is complete only in this event.
             ("response.output_item.done", Some(item)) => self.add(item, stream)?,
             (other, _) if other.starts_with("response.") => stream.push(""),
             _ => {}
@@ -80,11 +81,12 @@ impl Decoder for ResponsesReply {
         self.usage
     }
 
-    fn finish(mut self: Box<Self>, format: &str) -> Result<Reply, Fault> {
+    fn finish(mut self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
         if !self.over {
-            return Err(Fault::Unfinished);
+            return Err(ReplyError::Unfinished);
         }
-        // Reasoning is refused when nothing follows it, and not found when it is no more than an id.
+        // The server refuses reasoning that nothing follows, and cannot find reasoning that has
+        // only an id.
         while self.items.pop_if(|(_, item)| item["type"] == "reasoning").is_some() {}
         let all = self.items.len();
         self.items.retain(|(_, item)| {
@@ -107,7 +109,7 @@ impl Decoder for ResponsesReply {
                     ))
                 }
                 _ => {
-                    parts.push(keep(format, &Kept::Item(json.get().to_owned()))?);
+                    parts.push(keep(format, &ResponsesOpaqueFields::Item(json.get().to_owned()))?);
                     continue;
                 }
             };
@@ -115,15 +117,15 @@ impl Decoder for ResponsesReply {
             let stays = |name: &str| !SAID.contains(&name) && (name != "id" || last == all);
             let frame = item.as_object().into_iter().flatten().filter(|(name, _)| stays(name));
             let frame = frame.map(|(name, value)| (name.clone(), value.clone())).collect();
-            parts.extend([keep(format, &Kept::Frame(frame))?, part]);
+            parts.extend([keep(format, &ResponsesOpaqueFields::Frame(frame))?, part]);
         }
         Ok(Reply { usage: self.usage, cut_off: self.cut_off, ..Reply::new(parts) })
     }
 }
 
 impl ResponsesReply {
-    fn add(&mut self, json: Box<RawValue>, stream: &mut dyn TextStream) -> Result<(), Fault> {
-        room_for_a_call(self.items.len())?;
+    fn add(&mut self, json: Box<RawValue>, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
+        check_call_count(self.items.len())?;
         let item: Value = serde_json::from_str(json.get())?;
         if !self.streamed && item["type"] == "message" {
             stream.push(&said(&item));
@@ -132,20 +134,26 @@ impl ResponsesReply {
         Ok(())
     }
 
-    fn end(&mut self, response: Response, stream: &mut dyn TextStream) -> Result<(), Fault> {
+    fn end(
+        &mut self,
+        response: ResponsesBody,
+        stream: &mut dyn TextStream,
+    ) -> Result<(), ReplyError> {
         if !response.error.is_null() {
-            return Err(Fault::Reported(response.error.to_string()));
+            return Err(ReplyError::Reported(response.error.to_string()));
         }
         match (text(&response.status), text(&response.incomplete_details["reason"])) {
             ("completed", _) => {}
             ("incomplete", "content_filter") => {
-                return Err(Fault::Refused(
+                return Err(ReplyError::Refused(
                     "the provider's content filter stopped the reply".into(),
                 ));
             }
             ("incomplete", _) => self.cut_off = true,
             (status, _) => {
-                return Err(Fault::Broken(format!("the reply ended with the status `{status}`")));
+                return Err(ReplyError::Broken(format!(
+                    "the reply ended with the status `{status}`"
+                )));
             }
         }
         for item in response.output.into_iter().flatten().skip(self.items.len()) {

@@ -1,16 +1,16 @@
-//! What is sent to the Responses API.
+//! Encodes requests for the Responses API.
 
-use flyball_actors::conversation::{Message, Part, Role};
+use flyball_actors::record::conversation::{Message, Part, Role};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::reply::{Kept, ResponsesReply};
+use super::reply::{ResponsesOpaqueFields, ResponsesReply};
 use crate::door::ToolSchema;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, kept, object, or_no_text, parameters, under, user_content,
-    wire_name,
+    Api, Decoder, Items, NO_TEXT, declare_tools, has_only_results, kept, object, or_no_text, under,
+    user_content, wire_name,
 };
 
 pub(crate) struct Responses;
@@ -20,11 +20,16 @@ impl Api for Responses {
         under(base, "/responses")
     }
 
-    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value {
+    fn fields(
+        &self,
+        settings: &ModelSettings,
+        system: Option<&str>,
+        tools: &[ToolSchema],
+    ) -> Value {
         // A strict schema would make each optional argument a required one.
-        let tools = tools.iter().map(|it| {
-            json!({ "type": "function", "name": it.name, "description": it.description,
-                "parameters": parameters(it), "strict": false })
+        let tools = declare_tools(tools, "parameters", |mut tool| {
+            (tool["type"], tool["strict"]) = ("function".into(), false.into());
+            tool
         });
         object(json!({
             "model": settings.name,
@@ -32,11 +37,11 @@ impl Api for Responses {
             "store": false,
             "include": ["reasoning.encrypted_content"],
             "max_output_tokens": settings.output_limit(),
-            "instructions": (!system.is_empty()).then_some(system),
+            "instructions": system,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "reasoning": settings.reasoning_effort.map(|effort| json!({ "effort": effort })),
-            "tools": (tools.len() > 0).then(|| Value::from_iter(tools)),
+            "tools": tools,
         }))
     }
 
@@ -60,8 +65,7 @@ impl Api for Responses {
                 &json!({ "type": "function_call_output", "call_id": id, "output": output }),
             )?;
         }
-        let text = message.text();
-        if message.role == Role::Tool && text.trim().is_empty() {
+        if has_only_results(message) {
             return Ok(());
         }
         let image = |url| json!({ "type": "input_image", "image_url": url, "detail": "auto" });
@@ -92,8 +96,10 @@ fn assistant(
             }
             _ => {
                 match kept(settings, part)? {
-                    Some(Kept::Frame(next)) => frame = Some(next),
-                    Some(Kept::Item(json)) => items.push(&RawValue::from_string(json)?)?,
+                    Some(ResponsesOpaqueFields::Frame(next)) => frame = Some(next),
+                    Some(ResponsesOpaqueFields::Item(json)) => {
+                        items.push(&RawValue::from_string(json)?)?
+                    }
                     None => {}
                 }
                 continue;

@@ -1,12 +1,12 @@
-//! What an API must say about itself.
+//! The traits that each provider's API implements, and helpers for their JSON.
 
-use flyball_actors::conversation::{Message, Part, Usage};
+use flyball_actors::record::conversation::{Message, Part, Role, Usage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::failure::Fault;
+use super::failure::ReplyError;
 use crate::door::{Reply, TextStream, ToolSchema};
 use crate::models::settings::ModelSettings;
 
@@ -18,7 +18,7 @@ pub(crate) const NO_TEXT: &str = "(empty)";
 pub(crate) trait Api: Send + Sync {
     fn url(&self, base: Url, settings: &ModelSettings) -> Url;
 
-    /// The header that carries the key, and what stands before the key in it.
+    /// Returns the header that carries the key, and the prefix of its value.
     fn key_header(&self) -> (&'static str, &'static str) {
         ("authorization", "Bearer ")
     }
@@ -27,8 +27,9 @@ pub(crate) trait Api: Send + Sync {
         &[]
     }
 
-    /// Every field but the history.
-    fn fields(&self, settings: &ModelSettings, system: &str, tools: &[ToolSchema]) -> Value;
+    /// Returns every field of a request but the history.
+    fn fields(&self, settings: &ModelSettings, system: Option<&str>, tools: &[ToolSchema])
+    -> Value;
 
     /// The name of the field that holds the history.
     fn history_field(&self) -> &'static str {
@@ -54,8 +55,9 @@ pub(crate) trait Api: Send + Sync {
 
 /// Builds a reply from what a server sends.
 pub(crate) trait Decoder: Send {
-    /// Takes one event of a stream, or a whole reply: servers do not always send what was asked.
-    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), Fault>;
+    /// Decodes one event of a stream, or a whole reply. Both are accepted, since servers do not
+    /// always send the form that was asked for.
+    fn take(&mut self, json: &str, stream: &mut dyn TextStream) -> Result<(), ReplyError>;
 
     /// Whether the server has sent all that it will.
     fn is_over(&self) -> bool;
@@ -68,8 +70,9 @@ pub(crate) trait Decoder: Send {
     /// The tokens that the server has reported so far.
     fn usage(&self) -> Option<Usage>;
 
-    /// The reply, with opaque parts marked as `format`'s, or [`Fault::Unfinished`].
-    fn finish(self: Box<Self>, format: &str) -> Result<Reply, Fault>;
+    /// Returns the reply, with its opaque parts tagged with `format`, or
+    /// [`ReplyError::Unfinished`].
+    fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError>;
 }
 
 /// The open JSON array of a request's history.
@@ -84,7 +87,7 @@ impl Items<'_> {
     }
 }
 
-/// `base` with `path` at its end, where it may be already.
+/// Appends `path` to `base`, unless `base` already ends with it.
 pub(crate) fn under(mut base: Url, path: &str) -> Url {
     let start = base.path().trim_end_matches('/');
     let whole = format!("{}{path}", start.strip_suffix(path).unwrap_or(start));
@@ -104,7 +107,13 @@ pub(crate) fn or_no_text(text: &str) -> &str {
     if text.trim().is_empty() { NO_TEXT } else { text }
 }
 
-/// What a user says in OpenAI's two APIs: plain text, or with pictures a list of parts.
+/// Whether `message` holds tool results and no text, so that no user message need follow them.
+pub(crate) fn has_only_results(message: &Message) -> bool {
+    message.role == Role::Tool && message.text().trim().is_empty()
+}
+
+/// Encodes a user message for OpenAI's two APIs: as plain text, or as a list of parts if it has
+/// images.
 pub(crate) fn user_content(
     message: &Message,
     text_type: &str,
@@ -123,22 +132,23 @@ pub(crate) fn user_content(
     parts.collect()
 }
 
-/// A field that is text, where absent and null mean empty.
+/// Reads a text field. An absent or null field is empty.
 pub(crate) fn text(field: &Value) -> &str {
     field.as_str().unwrap_or_default()
 }
 
-/// A field that is a count, where absent and null mean 0.
+/// Reads a count field. An absent or null field is 0.
 pub(crate) fn count(field: &Value) -> u64 {
     field.as_u64().unwrap_or_default()
 }
 
-/// An opaque part for `format`. JSON in `data` should be text, since a `Value` sorts its keys.
+/// Wraps `data` as an opaque part for `format`. JSON in `data` should be text, since a `Value`
+/// sorts its keys.
 pub(crate) fn keep(format: &str, data: &impl Serialize) -> serde_json::Result<Part> {
     Ok(Part::Opaque { format: format.to_owned(), data: serde_json::to_value(data)? })
 }
 
-/// What [`keep`] put in `part`, unless that came from another provider.
+/// Returns the data that [`keep`] put in `part`, unless it came from another provider.
 pub(crate) fn kept<T: DeserializeOwned>(
     settings: &ModelSettings,
     part: &Part,
@@ -151,7 +161,8 @@ pub(crate) fn kept<T: DeserializeOwned>(
     }
 }
 
-/// No request has no input, so a count of 0 is from a server that does not count.
+/// Builds the reported usage. Every request has input, so an input count of 0 means that the server
+/// does not count.
 pub(crate) fn usage(input: u64, output: u64, cache_read: u64, cache_write: u64) -> Option<Usage> {
     let mut usage = Usage::new(input, output);
     (usage.cache_read_tokens, usage.cache_write_tokens) = (cache_read, cache_write);

@@ -1,10 +1,10 @@
-//! The bytes of a job's requests, each made by adding to the one before.
+//! Encodes the bodies of a job's requests incrementally, each by appending to the one before.
 
 use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flyball_actors::conversation::Message;
+use flyball_actors::record::conversation::Message;
 use serde_json::{Map, Value, json};
 
 use super::api::{Api, Items};
@@ -13,29 +13,31 @@ use crate::models::settings::ModelSettings;
 
 /// The last request's body, and what it was made from.
 #[derive(Default)]
-pub(super) struct Body {
+pub(super) struct RequestBody {
     bytes: Bytes,
-    opening: Option<Opening>,
-    /// Each message with the offset at which it ends. Holding it keeps its address from being reused.
+    opening: Option<RequestPrefix>,
+    /// Each message with the offset at which it ends. Holding the `Arc` keeps its address from
+    /// being reused.
     messages: Vec<(Arc<Message>, usize)>,
     lineage: u64,
 }
 
-struct Opening {
+struct RequestPrefix {
     system: Arc<str>,
     tools: Arc<[ToolSchema]>,
     end: usize,
 }
 
-impl Body {
-    /// The body for `request`. Only messages that the last one did not start with are encoded.
+impl RequestBody {
+    /// Returns the body for `request`. Messages that it shares with the start of the last request
+    /// are not encoded again.
     pub(super) fn encode(
         &mut self,
         api: &dyn Api,
         settings: &ModelSettings,
         request: &Request,
     ) -> serde_json::Result<Bytes> {
-        // Taken, so that an error leaves nothing half written behind.
+        // The state is taken out, so that an error leaves nothing half written behind.
         let Self { bytes, opening, mut messages, lineage } = mem::take(self);
         // This copies only if the last request is still being sent.
         let mut bytes = Vec::from(bytes);
@@ -47,7 +49,7 @@ impl Body {
                 messages.clear();
                 bytes = open(api, settings, request)?;
                 let (system, tools) = (request.system().clone(), request.tools().clone());
-                Opening { system, tools, end: bytes.len() }
+                RequestPrefix { system, tools, end: bytes.len() }
             }
         };
         let pairs = messages.iter().zip(request.messages());
@@ -77,22 +79,22 @@ fn same<T: PartialEq + ?Sized>(old: &Arc<T>, new: &Arc<T>) -> bool {
     Arc::ptr_eq(old, new) || old == new
 }
 
-/// All that comes before the first message.
+/// Encodes the part of a request that comes before the first message.
 fn open(api: &dyn Api, settings: &ModelSettings, request: &Request) -> serde_json::Result<Vec<u8>> {
-    let system = if request.system().trim().is_empty() { "" } else { request.system() };
+    let system = Some(&**request.system()).filter(|it| !it.trim().is_empty());
     let mut fields = api.fields(settings, system, request.tools());
     merge(&mut fields, &settings.body);
     let mut bytes = serde_json::to_vec(&fields)?;
     bytes.pop();
     bytes.extend_from_slice(format!(r#","{}":["#, api.history_field()).as_bytes());
-    if api.system_is_a_message() && !system.is_empty() {
+    if api.system_is_a_message() && system.is_some() {
         Items(&mut bytes).push(&json!({ "role": "system", "content": system }))?;
     }
     Ok(bytes)
 }
 
-/// Tables are merged key by key. `false` in the place of one of Flyball's removes it, since TOML
-/// has no null.
+/// Merges the job's `body` table into a request, key by key. TOML has no null, so `false` in place
+/// of one of Flyball's tables removes that table.
 fn merge(fields: &mut Value, extra: &Map<String, Value>) {
     let Some(fields) = fields.as_object_mut() else { return };
     for (name, value) in extra {

@@ -1,36 +1,38 @@
-//! Tool calls on their way from a model and back to it.
+//! Decodes the tool calls in a reply, and encodes tool names and declarations for a request.
 
-use flyball_actors::conversation::{Part, ToolCall};
+use flyball_actors::record::conversation::{Part, ToolCall};
 use serde_json::{Value, json};
 
 use super::api::text;
-use super::failure::Fault;
+use super::failure::ReplyError;
 use crate::door::ToolSchema;
 
-const MOST_CALLS: usize = 4096;
-const LONGEST_NAME: usize = 64;
-/// Well under the 128 levels that serde_json reads, so that a stored call can be read again.
-const DEEPEST_ARGUMENTS: usize = 64;
+const MAX_CALLS: usize = 4096;
+const MAX_NAME_CHARS: usize = 64;
+/// This is well under the 128 levels that serde_json reads, so that a stored call can be read
+/// again.
+const MAX_ARGUMENT_DEPTH: usize = 64;
 
 const CUT_OFF: &str = "the arguments were cut off before their end, so the call was not run. \
     Send it again with less in it: for example, write a long file in several smaller calls";
 
-/// Refuses a further call, or another block, in a reply that has `so_far` of them.
-pub(crate) fn room_for_a_call(so_far: usize) -> Result<(), Fault> {
-    match so_far < MOST_CALLS {
+/// Refuses another call or block if the `so_far` that a reply already has reach the limit.
+pub(crate) fn check_call_count(so_far: usize) -> Result<(), ReplyError> {
+    match so_far < MAX_CALLS {
         true => Ok(()),
-        false => Err(Fault::Broken(format!("the reply has more than {MOST_CALLS} tool calls"))),
+        false => Err(ReplyError::Broken(format!("the reply has more than {MAX_CALLS} tool calls"))),
     }
 }
 
-/// A call whose arguments came as JSON text. `cut_off` says that the reply was stopped within it.
+/// Builds a call from arguments given as JSON text. `cut_off` says that the reply stopped within
+/// them.
 pub(crate) fn call_from_text(id: String, tool: String, text: &str, cut_off: bool) -> ToolCall {
     let unreadable = |why: &str| {
         format!("the arguments {why}, so the call was not run. Send them as one JSON object")
     };
     let arguments = match serde_json::from_str(text) {
-        Ok(arguments) if depth(&arguments) > DEEPEST_ARGUMENTS => {
-            Err(unreadable(&format!("are nested more than {DEEPEST_ARGUMENTS} deep")))
+        Ok(arguments) if depth(&arguments) > MAX_ARGUMENT_DEPTH => {
+            Err(unreadable(&format!("are nested more than {MAX_ARGUMENT_DEPTH} deep")))
         }
         Ok(arguments @ Value::Object(_)) => Ok(arguments),
         _ if cut_off => Err(CUT_OFF.to_owned()),
@@ -49,7 +51,7 @@ pub(crate) fn call_from_text(id: String, tool: String, text: &str, cut_off: bool
     call
 }
 
-/// A call whose arguments the server has read already.
+/// Builds a call from arguments that the server has already parsed.
 pub(crate) fn call_from_value(id: &Value, tool: &Value, arguments: &Value) -> Part {
     let json = arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned);
     Part::ToolCall(call_from_text(text(id).into(), text(tool).into(), &json, false))
@@ -63,27 +65,44 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-/// A name that every provider takes in a history, even if the model made up one that none does.
+/// Converts `name` to a form that every provider accepts in a history, even if the model invented
+/// an invalid one.
 pub(crate) fn wire_name(name: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    if name.is_empty() { "_".into() } else { name.chars().take(LONGEST_NAME).map(plain).collect() }
+    if name.is_empty() {
+        "_".into()
+    } else {
+        name.chars().take(MAX_NAME_CHARS).map(plain).collect()
+    }
 }
 
-/// The tools as Chat Completions and Ollama take them, if there are any.
-pub(crate) fn function_tools(tools: &[ToolSchema]) -> Option<Value> {
-    let offers = tools.iter().map(|tool| {
-        let (name, description) = (&tool.name, &tool.description);
-        let mut offer =
-            json!({ "type": "function", "function": { "name": name, "description": description } });
-        // `json!` would copy it.
-        offer["function"]["parameters"] = parameters(tool);
-        offer
+/// Declares the tools for a request, or returns `None` if there are none.
+///
+/// Each declaration has the tool's name, its description and, under `schema_field`, its schema.
+/// `wrap` adds whatever else the API wants.
+pub(crate) fn declare_tools(
+    tools: &[ToolSchema],
+    schema_field: &str,
+    wrap: fn(Value) -> Value,
+) -> Option<Value> {
+    let declarations = tools.iter().map(|tool| {
+        let mut declaration = json!({ "name": tool.name, "description": tool.description });
+        // The schema is assigned, since `json!` would copy it.
+        declaration[schema_field] = parameters(tool);
+        wrap(declaration)
     });
-    (!tools.is_empty()).then(|| offers.collect())
+    (!tools.is_empty()).then(|| declarations.collect())
 }
 
-/// A tool's schema, with the `type` and `properties` that providers insist on.
-pub(crate) fn parameters(tool: &ToolSchema) -> Value {
+/// Declares the tools in the form that Chat Completions and Ollama share.
+pub(crate) fn function_tools(tools: &[ToolSchema]) -> Option<Value> {
+    declare_tools(tools, "parameters", |function| {
+        Value::from_iter([("type", "function".into()), ("function", function)])
+    })
+}
+
+/// Returns a tool's schema, with the `type` and `properties` that providers require.
+fn parameters(tool: &ToolSchema) -> Value {
     let mut schema = tool.parameters.as_object().cloned().unwrap_or_default();
     schema.entry("type").or_insert_with(|| json!("object"));
     schema.entry("properties").or_insert_with(|| json!({}));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use flyball_policies::duration::LONGEST;
 use flyball_policies::scan::{Cuts, Scanner};
-use flyball_policies::span::LONGEST;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
@@ -12,9 +12,10 @@ use serde_json::Value;
 
 use crate::door::ModelError;
 
-const LONGEST_MESSAGE: usize = 2000;
+const MAX_MESSAGE_LENGTH: usize = 2000;
 
-/// What providers say, in a code or a message, of a request that is larger than the context.
+/// The phrases, in an error's code or message, by which providers report a request that exceeds the
+/// context.
 const CONTEXT_FULL: &[&str] = &[
     "context_length_exceeded",
     "exceed_context_size",
@@ -37,9 +38,9 @@ const CONTEXT_FULL: &[&str] = &[
     "exceeds the maximum number of tokens",
     "reduce the length of the messages",
 ];
-/// What they say when no wait will help. Gemini words a passing limit as OpenAI does a spent
-/// quota, so "exceeded your current quota" is not here.
-const HOPELESS: &[&str] = &[
+/// The phrases by which providers report an error that no retry will fix. "exceeded your current
+/// quota" is not listed: OpenAI uses it for a spent quota, but Gemini for a temporary limit.
+const PERMANENT: &[&str] = &[
     "insufficient_quota",
     "exceeded_current_quota",
     "billing_hard_limit",
@@ -54,10 +55,10 @@ const HOPELESS: &[&str] = &[
     "permission_error",
 ];
 
-/// Why a response with a status of success gave no reply.
+/// Why a response with a success status gave no reply.
 #[derive(Debug)]
-pub(crate) enum Fault {
-    /// The server sent an error, which this holds as it came.
+pub(crate) enum ReplyError {
+    /// The server sent this error, which is kept unchanged.
     Reported(String),
     /// The provider will not answer this conversation.
     Refused(String),
@@ -69,7 +70,7 @@ pub(crate) enum Fault {
     Unfinished,
 }
 
-impl From<serde_json::Error> for Fault {
+impl From<serde_json::Error> for ReplyError {
     fn from(error: serde_json::Error) -> Self {
         Self::Broken(format!(
             "the reply is not in this provider's format ({error}); check `model.provider` and \
@@ -78,7 +79,7 @@ impl From<serde_json::Error> for Fault {
     }
 }
 
-/// Words failures so that they name the server and hold no secret.
+/// Builds error messages that name the server and hold no secret.
 pub(super) struct Failures {
     pub(super) server: String,
     pub(super) secrets: Vec<String>,
@@ -86,18 +87,22 @@ pub(super) struct Failures {
 
 impl Failures {
     pub(super) fn transient(&self, what: &str) -> ModelError {
-        ModelError::Transient { message: self.word(what), retry_after: None, is_free: false }
+        ModelError::Transient { message: self.describe(what), retry_after: None, is_free: false }
     }
 
-    pub(super) fn of_fault(&self, fault: Fault) -> ModelError {
+    pub(super) fn of_fault(&self, fault: ReplyError) -> ModelError {
         match fault {
-            Fault::Reported(body) => self.of_response(StatusCode::OK, &HeaderMap::new(), &body),
-            Fault::Refused(why) => ModelError::Permanent(self.word(&why)),
-            Fault::Unreachable(why) => {
-                ModelError::Transient { message: self.word(&why), retry_after: None, is_free: true }
+            ReplyError::Reported(body) => {
+                self.of_response(StatusCode::OK, &HeaderMap::new(), &body)
             }
-            Fault::Broken(why) => self.transient(&why),
-            Fault::Unfinished => self.transient("the reply ended before it was finished"),
+            ReplyError::Refused(why) => ModelError::Permanent(self.describe(&why)),
+            ReplyError::Unreachable(why) => ModelError::Transient {
+                message: self.describe(&why),
+                retry_after: None,
+                is_free: true,
+            },
+            ReplyError::Broken(why) => self.transient(&why),
+            ReplyError::Unfinished => self.transient("the reply ended before it was finished"),
         }
     }
 
@@ -112,13 +117,13 @@ impl Failures {
         let json = json.get(0).unwrap_or(&json);
         let error = json.get("error").filter(|it| !it.is_null()).unwrap_or(json);
         let said = error.as_str().or(error["message"].as_str()).unwrap_or(body).trim();
-        // OpenRouter passes on the words of the provider behind it.
+        // OpenRouter passes on the error message of the provider behind it.
         let said = match error["metadata"]["raw"].as_str() {
             Some(upstream) => format!("{said}: {upstream}"),
             None => said.to_owned(),
         };
         let code = status.as_u16();
-        let message = self.word(&match code {
+        let message = self.describe(&match code {
             200..=299 => format!("error within the reply: {said}"),
             300..=399 => {
                 format!("HTTP {code}: redirects are not followed; correct `model.base_url`")
@@ -127,7 +132,7 @@ impl Failures {
             404 => format!("HTTP {code}: {said} (check `model.name` and `model.base_url`)"),
             _ => format!("HTTP {code}: {said}"),
         });
-        // Other fields may quote the model, which can say anything.
+        // Only these fields are searched, since others may quote the model, which can say anything.
         let signs = format!("{} {} {said}", error["code"], error["type"]).to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| signs.contains(phrase));
         let may_pass = match header(headers, "x-should-retry") {
@@ -141,7 +146,7 @@ impl Failures {
         };
         if code == 413 || (code != 429 && says(CONTEXT_FULL)) {
             ModelError::ContextFull(message)
-        } else if may_pass && !says(HOPELESS) {
+        } else if may_pass && !says(PERMANENT) {
             let retry_after = retry_after(headers).or_else(|| retry_delay(error));
             ModelError::Transient { message, retry_after, is_free: !status.is_success() }
         } else {
@@ -149,22 +154,24 @@ impl Failures {
         }
     }
 
-    /// Secrets go before the text is cut, so that a cut leaves no part of one.
-    fn word(&self, what: &str) -> String {
+    /// Builds the message for a failure. Secrets are removed before the text is cut, so that no
+    /// part of one is left.
+    fn describe(&self, what: &str) -> String {
         let mut text = what.to_owned();
         for secret in &self.secrets {
             text = without(&text, secret);
         }
-        let cut = if text.len() > LONGEST_MESSAGE { "…" } else { "" };
-        let (scanner, end) = (Scanner::default(), text.floor_char_boundary(LONGEST_MESSAGE));
+        let cut = if text.len() > MAX_MESSAGE_LENGTH { "…" } else { "" };
+        let (scanner, end) = (Scanner::default(), text.floor_char_boundary(MAX_MESSAGE_LENGTH));
         let text = &text[..Cuts::new(&scanner, &text, end..end).before(end, 0).unwrap_or(0)];
         let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> = words.filter(|describe| !describe.is_empty()).collect();
         format!("{}: {}{cut}", self.server, words.join(" "))
     }
 }
 
-/// A dummy key such as "x" is replaced only as a whole word, or no message could be read.
+/// Removes `secret` from `text`. A dummy key such as "x" is replaced only as a whole word, or no
+/// message would be readable.
 fn without(text: &str, secret: &str) -> String {
     const MARK: &str = "[REDACTED:api_key]";
     if secret.len() < 8 {
@@ -186,7 +193,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let in_millis = || Some(seconds(header(headers, "retry-after-ms")?)? / 1000);
     let in_seconds = || seconds(header(headers, "retry-after")?);
     let as_date = || {
-        // The server's own clock, where it is given, since ours may differ.
+        // The server's clock is used if the response has it, since ours may differ.
         let now = date("date").unwrap_or_else(Timestamp::now);
         let wait = date("retry-after")?.duration_since(now);
         Some(Duration::try_from(wait).unwrap_or_default().min(LONGEST))

@@ -1,15 +1,16 @@
-//! Cuts a response into JSON texts, whether it is server-sent events, JSON lines or one document.
+//! Splits a response into JSON texts, whether it is server-sent events, JSON lines or one document.
 //!
-//! The first line tells which, because servers mislabel their responses and ignore `stream`.
+//! The format is detected from the first line, because servers mislabel their responses and ignore
+//! `stream`.
 
 use std::mem;
 
 use serde::de::IgnoredAny;
 
-use super::failure::Fault;
+use super::failure::ReplyError;
 
-/// Parsed JSON can take thirty times the room of its text.
-const LARGEST_FRAME: usize = 8 << 20;
+/// Frames are limited because parsed JSON can take thirty times as much memory as its text.
+const MAX_FRAME_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Framing {
@@ -23,7 +24,7 @@ enum Framing {
 #[derive(Default)]
 pub(super) struct Frames {
     framing: Framing,
-    /// Bytes that no line end has followed yet.
+    /// The bytes of the current line, whose end has not arrived yet.
     line: Vec<u8>,
     after_return: bool,
     /// The data of the open event, or the document so far.
@@ -34,10 +35,10 @@ pub(super) struct Frames {
     is_error: bool,
 }
 
-type Sink<'a> = &'a mut dyn FnMut(&str) -> Result<(), Fault>;
+type FrameSink<'a> = &'a mut dyn FnMut(&str) -> Result<(), ReplyError>;
 
 impl Frames {
-    pub(super) fn push(&mut self, mut bytes: &[u8], sink: Sink<'_>) -> Result<(), Fault> {
+    pub(super) fn push(&mut self, mut bytes: &[u8], sink: FrameSink<'_>) -> Result<(), ReplyError> {
         while let Some((&first, rest)) = bytes.split_first() {
             if mem::take(&mut self.after_return) && first == b'\n' {
                 bytes = rest;
@@ -54,25 +55,27 @@ impl Frames {
         Ok(())
     }
 
-    /// Hands over what is left when the response ends.
-    pub(super) fn finish(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
+    /// Passes the remaining data to `sink` when the response ends.
+    pub(super) fn finish(&mut self, sink: FrameSink<'_>) -> Result<(), ReplyError> {
         self.end_line(sink)?;
         self.dispatch(sink)
     }
 
-    fn extend_line(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        if self.data.len() + self.line.len() + bytes.len() > LARGEST_FRAME {
-            let limit = LARGEST_FRAME >> 20;
-            return Err(Fault::Broken(format!("a piece of the reply is larger than {limit} MiB")));
+    fn extend_line(&mut self, bytes: &[u8]) -> Result<(), ReplyError> {
+        if self.data.len() + self.line.len() + bytes.len() > MAX_FRAME_BYTES {
+            let limit = MAX_FRAME_BYTES >> 20;
+            return Err(ReplyError::Broken(format!(
+                "a piece of the reply is larger than {limit} MiB"
+            )));
         }
         self.line.extend_from_slice(bytes);
         Ok(())
     }
 
-    fn end_line(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
+    fn end_line(&mut self, sink: FrameSink<'_>) -> Result<(), ReplyError> {
         let mut bytes = mem::take(&mut self.line);
         let mut line = str::from_utf8(&bytes)
-            .map_err(|_| Fault::Broken("the reply is not valid UTF-8".into()))?;
+            .map_err(|_| ReplyError::Broken("the reply is not valid UTF-8".into()))?;
         if self.framing == Framing::Unknown {
             line = line.trim_start_matches('\u{feff}').trim_start();
             self.framing = match line.split(':').next() {
@@ -93,7 +96,7 @@ impl Frames {
         Ok(())
     }
 
-    fn event_line(&mut self, line: &str, sink: Sink<'_>) -> Result<(), Fault> {
+    fn event_line(&mut self, line: &str, sink: FrameSink<'_>) -> Result<(), ReplyError> {
         let (field, value) = line.split_once(':').unwrap_or((line, ""));
         // Some servers leave out the empty line between events.
         if line.is_empty() || (mem::take(&mut self.just_opened) && is_json(&self.data)) {
@@ -103,7 +106,7 @@ impl Frames {
             "data" => self.add(value.strip_prefix(' ').unwrap_or(value)),
             "event" => self.is_error = value.trim() == "error",
             // llama.cpp has a field of its own for errors, and some relays break off with bare JSON.
-            "error" => return Err(Fault::Reported(value.to_owned())),
+            "error" => return Err(ReplyError::Reported(value.to_owned())),
             _ if line.starts_with('{') && is_json(line) => sink(line)?,
             _ => {}
         }
@@ -118,9 +121,11 @@ impl Frames {
         self.data.push_str(line);
     }
 
-    fn dispatch(&mut self, sink: Sink<'_>) -> Result<(), Fault> {
+    fn dispatch(&mut self, sink: FrameSink<'_>) -> Result<(), ReplyError> {
         match self.data.trim() {
-            data if mem::take(&mut self.is_error) => return Err(Fault::Reported(data.to_owned())),
+            data if mem::take(&mut self.is_error) => {
+                return Err(ReplyError::Reported(data.to_owned()));
+            }
             "" => {}
             data => sink(data)?,
         }

@@ -1,10 +1,10 @@
-//! Each API's decoder on streams that were tampered with, and on those past its limits.
+//! Tests each API's decoder on mutated streams, and on streams that exceed its limits.
 
-use flyball_actors::conversation::Message;
+use flyball_actors::record::conversation::Message;
 use serde_json::{Value, json};
 
 use super::frames::Frames;
-use super::{Api, Fault, Items};
+use super::{Api, Items, ReplyError};
 use crate::door::Reply;
 use crate::models::anthropic::Anthropic;
 use crate::models::chat::Chat;
@@ -14,8 +14,14 @@ use crate::models::responses::Responses;
 use crate::models::stub::events;
 use crate::models::{ModelSettings, Provider};
 
-/// What `api` makes of a response that comes in pieces of `size` bytes, and the text that it streams.
-fn read(api: &dyn Api, format: &str, bytes: &[u8], size: usize) -> (Result<Reply, Fault>, String) {
+/// Decodes a response that arrives in pieces of `size` bytes. Returns the outcome and the streamed
+/// text.
+fn read(
+    api: &dyn Api,
+    format: &str,
+    bytes: &[u8],
+    size: usize,
+) -> (Result<Reply, ReplyError>, String) {
     let (mut frames, mut decoder, mut streamed) = (Frames::default(), api.decoder(), String::new());
     let mut take =
         |json: &str| if decoder.is_over() { Ok(()) } else { decoder.take(json, &mut streamed) };
@@ -24,7 +30,7 @@ fn read(api: &dyn Api, format: &str, bytes: &[u8], size: usize) -> (Result<Reply
     (ended.and_then(|()| decoder.finish(format)), streamed)
 }
 
-/// For each API, a stream and a whole reply, both with `calls` times the same call.
+/// Returns a stream and a whole reply for each API. Both repeat the same call `calls` times.
 fn samples(calls: usize) -> [(Provider, &'static dyn Api, [String; 2]); 5] {
     let (object, text) = (json!({ "path": "ü.md" }), r#"{"path":"ü.md"}"#);
     let each = |make: &dyn Fn(usize) -> Value| (0..calls).map(make).collect::<Vec<_>>();

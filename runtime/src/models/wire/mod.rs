@@ -1,5 +1,7 @@
 //! What all the APIs share: one attempt over HTTP, from the encoded history to a reply or a
 //! classified failure.
+//!
+//! This folder must not import any one API. It sees them through the `Api` and `Decoder` traits.
 
 mod api;
 mod body;
@@ -14,12 +16,11 @@ mod tests;
 mod traced;
 
 pub(super) use api::{
-    Api, Decoder, Items, NO_TEXT, count, keep, kept, object, or_no_text, text, under, usage,
-    user_content,
+    Api, Decoder, Items, NO_TEXT, count, has_only_results, keep, kept, object, or_no_text, text,
+    under, usage, user_content,
 };
 pub(super) use calls::{
-    call_from_text, call_from_value, function_tools, parameters, room_for_a_call, wire_name,
+    call_from_text, call_from_value, check_call_count, declare_tools, function_tools, wire_name,
 };
-pub(super) use failure::Fault;
+pub(super) use failure::ReplyError;
 pub(super) use remote::Remote;
-pub(crate) use remote::with_causes;

@@ -1,14 +1,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flyball_actors::conversation::Message;
+use flyball_actors::record::conversation::Message;
 use serde_json::json;
 
-use super::body::Body;
+use super::body::RequestBody;
 use crate::door::{ModelError, Request};
 use crate::models::chat::Chat;
 use crate::models::stub::{Answer, Ending, KEY, Stub, awkward_history, request};
-use crate::models::{Http, ModelSettings, Provider, connect};
+use crate::models::{ModelSettings, Provider, connect};
+use crate::net::http::Http;
 
 const HALF: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}]}\n\n";
 const STOP: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
@@ -22,7 +23,7 @@ fn kind(error: &ModelError) -> &'static str {
 }
 
 #[tokio::test]
-async fn failures_are_told_apart_and_keep_the_providers_words() {
+async fn failures_are_told_apart_and_keep_the_providers_message() {
     let stub = Stub::new(Provider::OpenAi).await;
     for (status, code, words, expected) in [
         (408, "", "Timed out", "transient"),
@@ -62,7 +63,11 @@ async fn the_wait_is_read_in_each_of_its_forms() {
         ("retry-after: 1\r\nretry-after-ms: 250\r\n".into(), "", Some(250)),
         (format!("{date}retry-after: Mon, 01 Mar 2027 10:01:00 GMT\r\n"), "", Some(60_000)),
         ("retry-after: Sat, 01 Jan 2000 00:00:00 GMT\r\n".into(), "", Some(0)),
-        ("retry-after: 1e300\r\n".into(), "", Some(flyball_policies::span::LONGEST.as_millis())),
+        (
+            "retry-after: 1e300\r\n".into(),
+            "",
+            Some(flyball_policies::duration::LONGEST.as_millis()),
+        ),
         ("retry-after: -3\r\n".into(), "", None),
         ("retry-after: NaN\r\n".into(), "", None),
         (String::new(), &google, Some(1500)),
@@ -103,7 +108,7 @@ async fn a_redirect_is_not_followed() {
 }
 
 #[tokio::test]
-async fn a_response_that_breaks_or_never_ends_is_a_passing_failure() {
+async fn a_response_that_breaks_or_never_ends_is_a_transient_failure() {
     let stub = Stub::new(Provider::OpenAi).await;
     let hasty =
         Stub::with(Provider::OpenAi, |it| it.timeout = Some(Duration::from_millis(50))).await;
@@ -130,7 +135,7 @@ async fn a_finished_reply_stands_whatever_becomes_of_the_connection() {
         ("data: [DONE]\n\ndata: junk\n\n", Ending::Silent),
     ] {
         let answer = Answer { ending, ..Answer::ok(format!("{HALF}{STOP}{rest}")) };
-        // Far below the longest silence, which would end the wait too.
+        // This limit is far below the idle timeout, which would also end the wait.
         let reply = tokio::time::timeout(Duration::from_secs(60), stub.outcome(answer)).await;
         assert_eq!(reply.unwrap().unwrap().message.text(), "Hi");
     }
@@ -161,7 +166,7 @@ async fn extra_fields_are_merged_and_a_table_can_be_removed() {
 fn a_body_made_from_the_last_one_equals_one_made_afresh() {
     let settings = ModelSettings::new(Provider::Mistral, "m");
     let (pool, mut random) = (request(&awkward_history()), fastrand::Rng::with_seed(5));
-    let (mut body, mut messages, mut in_flight) = (Body::default(), Vec::new(), Vec::new());
+    let (mut body, mut messages, mut in_flight) = (RequestBody::default(), Vec::new(), Vec::new());
     for _ in 0..500 {
         match random.u8(..4) {
             0 => messages.truncate(random.usize(..=messages.len())),
@@ -172,7 +177,7 @@ fn a_body_made_from_the_last_one_equals_one_made_afresh() {
         let tools = if random.u8(..8) == 0 { [].into() } else { pool.tools().clone() };
         let request = Request::unchecked(system, tools, messages.clone());
         let made = body.encode(&Chat, &settings, &request).unwrap();
-        let fresh = Body::default().encode(&Chat, &settings, &request).unwrap();
+        let fresh = RequestBody::default().encode(&Chat, &settings, &request).unwrap();
         assert_eq!(made, fresh);
         in_flight.extend(random.bool().then_some((made, fresh)));
     }
@@ -181,7 +186,7 @@ fn a_body_made_from_the_last_one_equals_one_made_afresh() {
 
 #[test]
 fn a_message_is_neither_encoded_nor_copied_again() {
-    let (request, mut body) = (request(&awkward_history()), Body::default());
+    let (request, mut body) = (request(&awkward_history()), RequestBody::default());
     let mut encode =
         |provider| body.encode(&Chat, &ModelSettings::new(provider, "m"), &request).unwrap();
     let first = encode(Provider::OpenAi);

@@ -1,6 +1,6 @@
-//! What only the wire knows of a request, put on the span that the door has opened for it.
+//! Adds the details that only the HTTP layer knows to the span that the door opened for a request.
 
-use flyball_actors::conventions::key;
+use flyball_actors::telemetry::key;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use tracing::Span;
@@ -12,13 +12,13 @@ use crate::telemetry::plain;
 
 /// Every API names its reply in its first event, at the top or one level down.
 #[derive(Deserialize)]
-struct Naming {
+struct ReplyIdentity {
     #[serde(alias = "responseId")]
     id: Option<String>,
     #[serde(alias = "modelVersion")]
     model: Option<String>,
     #[serde(alias = "response")]
-    message: Option<Box<Naming>>,
+    message: Option<Box<ReplyIdentity>>,
 }
 
 pub(super) fn profile(settings: &ModelSettings, url: &Url) -> Profile {
@@ -39,13 +39,14 @@ pub(super) fn answered(status: StatusCode) {
     Span::current().record(key::HTTP_STATUS, i64::from(status.as_u16()));
 }
 
-/// Takes a reply's first event. One that names nothing is the decoder's to judge.
+/// Records a reply's identity from its first event. An event without one is left for the decoder to
+/// reject.
 pub(super) fn began(json: &str) {
     let span = Span::current();
     if !span.has_field(key::RESPONSE_ID) {
         return;
     }
-    let Ok(top) = serde_json::from_str::<Naming>(json) else { return };
+    let Ok(top) = serde_json::from_str::<ReplyIdentity>(json) else { return };
     let (id, model) = top.message.map(|inner| (inner.id, inner.model)).unwrap_or_default();
     span.record(key::RESPONSE_ID, top.id.or(id).as_deref().and_then(plain));
     span.record(key::RESPONSE_MODEL, top.model.or(model).as_deref().and_then(plain));

@@ -3,14 +3,15 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use flyball_actors::question::{self, ApprovalRequest, Remembered};
+use flyball_actors::record::approval;
+use flyball_actors::record::approval::{ApprovalRequest, Remembered};
 use flyball_policies::document::Fault;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Answer, Problem, Shared, page_size};
+use super::{ApiResult, Problem, SharedApi, page_size};
 
 /// A question about one call.
 #[derive(Serialize, ToSchema)]
@@ -20,7 +21,7 @@ pub(super) struct Approval {
     /// The call's step and position, such as `7.0`.
     call: String,
     tool: String,
-    /// All of its arguments, as the model wrote them.
+    /// All of the call's arguments, as the model wrote them.
     arguments: Value,
     /// The most that the tool can do.
     side_effect: String,
@@ -60,10 +61,10 @@ impl From<ApprovalRequest> for Approval {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Wanted {
-    /// Only those of this job.
+pub(super) struct ApprovalsQuery {
+    /// Only the requests of this job.
     job: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<u64>,
     #[param(minimum = 1, maximum = 500, default = 100)]
     limit: Option<usize>,
@@ -74,14 +75,17 @@ pub(super) struct Approvals {
     items: Vec<Approval>,
     /// The `cursor` of the next page, if there is one.
     next: Option<u64>,
-    /// How many are open, on all pages.
+    /// How many requests are open, on all pages.
     total: usize,
 }
 
 /// Lists the open requests, oldest first.
-#[utoipa::path(get, path = "/api/v1/approvals", tag = "approvals", operation_id = "list_approvals", params(Wanted),
+#[utoipa::path(get, path = "/api/v1/approvals", tag = "approvals", operation_id = "list_approvals", params(ApprovalsQuery),
     responses((status = 200, description = "A page of requests.", body = Approvals)))]
-pub(super) async fn open(State(api): Shared, Query(wanted): Query<Wanted>) -> Answer<Approvals> {
+pub(super) async fn open(
+    State(api): SharedApi,
+    Query(wanted): Query<ApprovalsQuery>,
+) -> ApiResult<Approvals> {
     let limit = page_size(wanted.limit)?;
     let _turn = api.long_read().await;
     let all = api.journal().open_index(wanted.job.as_deref()).await?;
@@ -97,7 +101,7 @@ pub(super) async fn open(State(api): Shared, Query(wanted): Query<Wanted>) -> An
 /// Shows one request, open or not.
 #[utoipa::path(get, path = "/api/v1/approvals/{id}", tag = "approvals", operation_id = "show_approval", params(("id" = String, Path)),
     responses((status = 200, description = "The request.", body = Approval)))]
-pub(super) async fn request(State(api): Shared, Path(id): Path<String>) -> Answer<Approval> {
+pub(super) async fn request(State(api): SharedApi, Path(id): Path<String>) -> ApiResult<Approval> {
     let missing = || Problem::not_found(format!("there is no approval request `{id}`"));
     Ok(Json(api.journal().request(&id).await?.ok_or_else(missing)?.into()))
 }
@@ -119,7 +123,7 @@ pub(super) struct Reply {
     /// Remembers the answer for that tool with those arguments, in that workspace and scope.
     #[serde(default)]
     always: bool,
-    /// Remembers it for every call of that tool there.
+    /// Remembers the answer for every call of that tool, in that workspace and scope.
     #[serde(default)]
     whole_tool: bool,
 }
@@ -136,13 +140,16 @@ pub(super) struct Answered {
     request_body = Reply,
     responses((status = 200, description = "The answer is on disk.", body = Answered)))]
 pub(super) async fn answer(
-    State(api): Shared,
+    State(api): SharedApi,
     Path(id): Path<String>,
     Json(reply): Json<Reply>,
-) -> Answer<Answered> {
+) -> ApiResult<Answered> {
     let Json(Approval { job, .. }) = request(State(api.clone()), Path(id.clone())).await?;
     let Reply { decision, reason, always, whole_tool } = reply;
-    if decision == Decision::Grant && (always || whole_tool) && api.roster.house.has_ceiling() {
+    if decision == Decision::Grant
+        && (always || whole_tool)
+        && api.dispatcher.job_rules.has_ceiling()
+    {
         let why = "is above the service's ceiling: a yes that is remembered is a grant; give it for this call alone";
         return Err(Problem::above_ceiling(Fault::new(
             if always { "always" } else { "whole_tool" },
@@ -150,8 +157,8 @@ pub(super) async fn answer(
         )));
     }
     let answer = match decision {
-        Decision::Grant => question::Answer::grant(),
-        Decision::Deny => question::Answer::deny(reason),
+        Decision::Grant => approval::Answer::grant(),
+        Decision::Deny => approval::Answer::deny(reason),
     };
     let answer = match (whole_tool, always) {
         (true, _) => answer.always_for_tool(),
@@ -164,7 +171,8 @@ pub(super) async fn answer(
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Grants {
-    /// Each with its `id`, `decision`, `tool`, `arguments`, `workspace`, `scope` and `since`.
+    /// The remembered answers, each with its `id`, `decision`, `tool`, `arguments`, `workspace`,
+    /// `scope` and `since`.
     #[schema(value_type = Vec<Object>)]
     items: Vec<Remembered>,
 }
@@ -172,7 +180,7 @@ pub(super) struct Grants {
 /// Lists the answers that hold for later calls, oldest first.
 #[utoipa::path(get, path = "/api/v1/grants", tag = "approvals", operation_id = "list_grants",
     responses((status = 200, description = "The remembered answers.", body = Grants)))]
-pub(super) async fn grants(State(api): Shared) -> Answer<Grants> {
+pub(super) async fn grants(State(api): SharedApi) -> ApiResult<Grants> {
     Ok(Json(Grants { items: api.supervisor.remembered().await? }))
 }
 
@@ -180,11 +188,13 @@ pub(super) async fn grants(State(api): Shared) -> Answer<Grants> {
 #[utoipa::path(delete, path = "/api/v1/grants/{id}", tag = "approvals", operation_id = "revoke_grant", params(("id" = String, Path)),
     responses((status = 204, description = "It no longer holds.")))]
 pub(super) async fn revoke(
-    State(api): Shared,
+    State(api): SharedApi,
     Path(id): Path<String>,
 ) -> Result<StatusCode, Problem> {
     let is_denial = |it: &Remembered| it.id == id && it.decision == crate::Decision::Deny;
-    if api.roster.house.has_ceiling() && api.supervisor.remembered().await?.iter().any(is_denial) {
+    if api.dispatcher.job_rules.has_ceiling()
+        && api.supervisor.remembered().await?.iter().any(is_denial)
+    {
         let why = "forgetting a denial is above the service's ceiling; use `flyball grants revoke`";
         return Err(Problem::above_ceiling(Fault::new("", why)));
     }

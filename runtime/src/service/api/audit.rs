@@ -3,40 +3,40 @@
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use flyball_actors::entry::Entry;
-use flyball_actors::journal::{AuditError, Broken, Filter, Verified};
-use flyball_actors::record::Level;
+use flyball_actors::journal::{AuditError, AuditFilter, Broken, Verified};
+use flyball_actors::record::AuditLevel;
+use flyball_actors::record::entry::AuditEntry;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Answer, Problem, Shared, page_size};
+use super::{ApiResult, Problem, SharedApi, page_size};
 use crate::Transmission;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Wanted {
+pub(super) struct AuditQuery {
     /// Only the entries of this job.
     job: Option<String>,
-    /// Only those of this level or a higher one.
+    /// Only the entries of this level or a higher one.
     #[param(value_type = Option<String>, pattern = "^(debug|info|warning|error|critical)$")]
-    level: Option<Level>,
-    /// Only those of these types, with commas between them.
+    level: Option<AuditLevel>,
+    /// Only the entries of these types, with commas between them.
     #[serde(rename = "type")]
     kinds: Option<String>,
-    /// Only those about this tool.
+    /// Only the entries about this tool.
     tool: Option<String>,
-    /// Only those about a tool with this label.
+    /// Only the entries about a tool with this label.
     label: Option<String>,
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Timestamp>,
     #[param(value_type = Option<String>, format = DateTime)]
     until: Option<Timestamp>,
-    /// Only those whose type, job or data holds this text, in any letter case.
+    /// Only the entries whose type, job or data holds this text, in any letter case.
     q: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<u64>,
     #[param(minimum = 1, maximum = 500, default = 100)]
     limit: Option<usize>,
@@ -44,10 +44,12 @@ pub(super) struct Wanted {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Entries {
-    /// Each with its `id`, `time`, `job`, `seq`, `level`, `source`, `correlation`, `type`, `data` and `hash`.
+    /// The entries, each with its `id`, `time`, `job`, `seq`, `level`, `source`, `correlation`,
+    /// `type`, `data` and `hash`.
     #[schema(value_type = Vec<Object>)]
-    items: Vec<Entry>,
-    /// The `cursor` of the next page. A page of a rare match can be short or empty, and still have one.
+    items: Vec<AuditEntry>,
+    /// The `cursor` of the next page. A page of a rare match can be short or empty, and still have
+    /// one.
     next: Option<u64>,
 }
 
@@ -61,16 +63,19 @@ fn holds(value: &Value, words: &str) -> bool {
 }
 
 /// Searches the audit trail, newest first.
-#[utoipa::path(get, path = "/api/v1/audit", tag = "audit", operation_id = "search_audit", params(Wanted),
+#[utoipa::path(get, path = "/api/v1/audit", tag = "audit", operation_id = "search_audit", params(AuditQuery),
     responses((status = 200, description = "A page of entries.", body = Entries)))]
-pub(super) async fn search(State(api): Shared, Query(wanted): Query<Wanted>) -> Answer<Entries> {
-    let Wanted { job, level, kinds, tool, label, since, until, q, cursor, limit } = wanted;
+pub(super) async fn search(
+    State(api): SharedApi,
+    Query(wanted): Query<AuditQuery>,
+) -> ApiResult<Entries> {
+    let AuditQuery { job, level, kinds, tool, label, since, until, q, cursor, limit } = wanted;
     let (limit, words, mut filter) =
-        (page_size(limit)?, q.map(|it| it.to_lowercase()), Filter::default());
+        (page_size(limit)?, q.map(|it| it.to_lowercase()), AuditFilter::default());
     filter.kinds = kinds.iter().flat_map(|it| it.split(',')).map(str::to_owned).collect();
     (filter.job, filter.level, filter.tool) = (job.filter(|job| !job.is_empty()), level, tool);
     (filter.label, filter.since, filter.until) = (label, since, until);
-    let matches = |entry: &Entry| {
+    let matches = |entry: &AuditEntry| {
         words.as_deref().is_none_or(|words| {
             [&entry.kind, &entry.correlation].iter().any(|it| it.to_lowercase().contains(words))
                 || holds(&entry.data, words)
@@ -85,7 +90,7 @@ pub(super) async fn search(State(api): Shared, Query(wanted): Query<Wanted>) -> 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Known {
+pub(super) struct VerifyQuery {
     /// The `head` of an earlier check, which the trail must still lead through.
     head: Option<String>,
 }
@@ -93,18 +98,21 @@ pub(super) struct Known {
 #[derive(Serialize, ToSchema)]
 pub(super) struct Chain {
     intact: bool,
-    /// If it is: its `entries`, `jobs`, `pruned_jobs`, `last_id` and `head`.
+    /// If the trail is intact, its `entries`, `jobs`, `pruned_jobs`, `last_id` and `head`.
     #[schema(value_type = Option<Object>)]
     verified: Option<Verified>,
-    /// If it is not: the `flaw`, the `entry` and the `detail`.
+    /// If the trail is broken, the `flaw`, the `entry` and the `detail`.
     #[schema(value_type = Option<Object>)]
     broken: Option<Broken>,
 }
 
 /// Checks the hash chains of the whole store.
-#[utoipa::path(post, path = "/api/v1/audit/verify", tag = "audit", operation_id = "verify_audit", params(Known),
+#[utoipa::path(post, path = "/api/v1/audit/verify", tag = "audit", operation_id = "verify_audit", params(VerifyQuery),
     responses((status = 200, description = "The state of the chains.", body = Chain)))]
-pub(super) async fn verify(State(api): Shared, Query(known): Query<Known>) -> Answer<Chain> {
+pub(super) async fn verify(
+    State(api): SharedApi,
+    Query(known): Query<VerifyQuery>,
+) -> ApiResult<Chain> {
     let _turn = api.long_read().await;
     match api.supervisor.verify(known.head.as_deref()).await {
         Ok(verified) => Ok(Json(Chain { intact: true, verified: Some(verified), broken: None })),
@@ -121,7 +129,7 @@ pub(super) async fn verify(State(api): Shared, Query(known): Query<Known>) -> An
 pub(super) struct Sent {
     /// Only the requests of this job.
     job: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<u64>,
     #[param(minimum = 1, maximum = 500, default = 100)]
     limit: Option<usize>,
@@ -129,7 +137,7 @@ pub(super) struct Sent {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Transmissions {
-    /// Each as `flyball privacy log --json` prints it.
+    /// The requests, each as `flyball privacy log --json` prints it.
     #[schema(value_type = Vec<Object>)]
     items: Vec<Transmission>,
     /// The `cursor` of the next page, if there is one.
@@ -140,9 +148,9 @@ pub(super) struct Transmissions {
 #[utoipa::path(get, path = "/api/v1/transmissions", tag = "audit", operation_id = "list_transmissions", params(Sent),
     responses((status = 200, description = "A page of requests.", body = Transmissions)))]
 pub(super) async fn transmissions(
-    State(api): Shared,
+    State(api): SharedApi,
     Query(Sent { job, cursor, limit }): Query<Sent>,
-) -> Answer<Transmissions> {
+) -> ApiResult<Transmissions> {
     let limit = page_size(limit)?;
     if let Some(job) = &job {
         api.job(job).await?;

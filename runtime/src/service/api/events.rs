@@ -14,11 +14,12 @@ use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Answer, Api, Problem, Shared};
-use crate::service::feed::{Feed, Placed};
+use super::{ApiResult, ApiState, Problem, SharedApi};
+use crate::service::feed::{Feed, SequencedEvent};
 
-const PING_EVERY: Duration = Duration::from_secs(15);
-/// A client has nothing to say on the socket.
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+/// The limit on what a client sends on the socket. It is small, since a client needs to send
+/// nothing.
 const SOCKET_BYTES: usize = 4096;
 
 #[derive(Deserialize, IntoParams)]
@@ -31,7 +32,7 @@ pub(super) struct Start {
     max_text: Option<usize>,
 }
 
-impl Api {
+impl ApiState {
     async fn feed(&self, id: String, start: &Start, after: Option<u64>) -> Result<Feed, Problem> {
         if start.max_text.is_some_and(|most| most < 128) {
             return Err(Problem::bad_request("`max_text` must be at least 128"));
@@ -40,13 +41,13 @@ impl Api {
         Ok(Feed::new(
             self.supervisor.clone(),
             id,
-            self.news.listen(),
+            self.updates.listen(),
             after.or(start.after).unwrap_or(0),
         ))
     }
 }
 
-fn events(feed: Feed) -> impl Stream<Item = Result<Placed, StoreError>> {
+fn events(feed: Feed) -> impl Stream<Item = Result<SequencedEvent, StoreError>> {
     futures_util::stream::try_unfold(feed, |mut feed| async move {
         Ok(feed.next().await?.map(|it| (it, feed)))
     })
@@ -54,7 +55,8 @@ fn events(feed: Feed) -> impl Stream<Item = Result<Placed, StoreError>> {
 
 /// Streams a job's events until it has finished, also across a time when it is parked.
 ///
-/// Each has its `seq` as its id, but for `text_delta`, whose text comes again whole in `model_replied`.
+/// Each event has its `seq` as its id, except `text_delta`, whose text comes again whole in
+/// `model_replied`.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/events", tag = "events", operation_id = "stream_events",
     params(("id" = String, Path), Start,
         ("Last-Event-ID" = Option<u64>, Header, nullable = false, description = "Takes the place of `after`.")),
@@ -62,7 +64,7 @@ fn events(feed: Feed) -> impl Stream<Item = Result<Placed, StoreError>> {
         (status = 200, description = "One event as JSON in each `data`.", content_type = "text/event-stream"),
         (status = 204, description = "The job has finished, and the client has all of its events.")))]
 pub(super) async fn stream(
-    State(api): Shared,
+    State(api): SharedApi,
     Path(id): Path<String>,
     Query(start): Query<Start>,
     headers: HeaderMap,
@@ -82,7 +84,7 @@ pub(super) async fn stream(
             placed.seq.iter().fold(Event::default(), |event, seq| event.id(seq.to_string()));
         Ok::<_, StoreError>(event.data(placed.json(start.max_text)))
     });
-    let events = Sse::new(events).keep_alive(KeepAlive::new().interval(PING_EVERY));
+    let events = Sse::new(events).keep_alive(KeepAlive::new().interval(PING_INTERVAL));
     Ok(([("x-accel-buffering", "no")], events).into_response())
 }
 
@@ -91,24 +93,25 @@ pub(super) async fn stream(
     params(("id" = String, Path), ("seq" = u64, Path)),
     responses((status = 200, description = "The event.", body = Object)))]
 pub(super) async fn one(
-    State(api): Shared,
+    State(api): SharedApi,
     Path((id, seq)): Path<(String, u64)>,
-) -> Answer<Placed> {
+) -> ApiResult<SequencedEvent> {
     api.job(&id).await?;
     let missing = || Problem::not_found(format!("the job has no event {seq}"));
     if !(1..=api.journal().end(Some(&id)).await?).contains(&seq) {
         return Err(missing());
     }
     let entries = api.journal().entries(Some(&id), seq - 1).await?;
-    Placed::of(entries.first().ok_or_else(missing)?)?.map(Json).ok_or_else(missing)
+    SequencedEvent::of(entries.first().ok_or_else(missing)?)?.map(Json).ok_or_else(missing)
 }
 
-/// Streams the same events over a WebSocket, one in each message. It closes with 1000 when the job has finished.
+/// Streams the same events over a WebSocket, one in each message. It closes with 1000 when the job
+/// has finished.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/ws", tag = "events", operation_id = "open_socket",
     params(("id" = String, Path), Start, ("token" = Option<String>, Query, nullable = false, description = "The token, for a client that cannot set a header.")),
     responses((status = 101, description = "The socket is open.")))]
 pub(super) async fn socket(
-    State(api): Shared,
+    State(api): SharedApi,
     Path(id): Path<String>,
     Query(start): Query<Start>,
     upgrade: WebSocketUpgrade,
@@ -129,10 +132,11 @@ async fn relay(
     mut socket: WebSocket,
     feed: Feed,
     max_text: Option<usize>,
-    api: Arc<Api>,
+    api: Arc<ApiState>,
 ) -> Result<(), axum::Error> {
     let mut events = std::pin::pin!(events(feed));
-    let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + PING_EVERY, PING_EVERY);
+    let mut pings =
+        tokio::time::interval_at(tokio::time::Instant::now() + PING_INTERVAL, PING_INTERVAL);
     let code = loop {
         tokio::select! {
             event = events.next() => match event {
@@ -140,13 +144,14 @@ async fn relay(
                 Some(Err(_)) => break close_code::ERROR,
                 None => break close_code::NORMAL,
             },
-            heard = socket.recv() => if heard.transpose()?.is_none() { return Ok(()) },
+            changed = socket.recv() => if changed.transpose()?.is_none() { return Ok(()) },
             _ = pings.tick() => socket.send(Message::Ping(Default::default())).await?,
             () = api.closing.cancelled() => break close_code::RESTART,
         }
     };
     socket.send(Message::Close(Some(CloseFrame { code, reason: Default::default() }))).await?;
-    // Closing with the client's last words unread would reset the connection, and lose events on their way.
-    let farewell = async { while let Some(Ok(_)) = socket.recv().await {} };
-    tokio::time::timeout(api.settings.limits.timeout, farewell).await.map_err(axum::Error::new)
+    // Closing with the client's last frames unread would reset the connection, and lose events on
+    // their way.
+    let drain = async { while let Some(Ok(_)) = socket.recv().await {} };
+    tokio::time::timeout(api.settings.limits.timeout, drain).await.map_err(axum::Error::new)
 }

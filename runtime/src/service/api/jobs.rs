@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use flyball_actors::ending::Status;
-use flyball_actors::journal::Filter;
-use flyball_actors::served::Origin;
+use flyball_actors::journal::AuditFilter;
+use flyball_actors::record::ending::Status;
+use flyball_actors::record::service::JobOrigin;
 use flyball_actors::store::rows::JobSummary;
 use flyball_policies::budget::Spent;
 use jiff::Timestamp;
@@ -14,44 +14,46 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Answer, Api, Problem, Shared, page_size};
+use super::{ApiResult, ApiState, Problem, SharedApi, page_size};
+use crate::supervisor::owner::OwnerView;
 
 /// A job at a glance.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Job {
     id: String,
     name: String,
-    /// Its user or tenant.
+    /// The job's user or tenant.
     scope: Option<String>,
     workspace: String,
     /// `running`, `parked`, `interrupted`, `completed`, `failed` or `stopped`.
     #[schema(value_type = String)]
     status: Status,
-    /// Why its last run ended. A job that waits for a place is parked as `queued`.
+    /// Why the job's last run ended. A job that waits for a slot is parked as `queued`.
     reason: String,
-    /// Whether a call of it waits for an answer, be it running or parked.
+    /// Whether one of the job's calls waits for an approval, while the job runs or is parked.
     asking: bool,
-    /// The `kind` is `api` or `schedule`. A job that is not the service's has none.
+    /// Where the job came from: its `kind` is `api` or `schedule`. A job that is not the service's
+    /// has none.
     #[schema(value_type = Option<Object>)]
-    origin: Option<Origin>,
+    origin: Option<JobOrigin>,
     #[schema(value_type = String, format = DateTime)]
     started: Timestamp,
-    /// When its status last changed.
+    /// When the job's status last changed.
     #[schema(value_type = String, format = DateTime)]
     updated: Timestamp,
-    /// When it goes on, if it is parked until a time.
+    /// When the job resumes, if it is parked until a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     resume_at: Option<Timestamp>,
-    /// Its turns, steps, calls, tokens, cost and running time.
+    /// The job's turns, steps, calls, tokens, cost and running time.
     #[schema(value_type = Object)]
     spent: Spent,
-    /// The model's last words when its last run ended. Lists leave them out.
+    /// The model's last text when the job's last run ended. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<String>,
 }
 
-impl Api {
+impl ApiState {
     async fn glance(&self, mut job: JobSummary) -> Result<Job, Problem> {
         let asking = !job.status.is_finished()
             && !self.journal().open_index(Some(&job.id)).await?.is_empty();
@@ -88,6 +90,9 @@ impl Api {
             let (ended, _) =
                 self.journal().entries_before(&filter, |it| !it.is_note(), u64::MAX, 1).await?;
             job.output = ended.first().and_then(|it| it.data["output"].as_str()).map(str::to_owned);
+            if let Some(output) = &mut job.output {
+                OwnerView::new(self.journal(), id).restore(output).await?;
+            }
         } else if self.supervisor.control(id).is_none() {
             let _turn = self.long_read().await;
             job.spent = self.supervisor.job(id).await?.spent;
@@ -96,8 +101,8 @@ impl Api {
     }
 }
 
-fn of_job(id: &str, kinds: &[&str]) -> Filter {
-    let mut filter = Filter::default();
+fn of_job(id: &str, kinds: &[&str]) -> AuditFilter {
+    let mut filter = AuditFilter::default();
     (filter.job, filter.kinds) = (Some(id.into()), kinds.iter().map(|&it| it.into()).collect());
     filter
 }
@@ -105,13 +110,13 @@ fn of_job(id: &str, kinds: &[&str]) -> Filter {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Wanted {
+pub(super) struct JobListQuery {
     /// Only the jobs with this status.
     #[param(value_type = Option<String>, pattern = "^(running|parked|interrupted|completed|failed|stopped)$")]
     status: Option<Status>,
-    /// Only those whose id or name holds this, in any letter case.
+    /// Only the jobs whose id or name holds this, in any letter case.
     q: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[param(pattern = "^[0-9]{1,19}_")]
     cursor: Option<String>,
     #[param(minimum = 1, maximum = 500, default = 100)]
@@ -128,9 +133,12 @@ pub(super) struct Jobs {
 }
 
 /// Lists the jobs, newest first.
-#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", operation_id = "list_jobs", params(Wanted),
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", operation_id = "list_jobs", params(JobListQuery),
     responses((status = 200, description = "A page of jobs.", body = Jobs)))]
-pub(super) async fn list(State(api): Shared, Query(wanted): Query<Wanted>) -> Answer<Jobs> {
+pub(super) async fn list(
+    State(api): SharedApi,
+    Query(wanted): Query<JobListQuery>,
+) -> ApiResult<Jobs> {
     fn place(job: &JobSummary) -> (i128, &str) {
         (job.started.as_nanosecond(), &job.id)
     }
@@ -167,14 +175,14 @@ pub(super) async fn list(State(api): Shared, Query(wanted): Query<Wanted>) -> An
 /// Shows one job.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", operation_id = "show_job", params(("id" = String, Path)),
     responses((status = 200, description = "The job.", body = Job)))]
-pub(super) async fn show(State(api): Shared, Path(id): Path<String>) -> Answer<Job> {
+pub(super) async fn show(State(api): SharedApi, Path(id): Path<String>) -> ApiResult<Job> {
     api.shown(&id).await.map(Json)
 }
 
 /// Gives the settings of a job's last run, as the audit trail has them.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/settings", tag = "jobs", operation_id = "show_settings", params(("id" = String, Path)),
     responses((status = 200, description = "The keys of a job file.", body = Object)))]
-pub(super) async fn settings(State(api): Shared, Path(id): Path<String>) -> Answer<Value> {
+pub(super) async fn settings(State(api): SharedApi, Path(id): Path<String>) -> ApiResult<Value> {
     api.job(&id).await?;
     let _turn = api.long_read().await;
     let (mut runs, mut settings) =

@@ -3,11 +3,11 @@
 mod approvals;
 mod audit;
 mod bodies;
+mod control;
 mod events;
 mod jobs;
 mod overview;
 mod review;
-mod steering;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +24,10 @@ use utoipa::PartialSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::dispatcher::{DispatchError, Dispatcher};
 use super::http::Problem;
-use super::roster::{Refusal, Roster};
 use super::settings::ServiceSettings;
-use super::watch::News;
+use super::watch::JournalWatch;
 use crate::error::Error;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Prometheus;
@@ -37,33 +37,33 @@ const DOCUMENT: &str = "/api/v1/openapi.json";
 const LONG_READS: usize = 4;
 const MAX_PAGE: usize = 500;
 
-type Answer<T> = Result<Json<T>, Problem>;
-type Shared = axum::extract::State<Arc<Api>>;
+type ApiResult<T> = Result<Json<T>, Problem>;
+type SharedApi = axum::extract::State<Arc<ApiState>>;
 
-pub(super) struct Api {
-    roster: Arc<Roster>,
+pub(super) struct ApiState {
+    dispatcher: Arc<Dispatcher>,
     supervisor: Supervisor,
     settings: ServiceSettings,
-    news: Arc<News>,
+    updates: Arc<JournalWatch>,
     metrics: Prometheus,
     closing: CancellationToken,
     long_reads: Semaphore,
 }
 
-impl Api {
+impl ApiState {
     pub(super) fn new(
-        roster: &Arc<Roster>,
+        dispatcher: &Arc<Dispatcher>,
         settings: &ServiceSettings,
-        news: Arc<News>,
+        updates: Arc<JournalWatch>,
         metrics: Prometheus,
         closing: CancellationToken,
     ) -> Self {
-        let (roster, supervisor) = (Arc::clone(roster), roster.supervisor.clone());
+        let (dispatcher, supervisor) = (Arc::clone(dispatcher), dispatcher.supervisor.clone());
         Self {
-            roster,
+            dispatcher,
             supervisor,
             settings: settings.clone(),
-            news,
+            updates,
             metrics,
             closing,
             long_reads: Semaphore::new(LONG_READS),
@@ -83,12 +83,12 @@ impl Api {
     }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
+impl From<DispatchError> for Problem {
+    fn from(refusal: DispatchError) -> Self {
         let (status, error) = match refusal {
-            Refusal::Job(error) => return error.into(),
-            Refusal::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
-            Refusal::QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+            DispatchError::Job(error) => return error.into(),
+            DispatchError::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            DispatchError::QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
         };
         Self::new(status, error, refusal).retry_after(Duration::from_secs(5))
     }
@@ -99,9 +99,9 @@ fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
     limit.ok_or_else(|| Problem::bad_request(format!("`limit` must be from 1 to {MAX_PAGE}")))
 }
 
-pub(super) fn router(api: Api) -> Router {
+pub(super) fn router(api: ApiState) -> Router {
     let (router, document) = OpenApiRouter::new()
-        .routes(routes!(jobs::list, steering::submit))
+        .routes(routes!(jobs::list, control::submit))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::settings))
         .routes(routes!(review::diff))
@@ -109,9 +109,9 @@ pub(super) fn router(api: Api) -> Router {
         .routes(routes!(review::branch))
         .routes(routes!(review::replay))
         .routes(routes!(review::suggest))
-        .routes(routes!(steering::cancel))
-        .routes(routes!(steering::resume))
-        .routes(routes!(steering::message))
+        .routes(routes!(control::cancel))
+        .routes(routes!(control::resume))
+        .routes(routes!(control::message))
         .routes(routes!(events::stream))
         .routes(routes!(events::one))
         .routes(routes!(events::socket))

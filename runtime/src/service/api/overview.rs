@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Answer, Problem, Shared};
-use crate::service::roster::Refusal;
+use super::{ApiResult, Problem, SharedApi};
+use crate::service::dispatcher::DispatchError;
 use crate::service::schedules::ScheduleState;
 use crate::telemetry::Prometheus;
 
@@ -24,7 +24,7 @@ pub(super) struct Status {
     open_approvals: usize,
     /// Whether the service is stopping.
     draining: bool,
-    /// Whether it has a ceiling.
+    /// Whether the service has a ceiling.
     ceiling: bool,
     /// The id of the journal's last entry. While that stays the same, so do jobs and approvals.
     last_entry: u64,
@@ -33,8 +33,8 @@ pub(super) struct Status {
 /// Tells how busy the service is.
 #[utoipa::path(get, path = "/api/v1/status", tag = "service", operation_id = "show_status",
     responses((status = 200, description = "The service's state.", body = Status)))]
-pub(super) async fn status(State(api): Shared) -> Answer<Status> {
-    let (running, queued) = api.roster.load();
+pub(super) async fn status(State(api): SharedApi) -> ApiResult<Status> {
+    let (running, queued) = api.dispatcher.load();
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         running,
@@ -43,14 +43,15 @@ pub(super) async fn status(State(api): Shared) -> Answer<Status> {
         max_queued: api.settings.max_queued,
         last_entry: api.journal().end(None).await?,
         open_approvals: api.journal().open_index(None).await?.len(),
-        draining: api.roster.is_draining(),
-        ceiling: api.roster.house.has_ceiling(),
+        draining: api.dispatcher.is_draining(),
+        ceiling: api.dispatcher.job_rules.has_ceiling(),
     }))
 }
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Schedules {
-    /// Each with its `name`, `file`, `schedule`, `fault`, `last`, `last_job`, `last_status` and `next`.
+    /// The schedules, each with its `name`, `file`, `schedule`, `fault`, `last`, `last_job`,
+    /// `last_status` and `next`.
     #[schema(value_type = Vec<Object>)]
     items: Vec<ScheduleState>,
 }
@@ -58,7 +59,7 @@ pub(super) struct Schedules {
 /// Lists the schedules with their last and next runs.
 #[utoipa::path(get, path = "/api/v1/schedules", tag = "service", operation_id = "list_schedules",
     responses((status = 200, description = "The schedules.", body = Schedules)))]
-pub(super) async fn schedules(State(api): Shared) -> Answer<Schedules> {
+pub(super) async fn schedules(State(api): SharedApi) -> ApiResult<Schedules> {
     Ok(Json(Schedules { items: api.supervisor.schedules().await? }))
 }
 
@@ -66,7 +67,7 @@ pub(super) async fn schedules(State(api): Shared) -> Answer<Schedules> {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Since {
-    /// By default, 30 days ago.
+    /// The start of the period. By default, 30 days ago.
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Timestamp>,
 }
@@ -91,11 +92,11 @@ pub(super) struct Spending {
 #[utoipa::path(get, path = "/api/v1/spending", tag = "service", operation_id = "show_spending", params(Since),
     responses((status = 200, description = "The sums, oldest first.", body = Spending)))]
 pub(super) async fn spending(
-    State(api): Shared,
+    State(api): SharedApi,
     Query(Since { since }): Query<Since>,
-) -> Answer<Spending> {
+) -> ApiResult<Spending> {
     let since = since.unwrap_or_else(|| Timestamp::now() - SignedDuration::from_hours(30 * 24));
-    let quarters = api.journal().outlay(since).await?.into_iter().map(|(start, it)| Quarter {
+    let quarters = api.journal().spend_since(since).await?.into_iter().map(|(start, it)| Quarter {
         start,
         requests: it.requests,
         input_tokens: it.input_tokens,
@@ -108,9 +109,9 @@ pub(super) async fn spending(
 /// Tells whether the service takes jobs. It needs no token.
 #[utoipa::path(get, path = "/healthz", tag = "service", operation_id = "health", security(()),
     responses((status = 200, description = "It does.", body = Object)))]
-pub(super) async fn health(State(api): Shared) -> Answer<Value> {
-    if api.roster.is_draining() {
-        return Err(Refusal::Draining.into());
+pub(super) async fn health(State(api): SharedApi) -> ApiResult<Value> {
+    if api.dispatcher.is_draining() {
+        return Err(DispatchError::Draining.into());
     }
     // Anyone may ask, so the cause is not given here.
     let failing = |_| Problem::from(crate::StoreError::Down("the store is failing".into()));
@@ -121,8 +122,8 @@ pub(super) async fn health(State(api): Shared) -> Answer<Value> {
 /// Gives the metrics as Prometheus text.
 #[utoipa::path(get, path = "/metrics", tag = "service", operation_id = "metrics",
     responses((status = 200, description = "The metrics.", body = String, content_type = "text/plain")))]
-pub(super) async fn metrics(State(api): Shared) -> impl IntoResponse {
-    let (_, queued) = api.roster.load();
+pub(super) async fn metrics(State(api): SharedApi) -> impl IntoResponse {
+    let (_, queued) = api.dispatcher.load();
     metrics::describe_gauge!("flyball.service.queued_jobs", "Jobs that wait for a place.");
     metrics::gauge!("flyball.service.queued_jobs").set(queued as f64);
     ([(header::CONTENT_TYPE, Prometheus::CONTENT_TYPE)], api.metrics.render())

@@ -1,8 +1,9 @@
-//! What every request passes before it reaches a route: Host, Origin, rate, token and body, in this order.
+//! What every request passes before it reaches a route: Host, Origin, rate, token and body, in this
+//! order.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
@@ -14,9 +15,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use flyball_policies::throttle::Throttle;
 use futures_util::StreamExt;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::assets::Asset;
 use super::problem::Problem;
 use super::token::{Fingerprint, Token, fingerprint};
 use crate::service::settings::{Limits, ServiceSettings};
@@ -39,7 +41,7 @@ const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-struct Access {
+struct AccessControl {
     token: Token,
     hosts: Vec<String>,
     assets: &'static [Asset],
@@ -49,13 +51,40 @@ struct Access {
 }
 
 struct Counts {
-    /// By address and by whether the token was right, so that strangers do not use up the owner's.
+    /// Requests are counted by address and by whether the token was right, so that strangers do not
+    /// use up the owner's.
     requests: Throttle<(IpAddr, bool)>,
     failures: Throttle<IpAddr>,
     wrong: VecDeque<Fingerprint>,
 }
 
-/// `api` and `assets`, behind the checks.
+/// A file that the service gives to anyone. A page among them can load only the others.
+#[derive(Clone, Copy, Debug)]
+pub struct Asset {
+    /// The path at which the file is served, such as `/` or `/app.js`.
+    pub path: &'static str,
+    /// The file's `Content-Type`.
+    pub kind: &'static str,
+    /// The file's content.
+    pub body: &'static [u8],
+}
+
+impl Asset {
+    fn respond(&self, request: &HeaderMap) -> Response {
+        let tag = format!("\"{}\"", hex::encode(&Sha256::digest(self.body)[..12]));
+        let headers = [
+            (header::CONTENT_TYPE, self.kind),
+            (header::CACHE_CONTROL, "no-cache"),
+            (header::ETAG, &tag),
+        ];
+        match request.get(header::IF_NONE_MATCH) {
+            Some(known) if *known == tag => (StatusCode::NOT_MODIFIED, headers).into_response(),
+            _ => (headers, self.body).into_response(),
+        }
+    }
+}
+
+/// Puts `api` and `assets` behind the checks.
 pub(in crate::service) fn guarded(
     api: Router,
     assets: &'static [Asset],
@@ -68,7 +97,7 @@ pub(in crate::service) fn guarded(
         failures: Throttle::new(limits.failed_attempts),
         wrong: VecDeque::new(),
     };
-    let access = Access {
+    let access = AccessControl {
         token,
         hosts: settings.hosts.clone(),
         assets,
@@ -80,17 +109,18 @@ pub(in crate::service) fn guarded(
         app.route(asset.path, get(async move |headers: HeaderMap| asset.respond(&headers)))
     };
     let app = assets.iter().fold(api, with).layer(DefaultBodyLimit::disable());
-    // Around the router as a whole, so that nothing of the routes shows before the token is checked.
+    // The checks wrap the whole router, so that nothing of the routes shows before the token is
+    // checked.
     Router::new().fallback_service(app).layer(from_fn_with_state(Arc::new(access), guard))
 }
 
 async fn guard(
-    State(access): State<Arc<Access>>,
+    State(access): State<Arc<AccessControl>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Response {
-    // The path alone: a query may hold the token.
+    // Only the path is kept, since a query may hold the token.
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let mut response = match access.admit(request, peer.ip()).await {
         Ok(request) => as_json(next.run(request).await).await,
@@ -130,7 +160,7 @@ async fn as_json(response: Response) -> Response {
     response
 }
 
-impl Access {
+impl AccessControl {
     async fn admit(&self, request: Request, peer: IpAddr) -> Result<Request, Problem> {
         self.check_names(request.headers())?;
         let path = request.uri().path();
@@ -147,7 +177,8 @@ impl Access {
         }
     }
 
-    /// A page from elsewhere can reach this machine by pointing its own name here, or by asking across origins.
+    /// A page from elsewhere can reach this machine by pointing its own name here, or by asking
+    /// across origins.
     fn check_names(&self, headers: &HeaderMap) -> Result<(), Problem> {
         let is_listed = |name: &str| self.hosts.iter().any(|it| it.eq_ignore_ascii_case(name));
         let authority = |text: &str| text.parse::<Authority>().ok().filter(|_| !text.contains('@'));
@@ -177,8 +208,7 @@ impl Access {
 
     /// Counts the request, and tells whether it has the right token.
     fn count(&self, client: IpAddr, offered: Option<Fingerprint>) -> Result<bool, Problem> {
-        let (mut counts, now) =
-            (self.counts.lock().unwrap_or_else(PoisonError::into_inner), self.started.elapsed());
+        let (mut counts, now) = (self.counts.lock(), self.started.elapsed());
         let too_many = |what: &str, wait| {
             Problem::new(
                 StatusCode::TOO_MANY_REQUESTS,

@@ -20,7 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::service::Tell;
+use crate::service::WarningHandler;
 use crate::service::settings::Limits;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -38,7 +38,7 @@ pub(in crate::service) async fn accept(
     app: Router,
     limits: Limits,
     closing: CancellationToken,
-    tell: Tell,
+    warn_operator: WarningHandler,
 ) {
     let places = Arc::new(Semaphore::new(limits.connections.get() as usize));
     let mut http = http1::Builder::new();
@@ -48,13 +48,13 @@ pub(in crate::service) async fn accept(
             Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
-                tell(&format!("a connection was not accepted: {error}"));
+                warn_operator(&format!("a connection was not accepted: {error}"));
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             }
         };
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
-            turn_away(stream)
+            refuse(stream)
                 .unwrap_or_else(|error| tracing::debug!(%error, "a client was not told to wait"));
             continue;
         };
@@ -66,7 +66,7 @@ pub(in crate::service) async fn accept(
             request.extensions_mut().insert(ConnectInfo(peer));
             app.call(request)
         });
-        let client = Client { stream, patience: limits.timeout, stalled: None, _place: place };
+        let client = Client { stream, timeout: limits.timeout, stalled: None, _place: place };
         let serving = http.serve_connection(TokioIo::new(client), service).with_upgrades();
         let closing = closing.clone();
         tokio::spawn(async move {
@@ -78,17 +78,18 @@ pub(in crate::service) async fn accept(
 }
 
 /// The answer fits a new socket's buffer, so this does not wait.
-fn turn_away(stream: TcpStream) -> io::Result<()> {
+fn refuse(stream: TcpStream) -> io::Result<()> {
     let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
     stream
         .into_std()?
         .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{FULL}", FULL.len()).as_bytes())
 }
 
-/// A connection that fails when its client stops reading. It keeps its place also as a WebSocket.
+/// A connection that fails when its client stops reading. It counts against the limit as a
+/// WebSocket too.
 struct Client {
     stream: TcpStream,
-    patience: Duration,
+    timeout: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
     _place: OwnedSemaphorePermit,
 }
@@ -113,10 +114,10 @@ impl AsyncWrite for Client {
             self.stalled = None;
             return written;
         }
-        let patience = self.patience;
+        let timeout = self.timeout;
         ready!(
             self.stalled
-                .get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)))
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)))
                 .as_mut()
                 .poll(cx)
         );

@@ -1,13 +1,12 @@
 //! HTTP apart from the routes: connections, who may ask, and how a refusal looks.
 
 mod access;
-mod assets;
 mod connection;
 mod problem;
 mod token;
 
+pub use self::access::Asset;
 pub(super) use self::access::guarded;
-pub use self::assets::Asset;
 pub(super) use self::connection::{accept, listen};
 pub(super) use self::problem::Problem;
 pub(super) use self::token::Token;

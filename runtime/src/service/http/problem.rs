@@ -18,7 +18,7 @@ pub(in crate::service) struct Problem {
     /// The kind of error, for programs.
     #[schema(example = "invalid")]
     error: &'static str,
-    /// Its cause, for people.
+    /// The cause of the error, for people.
     message: String,
     /// The key of the job that is at fault.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
-use flyball_actors::conventions::metric::{self, Kind};
+use flyball_actors::telemetry::metric;
+use flyball_actors::telemetry::metric::MetricKind;
 use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder,
     SharedString, Unit,
@@ -55,7 +56,7 @@ where
         let labels = key.labels().map(|label| {
             let name = Arc::<str>::from(label.key());
             match label.value().parse::<i64>() {
-                Ok(port) if label.key() == flyball_actors::conventions::key::SERVER_PORT => {
+                Ok(port) if label.key() == flyball_actors::telemetry::key::SERVER_PORT => {
                     KeyValue::new(name, port)
                 }
                 _ => KeyValue::new(name, Arc::<str>::from(label.value())),
@@ -98,7 +99,7 @@ impl Recorder for Bridge {
         series(&self.histograms, key, || {
             let (mut builder, (unit, help)) =
                 (self.meter.f64_histogram(name(key)), self.about(key));
-            if let Some(Kind::Histogram(bounds)) = known(key).map(|metric| metric.kind) {
+            if let Some(MetricKind::Histogram(bounds)) = known(key).map(|metric| metric.kind) {
                 builder = builder.with_boundaries(bounds.to_vec());
             }
             builder.with_unit(unit).with_description(help).build()
@@ -113,7 +114,8 @@ fn name(key: &Key) -> String {
 struct Series<I> {
     instrument: I,
     labels: Vec<KeyValue>,
-    /// OpenTelemetry's sums take only differences, so setting one needs its present value.
+    /// The current value. OpenTelemetry's sums accept only increments, so setting one needs the
+    /// value that it has.
     value: AtomicU64,
 }
 

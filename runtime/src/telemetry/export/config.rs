@@ -1,4 +1,8 @@
-//! What the standard `OTEL_*` variables ask for. The SDK reads the rest of them itself.
+//! Reads the standard `OTEL_*` variables that say where to export. The SDK reads the others itself.
+//!
+//! The endpoint is parsed here and not by `opentelemetry-otlp`, whose errors quote the URL with any
+//! password in it, and which does not report a missing scheme. Flyball also needs the URL to choose
+//! a proxy and to name the collector in warnings.
 
 use std::time::Duration;
 
@@ -6,7 +10,7 @@ use url::Url;
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 const DEFAULT_QUEUE: u64 = 2048;
-/// A queue's memory is taken at the start.
+/// The size of a queue is limited because its memory is allocated at the start.
 const MAX_QUEUE: u64 = 1 << 18;
 /// With no pause at all, the SDK's thread would spin.
 const MIN_DELAY_MS: u64 = 10;
@@ -43,17 +47,18 @@ pub(super) struct Route {
 }
 
 impl Route {
-    /// The collector, without any password or token that its URL holds.
+    /// Returns the collector's origin, without any password or token in its URL.
     pub(super) fn collector(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 }
 
-/// Reads one variable.
+/// The environment, as a function that looks up one variable.
 pub(super) struct Variables<F>(pub(super) F);
 
 impl<F: Fn(&str) -> Option<String>> Variables<F> {
-    /// `None` if the signal is not to be sent. An error names the variable at fault.
+    /// Returns the route of `signal`, or `None` if it is not exported. An error names the variable
+    /// at fault.
     pub(super) fn route(&self, signal: Signal) -> Result<Option<Route>, String> {
         let upper = signal.as_str().to_uppercase();
         let option = |name| {
@@ -109,7 +114,7 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             signal,
             url,
             grpc,
-            // To the standard, 0 is no limit.
+            // The standard defines 0 as no limit.
             timeout: Duration::from_millis(if timeout_ms == 0 { 3_600_000 } else { timeout_ms }),
             certificates: certificates.transpose()?,
             queue: queue.clamp(1, MAX_QUEUE) as usize,
@@ -117,7 +122,7 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         }))
     }
 
-    /// The name and the value. An empty variable counts as unset.
+    /// Returns a variable's name and value. An empty variable counts as unset.
     fn get(&self, name: &str) -> Option<(String, String)> {
         let value = (self.0)(name)?.trim().to_owned();
         (!value.is_empty()).then(|| (name.to_owned(), value))
@@ -170,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_value_is_told_by_its_variable() {
+    fn a_bad_value_is_reported_with_its_variable() {
         for bad in [
             (ALL.0, "example.com:4318"),
             ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json"),

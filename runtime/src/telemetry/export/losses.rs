@@ -1,11 +1,11 @@
-//! Bounds what waits for the collector, counts what never reaches it, and says so once.
+//! Bounds the telemetry queued for the collector, counts what is lost, and warns of it once.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use flyball_actors::conventions::{key, metric};
+use flyball_actors::telemetry::{key, metric};
 use opentelemetry::{Context, InstrumentationScope};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -14,55 +14,56 @@ use opentelemetry_sdk::metrics::Temporality;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::trace::{Span, SpanData, SpanExporter, SpanProcessor};
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use super::config::Route;
 
-/// Tells the user of the first trouble, and of no other.
-pub(super) struct Alarm {
+/// Warns the user of the first export problem, and of no later one.
+pub(super) struct WarnOnce {
     warn: Box<dyn Fn(&str) + Send + Sync>,
-    rung: AtomicBool,
+    has_warned: AtomicBool,
 }
 
-impl Alarm {
+impl WarnOnce {
     pub(super) fn new(warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { warn: Box::new(warn), rung: AtomicBool::new(false) }
+        Self { warn: Box::new(warn), has_warned: AtomicBool::new(false) }
     }
 
-    pub(super) fn ring(&self, text: fmt::Arguments<'_>) {
-        if !self.rung.swap(true, Ordering::Relaxed) {
+    pub(super) fn report(&self, text: fmt::Arguments<'_>) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
             (self.warn)(&text.to_string());
         }
     }
 }
 
-impl fmt::Debug for Alarm {
+impl fmt::Debug for WarnOnce {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Alarm").field("rung", &self.rung).finish_non_exhaustive()
+        f.debug_struct("Alarm").field("rung", &self.has_warned).finish_non_exhaustive()
     }
 }
 
-/// One signal's way to the collector.
-pub(super) struct Line {
+/// The state of one signal's export to the collector.
+pub(super) struct SignalPipeline {
     pub(super) route: Route,
     pub(super) runtime: &'static Runtime,
-    alarm: Arc<Alarm>,
+    warn_once: Arc<WarnOnce>,
     /// The items that are queued or being sent.
     pending: AtomicUsize,
     cause: Mutex<Option<String>>,
 }
 
-impl Line {
-    pub(super) fn new(route: Route, runtime: &'static Runtime, alarm: Arc<Alarm>) -> Self {
-        Self { route, runtime, alarm, pending: AtomicUsize::new(0), cause: Mutex::default() }
+impl SignalPipeline {
+    pub(super) fn new(route: Route, runtime: &'static Runtime, warn_once: Arc<WarnOnce>) -> Self {
+        Self { route, runtime, warn_once, pending: AtomicUsize::new(0), cause: Mutex::default() }
     }
 
     /// Notes why the last request failed, if it did.
     pub(super) fn explain(&self, cause: Option<String>) {
-        *self.cause.lock().unwrap_or_else(PoisonError::into_inner) = cause;
+        *self.cause.lock() = cause;
     }
 
-    /// Gives up what is still pending.
+    /// Counts the items that are still pending as lost.
     pub(super) fn abandon(&self, waited: Duration) {
         let pending = self.pending.swap(0, Ordering::Relaxed);
         self.lose(pending, "timeout", format_args!("it took more than {waited:?} at the exit"));
@@ -83,7 +84,7 @@ impl Line {
         let less = |pending: usize| Some(pending.saturating_sub(items));
         _ = self.pending.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
         if let Err(error) = &sent {
-            let cause = self.cause.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let cause = self.cause.lock().take();
             let cause = cause.unwrap_or_else(|| error.to_string());
             self.lose(items, "export_failed", format_args!("{cause}"));
         }
@@ -96,20 +97,21 @@ impl Line {
             metric::DROPPED.add(items as u64, &labels);
         }
         let collector = self.route.collector();
-        self.alarm
-            .ring(format_args!("telemetry for the collector at {collector} is lost: {cause}"));
+        self.warn_once
+            .report(format_args!("telemetry for the collector at {collector} is lost: {cause}"));
     }
 }
 
-impl fmt::Debug for Line {
+impl fmt::Debug for SignalPipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} to {}", self.route.signal.as_str(), self.route.collector())
     }
 }
 
-/// A processor or an exporter whose items are accounted for. The SDK drops without a count.
+/// Wraps a processor or an exporter to count its items, since the SDK drops items without counting
+/// them.
 #[derive(Debug)]
-pub(super) struct Counted<T>(pub(super) T, pub(super) Arc<Line>);
+pub(super) struct Counted<T>(pub(super) T, pub(super) Arc<SignalPipeline>);
 
 impl<P: SpanProcessor> SpanProcessor for Counted<P> {
     fn on_start(&self, span: &mut Span, context: &Context) {

@@ -1,4 +1,6 @@
 //! Sends traces, metrics and logs to a collector, as the `OTEL_*` variables say.
+//!
+//! This folder must not know jobs. It sees only spans, metrics and log records.
 
 mod bridge;
 mod config;
@@ -8,7 +10,8 @@ mod transport;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use flyball_actors::conventions::{self, key};
+use flyball_actors::telemetry;
+use flyball_actors::telemetry::key;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry::{InstrumentationScope, KeyValue};
@@ -27,11 +30,11 @@ use tracing_subscriber::{EnvFilter, Layer};
 
 use self::bridge::Bridge;
 use self::config::{Signal, Variables};
-use self::losses::{Alarm, Counted, Line};
+use self::losses::{Counted, SignalPipeline, WarnOnce};
 use super::recorder::{self, TelemetryError};
 
 /// How long the last exports may take, all together.
-const FLUSH_WITHIN: Duration = Duration::from_millis(2500);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(2500);
 const NAME: &str = "flyball";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -48,9 +51,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Debug)]
 #[must_use = "the export ends when this is dropped"]
 pub struct Telemetry {
-    traces: Option<(SdkTracerProvider, Arc<Line>)>,
-    metrics: Option<(SdkMeterProvider, Arc<Line>)>,
-    logs: Option<(SdkLoggerProvider, Arc<Line>)>,
+    traces: Option<(SdkTracerProvider, Arc<SignalPipeline>)>,
+    metrics: Option<(SdkMeterProvider, Arc<SignalPipeline>)>,
+    logs: Option<(SdkLoggerProvider, Arc<SignalPipeline>)>,
 }
 
 impl Telemetry {
@@ -73,35 +76,40 @@ impl Telemetry {
         Ok(telemetry)
     }
 
-    /// Starts the exporters, and installs nothing.
+    /// Starts the exporters, but installs no global subscriber or recorder.
     ///
-    /// Trouble with a variable or the collector is no error: `warn` is told of the first, on any thread.
+    /// A bad variable or an unreachable collector is not an error. `warn` is called for the first
+    /// such problem, on any thread.
     pub fn from_env(warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        let alarm = Arc::new(Alarm::new(warn));
+        let warn_once = Arc::new(WarnOnce::new(warn));
         let resource = std::cell::LazyCell::new(resource);
-        let traces = start(Signal::Traces, &alarm, |line| {
+        let traces = start(Signal::Traces, &warn_once, |pipeline| {
             let batches = trace::BatchConfigBuilder::default()
-                .with_max_queue_size(line.route.queue)
-                .with_scheduled_delay(line.route.delay);
-            let exporter = Counted(transport::spans(line)?, Arc::clone(line));
+                .with_max_queue_size(pipeline.route.queue)
+                .with_scheduled_delay(pipeline.route.delay);
+            let exporter = Counted(transport::spans(pipeline)?, Arc::clone(pipeline));
             let processor =
                 BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
             let provider = SdkTracerProvider::builder().with_resource(resource.clone());
-            Ok(provider.with_span_processor(Counted(processor.build(), Arc::clone(line))).build())
+            Ok(provider
+                .with_span_processor(Counted(processor.build(), Arc::clone(pipeline)))
+                .build())
         });
-        let metrics = start(Signal::Metrics, &alarm, |line| {
-            let exporter = Counted(transport::metrics(line)?, Arc::clone(line));
+        let metrics = start(Signal::Metrics, &warn_once, |pipeline| {
+            let exporter = Counted(transport::metrics(pipeline)?, Arc::clone(pipeline));
             let provider = SdkMeterProvider::builder().with_resource(resource.clone());
             Ok(provider.with_periodic_exporter(exporter).build())
         });
-        let logs = start(Signal::Logs, &alarm, |line| {
+        let logs = start(Signal::Logs, &warn_once, |pipeline| {
             let batches = logs::BatchConfigBuilder::default()
-                .with_max_queue_size(line.route.queue)
-                .with_scheduled_delay(line.route.delay);
-            let exporter = Counted(transport::logs(line)?, Arc::clone(line));
+                .with_max_queue_size(pipeline.route.queue)
+                .with_scheduled_delay(pipeline.route.delay);
+            let exporter = Counted(transport::logs(pipeline)?, Arc::clone(pipeline));
             let processor = BatchLogProcessor::builder(exporter).with_batch_config(batches.build());
             let provider = SdkLoggerProvider::builder().with_resource(resource.clone());
-            Ok(provider.with_log_processor(Counted(processor.build(), Arc::clone(line))).build())
+            Ok(provider
+                .with_log_processor(Counted(processor.build(), Arc::clone(pipeline)))
+                .build())
         });
         Self { traces, metrics, logs }
     }
@@ -122,8 +130,9 @@ impl Telemetry {
         });
         let logs =
             self.logs.as_ref().map(|(provider, _)| OpenTelemetryTracingBridge::new(provider));
-        // Other crates' logs may quote a prompt or a result, so none leaves unless it is named.
-        let named = targets.iter().copied().chain([conventions::TARGET]);
+        // Other crates' logs may quote a prompt or a result, so only the named targets are
+        // exported.
+        let named = targets.iter().copied().chain([telemetry::TARGET]);
         let is_on = spans.is_some() || logs.is_some();
         let filter: Targets = named.filter(|_| is_on).map(|it| (it, Level::INFO)).collect();
         Layer::and_then(spans, logs).with_filter(filter)
@@ -138,23 +147,30 @@ impl Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        let deadline = Instant::now() + FLUSH_WITHIN;
-        // Side by side, so that a collector that hangs is waited for only once.
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        // The flushes run in parallel, so that a collector that hangs is waited for only once.
         let flushes = [
-            self.traces.take().map(|(it, line)| (aside(move || drop(it.shutdown())), line)),
-            self.logs.take().map(|(it, line)| (aside(move || drop(it.shutdown())), line)),
-            self.metrics.take().map(|(it, line)| (aside(move || drop(it.shutdown())), line)),
+            self.traces
+                .take()
+                .map(|(it, pipeline)| (in_background(move || drop(it.shutdown())), pipeline)),
+            self.logs
+                .take()
+                .map(|(it, pipeline)| (in_background(move || drop(it.shutdown())), pipeline)),
+            self.metrics
+                .take()
+                .map(|(it, pipeline)| (in_background(move || drop(it.shutdown())), pipeline)),
         ];
-        for (done, line) in flushes.into_iter().flatten() {
+        for (done, pipeline) in flushes.into_iter().flatten() {
             if done.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err() {
-                line.abandon(FLUSH_WITHIN);
+                pipeline.abandon(FLUSH_TIMEOUT);
             }
         }
     }
 }
 
-/// Does `flush` on another thread, and tells when it is done. A failed export reports itself.
-fn aside(flush: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
+/// Runs `flush` on another thread. The receiver gets a message when it is done. A failed export
+/// reports its own error.
+fn in_background(flush: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
     let (finished, done) = mpsc::sync_channel(1);
     // Without a thread the sender is dropped, which counts as a flush that did not finish.
     drop(std::thread::Builder::new().spawn(move || {
@@ -166,23 +182,24 @@ fn aside(flush: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
 
 fn start<P>(
     signal: Signal,
-    alarm: &Arc<Alarm>,
-    provider: impl FnOnce(&Arc<Line>) -> Result<P, ExporterBuildError>,
-) -> Option<(P, Arc<Line>)> {
+    warn_once: &Arc<WarnOnce>,
+    provider: impl FnOnce(&Arc<SignalPipeline>) -> Result<P, ExporterBuildError>,
+) -> Option<(P, Arc<SignalPipeline>)> {
     let route = Variables(|name: &str| std::env::var(name).ok()).route(signal).transpose()?;
     let started = route.and_then(|route| {
-        let line = Arc::new(Line::new(route, transport::runtime()?, Arc::clone(alarm)));
-        Ok((provider(&line).map_err(|error| error.to_string())?, line))
+        let pipeline =
+            Arc::new(SignalPipeline::new(route, transport::runtime()?, Arc::clone(warn_once)));
+        Ok((provider(&pipeline).map_err(|error| error.to_string())?, pipeline))
     });
-    started.inspect_err(|why| alarm.ring(format_args!("telemetry is not sent: {why}"))).ok()
+    started.inspect_err(|why| warn_once.report(format_args!("telemetry is not sent: {why}"))).ok()
 }
 
 fn scope() -> InstrumentationScope {
     let scope = InstrumentationScope::builder(NAME).with_version(VERSION);
-    scope.with_schema_url(conventions::SCHEMA_URL).build()
+    scope.with_schema_url(telemetry::SCHEMA_URL).build()
 }
 
-/// The defaults, where no variable gives another value.
+/// Returns the resource attributes, with defaults for those that no variable sets.
 fn resource() -> Resource {
     let given = EnvResourceDetector::new().detect();
     let is_named = std::env::var_os("OTEL_SERVICE_NAME").is_some_and(|name| !name.is_empty());
@@ -193,7 +210,7 @@ fn resource() -> Resource {
         .filter(|default| given.get_ref(&default.key).is_none());
     let mut resource = Resource::builder().with_attributes(defaults);
     if let (true, Ok(name)) = (is_named, std::env::var("OTEL_SERVICE_NAME")) {
-        // It beats a name among `OTEL_RESOURCE_ATTRIBUTES`.
+        // `OTEL_SERVICE_NAME` takes precedence over a name in `OTEL_RESOURCE_ATTRIBUTES`.
         resource = resource.with_service_name(name);
     }
     resource.build()

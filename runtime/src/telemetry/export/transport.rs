@@ -1,6 +1,5 @@
-//! How an export reaches the collector: on a thread of its own, which no job shares.
+//! Sends exports to the collector, on a thread that no job shares.
 
-use std::error::Error;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -12,10 +11,12 @@ use opentelemetry_otlp::{
 use reqwest::{Certificate, Client};
 use tokio::runtime::{Builder, Runtime};
 
-use super::losses::Line;
-use crate::models::client_builder;
+use super::losses::SignalPipeline;
+use crate::net::causes::root_cause;
+use crate::net::http::client_builder;
 
-/// It is never shut down, since an export that was given up at the exit may still be using it.
+/// Returns the runtime for exports. It is never shut down, since an export that was abandoned at
+/// exit may still be using it.
 pub(super) fn runtime() -> Result<&'static Runtime, String> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let runtime = RUNTIME.get_or_init(|| {
@@ -31,14 +32,14 @@ pub(super) fn runtime() -> Result<&'static Runtime, String> {
 /// The three exporters' builders have the same methods, but no trait in common.
 macro_rules! exporters {
     ($($name:ident: $exporter:ident),+) => {$(
-        pub(super) fn $name(line: &Arc<Line>) -> Result<$exporter, ExporterBuildError> {
-            let (route, builder) = (&line.route, $exporter::builder());
-            let _inside = line.runtime.enter();
+        pub(super) fn $name(pipeline: &Arc<SignalPipeline>) -> Result<$exporter, ExporterBuildError> {
+            let (route, builder) = (&pipeline.route, $exporter::builder());
+            let _inside = pipeline.runtime.enter();
             #[cfg(feature = "grpc")]
             if route.grpc {
                 return grpc(builder.with_tonic(), route).build();
             }
-            let client = Http { line: Arc::clone(line), client: OnceLock::new() };
+            let client = ExportClient { pipeline: Arc::clone(pipeline), client: OnceLock::new() };
             let builder = builder.with_http().with_protocol(Protocol::HttpBinary);
             let builder = builder.with_endpoint(route.url.as_str()).with_timeout(route.timeout);
             builder.with_http_client(client).build()
@@ -64,17 +65,19 @@ where
     builder.with_tls_config(ClientTlsConfig::new().with_enabled_roots().ca_certificates(own))
 }
 
-/// The client that speaks to models too: it follows no redirect, and takes no proxy to loopback.
+/// The HTTP client for exports. Like the one for models, it follows no redirect and uses no proxy
+/// for loopback.
 #[derive(Debug)]
-struct Http {
-    line: Arc<Line>,
-    /// Made at the first export, since loading the system's certificates would slow the start.
+struct ExportClient {
+    pipeline: Arc<SignalPipeline>,
+    /// The client is built at the first export, since loading the system's certificates would slow
+    /// startup.
     client: OnceLock<Client>,
 }
 
-impl Http {
+impl ExportClient {
     async fn send(&self, request: http::Request<Bytes>) -> reqwest::Result<http::Response<Bytes>> {
-        let (route, (head, body)) = (&self.line.route, request.into_parts());
+        let (route, (head, body)) = (&self.pipeline.route, request.into_parts());
         let client = match self.client.get() {
             Some(client) => client,
             None => {
@@ -85,7 +88,8 @@ impl Http {
             }
         };
         let answer = client.post(route.url.clone()).headers(head.headers).body(body).send().await?;
-        // Only the head decides what happens next, so a body of any size is left unread.
+        // Only the status and the headers matter, so the body, which could have any size, is left
+        // unread.
         let mut response = http::Response::new(Bytes::new());
         *response.status_mut() = answer.status();
         *response.headers_mut() = answer.headers().clone();
@@ -94,20 +98,17 @@ impl Http {
 }
 
 #[async_trait]
-impl HttpClient for Http {
+impl HttpClient for ExportClient {
     async fn send_bytes(
         &self,
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Bytes>, HttpError> {
         let sent = self.send(request).await.map_err(reqwest::Error::without_url);
         // The exporter would only say "network error".
-        self.line.explain(match &sent {
+        self.pipeline.explain(match &sent {
             Ok(response) if response.status().is_success() => None,
             Ok(response) => Some(format!("it answered {}", response.status())),
-            Err(error) => {
-                let chain = std::iter::successors(Some(error as &dyn Error), |&it| it.source());
-                chain.last().map(ToString::to_string)
-            }
+            Err(error) => Some(root_cause(error).to_string()),
         });
         Ok(sent?)
     }

@@ -1,17 +1,18 @@
-//! What a file tool that reads needs of the call that it serves.
+//! The interface between a file tool and the call that it serves.
 
 use std::path::Path;
 
+use flyball_actors::record::file_view::{ExpectedFile, FileUse};
 use flyball_policies::document::Fault;
 use flyball_policies::scan::Scanner;
 
-/// The tools that run in a worker only write, and get the defaults.
+/// The call that a file tool serves. Tools that run in a worker only write, and need few of these.
 pub(crate) trait Caller {
     fn is_cancelled(&self) -> bool {
         false
     }
 
-    /// Knows the values that a cut must not split.
+    /// Gives the scanner that finds the values which a cut must not split.
     fn scanner(&self) -> Scanner {
         Scanner::default()
     }
@@ -21,8 +22,17 @@ pub(crate) trait Caller {
         None
     }
 
-    /// Takes note that the result shows content of `file`.
+    /// Records that the result shows content of `file`.
     fn shows(&self, _file: &Path) {}
+
+    /// What the call's file must still be, for the call to change it.
+    fn expected(&self) -> ExpectedFile {
+        ExpectedFile::default()
+    }
+
+    /// Records what the call did with its file.
+    fn used(&self, _used: FileUse) {}
 }
 
+#[cfg(test)]
 impl Caller for () {}

@@ -1,8 +1,9 @@
-//! Where a result may be cut. Half a secret is no longer recognised as one, and so not redacted.
+//! Finds safe places to cut a result. Half a secret would not be recognised, and so not redacted.
 
 use std::ffi::OsStr;
 
-/// The text in one result. With its closing notes, which name no path at length, it stays under 50,000 bytes.
+/// The most text in one result. With its closing notes, which name no long path, a result stays
+/// under 50,000 bytes.
 pub(super) const PAGE_BYTES: usize = 48_000;
 
 /// How far a cut moves in search of a gap. Tokens with many claims run to a few kilobytes.
@@ -49,7 +50,7 @@ fn follows_punctuation(line: &str, at: usize) -> bool {
     line.as_bytes()[..at].last().is_some_and(|last| b",;{}<>".contains(last))
 }
 
-/// A name on one line, so that it cannot pass for further lines of a result.
+/// Puts a name on one line, so that it cannot pass for further lines of a result.
 pub(super) fn one_line(name: &OsStr) -> String {
     let name = name.to_string_lossy();
     if name.contains(char::is_control) { format!("{name:?}") } else { name.into_owned() }

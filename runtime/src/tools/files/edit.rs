@@ -1,16 +1,19 @@
-//! `edit_file`.
+//! The `edit_file` tool, which replaces one piece of text in a file.
 
 use std::ops::Range;
 use std::path::Path;
 
+use flyball_actors::record::file_view::FileUse;
+use flyball_actors::record::hash::Hash;
 use flyball_actors::workspace::Workspace;
 use memchr::memmem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::{FileError, as_given};
+use super::error::{FileError, as_given, not_changed};
 use super::preview::{diff, label};
-use super::text::{MAX_FILE_BYTES, Text, line_at};
+use super::text::{FileText, MAX_FILE_BYTES, line_at};
+use super::{Caller, version};
 
 /// How many of several matches an error points out.
 const NAMED_MATCHES: usize = 8;
@@ -36,53 +39,57 @@ pub(crate) fn edit_file(
     workspace: &Workspace,
     path: &Path,
     arguments: EditFile,
+    caller: &dyn Caller,
 ) -> Result<String, FileError> {
     let given = &arguments.path;
-    let edit = Edit::plan(&Text::load(workspace, path, given)?, &arguments)?;
-    workspace.write(path, &edit.encoded).map_err(as_given(given))?;
-    Ok(format!("Edited `{given}` at line {}.", edit.line))
+    let lock = version::lock(workspace, path, given, caller)?;
+    let before = FileText::load(workspace, path, given)?;
+    let Edit { encoded, removed, added, .. } = Edit::plan(&before, &arguments)?;
+    workspace.write_locked(path, &encoded, lock).map_err(as_given(given))?;
+    let line = line_at(before.bytes(), removed.start);
+    caller.used(FileUse::Edited {
+        before: before.hash(),
+        hash: Hash::of(&encoded),
+        removed,
+        added,
+    });
+    Ok(format!("Edited `{given}` at line {line}."))
 }
 
-/// What the edit would change, for an approver.
+/// Shows an approver what the edit would change.
 pub(crate) fn preview(
     workspace: &Workspace,
     path: &Path,
     arguments: &EditFile,
 ) -> Result<String, FileError> {
-    let before = Text::load(workspace, path, &arguments.path)?;
+    let before = FileText::load(workspace, path, &arguments.path)?;
     let after = Edit::plan(&before, arguments)?.text;
-    Ok(diff(&label(workspace, path), Some(&before.into_string()), Some(&after.into_string())))
+    Ok(diff(&label(workspace, path), Some(&before.shown()), Some(&String::from_utf8_lossy(&after))))
 }
 
 struct Edit {
-    text: Text,
+    text: Vec<u8>,
     encoded: Vec<u8>,
-    line: usize,
+    removed: Range<usize>,
+    added: usize,
 }
 
 impl Edit {
-    fn plan(before: &Text, arguments: &EditFile) -> Result<Self, FileError> {
-        let refuse = |why: String| {
-            FileError::Argument(format!("`{}` was not changed: {why}", arguments.path))
-        };
-        let file = &before.bytes;
+    fn plan(before: &FileText, arguments: &EditFile) -> Result<Self, FileError> {
+        let refuse = |why: String| not_changed(&arguments.path, why);
+        let file = before.bytes();
         let (range, new) =
             locate(file, arguments.old.as_bytes(), arguments.new.as_bytes()).map_err(refuse)?;
-        let text = Text {
-            bytes: [&file[..range.start], &new, &file[range.end..]].concat(),
-            encoding: before.encoding,
-        };
-        let encoded = text.encode().map_err(|letter| {
-            refuse(format!("it is not UTF-8, and its encoding may have no `{letter}`; use an escape, or convert it first"))
-        })?;
+        let text = [&file[..range.start], &new, &file[range.end..]].concat();
+        let encoded = before.encode(&text).map_err(refuse)?;
         if encoded.len() > MAX_FILE_BYTES {
             return Err(FileError::TooLarge(arguments.path.clone()));
         }
-        Ok(Self { text, encoded, line: line_at(file, range.start) })
+        Ok(Self { text, encoded, removed: range, added: new.len() })
     }
 }
 
-/// The bytes of `file` that go, and those that come in their place.
+/// Finds the bytes of `file` to remove, and those to put in their place.
 fn locate(file: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8>), String> {
     if old.is_empty() {
         return Err(

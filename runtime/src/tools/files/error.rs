@@ -27,3 +27,8 @@ pub(crate) enum FileError {
 pub(super) fn as_given(path: &str) -> impl Fn(PathError) -> FileError {
     move |error| error.named(path).into()
 }
+
+/// Refuses to change the file that the model calls `path`.
+pub(super) fn not_changed(path: &str, why: impl std::fmt::Display) -> FileError {
+    FileError::Argument(format!("`{path}` was not changed: {why}"))
+}

@@ -1,8 +1,8 @@
-//! `list_dir`.
+//! The `list_dir` tool, which lists a folder a page at a time.
 
 use std::path::Path;
 
-use flyball_actors::workspace::{Entry, Kind, Workspace};
+use flyball_actors::workspace::{EntryKind, FolderEntry, Workspace};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,7 @@ pub(crate) fn list_dir(
     arguments: ListDir,
 ) -> Result<String, FileError> {
     let given = &arguments.path;
-    if let Kind::File(_) = workspace.kind(path).map_err(as_given(given))? {
+    if let EntryKind::File(_) = workspace.kind(path).map_err(as_given(given))? {
         return Err(FileError::Argument(format!(
             "`{given}` is a file, not a folder; use `read_file`"
         )));
@@ -67,12 +67,12 @@ pub(crate) fn list_dir(
     Ok(page)
 }
 
-fn describe(entry: &Entry) -> String {
+fn describe(entry: &FolderEntry) -> String {
     let name = one_line(&entry.name);
     match entry.kind {
-        Kind::File(bytes) => format!("{name} ({bytes} B)\n"),
-        Kind::Folder => format!("{name}/\n"),
-        Kind::Link => format!("{name} (link)\n"),
-        Kind::Special => format!("{name} (pipe, socket or device)\n"),
+        EntryKind::File(bytes) => format!("{name} ({bytes} B)\n"),
+        EntryKind::Folder => format!("{name}/\n"),
+        EntryKind::Link => format!("{name} (link)\n"),
+        EntryKind::Special => format!("{name} (pipe, socket or device)\n"),
     }
 }

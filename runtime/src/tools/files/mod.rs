@@ -1,15 +1,16 @@
 //! The built-in file tools, as blocking functions.
 //!
-//! Each takes the path that the gate resolved and checked, beside the model's own arguments. It acts
-//! on the former and speaks of the latter.
+//! Each tool takes the path that the gate resolved and checked, beside the model's own arguments. It
+//! acts on the resolved path, and its messages use the path as the model wrote it.
 
 mod caller;
 mod cut;
 pub(super) mod delete;
 pub(super) mod edit;
 mod error;
+pub(crate) mod generated;
 mod hits;
-mod ignored;
+mod line_endings;
 pub(super) mod list;
 mod preview;
 pub(super) mod read;
@@ -17,6 +18,7 @@ pub(super) mod search;
 #[cfg(test)]
 mod tests;
 mod text;
+pub(super) mod version;
 pub(super) mod write;
 
 pub(crate) use caller::Caller;

@@ -1,19 +1,16 @@
 //! Unified diffs for approvers, in bounded time and space.
 
-use std::ops::Range;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flyball_actors::workspace::Workspace;
-use similar::{Algorithm, ChangeTag, capture_diff_slices_deadline, group_diff_ops};
+use flyball_actors::workspace::diff::{CONTEXT_LINES, HunkWriter};
 
 use super::cut::one_line;
 use super::error::FileError;
-use super::text::{Encoding, Text, counted};
+use super::text::{FileText, counted};
 
-const CONTEXT_LINES: usize = 3;
-/// After this the diff is still right, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_millis(300);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(300);
 /// Tidying a diff has no deadline, and takes quadratic time on lines that repeat.
 const MAX_COMPARED_LINES: usize = 20_000;
 const MAX_DIFF_BYTES: usize = 200_000;
@@ -31,10 +28,7 @@ pub(super) fn replacement(
     after: Option<&str>,
 ) -> Result<String, FileError> {
     let label = label(workspace, path);
-    let (before, remark) = match Text::load(workspace, path, given) {
-        Ok(text) if after.is_some() && text.encoding != (Encoding::Utf8 { marked: false }) => {
-            (Some(text.into_string()), "The file's encoding becomes plain UTF-8.\n")
-        }
+    let (before, remark) = match FileText::load(workspace, path, given) {
         Ok(text) => (Some(text.into_string()), ""),
         Err(FileError::Path(error)) if error.is_missing() => (None, ""),
         Err(FileError::Binary(_) | FileError::TooLarge(_)) => (
@@ -60,31 +54,14 @@ pub(super) fn diff(label: &str, before: Option<&str>, after: Option<&str>) -> St
                 skipped + 1
             );
     }
-    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let steps =
-        capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
-    let mut at = (skipped, skipped);
-    let mut next_old = 0;
-    for hunk in group_diff_ops(steps, CONTEXT_LINES) {
-        let changes: Vec<_> = hunk.iter().flat_map(|step| step.iter_changes(&old, &new)).collect();
-        // Between hunks the two sides advance together.
-        let gap = changes
-            .iter()
-            .find_map(|change| change.old_index())
-            .map_or(0, |first| first - next_old);
-        let count = |other| changes.iter().filter(|change| change.tag() != other).count();
-        let (removed, added) = (count(ChangeTag::Insert), count(ChangeTag::Delete));
-        let (from, to) = (at.0 + gap..at.0 + gap + removed, at.1 + gap..at.1 + gap + added);
-        (at, next_old) = ((from.end, to.end), from.end - skipped);
-        out += &format!("@@ -{} +{} @@\n", span(from), span(to));
-        for change in changes {
-            let line = change.value();
-            if out.len() + line.len() > MAX_DIFF_BYTES {
-                return out + "[The diff is cut here: it is over 200,000 bytes.]\n";
-            }
-            let ending = if line.ends_with('\n') { "" } else { "\n\\ No newline at end of file\n" };
-            out += &format!("{}{line}{ending}", change.tag());
-        }
+    let hunks = HunkWriter {
+        timeout: DIFF_TIMEOUT,
+        max_bytes: MAX_DIFF_BYTES,
+        skipped_lines: skipped,
+        short_ranges: false,
+    };
+    if !hunks.write(&mut out, old, new) {
+        out += "[The diff is cut here: it is over 200,000 bytes.]\n";
     }
     out
 }
@@ -101,8 +78,4 @@ fn differing<'a>(old: &'a str, new: &'a str) -> (usize, &'a str, &'a str) {
     let tail: usize =
         lines(old).rev().take(shared(lines(old).rev().zip(lines(new).rev()))).map(str::len).sum();
     (head, &old[..old.len() - tail], &new[..new.len() - tail])
-}
-
-fn span(lines: Range<usize>) -> String {
-    format!("{},{}", lines.start + usize::from(!lines.is_empty()), lines.len())
 }

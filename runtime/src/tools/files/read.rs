@@ -1,10 +1,11 @@
-//! `read_file`.
+//! The `read_file` tool, which gives a file a page at a time.
 
 use std::ops::Range;
 use std::path::Path;
 
-use flyball_actors::image::Image;
-use flyball_actors::workspace::{Problem, Workspace};
+use flyball_actors::record::file_view::FileUse;
+use flyball_actors::record::image::Image;
+use flyball_actors::workspace::{PathProblem, Workspace};
 use flyball_policies::scan::Cuts;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::Caller;
 use super::cut::{PAGE_BYTES, gap_before, is_gap};
 use super::error::{FileError, as_given};
-use super::text::{Text, counted, line_at};
+use super::text::{FileText, counted, line_at};
 
 /// What the model is told about the tool.
 pub(crate) const DESCRIPTION: &str = "Read a text file of up to 32 MiB. Gives the text exactly as it is, without line \
     numbers, up to about 48,000 bytes at a time. When only a part is shown, a last line in square brackets says \
-    which and how to read on; that line is not in the file.";
+    which and how to read on; that line is not in the file. Nor is a line of that kind which names the encoding.";
 
 /// The arguments of `read_file`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -43,27 +44,56 @@ pub(crate) fn read_file(
     arguments: ReadFile,
     caller: &dyn Caller,
 ) -> Result<String, FileError> {
-    let text = match Text::load(workspace, path, &arguments.path) {
+    let file = match FileText::load(workspace, path, &arguments.path) {
         Err(FileError::Binary(given)) => return picture(workspace, path, given, caller),
-        text => text?.into_string(),
+        file => file?,
     };
-    if text.is_empty() {
-        return Ok("[The file is empty.]".to_owned());
+    let text = file.shown();
+    let (page, mut result) = match text.is_empty() {
+        true => (0..0, "[The file is empty.]".to_owned()),
+        false => page(&text, &arguments, caller)?,
+    };
+    let paging = (page.len() < text.len()).then(|| note(&text, page.clone()));
+    for note in encoding_note(&file).into_iter().chain(paging) {
+        result += if result.ends_with('\n') { "" } else { "\n" };
+        result += &note;
     }
-    let wanted = wanted(&text, &arguments)?;
+    caller.used(FileUse::Read { hash: file.hash(), shown: page, length: text.len() });
+    Ok(result)
+}
+
+/// The part of `text` that one call shows, and what it shows for it.
+fn page(
+    text: &str,
+    arguments: &ReadFile,
+    caller: &dyn Caller,
+) -> Result<(Range<usize>, String), FileError> {
+    let wanted = wanted(text, arguments)?;
     if wanted.len() == text.len() && text.len() <= PAGE_BYTES {
-        return Ok(text);
+        return Ok((wanted, text.to_owned()));
     }
     let scanner = caller.scanner();
-    let cuts = Cuts::new(&scanner, &text, wanted.start..wanted.end.min(wanted.start + PAGE_BYTES));
+    let cuts = Cuts::new(&scanner, text, wanted.start..wanted.end.min(wanted.start + PAGE_BYTES));
     let start = cuts.around(wanted.start).map_or(wanted.start, |value| value.start);
-    let end = cuts.around(wanted.end).map_or(wanted.end, |value| line_end(&text, value.end));
-    let page = start..end.min(page_end(&text, start, &cuts));
+    let end = cuts.around(wanted.end).map_or(wanted.end, |value| line_end(text, value.end));
+    let page = start..end.min(page_end(text, start, &cuts));
     if page.len() == text.len() {
-        return Ok(text);
+        return Ok((page, text.to_owned()));
     }
-    let shown = cuts.excerpt(page.clone());
-    Ok(format!("{shown}{}{}", if shown.ends_with('\n') { "" } else { "\n" }, note(&text, page)))
+    Ok((page.clone(), cuts.excerpt(page).to_string()))
+}
+
+fn encoding_note(file: &FileText) -> Option<String> {
+    let name = file.encoding.name();
+    match (file.has_stray_bytes(), file.is_guessed()) {
+        (true, _) => Some(format!(
+            "[The file's encoding seems to be {name}. U+FFFD stands for bytes that do not fit it.]"
+        )),
+        (false, true) => {
+            Some(format!("[The file's encoding seems to be {name}. A change keeps it.]"))
+        }
+        (false, false) => None,
+    }
 }
 
 fn picture(
@@ -73,7 +103,7 @@ fn picture(
     caller: &dyn Caller,
 ) -> Result<String, FileError> {
     let file = workspace.file(path).map_err(as_given(&given))?;
-    let bytes = Image::read(file).map_err(|error| Problem::from(error).at(&given))?;
+    let bytes = Image::read(file).map_err(|error| PathProblem::from(error).at(&given))?;
     match Image::starts(&bytes).then(|| caller.attach(&bytes)).flatten() {
         Some(Ok(())) => Ok("[The file is a picture, which follows.]".into()),
         Some(Err(fault)) => Err(FileError::Argument(format!("`{given}` {}", fault.message))),

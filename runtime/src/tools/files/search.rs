@@ -1,9 +1,11 @@
-//! `search`.
+//! The `search` tool, which finds lines or files in a tree.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
-use flyball_actors::workspace::{Entry, Folder, Kind, PathError, Workspace};
+use flyball_actors::workspace::{
+    EntryKind, Folder, FolderEntry, IgnoreRules, PathError, Workspace,
+};
 use flyball_policies::scan::{Cuts, Scanner};
 use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
@@ -12,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use super::error::{FileError, as_given};
+use super::generated::{has_generated_marker, has_generated_name};
 use super::hits::{Hits, excerpt};
-use super::ignored::{Ignores, has_generated_marker, has_generated_name};
 use super::list::MAX_ENTRIES;
 use super::preview::label;
-use super::text::Text;
+use super::text::FileText;
 
 const MAX_PATTERN_BYTES: usize = 10_000;
 
@@ -54,7 +56,7 @@ pub(crate) fn search(
     caller: &dyn Caller,
 ) -> Result<String, FileError> {
     let given = arguments.path.as_deref().unwrap_or(".");
-    let mut walk = Walk {
+    let mut walk = SearchWalk {
         workspace,
         start: path,
         regex: compile(&arguments.pattern)?,
@@ -62,22 +64,22 @@ pub(crate) fn search(
             .glob
             .as_deref()
             .filter(|glob| !glob.is_empty())
-            .map(Filter::new)
+            .map(GlobFilter::new)
             .transpose()?,
         files_only: arguments.files_only.unwrap_or(false),
-        ignores: Ignores::default(),
+        ignores: Vec::new(),
         hits: Hits::starting_at(arguments.offset.unwrap_or(1).max(1)),
         scanner: caller.scanner(),
         caller,
     };
-    let flow = if workspace.kind(path).map_err(as_given(given))? == Kind::Folder {
+    let flow = if workspace.kind(path).map_err(as_given(given))? == EntryKind::Folder {
         let folder = workspace.folder(path).map_err(as_given(given))?;
         let entries = folder.entries(MAX_ENTRIES).map_err(as_given(given))?;
         let above: Vec<_> = path.ancestors().skip(1).collect();
-        above.into_iter().rev().for_each(|folder| walk.ignores.enter(workspace, folder));
+        above.into_iter().rev().for_each(|folder| walk.load_ignore_rules(folder));
         walk.folder(&folder, &entries)
     } else {
-        walk.text(path, &Text::load(workspace, path, given)?.into_string())
+        walk.text(path, &FileText::load(workspace, path, given)?.into_string())
     };
     if caller.is_cancelled() {
         Err(FileError::Cancelled)
@@ -98,12 +100,12 @@ fn compile(pattern: &str) -> Result<Regex, FileError> {
 }
 
 /// The `glob` argument.
-struct Filter {
+struct GlobFilter {
     glob: GlobMatcher,
     excludes: bool,
 }
 
-impl Filter {
+impl GlobFilter {
     fn new(given: &str) -> Result<Self, FileError> {
         let refuse = |why: String| FileError::Argument(format!("`glob` is not valid: {why}"));
         // `compile_matcher` panics on a glob that is too large or too deeply nested for a regex.
@@ -123,7 +125,7 @@ impl Filter {
         Ok(Self { glob: glob.compile_matcher(), excludes: given.starts_with('!') })
     }
 
-    /// Models write a glob from the searched folder, from the workspace, or in full.
+    /// Whether `path` passes. Models write globs relative to the searched folder or the workspace, or absolute.
     fn admits(&self, path: &Path, bases: [&Path; 2]) -> bool {
         let mut spellings = bases.into_iter().filter_map(|base| path.strip_prefix(base).ok());
         let absolute = self.glob.glob().glob().starts_with('/') && self.glob.is_match(path);
@@ -131,22 +133,30 @@ impl Filter {
     }
 }
 
-struct Walk<'a> {
+struct SearchWalk<'a> {
     workspace: &'a Workspace,
     start: &'a Path,
     regex: Regex,
-    filter: Option<Filter>,
+    filter: Option<GlobFilter>,
     files_only: bool,
-    ignores: Ignores,
+    /// The ignore rules of the folders that the walk is in, outermost first.
+    ignores: Vec<IgnoreRules>,
     hits: Hits,
     scanner: Scanner,
     caller: &'a dyn Caller,
 }
 
-impl Walk<'_> {
-    /// The boundary's greatest depth bounds this recursion.
-    fn folder(&mut self, folder: &Folder, entries: &[Entry]) -> ControlFlow<()> {
-        self.ignores.enter(self.workspace, folder.path());
+impl SearchWalk<'_> {
+    fn load_ignore_rules(&mut self, folder: &Path) {
+        self.ignores.push(IgnoreRules::load(folder, |name| {
+            let text = FileText::load(self.workspace, &folder.join(name), name).ok()?;
+            (text.bytes().len() <= IgnoreRules::MAX_FILE_BYTES).then(|| text.into_string())
+        }));
+    }
+
+    /// Searches a folder. The boundary's depth limit bounds the recursion.
+    fn folder(&mut self, folder: &Folder, entries: &[FolderEntry]) -> ControlFlow<()> {
+        self.load_ignore_rules(folder.path());
         for entry in entries {
             if self.caller.is_cancelled() {
                 return Break(());
@@ -158,23 +168,24 @@ impl Walk<'_> {
                 Err(error) => self.hits.failed(&error.to_string()),
             }
         }
-        self.ignores.leave();
+        self.ignores.pop();
         Continue(())
     }
 
     fn entry(
         &mut self,
         folder: &Folder,
-        entry: &Entry,
+        entry: &FolderEntry,
         path: &Path,
     ) -> Result<ControlFlow<()>, FileError> {
         let root = self.workspace.boundary().workspace();
-        if self.ignores.cover(path, entry.kind == Kind::Folder) {
+        if IgnoreRules::is_ignored(self.ignores.iter().rev(), path, entry.kind == EntryKind::Folder)
+        {
             return Ok(Continue(()));
         }
         let name = label(self.workspace, path);
         Ok(match entry.kind {
-            Kind::Folder if !has_generated_name(path.strip_prefix(root).unwrap_or(path)) => {
+            EntryKind::Folder if !has_generated_name(path.strip_prefix(root).unwrap_or(path)) => {
                 let inner = folder.folder(&entry.name).map_err(as_given(&name))?;
                 let entries = inner.entries(MAX_ENTRIES).map_err(as_given(&name))?;
                 if has_generated_marker(&entries) {
@@ -183,7 +194,7 @@ impl Walk<'_> {
                     self.folder(&inner, &entries)
                 }
             }
-            Kind::File(_)
+            EntryKind::File(_)
                 if self
                     .filter
                     .as_ref()
@@ -193,7 +204,7 @@ impl Walk<'_> {
                     return Ok(self.hits.add(|| name));
                 }
                 let file = folder.file(&entry.name).map_err(as_given(&name))?;
-                self.text(path, &Text::read(file, &name)?.into_string())
+                self.text(path, &FileText::read(file, &name)?.into_string())
             }
             _ => Continue(()),
         })
@@ -209,7 +220,7 @@ impl Walk<'_> {
             let line = whole.trim_end_matches(['\r', '\n']);
             if let Some(found) = self.regex.find(line) {
                 if self.files_only {
-                    // That it matches says something of its content.
+                    // A match reveals something about the file's content, even if only its name is shown.
                     self.caller.shows(path);
                     return self.hits.add(|| name);
                 }

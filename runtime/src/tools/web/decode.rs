@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::Encoding;
 use regex::bytes::Regex;
 use tokio_util::sync::CancellationToken;
 
-use super::MAX_TEXT_BYTES;
 use super::download::Download;
-use super::{html, pdf};
+use super::{MAX_TEXT_BYTES, html, pdf};
+use crate::tools::encoding::guess;
 
 /// How far into a body its kind and encoding are looked for.
 const SNIFF_BYTES: usize = 2048;
@@ -18,7 +18,7 @@ static DECLARED: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// The text of a download, and whether there was more. It blocks. The error says why there is none.
+/// Decodes a download, and says whether the text was cut. It blocks. An error says why there is no text.
 pub(super) fn text(
     download: &Download,
     cancel: &CancellationToken,
@@ -55,7 +55,8 @@ pub(super) fn text(
     Ok((text, cut))
 }
 
-/// By the header, the document's own word or its bytes. A byte order mark beats all, in `decode`.
+/// Picks the encoding from the header, the document's declaration or its bytes. In `decode`, a byte
+/// order mark overrides it.
 fn encoding(download: &Download, head: &[u8]) -> &'static Encoding {
     let stated = download.kind.as_ref().and_then(|kind| kind.get_param(mime::CHARSET));
     let stated = stated.and_then(|label| Encoding::for_label(label.as_str().as_bytes()));
@@ -63,8 +64,5 @@ fn encoding(download: &Download, head: &[u8]) -> &'static Encoding {
     let declared = || {
         Some(Encoding::for_label(DECLARED.captures(head)?.get(1)?.as_bytes())?.output_encoding())
     };
-    stated.or_else(declared).unwrap_or_else(|| match str::from_utf8(&download.body) {
-        Err(error) if error.error_len().is_some() => WINDOWS_1252,
-        _ => UTF_8,
-    })
+    stated.or_else(declared).unwrap_or_else(|| guess(&download.body, download.cut))
 }

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use flyball_actors::net;
-use flyball_actors::sandbox::Notice;
+use flyball_actors::record::notice::Notice;
+use flyball_actors::sandbox::egress;
+use flyball_actors::sandbox::egress::Scheme;
 use flyball_policies::network::Domains;
 use mime::Mime;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
@@ -13,29 +14,29 @@ use reqwest::{ClientBuilder, Response, StatusCode};
 use url::Url;
 
 use super::error::{WebError, shown};
-use crate::models::client_builder;
+use crate::net::http::{direct_client_builder, through};
 
 pub(super) const MAX_BYTES: usize = 16 << 20;
 const MAX_REDIRECTS: usize = 10;
 const MAX_URL_BYTES: usize = 8192;
-/// The longest silence of a server. The call's own timeout bounds the whole.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a server may send nothing. The call's own timeout bounds the whole download.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Where a call may go, and who is told of each host that it asks for.
+/// The hosts that a call may reach, and the callback that audits each host that it asks for.
 #[derive(Clone, Copy)]
-pub(crate) struct Reach<'a> {
+pub(crate) struct NetworkAccess<'a> {
     pub(super) domains: &'a Domains,
     pub(super) audit: &'a (dyn Fn(Notice) + Sync),
 }
 
-/// A server's last answer.
+/// The response at the end of any redirects.
 pub(super) struct Download {
-    /// Where the redirects ended.
+    /// The URL at which the redirects ended.
     pub(super) url: Url,
     pub(super) status: StatusCode,
     pub(super) kind: Option<Mime>,
     pub(super) body: Vec<u8>,
-    /// Whether there was more than [`MAX_BYTES`].
+    /// Whether the body was longer than [`MAX_BYTES`].
     pub(super) cut: bool,
 }
 
@@ -54,7 +55,7 @@ pub(super) fn web_url(text: &str, base: Option<&Url>) -> Result<Url, WebError> {
     }
 }
 
-pub(super) async fn download(reach: Reach<'_>, first: &Url) -> Result<Download, WebError> {
+pub(super) async fn download(reach: NetworkAccess<'_>, first: &Url) -> Result<Download, WebError> {
     let mut response = request(reach, first).await?;
     let mut url = first.clone();
     for followed in 0.. {
@@ -77,21 +78,24 @@ pub(super) async fn download(reach: Reach<'_>, first: &Url) -> Result<Download, 
     Err(WebError::TooManyRedirects(shown(first)))
 }
 
-async fn request(reach: Reach<'_>, url: &Url) -> Result<Response, WebError> {
+async fn request(reach: NetworkAccess<'_>, url: &Url) -> Result<Response, WebError> {
     let Some((host, port)) = url.host().zip(url.port_or_known_default()) else {
         return Err(WebError::Argument("the URL names no host".into()));
     };
-    let admitted = net::admit(reach.domains, &host, port).await;
+    let admitted = egress::admit(reach.domains, Scheme::of(url), &host, port).await;
     Notice::of_connection(host.to_string(), port, &admitted).for_each(reach.audit);
-    let checked = Checked(admitted.map_err(WebError::NotAdmitted)?.addresses);
-    // A proxy from the environment would resolve the name again, and out of sight.
-    send(client_builder(url).no_proxy().dns_resolver(checked), url).await
+    let admitted = admitted.map_err(WebError::NotAdmitted)?;
+    let client = match &admitted.upstream {
+        Some(upstream) => through(direct_client_builder(url), upstream),
+        None => direct_client_builder(url).dns_resolver(Checked(admitted.addresses)),
+    };
+    send(client, url).await
 }
 
 /// Sends one `GET`, and follows no redirect.
 pub(super) async fn send(client: ClientBuilder, url: &Url) -> Result<Response, WebError> {
     let failed = |error| WebError::transport(url, error);
-    let request = client.read_timeout(PATIENCE).build().map_err(failed)?.get(url.clone());
+    let request = client.read_timeout(READ_TIMEOUT).build().map_err(failed)?.get(url.clone());
     let wanted = "text/markdown, text/html;q=0.9, text/*;q=0.8, application/json;q=0.8, */*;q=0.5";
     request.header(ACCEPT, wanted).header(ACCEPT_ENCODING, "identity").send().await.map_err(failed)
 }

@@ -1,9 +1,9 @@
 //! What a web tool tells the model when it cannot do as asked.
 
-use std::error::Error;
-
-use flyball_actors::net::NotAdmitted;
+use flyball_actors::sandbox::egress::NotAdmitted;
 use url::Url;
+
+use crate::net::causes::root_cause;
 
 /// A web tool's failure. Its text can hold words that a server chose.
 #[derive(Debug, thiserror::Error)]
@@ -29,10 +29,9 @@ pub(crate) enum WebError {
 impl WebError {
     pub(super) fn transport(url: &Url, error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let chain = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
-        let cause = match chain.last() {
-            _ if error.is_timeout() => "the server took too long".to_owned(),
-            root => root.map(ToString::to_string).unwrap_or_default(),
+        let cause = match error.is_timeout() {
+            true => "the server took too long".to_owned(),
+            false => root_cause(&error).to_string(),
         };
         Self::Transport { url: shown(url), cause }
     }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use flyball_actors::call::CallResult;
 use flyball_actors::record::Record;
-use flyball_actors::tool::{Context, Executor};
-use flyball_policies::taint::Outlet;
+use flyball_actors::record::call::CallResult;
+use flyball_actors::run::tool::{Context, Executor};
+use flyball_policies::taint::Sink;
 use serde_json::Value;
 
-use super::download::Reach;
+use super::download::NetworkAccess;
 use super::fetch::{self, fetch_url};
 use super::search::{self, SearchEngine, web_search};
 use crate::tools::typed::{failed, parse};
@@ -20,13 +20,13 @@ pub(crate) struct Fetcher;
 impl Executor for Fetcher {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
         let audit = |notice| context.run().log.append(Record::SandboxNoticed(notice));
-        let reach = Reach { domains: context.domains(), audit: &audit };
+        let reach = NetworkAccess { domains: context.domains(), audit: &audit };
         let text = fetch_url(reach, context.scanner(), parse(fetch::NAME, arguments)?).await;
         text.map(Value::from).map_err(|error| failed(fetch::NAME, error))
     }
 
-    fn outlet<'a>(&self, arguments: &'a Value) -> Option<Outlet<'a>> {
-        Some(arguments["url"].as_str().map_or(Outlet::Open, Outlet::Fetch))
+    fn sink<'a>(&self, arguments: &'a Value) -> Option<Sink<'a>> {
+        Some(arguments["url"].as_str().map_or(Sink::Open, Sink::Fetch))
     }
 }
 
@@ -39,7 +39,7 @@ impl Executor for Searcher {
         text.map(Value::from).map_err(|error| failed(search::NAME, error))
     }
 
-    fn outlet<'a>(&self, _: &'a Value) -> Option<Outlet<'a>> {
-        Some(Outlet::Open)
+    fn sink<'a>(&self, _: &'a Value) -> Option<Sink<'a>> {
+        Some(Sink::Open)
     }
 }

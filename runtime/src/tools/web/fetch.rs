@@ -1,4 +1,4 @@
-//! `fetch_url`.
+//! The `fetch_url` tool, which gives the text at a URL.
 
 use flyball_policies::scan::Scanner;
 use schemars::JsonSchema;
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::decode;
-use super::download::{Reach, download, web_url};
+use super::download::{NetworkAccess, download, web_url};
 use super::error::{WebError, shown};
 use crate::tools::parts::{part_end, parts};
 
@@ -33,7 +33,7 @@ pub(crate) struct FetchUrl {
 
 /// Fetches a URL and gives one part of its text, cut where `scanner` would lose no finding.
 pub(crate) async fn fetch_url(
-    reach: Reach<'_>,
+    reach: NetworkAccess<'_>,
     scanner: Scanner,
     arguments: FetchUrl,
 ) -> Result<String, WebError> {

@@ -15,14 +15,14 @@ use super::MAX_TEXT_BYTES;
 use super::download::web_url;
 use super::writer::{Gap, Writer};
 
-/// How much is read between two looks at the limits.
+/// How many bytes are read between two checks of the limits.
 const CHUNK_BYTES: usize = 4096;
 const MAX_INDENT: usize = 8;
 
-/// Their content is not markup, and is not shown.
+/// The elements whose content is not markup, and is not shown.
 const UNSHOWN_TEXT: &[&str] = &["style", "iframe", "noembed", "noframes"];
 const UNSHOWN: &[&str] = &["template", "svg", "select", "datalist"];
-/// These may have no end tag, so what they hide could not be told from the rest of the page.
+/// The elements that may lack an end tag, so that their hidden content cannot be told from the rest.
 const OPEN_ENDED: &[&str] = &[
     "area", "base", "body", "br", "caption", "col", "colgroup", "dd", "dt", "embed", "head", "hr",
     "html", "img", "input", "li", "link", "meta", "optgroup", "option", "p", "param", "rp", "rt",
@@ -49,15 +49,15 @@ const LINES: &[&str] =
     &["div", "br", "dt", "dd", "caption", "figcaption", "summary", "address", "fieldset"];
 
 pub(super) fn text(html: &str, url: &Url, cancel: &CancellationToken) -> String {
-    let page = Page { base: Some(url.clone()), ..Page::default() };
-    let tokenizer = Tokenizer::new(Sink(RefCell::new(page)), Default::default());
+    let page = PageText { base: Some(url.clone()), ..PageText::default() };
+    let tokenizer = Tokenizer::new(HtmlSink(RefCell::new(page)), Default::default());
     let (queue, mut rest) = (BufferQueue::default(), html);
     let is_full = || tokenizer.sink.0.borrow().out.len() > MAX_TEXT_BYTES;
     while !rest.is_empty() && !is_full() && !cancel.is_cancelled() {
         let chunk;
         (chunk, rest) = rest.split_at(rest.floor_char_boundary(CHUNK_BYTES));
         queue.push_back(chunk.into());
-        // It stops early only where the sink asks for a script to be run.
+        // The tokenizer stops early only where the sink asks for a script to be run.
         _ = tokenizer.feed(&queue);
     }
     tokenizer.end();
@@ -66,10 +66,10 @@ pub(super) fn text(html: &str, url: &Url, cancel: &CancellationToken) -> String 
     page.out.into_text()
 }
 
-struct Sink(RefCell<Page>);
+struct HtmlSink(RefCell<PageText>);
 
 #[derive(Default)]
-struct Page {
+struct PageText {
     out: Writer,
     base: Option<Url>,
     link: Option<Url>,
@@ -81,7 +81,7 @@ struct Page {
     cells: usize,
 }
 
-impl TokenSink for Sink {
+impl TokenSink for HtmlSink {
     type Handle = ();
 
     fn process_token(&self, token: Token, _line: u64) -> TokenSinkResult<()> {
@@ -117,7 +117,7 @@ fn is_unshown(tag: &Tag) -> bool {
     !tag.self_closing && (by_name || (hidden && !OPEN_ENDED.contains(&name)))
 }
 
-impl Page {
+impl PageText {
     fn text(&mut self, text: &str) {
         if self.preformatted > 0 { self.out.verbatim(text) } else { self.out.words(text) }
     }
@@ -235,7 +235,7 @@ impl Page {
         }
     }
 
-    /// Drops the marks of what turned out empty, but for that of a link whose words are yet to come.
+    /// Drops the marks of empty elements, except that of a link whose text is yet to come.
     fn drop_idle_marks(&mut self) {
         let waits = self.out.retract('[');
         self.out.unmark();

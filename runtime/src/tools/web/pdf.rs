@@ -5,10 +5,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::MAX_TEXT_BYTES;
 
-/// What one compressed stream may grow to.
+/// The most bytes that one compressed stream may expand to.
 const MAX_STREAM_BYTES: usize = 16 << 20;
 
-/// Each page's text, under its number.
+/// Extracts each page's text, headed by its page number.
 pub(super) fn text(bytes: &[u8], cancel: &CancellationToken) -> Result<String, String> {
     let options = LoadOptions::with_max_decompressed_size(MAX_STREAM_BYTES);
     let document = Document::load_mem_with_options(bytes, options)

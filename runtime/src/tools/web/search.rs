@@ -9,7 +9,7 @@ use url::Url;
 
 use super::download::{receive, send, web_url};
 use super::error::{WebError, shown};
-use crate::models::client_builder;
+use crate::net::http::client_builder;
 use crate::tools::parts::part_end;
 
 pub(crate) const NAME: &str = "web_search";
@@ -31,7 +31,7 @@ pub(crate) struct WebSearch {
     pub(super) query: String,
 }
 
-/// What answers `web_search`, in place of the SearXNG server that a job can name.
+/// A back end for `web_search`, used instead of the SearXNG server that a job can name.
 ///
 /// It runs in the program's own process. Flyball checks none of its connections.
 #[async_trait]
@@ -49,14 +49,14 @@ pub trait SearchEngine: Send + Sync {
 pub struct SearchHit {
     /// The page's title.
     pub title: String,
-    /// Its address. A result that is not at an `http` or `https` URL is left out.
+    /// The page's address. A result that is not at an `http` or `https` URL is left out.
     pub url: String,
-    /// Some of its text.
+    /// An excerpt of the page's text.
     pub excerpt: String,
 }
 
 impl SearchHit {
-    /// A result.
+    /// Makes a search result.
     pub fn new(
         title: impl Into<String>,
         url: impl Into<String>,
@@ -77,7 +77,7 @@ pub(crate) async fn web_search(
         return Err(WebError::Argument("`query` must have 1 to 1,000 bytes".into()));
     }
     let hits = engine.search(query).await.map_err(|error| WebError::Search(error.to_string()))?;
-    // On one line, a field cannot pass for a further result.
+    // Each field is put on one line, so that it cannot pass for a further result.
     let line = |text: &str, most| {
         let text = text[..part_end(scanner, text, 0, most)].split_whitespace();
         text.collect::<Vec<_>>().join(" ")
@@ -98,22 +98,22 @@ pub(crate) struct Searxng {
 }
 
 #[derive(Deserialize)]
-struct Answer {
-    results: Vec<Found>,
+struct SearxngAnswer {
+    results: Vec<SearxngResult>,
     /// Pairs of an engine and what went wrong with it.
     #[serde(default)]
     unresponsive_engines: Vec<Vec<String>>,
 }
 
 #[derive(Deserialize)]
-struct Found {
+struct SearxngResult {
     url: Option<String>,
     title: Option<String>,
     content: Option<String>,
 }
 
 impl Searxng {
-    /// `endpoint` is the server's address, with or without `/search`. Its query is kept.
+    /// Makes a client. `endpoint` is the server's address, with or without `/search`; its query is kept.
     pub(crate) fn new(endpoint: &Url) -> Self {
         let mut url = endpoint.clone();
         let base = endpoint.path().trim_end_matches('/');
@@ -150,14 +150,14 @@ impl SearchEngine for Searxng {
         if let Some(advice) = advice {
             return Err(format!("<{server}> answered {}{advice}", download.status).into());
         }
-        let answer: Answer = serde_json::from_slice(&download.body)
+        let answer: SearxngAnswer = serde_json::from_slice(&download.body)
             .map_err(|_| format!("<{server}> did not answer with SearXNG's JSON"))?;
         if answer.results.is_empty() && !answer.unresponsive_engines.is_empty() {
             let failed = answer.unresponsive_engines.iter().take(10).map(|it| it.join(": "));
             let failed = failed.collect::<Vec<_>>().join(", ");
             return Err(format!("no results, and these engines failed: {failed}").into());
         }
-        let hit = |it: Found| {
+        let hit = |it: SearxngResult| {
             let (title, excerpt) = (it.title.unwrap_or_default(), it.content.unwrap_or_default());
             Some(SearchHit::new(title, it.url?, excerpt))
         };

@@ -1,6 +1,6 @@
 //! Text that is built from a page's pieces, with its blanks collapsed as a browser would.
 
-/// What is owed before the next word. The widest gap wins.
+/// The whitespace to write before the next word. The widest gap wins.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub(super) enum Gap {
     #[default]
@@ -39,7 +39,7 @@ impl Writer {
         self.marks.ends_with(mark) && self.marks.pop().is_some()
     }
 
-    /// Adds to the last word.
+    /// Appends text to the last word, with no gap.
     pub(super) fn attach(&mut self, text: &str) {
         self.text += text;
     }

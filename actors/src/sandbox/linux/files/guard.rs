@@ -1,30 +1,37 @@
-//! Keeps the covers in step with the job's folders as they change.
+//! Updates the masks as the job's folders change.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use flyball_policies::boundary::{Access, Boundary, Rule, Violation};
+use flyball_policies::boundary::{Access, Boundary, Exposure, OwnFiles, Rule, Violation};
+use nix::fcntl::{RenameFlags, renameat2};
 
-use super::covers::{Covers, is_read_only};
-use super::layout::{Layout, Showing};
+use super::layout::{Layout, Visibility};
+use super::masks::{Masks, is_read_only};
 use super::mounts::{at, locate, unless_gone};
-use super::survey::{Need, Survey};
-use super::{planted, system};
+use super::survey::{MaskNeed, Survey};
+use super::{quarantine, system};
+use crate::workspace::MadeFiles;
 
 pub(in crate::sandbox::linux) struct Guard {
     boundary: Boundary,
     survey: Survey,
-    /// `None` where there are no namespaces: then only what is planted can be dealt with.
-    covers: Option<Covers>,
+    /// There are no masks without namespaces. The guard can then only quarantine.
+    masks: Option<Masks>,
     writable: Vec<PathBuf>,
     system_secrets: Vec<PathBuf>,
+    made: MadeFiles,
+    /// The hidden entries that their names would hide in another folder too.
+    credentials: BTreeSet<PathBuf>,
+    /// The folders that must stay where they are, since a rule names a path in them.
+    fixed: HashSet<PathBuf>,
     /// Protected entries that a person made.
     trusted: HashSet<PathBuf>,
     /// Protected entries that the job may have made. They stay writable, and are judged each time.
-    suspects: BTreeMap<PathBuf, Violation>,
+    watched: BTreeMap<PathBuf, Violation>,
     own_sockets: HashSet<(PathBuf, u64)>,
     /// The machine's `/proc/net/unix`.
     host_sockets: File,
@@ -33,30 +40,34 @@ pub(in crate::sandbox::linux) struct Guard {
 impl Guard {
     pub(in crate::sandbox::linux) fn new(
         boundary: &Boundary,
+        made: &MadeFiles,
         layout: &Layout,
-        covers: Option<Covers>,
+        masks: Option<Masks>,
         host_sockets: File,
     ) -> io::Result<Self> {
-        // Allowed paths are kept call by call.
+        // A manifest's allowed paths are enforced for each call, not here.
         let mut rules = boundary.rules().clone();
         rules.allowed.clear();
         let boundary = Boundary::new(rules).map_err(io::Error::other)?;
         Ok(Self {
-            survey: Survey::new(boundary.clone(), layout),
-            writable: layout.shown(&[Showing::Write]).map(Path::to_owned).collect(),
+            survey: Survey::new(boundary.clone(), &layout.places, masks.is_some()),
+            writable: layout.shown(&[Visibility::Write]).map(Path::to_owned).collect(),
             system_secrets: Vec::new(),
             boundary,
-            covers,
+            masks,
+            made: made.clone(),
+            credentials: BTreeSet::new(),
+            fixed: HashSet::new(),
             trusted: HashSet::new(),
-            suspects: BTreeMap::new(),
+            watched: BTreeMap::new(),
             own_sockets: HashSet::new(),
             host_sockets,
         })
     }
 
-    /// Covers what is there before the job runs anything.
+    /// Masks what is there before the job runs anything.
     pub(in crate::sandbox::linux) fn begin(&mut self, layout: &Layout) -> io::Result<()> {
-        if self.covers.is_some() {
+        if self.masks.is_some() {
             self.system_secrets = system::secrets(&self.boundary, layout);
         }
         self.sweep(false).map(drop)
@@ -67,77 +78,131 @@ impl Guard {
         self.survey.has_other_owners()
     }
 
-    /// Closes the descriptors in a forked process. Freeing the survey there would copy every page of it.
+    /// Closes the descriptors in a forked process.
     pub(in crate::sandbox::linux) fn close(self) {
-        std::mem::forget(self.survey);
+        self.survey.close();
     }
 
-    /// Deals with all that has changed, and gives what was disarmed. If the job has had no process
+    /// Masks or quarantines all that has changed, and gives what was quarantined. If the job has had no process
     /// since the last sweep, the changes are a person's.
     pub(in crate::sandbox::linux) fn sweep(&mut self, job_ran: bool) -> io::Result<Vec<Violation>> {
         let (findings, mut outcome) = self.survey.walk();
-        // A job that brings about one failure must not thereby keep what it has planted.
+        self.survey.touched_tracked().for_each(|path| self.made.note_tracked(path));
+        // The sweep goes on after an error, so that a job cannot keep a hook by causing one.
         let mut note = |done, path: &Path| {
             if let (Ok(()), Err(error)) = (&outcome, unless_gone(done)) {
                 outcome = Err(at(path)(error));
             }
         };
-        if let Some(covers) = &self.covers {
-            // A cover falls off when its file is replaced from outside.
-            self.system_secrets.iter().for_each(|path| note(covers.hide(path), path));
+        if let Some(masks) = &self.masks {
+            // The kernel removes a mask when its file is replaced from outside the sandbox.
+            self.system_secrets.iter().for_each(|path| note(masks.hide(path), path));
         }
         for (path, need) in findings {
             let done = match need {
-                Need::Hide => self.hide(&path),
-                Need::Keep => {
-                    self.keep_or_suspect(&path, self.boundary.check(&path, Access::Write), job_ran)
+                MaskNeed::Hide => self.hide(&path),
+                MaskNeed::Keep => {
+                    self.protect_or_watch(&path, self.boundary.check(&path, Access::Write), job_ran)
                 }
-                Need::Steers => {
-                    self.keep_or_suspect(&path, Err(Violation::steering_git(&path)), job_ran)
+                MaskNeed::GitControl => {
+                    self.protect_or_watch(&path, Err(Violation::git_control(&path)), job_ran)
                 }
-                Need::Socket => self.hide_unless_own(&path, job_ran),
+                MaskNeed::Socket => self.hide_unless_own(&path, job_ran),
             };
             note(done, &path);
         }
 
-        let mut disarmed = Vec::new();
-        for (path, violation) in std::mem::take(&mut self.suspects) {
-            let harmless = planted::is_harmless(&path, violation.rule, &self.boundary);
+        let mut quarantined = Vec::new();
+        for (path, violation) in std::mem::take(&mut self.watched) {
+            let harmless = quarantine::is_harmless(&path, violation.rule, &self.boundary);
             let done = match unless_gone(harmless).transpose() {
                 None => continue,
-                Some(Ok(true)) => Ok(_ = self.suspects.insert(path.clone(), violation)),
+                Some(Ok(true)) => Ok(_ = self.watched.insert(path.clone(), violation)),
                 Some(_) if !job_ran => self.keep(&path),
-                Some(_) => planted::disarm(&path).map(|()| {
-                    disarmed.push(violation.clone());
-                    self.suspects.insert(path.clone(), violation);
+                Some(_) => quarantine::move_aside(&path).map(|()| {
+                    quarantined.push(violation.clone());
+                    self.watched.insert(path.clone(), violation);
                 }),
             };
             note(done, &path);
         }
-        outcome.map(|()| disarmed)
+        outcome.map(|()| quarantined)
     }
 
     fn hide(&mut self, path: &Path) -> io::Result<()> {
-        let Some(covers) = &mut self.covers else { return Ok(()) };
-        covers.hide(path)?;
+        let Some(masks) = &mut self.masks else { return Ok(()) };
+        masks.hide(path)?;
         if let Some(root) = self.writable.iter().find(|root| path.starts_with(root)) {
-            covers.ignore(path, root)?;
+            masks.ignore(path, root)?;
         }
-        // A cover moves with its folder, but a rule on the path would be left behind.
-        if self.boundary.hides_by_name(path) { Ok(()) } else { self.pin_above(path) }
+        // A mask moves with its folder, but the rules hold by path. In `node_modules`, or in the
+        // place of a tracked file, even a credential would be open to file tools and to the next run.
+        let is_credential = self.boundary.hides_by_name(path) && !self.boundary.conceals(path);
+        self.credentials.extend(is_credential.then(|| path.to_owned()));
+        self.pin_above(path, !is_credential)
     }
 
-    fn keep_or_suspect(
+    /// Moves a folder that is pinned for its credentials alone, if they stay hidden in the new place.
+    /// Each end is given by its parent and its path. Says whether it did; otherwise the kernel decides.
+    pub(super) fn move_folder(
+        &mut self,
+        (from_parent, from): (&File, &Path),
+        (to_parent, to): (&File, &Path),
+        flags: u32,
+    ) -> io::Result<bool> {
+        let inside =
+            self.credentials.range(from.to_owned()..).map_while(|it| it.strip_prefix(from).ok());
+        let inside: Vec<_> = inside.map(Path::to_owned).collect();
+        let Some((old_name, new_name)) = from.file_name().zip(to.file_name()) else {
+            return Ok(false);
+        };
+        if inside.is_empty() || self.credentials.contains(from) || self.fixed.contains(from) {
+            return Ok(false);
+        }
+        let by_rules = self.boundary.with_own(OwnFiles::default());
+        let may_move = flags & !libc::RENAME_NOREPLACE == 0
+            && [from, to].iter().all(|it| by_rules.check(it, Access::Write).is_ok())
+            && inside.iter().all(|it| by_rules.exposure(&to.join(it), false) == Exposure::Hidden);
+        if !may_move {
+            return Ok(false);
+        }
+        self.pin_above(to, false)?;
+        // Pinned, neither parent can move any more. So this shows that the paths still name them.
+        let identity = |it: &File| it.metadata().map(|it| (it.dev(), it.ino()));
+        for (parent, path) in [(from_parent, from), (to_parent, to)] {
+            if identity(parent)? != identity(&locate(path.parent().unwrap_or(path))?)? {
+                return Ok(false);
+            }
+        }
+        let Some(masks) = &self.masks else { return Ok(false) };
+        let flags = RenameFlags::from_bits_truncate(flags);
+        masks.with_pin_lifted(from, || {
+            Ok(renameat2(from_parent, old_name, to_parent, new_name, flags)?)
+        })?;
+        for path in inside {
+            self.credentials.remove(&from.join(&path));
+            unless_gone(self.hide(&to.join(path)))?;
+        }
+        Ok(true)
+    }
+
+    fn protect_or_watch(
         &mut self,
         path: &Path,
         writing: Result<(), Violation>,
         job_ran: bool,
     ) -> io::Result<()> {
-        let unknown = job_ran && !self.trusted.contains(path) && !is_read_only(&locate(path)?)?;
+        // Git removes a submodule with its `.git` file, and a job could make such a file anyway.
+        let is_submodule = path.ends_with(".git")
+            && path.is_file()
+            && !self.writable.iter().any(|root| Some(&**root) == path.parent());
+        let unknown = (job_ran || is_submodule)
+            && !self.trusted.contains(path)
+            && !is_read_only(&locate(path)?)?;
         match writing {
-            _ if self.suspects.contains_key(path) => Ok(()),
+            _ if self.watched.contains_key(path) => Ok(()),
             Err(violation) if unknown && matches!(violation.rule, Rule::Git | Rule::Protected) => {
-                self.suspects.insert(path.to_owned(), violation);
+                self.watched.insert(path.to_owned(), violation);
                 Ok(())
             }
             _ => self.keep(path),
@@ -146,15 +211,19 @@ impl Guard {
 
     fn keep(&mut self, path: &Path) -> io::Result<()> {
         self.trusted.insert(path.to_owned());
-        self.covers.as_ref().map(|covers| covers.keep(path)).transpose()?;
-        self.pin_above(path)
+        self.masks.as_ref().map(|masks| masks.keep(path)).transpose()?;
+        self.pin_above(path, true)
     }
 
-    fn pin_above(&mut self, path: &Path) -> io::Result<()> {
-        let Some(covers) = &mut self.covers else { return Ok(()) };
+    /// Keeps the job from moving the folders above `path`. Unless they are `fixed`, the server may.
+    fn pin_above(&mut self, path: &Path, fixed: bool) -> io::Result<()> {
+        let Some(masks) = &mut self.masks else { return Ok(()) };
         let movable =
             |it: &&Path| self.writable.iter().any(|root| it.starts_with(root) && it != root);
-        path.ancestors().skip(1).take_while(movable).try_for_each(|folder| covers.pin(folder))
+        path.ancestors().skip(1).take_while(movable).try_for_each(|folder| {
+            self.fixed.extend(fixed.then(|| folder.to_owned()));
+            masks.pin(folder)
+        })
     }
 
     /// A socket leads to its server from any namespace, and a read-only mount does not stop it.
@@ -167,7 +236,7 @@ impl Guard {
             self.own_sockets.insert(identity);
             return Ok(());
         }
-        self.covers.as_ref().map_or(Ok(()), |covers| covers.hide(path))
+        self.masks.as_ref().map_or(Ok(()), |masks| masks.hide(path))
     }
 
     fn is_bound_on_host(&mut self, path: &Path) -> io::Result<bool> {

@@ -9,9 +9,9 @@ use std::path::Path;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, pivot_root};
 
-use super::covers::Covers;
-use super::layout::{Layout, Showing};
-use super::mounts::{NO_DEVICES, READ_ONLY, at, bind_at, fresh, locate, seal};
+use super::layout::{Layout, Visibility};
+use super::masks::Masks;
+use super::mounts::{NO_DEVICES, READ_ONLY, at, bind, bind_at, fresh, locate, seal};
 
 /// Where the machine's tree and the job's temporary files are, while the new tree is built.
 const HOST: &str = "/.host";
@@ -26,7 +26,7 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
 ];
 
 /// Moves to an empty root with `/dev` and `/proc`. If this fails, the kernel is the cause.
-pub(in crate::sandbox::linux) fn leave_host() -> io::Result<Covers> {
+pub(in crate::sandbox::linux) fn leave_host() -> io::Result<Masks> {
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
     fresh("tmpfs", "/tmp", "mode=755")?;
     let host = format!("/tmp{HOST}");
@@ -43,10 +43,10 @@ pub(in crate::sandbox::linux) fn leave_host() -> io::Result<Covers> {
         symlink(target, Path::new("/dev").join(name))?;
     }
     fresh("devpts", "/dev/pts", "newinstance,ptmxmode=666,mode=620")?;
-    // The next mount puts this one out of every path's reach.
-    let covers = Covers::new(Path::new("/proc/shelf"))?;
+    // Mounting `/proc` next hides the staging folder from every path.
+    let masks = Masks::new(Path::new("/proc/staging"))?;
     fresh("proc", "/proc", "").map_err(at(Path::new("/proc")))?;
-    Ok(covers)
+    Ok(masks)
 }
 
 /// Mounts the layout, and lets go of the machine's tree. Temporary files get `room` bytes.
@@ -68,13 +68,24 @@ pub(in crate::sandbox::linux) fn build_root(layout: &Layout, room: u64) -> io::R
     Ok(dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?)
 }
 
-fn show(path: &Path, way: &Showing, own: &Path) -> io::Result<()> {
+/// Makes the empty folders around a package read-only where they lie in a private folder, such as the
+/// job's home. Git would otherwise leave copies of the repository's other files there.
+pub(in crate::sandbox::linux) fn close_parents(top: &Path, layout: &Layout) -> io::Result<()> {
+    let is_place = layout.places.iter().any(|(place, _)| place == top);
+    if !is_place && layout.visibility(top) == Some(&Visibility::Private) {
+        let folder = locate(top)?;
+        bind(&folder, &folder, 0).and_then(|()| seal(top))?;
+    }
+    Ok(())
+}
+
+fn show(path: &Path, way: &Visibility, own: &Path) -> io::Result<()> {
     let restrictions = match way {
-        Showing::Link(target) => {
+        Visibility::Link(target) => {
             path.parent().map(fs::create_dir_all).transpose()?;
             return symlink(target, path);
         }
-        Showing::Private => {
+        Visibility::Private => {
             fs::create_dir(own)?;
             let temporary = path.ends_with("tmp") || path.ends_with("shm");
             fs::set_permissions(
@@ -84,8 +95,8 @@ fn show(path: &Path, way: &Showing, own: &Path) -> io::Result<()> {
             return bind_at(&locate(own)?, path, NO_DEVICES);
         }
         // Some file systems cannot lie under an overlay. Read-only, the cache still serves.
-        Showing::Cache if overlay(path, own).is_ok() => return Ok(()),
-        Showing::Write => 0,
+        Visibility::Cache if overlay(path, own).is_ok() => return Ok(()),
+        Visibility::Write => 0,
         _ => READ_ONLY,
     };
     let source = on_host(path)?;
@@ -97,7 +108,7 @@ fn show(path: &Path, way: &Showing, own: &Path) -> io::Result<()> {
 fn overlay(path: &Path, own: &Path) -> io::Result<()> {
     let (upper, work) = (own.join("upper"), own.join("work"));
     fs::create_dir_all(&upper).and(fs::create_dir_all(&work))?;
-    // By descriptor, since a path in mount options cannot hold a comma or a colon.
+    // The folder is named by its descriptor, since a path in mount options cannot hold a comma or a colon.
     let lower = on_host(path)?;
     let (fd, upper, work) = (lower.as_raw_fd(), upper.display(), work.display());
     let options = format!("lowerdir=/proc/self/fd/{fd},upperdir={upper},workdir={work},userxattr");

@@ -45,7 +45,7 @@ fn an_edit_that_cannot_be_made_says_why_and_changes_nothing() {
         ("nowhere", "", "not found"),
         ("", "x", "is empty"),
         ("two", "two", "the same"),
-        ("two", "文", "may have no `文`"),
+        ("two", "文", "has no `文`"),
     ] {
         scene.fails("edit", json!({"path": "f", "old": old, "new": new}), wanted);
         assert_eq!(scene.get("f"), before);
@@ -64,9 +64,11 @@ fn a_write_makes_folders_and_goes_through_a_link() {
         scene.ok("write", json!({"path": "link", "content": "x"})).starts_with("Replaced `link`")
     );
     assert!(scene.get("a/b/c") == b"x" && scene.root.join("link").is_symlink());
-    for (path, wanted) in
-        [("a", "a folder"), ("new/", "names a folder"), (".git/hooks/x", "git takes commands")]
-    {
+    for (path, wanted) in [
+        ("a", "a folder"),
+        ("new/", "names a folder"),
+        (".git/hooks/x", "git could take a command"),
+    ] {
         scene.fails("write", json!({"path": path, "content": ""}), wanted);
     }
     scene.fails("write", json!({"path": "big", "content": "x".repeat((32 << 20) + 1)}), "32 MiB");

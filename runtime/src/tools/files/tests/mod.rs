@@ -1,15 +1,16 @@
 //! The tools, called as the gate calls them: JSON arguments, and a path resolved beforehand.
 
 mod changing;
+mod encodings;
 mod racing;
 mod reading;
 mod searching;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use flyball_actors::workspace::{Follow, Workspace};
-use flyball_policies::boundary::{Boundary, Rules};
+use flyball_policies::boundary::{Boundary, PathRules};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, from_value};
 use tempfile::TempDir;
@@ -27,11 +28,11 @@ impl Scene {
         Self::with(|_| ())
     }
 
-    fn with(change: impl FnOnce(&mut Rules)) -> Self {
+    fn with(change: impl FnOnce(&mut PathRules)) -> Self {
         let temp = TempDir::new().unwrap();
         let root = temp.path().canonicalize().unwrap().join("w");
         fs::create_dir(&root).unwrap();
-        let mut rules = Rules::new(&root);
+        let mut rules = PathRules::new(&root);
         change(&mut rules);
         Self { _temp: temp, root, workspace: Workspace::new(Boundary::new(rules).unwrap()) }
     }
@@ -47,18 +48,23 @@ impl Scene {
     }
 
     fn call(&self, tool: &str, arguments: Value) -> Result<String, FileError> {
+        self.call_at(tool, &self.resolve(tool, &arguments)?, arguments)
+    }
+
+    fn resolve(&self, tool: &str, arguments: &Value) -> Result<PathBuf, FileError> {
         let follow = if tool.contains("delete") { Follow::ParentOnly } else { Follow::All };
-        let (it, path) = (
-            &self.workspace,
-            &self.workspace.resolve(arguments["path"].as_str().unwrap_or("."), follow)?,
-        );
+        Ok(self.workspace.resolve(arguments["path"].as_str().unwrap_or("."), follow)?)
+    }
+
+    fn call_at(&self, tool: &str, path: &Path, arguments: Value) -> Result<String, FileError> {
+        let it = &self.workspace;
         match tool {
             "read" => read::read_file(it, path, from_value(arguments).unwrap(), &()),
             "list" => list::list_dir(it, path, from_value(arguments).unwrap()),
             "search" => search::search(it, path, from_value(arguments).unwrap(), &()),
-            "write" => write::write_file(it, path, from_value(arguments).unwrap()),
-            "edit" => edit::edit_file(it, path, from_value(arguments).unwrap()),
-            "delete" => delete::delete_file(it, path, from_value(arguments).unwrap()),
+            "write" => write::write_file(it, path, from_value(arguments).unwrap(), &()),
+            "edit" => edit::edit_file(it, path, from_value(arguments).unwrap(), &()),
+            "delete" => delete::delete_file(it, path, from_value(arguments).unwrap(), &()),
             "preview write" => write::preview(it, path, &from_value(arguments).unwrap()),
             "preview edit" => edit::preview(it, path, &from_value(arguments).unwrap()),
             "preview delete" => delete::preview(it, path, &from_value(arguments).unwrap()),

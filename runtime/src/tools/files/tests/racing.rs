@@ -1,50 +1,65 @@
+//! Swaps a folder or file for a link at the worst moment: after its check, and before its use.
+
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::thread;
+use std::sync::Once;
 
-use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
-use serde_json::json;
+use serde_json::{Value, from_value, json};
 
-use super::Scene;
+use super::{Caller, Scene, search};
 
-#[test]
-fn no_tool_leaves_the_workspace_while_a_folder_is_swapped_for_a_link() {
+fn scene() -> Scene {
     let scene = Scene::new();
     scene.put("d/a", "inside");
     scene.put("../out/a", "walnut");
     scene.put("../out/walnut", "");
-    let (folder, link) = (scene.root.join("d"), scene.root.join("spare"));
-    symlink("../out", &link).unwrap();
-    let calls = [
-        ("read", json!({"path": "d/a"})),
-        ("list", json!({"path": "d"})),
-        ("search", json!({"pattern": "."})),
-        ("preview delete", json!({"path": "d/a"})),
-        ("edit", json!({"path": "d/a", "old": "n", "new": "nn"})),
-        ("delete", json!({"path": "d/a"})),
-        ("write", json!({"path": "d/a", "content": "inside"})),
-    ];
-    // Goes on until the swap has often landed between the check and the use.
-    let use_tools = || {
-        let (mut served, mut overtaken) = (0, 0);
-        for (tool, arguments) in calls.iter().cycle().take(2_000_000) {
-            match scene.call(tool, arguments.clone()) {
-                Ok(result) if result.contains("walnut") => panic!("{tool} read outside: {result}"),
-                Ok(_) => served += 1,
-                Err(error) => overtaken += usize::from(error.to_string().contains("became a link")),
-            }
-            if served >= 300 && overtaken >= 30 {
-                return;
-            }
-        }
-        panic!("the race was not met: {served} calls served, {overtaken} overtaken");
-    };
-    thread::scope(|scope| {
-        let tools = scope.spawn(use_tools);
-        while !tools.is_finished() {
-            renameat2(AT_FDCWD, &folder, AT_FDCWD, &link, RenameFlags::RENAME_EXCHANGE).unwrap();
-        }
-    });
+    scene
+}
+
+/// Replaces `d` or `d/a` with a link to its counterpart outside the workspace.
+fn swap_for_link(scene: &Scene, path: &str) {
+    fs::rename(scene.root.join(path), scene.root.join("../moved")).unwrap();
+    symlink(scene.root.join(path.replacen('d', "../out", 1)), scene.root.join(path)).unwrap();
+}
+
+#[track_caller]
+fn is_refused(swapped: &str, tool: &str, arguments: Value) {
+    let scene = scene();
+    let checked = scene.resolve(tool, &arguments).unwrap();
+    swap_for_link(&scene, swapped);
+    let error = scene.call_at(tool, &checked, arguments).expect_err(tool).to_string();
+    assert!(error.contains("became a link"), "{tool} with {swapped} swapped: {error}");
     assert_eq!(scene.get("../out/a"), b"walnut");
     assert_eq!(fs::read_dir(scene.root.join("../out")).unwrap().count(), 2);
+}
+
+#[test]
+fn no_tool_follows_a_link_that_appears_after_its_path_was_checked() {
+    for swapped in ["d", "d/a"] {
+        is_refused(swapped, "read", json!({"path": "d/a"}));
+        is_refused(swapped, "search", json!({"path": "d/a", "pattern": "."}));
+        is_refused(swapped, "edit", json!({"path": "d/a", "old": "n", "new": "nn"}));
+        is_refused(swapped, "write", json!({"path": "d/a", "content": "inside"}));
+    }
+    is_refused("d", "list", json!({"path": "d"}));
+    is_refused("d", "preview delete", json!({"path": "d/a"}));
+    is_refused("d", "delete", json!({"path": "d/a"}));
+}
+
+#[test]
+fn a_search_does_not_enter_a_folder_that_becomes_a_link_after_it_was_listed() {
+    /// A search checks for cancellation between listing a folder and opening each entry.
+    struct Swapper<'a>(&'a Scene, Once);
+
+    impl Caller for Swapper<'_> {
+        fn is_cancelled(&self) -> bool {
+            self.1.call_once(|| swap_for_link(self.0, "d"));
+            false
+        }
+    }
+
+    let (scene, arguments) = (scene(), from_value(json!({"pattern": "."})).unwrap());
+    let swapper = Swapper(&scene, Once::new());
+    let result = search::search(&scene.workspace, &scene.root, arguments, &swapper).unwrap();
+    assert!(result.contains("became a link") && !result.contains("walnut"), "{result}");
 }

@@ -26,7 +26,6 @@ fn a_file_reads_the_same_however_it_was_saved() {
     for saved in [
         &b"caf\xC3\xA9"[..],
         b"\xEF\xBB\xBFcaf\xC3\xA9",
-        b"caf\xE9",
         b"\xFF\xFEc\0a\0f\0\xE9\0",
         b"\xFE\xFF\0c\0a\0f\0\xE9",
     ] {

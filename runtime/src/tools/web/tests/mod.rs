@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use flyball_actors::sandbox::Notice;
+use flyball_actors::record::notice::Notice;
 use flyball_policies::network::Domains;
 use flyball_policies::scan::Scanner;
 use tokio::net::TcpListener;
 
-use super::download::Reach;
+use super::download::NetworkAccess;
 use super::fetch::{FetchUrl, fetch_url};
 
 /// A server on loopback, and what it was asked for.
@@ -35,7 +35,7 @@ impl Site {
         site
     }
 
-    /// One that answers everything with this.
+    /// Starts a server that gives this response to every request.
     async fn of(kind: &'static str, body: impl Into<Vec<u8>>) -> Self {
         let body = body.into();
         Self::new(move |_| ([("content-type", kind)], body.clone())).await
@@ -49,7 +49,7 @@ impl Site {
         self.hits.lock().unwrap().clone()
     }
 
-    /// Fetches from it, as a job that lists only it.
+    /// Fetches from this server, as a job that allows no other host.
     async fn part(&self, path: &str, part: usize) -> Result<String, String> {
         fetch(&[self.address.to_string()], &self.url(path), part).await.0
     }
@@ -71,7 +71,7 @@ async fn fetch(
             audited.lock().unwrap().push((allowed, rule));
         }
     };
-    let reach = Reach { domains: &Domains::parse(allowed).unwrap(), audit: &audit };
+    let reach = NetworkAccess { domains: &Domains::parse(allowed).unwrap(), audit: &audit };
     let arguments = FetchUrl { url: url.to_owned(), part: Some(part) };
     let result = fetch_url(reach, Scanner::default(), arguments).await;
     (result.map_err(|error| error.to_string()), audited.into_inner().unwrap())

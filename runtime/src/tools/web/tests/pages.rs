@@ -1,10 +1,9 @@
-use flyball_policies::taint::Intake;
+use flyball_policies::taint::TaintDelta;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::web::MAX_TEXT_BYTES;
-use crate::tools::web::html;
+use crate::tools::web::{MAX_TEXT_BYTES, html};
 
 fn text(html: &str) -> String {
     html::text(html, &"https://a.example/docs/page".parse().unwrap(), &CancellationToken::new())
@@ -31,8 +30,8 @@ fn links_are_absolute_and_only_those_that_can_be_fetched() {
 
 #[test]
 fn taint_knows_a_link_by_the_url_that_the_model_sees() {
-    let seen = Intake::page(&text("<a href='/a b_(c)'>x</a>."));
-    assert_eq!(seen.urls, Intake::task("https://a.example/a%20b_(c)").urls);
+    let seen = TaintDelta::page(&text("<a href='/a b_(c)'>x</a>."));
+    assert_eq!(seen.urls, TaintDelta::task("https://a.example/a%20b_(c)").urls);
 }
 
 #[test]

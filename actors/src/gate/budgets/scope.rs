@@ -1,0 +1,83 @@
+//! The budget that a job shares with the others of its scope.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use flyball_policies::budget::Amount;
+use parking_lot::MutexGuard;
+
+use super::Budgets;
+use crate::actor::rate_limiter::LimiterMessage;
+use crate::record::attempt::Attempt;
+use crate::record::call::CallId;
+use crate::record::ending::{Halt, Status};
+use crate::store::scope_spend::{Reservation, ReservationResult};
+use crate::store::{keys, unique_name};
+
+/// How often a request checks whether the requests of other jobs have left it room.
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
+
+impl Budgets {
+    fn holds(&self) -> MutexGuard<'_, BTreeMap<Option<CallId>, Reservation>> {
+        self.holds.lock()
+    }
+
+    /// Waits until the most that `attempt` can cost is reserved on disk. Fails if that can never
+    /// fit.
+    pub(super) async fn hold_in_scope(&self, attempt: &Attempt, tokens: u64) -> Result<(), Halt> {
+        let config = &self.run.config;
+        let (Some(scope), Some(budget)) = (&config.scope, &config.scope_budget) else {
+            return Ok(());
+        };
+        let hold = Reservation {
+            window: keys::scoped(scope, "budget"),
+            name: unique_name()?,
+            budget: budget.clone(),
+            amount: Amount { tokens: tokens.max(1), usd: attempt.cost_usd },
+        };
+        loop {
+            match self
+                .actors
+                .limiter
+                .ask(|reply| LimiterMessage::Hold(hold.clone(), reply))
+                .await??
+            {
+                ReservationResult::Held => break,
+                ReservationResult::Later => {
+                    self.run.unless_halted(tokio::time::sleep(RETRY_INTERVAL)).await?
+                }
+                ReservationResult::Over(limit) => {
+                    return Err(Halt::new(Status::Stopped, format!("scope_budget.{limit}")));
+                }
+            }
+        }
+        self.holds().insert(attempt.delegate.clone(), hold);
+        Ok(())
+    }
+
+    pub(super) async fn settle_in_scope(
+        &self,
+        attempt: &Attempt,
+        amount: Amount,
+    ) -> Result<(), Halt> {
+        let hold = self.holds().remove(&attempt.delegate);
+        match hold {
+            Some(hold) => self.settle(Reservation { amount, ..hold }).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Counts each open reservation as spent, since the provider may have charged for a request
+    /// that the end of the run cut off.
+    pub(in crate::gate) async fn settle_open_holds(&self) -> Result<(), Halt> {
+        let open = std::mem::take(&mut *self.holds());
+        for hold in open.into_values() {
+            self.settle(hold).await?;
+        }
+        Ok(())
+    }
+
+    async fn settle(&self, hold: Reservation) -> Result<(), Halt> {
+        Ok(self.actors.limiter.ask(|reply| LimiterMessage::Settle(hold.clone(), reply)).await??)
+    }
+}

@@ -1,0 +1,147 @@
+//! Decides whether a call may run.
+
+use std::sync::Arc;
+
+use flyball_policies::document::nearest;
+use flyball_policies::verdict::{Decision, Verdict};
+
+use super::PendingCall;
+use crate::actor::policy::{Judgement, PolicyMessage};
+use crate::gate::approval::ApprovalResult;
+use crate::gate::caller::StepStop;
+use crate::gate::refusal::CallRefusal;
+use crate::record::call::CallStatus;
+use crate::record::conversation::ToolCall;
+use crate::record::ending::Halt;
+use crate::record::file_view::ExpectedFile;
+use crate::run::permit::{Allowed, Permit};
+use crate::run::tool::{BoundTool, CheckedCall};
+use crate::workspace::PathError;
+
+impl<'a> PendingCall<'a> {
+    /// Checks policy, approval and rate limits, and then records the intent. After any wait the
+    /// call is examined again, since the policy and the files may have changed meanwhile.
+    pub(super) async fn admit(&mut self) -> Result<Result<Permit, CallRefusal>, StepStop> {
+        let (run, name) = (&self.gate.run, &self.asked.tool);
+        if let Some(refusal) = self.refusal.take() {
+            return Ok(Err(refusal));
+        }
+        let mut paced = false;
+        loop {
+            self.gate.bind_new_classes().await?;
+            let (call, verdict) = match self.examine().await? {
+                Ok(examined) => examined,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            let verdict = match self.approval.settle(&call, verdict, self.caller).await? {
+                ApprovalResult::Allowed(verdict) => verdict,
+                ApprovalResult::JustGranted => continue,
+                ApprovalResult::Denied { rule, why, stops } => {
+                    stops.then(|| run.halt(Halt::unanswered()));
+                    return Ok(Err(CallRefusal::denied(name, &rule, &why)));
+                }
+            };
+            if !std::mem::replace(&mut paced, true)
+                && self.gate.budgets.pace(&["tools", &format!("tool.{name}")]).await?
+            {
+                continue;
+            }
+            let Some(allowed) = Allowed::by(&verdict, run, &self.subject) else {
+                return Ok(Err(CallRefusal::of(name, Judgement { verdict, violation: None })));
+            };
+            let Some(admission) = self.gate.admit_taint(&call, &verdict).await? else { continue };
+            call.expected.get_or_init(|| self.expected_file(&call));
+            self.admitted = Some((Arc::clone(&call), admission));
+            self.capture = self.gate.capture_before(&call).await?;
+            let reentry = self.gate.reentry(Arc::clone(&call));
+            return Ok(Ok(Permit::issue(allowed, run, call, reentry).await?));
+        }
+    }
+
+    fn expected_file(&self, call: &CheckedCall) -> ExpectedFile {
+        let view = |path| self.gate.file_views.lock().view(&self.reader(), path);
+        ExpectedFile { view: call.authored().and_then(view), approved: self.approval.approved }
+    }
+
+    /// Checks the call against its manifest, its schema, the policy, the boundary and remembered
+    /// answers. This records no verdict.
+    pub(super) async fn examine(
+        &self,
+    ) -> Result<Result<(Arc<CheckedCall>, Verdict), CallRefusal>, Halt> {
+        let name = &self.asked.tool;
+        let tool = match self.fitting_tool() {
+            Ok(tool) => tool,
+            Err(refusal) => return Ok(Err(*refusal)),
+        };
+        let (follow, access) = tool.path_use();
+        let arguments = self.asked.arguments.clone();
+        let resolved: Result<Vec<_>, _> = tool
+            .manifest()
+            .paths_in(&arguments)
+            .map(|(_, path)| tool.workspace.resolve(path, follow))
+            .collect();
+        let (paths, unresolved) =
+            resolved.map_or_else(|error| (Vec::new(), Some(error)), |paths| (paths, None));
+        let (subject, caller) = (self.subject.clone(), self.caller.name.to_owned());
+        let call = Arc::new(CheckedCall::new(subject, caller, Arc::clone(tool), arguments, paths));
+        if self.is_command {
+            return Ok(Ok((call, Verdict::new(Decision::Allow, self.caller.name))));
+        }
+
+        call.note_links(&self.gate.run.log, unresolved.is_none());
+
+        let judge = |reply| PolicyMessage::Judge {
+            run: Arc::clone(&self.gate.run),
+            call: Arc::clone(&call),
+            access,
+            reply,
+        };
+        let mut judgement = self.gate.actors.policy.ask(judge).await??;
+        if judgement.verdict.decision != Decision::Deny {
+            match unresolved {
+                Some(PathError::Violation(violation)) => judgement = Judgement::refusing(violation),
+                Some(error) => {
+                    return Ok(Err(CallRefusal::new(
+                        CallStatus::Invalid,
+                        "arguments",
+                        format!("`{name}` {error}."),
+                    )));
+                }
+                None => {
+                    if let Err(why) = self.gate.restore(&call).await? {
+                        return Ok(Err(CallRefusal::denied(name, "placeholder", &why.to_string())));
+                    }
+                    judgement.verdict =
+                        self.approval.with_remembered(&call, judgement.verdict).await?;
+                }
+            }
+        }
+        Ok(match judgement.verdict.decision {
+            Decision::Deny => Err(CallRefusal::of(name, judgement)),
+            Decision::Allow | Decision::Ask => Ok((call, judgement.verdict)),
+        })
+    }
+
+    fn fitting_tool(&self) -> Result<&'a Arc<BoundTool>, Box<CallRefusal>> {
+        let ToolCall { tool: name, arguments, unreadable, .. } = self.asked;
+        let invalid = |rule, text| Box::new(CallRefusal::new(CallStatus::Invalid, rule, text));
+        let tool = self.tool.ok_or_else(|| {
+            let near = nearest(name, self.gate.tools.keys().map(String::as_str));
+            let advice = near.map_or("Use one of those on offer.".into(), |near| {
+                format!("Did you mean `{near}`?")
+            });
+            invalid("unknown_tool", format!("There is no tool named `{name}`. {advice}"))
+        })?;
+        if let Some(why) = unreadable {
+            return Err(invalid("arguments", format!("`{name}` did not run: {why}")));
+        }
+        let fits = tool.tool.contract.check_input(arguments);
+        fits.map_err(|why| {
+            invalid(
+                "arguments",
+                format!("`{name}` did not run, since its arguments do not fit: {why}."),
+            )
+        })?;
+        Ok(tool)
+    }
+}

@@ -1,0 +1,58 @@
+//! One request to a model, as the journal tells of it.
+
+use flyball_policies::named_enum;
+use serde::{Deserialize, Serialize};
+
+use super::call::CallId;
+
+/// One try at getting a reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    /// The `delegate` call whose conversation made the attempt, or `None` for the job's own
+    /// conversation.
+    #[serde(rename = "within", skip_serializing_if = "Option::is_none")]
+    pub delegate: Option<CallId>,
+    /// The attempt's number in its conversation, from 1.
+    pub number: u64,
+    pub model: String,
+    /// The size of the system prompt and the tools.
+    pub opening_bytes: u64,
+    /// What the attempt cost. In a reservation, this is the most that it can cost.
+    pub cost_usd: f64,
+}
+
+named_enum! {
+    /// Who or what has put a message to the model.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Sender {
+        /// The task, or a message that a run was started with.
+        #[default]
+        User = "user",
+        /// A message that was put into the job from outside its run.
+        Posted = "posted",
+        /// The conversation that delegated the task.
+        Parent = "parent",
+        /// The output of a failing `until`.
+        Until = "until",
+        /// The prompt of `[auto_chat]`.
+        AutoChat = "auto_chat",
+        /// The program's function that decides after each turn.
+        Program = "program",
+        /// What is wrong with an answer that does not fit its schema.
+        Schema = "schema",
+        /// A warning that the model repeats itself.
+        Stuck = "stuck",
+        /// A notice that a budget is about to end.
+        Budget = "budget",
+    }
+}
+
+impl Sender {
+    /// Whether a person wrote the message.
+    #[doc(hidden)]
+    pub fn is_person(self) -> bool {
+        matches!(self, Self::User | Self::Posted)
+    }
+}

@@ -1,0 +1,17 @@
+//! The shell that runs a job's commands.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+/// Where systems install bash. Every sandbox shows these places, and no job can write to them.
+const BASH: &[&str] =
+    &["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/run/current-system/sw/bin/bash"];
+
+/// The program and arguments that run `line`: bash if the machine has it, and otherwise `/bin/sh`.
+pub(crate) fn shell_command(line: &str) -> Vec<String> {
+    static FOUND: LazyLock<Option<&str>> =
+        LazyLock::new(|| BASH.iter().copied().find(|it| Path::new(it).is_file()));
+    // Without `--norc`, bash reads `~/.bashrc` when it believes that sshd has started it.
+    let shell = FOUND.map_or(vec!["/bin/sh"], |bash| vec![bash, "--norc"]);
+    shell.into_iter().chain(["-c", "--", line]).map(str::to_owned).collect()
+}

@@ -1,0 +1,431 @@
+//! Keeps what is at a path just before one of the job's processes changes it.
+//!
+//! It runs in a sandbox's server while the process is stopped. If the old content cannot be kept, the
+//! caller makes the operation fail.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use flyball_policies::boundary::{Access, Boundary, Exposure, is_dependency};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
+
+use super::generated::GeneratedFolders;
+use super::{ChangeLog, Counters, EntryKind, FILES, LOG, LogEntry, append, with_lock};
+use crate::workspace::handle;
+use crate::workspace::undo::state::{FileRef, Omission, PathState};
+
+/// What an operation does to the entry that is at its path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    /// The content stays: the entry is made, renamed or given another mode.
+    Keeps,
+    /// The entry loses this name.
+    Removes,
+    /// The content is changed in place.
+    Writes,
+}
+
+/// A server's end of the change log.
+pub(crate) struct Recorder {
+    lock: File,
+    /// A shared lock on the log's folder, which shows that this server may still write.
+    _in_use: File,
+    state: RecorderState,
+}
+
+struct RecorderState {
+    log: ChangeLog,
+    boundary: Boundary,
+    /// The log's folder as the machine has it. The job's file tree does not hold it.
+    folder: OwnedFd,
+    /// Each recorded root, with the machine's own handle on the folder above it. A hard link cannot
+    /// be made from the job's mount of the root.
+    roots: Vec<(PathBuf, OwnedFd)>,
+    generated: GeneratedFolders,
+    /// The paths whose first content is safe, since an earlier part has logged them.
+    logged_earlier: HashSet<PathBuf>,
+    part: Part,
+    in_background: bool,
+}
+
+/// What this server has logged in the present part.
+#[derive(Default)]
+struct Part {
+    number: u64,
+    log: Option<File>,
+    /// For each path, whether it was logged as written, and as changed in the background.
+    logged: HashMap<PathBuf, (bool, bool)>,
+    /// The inodes of logged files whose content has not had to be kept yet.
+    unkept: HashSet<u64>,
+    unwritten: Vec<LogEntry>,
+    /// The names of each file with several, by device and inode. A name that the job adds is logged anyway.
+    linked: Option<HashMap<(u64, u64), Vec<PathBuf>>>,
+}
+
+impl Recorder {
+    /// Opens the log. Call it before the machine's own file tree is out of reach.
+    pub(crate) fn open(log: &ChangeLog, boundary: &Boundary) -> io::Result<Self> {
+        let lock = log.open()?;
+        // A package cache is filled anew when it is needed.
+        let roots =
+            boundary.roots(Access::Write).filter(|it| *it == log.workspace || !is_dependency(it));
+        let with_handle =
+            |root: &Path| Ok((root.to_owned(), handle::folder_at(root.parent().unwrap_or(root))?));
+        let state = RecorderState {
+            folder: handle::folder_at(&log.folder)?,
+            roots: roots.map(with_handle).collect::<io::Result<_>>()?,
+            log: log.clone(),
+            boundary: boundary.clone(),
+            generated: GeneratedFolders::default(),
+            logged_earlier: HashSet::new(),
+            part: Part::default(),
+            in_background: false,
+        };
+        let _in_use = File::open(&log.folder)?;
+        _in_use.lock_shared()?;
+        Ok(Self { lock, _in_use, state })
+    }
+
+    /// Says whether the next operations come from a process whose call has ended.
+    pub(crate) fn set_background(&mut self, in_background: bool) {
+        self.state.in_background = in_background;
+    }
+
+    /// Logs the entry at a resolved path, and keeps its content if `effect` would destroy that.
+    pub(crate) fn before_change(&mut self, path: &Path, effect: Effect) -> io::Result<()> {
+        self.record(path, |state, counters| state.note(counters, path, effect))
+    }
+
+    /// Logs a file whose content or mode is about to change in place, under each name that it has.
+    pub(crate) fn before_change_in_place(&mut self, path: &Path, effect: Effect) -> io::Result<()> {
+        self.record(path, |state, counters| {
+            state.note(counters, path, effect)?;
+            let linked = path.symlink_metadata().ok().filter(|it| it.is_file() && it.nlink() > 1);
+            match linked.filter(|_| !state.is_generated(path)) {
+                Some(file) => {
+                    state.names_of(&file).iter().try_for_each(|it| state.note(counters, it, effect))
+                }
+                None => Ok(()),
+            }
+        })
+    }
+
+    /// Logs both ends of a rename, and for a folder all that it holds.
+    pub(crate) fn before_rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        self.record(if self.state.root(from).is_some() { from } else { to }, |state, counters| {
+            let mut pending = vec![(from.to_owned(), to.to_owned())];
+            while let Some((from, to)) = pending.pop() {
+                let (was_generated, is_generated) =
+                    (state.is_generated(&from), state.is_generated(&to));
+                let is_whole_folder = state.generated_folder(&from) == Some(&*from);
+                if is_whole_folder && !is_generated && from.file_name() == to.file_name() {
+                    state.note_generated(&from);
+                    state.note_generated(&to);
+                    continue;
+                } else if was_generated && !is_generated {
+                    // Undo removes the new name, so it must bring the old one back.
+                    state.note_entry(counters, &from, Effect::Keeps)?;
+                } else {
+                    // Nothing is kept of what later happens in a generated folder.
+                    state.note(
+                        counters,
+                        &from,
+                        if is_generated { Effect::Removes } else { Effect::Keeps },
+                    )?;
+                }
+                state.note(counters, &to, Effect::Removes)?;
+                if !(was_generated && is_generated) && state.state_of(&from).is_folder() {
+                    for name in state.names_in(&from)? {
+                        pending.push((from.join(&name), to.join(&name)));
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Logs how the job's processes have left each path, in case the runtime has died and cannot look.
+    pub(crate) fn finish(&mut self) -> io::Result<()> {
+        let Part { number, log: Some(log), logged, .. } = &self.state.part else { return Ok(()) };
+        let entry = |path: &PathBuf| LogEntry {
+            path: path.into(),
+            state: self.state.state_of(path),
+            kind: EntryKind::After,
+        };
+        with_lock(&self.lock, |counters| match counters.part == *number {
+            true => append(log, &logged.keys().map(entry).collect::<Vec<_>>()),
+            false => Ok(()),
+        })
+    }
+
+    fn record(
+        &mut self,
+        path: &Path,
+        note: impl FnOnce(&mut RecorderState, &mut Counters) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let state = &mut self.state;
+        if state.root(path).is_none() {
+            return Ok(());
+        }
+        with_lock(&self.lock, |counters| {
+            if counters.part != state.part.number {
+                let ended = std::mem::replace(
+                    &mut state.part,
+                    Part { number: counters.part, ..Part::default() },
+                );
+                state.logged_earlier.extend(
+                    ended
+                        .logged
+                        .into_keys()
+                        .take(state.log.limits.items.saturating_sub(state.logged_earlier.len())),
+                );
+            }
+            note(state, counters)?;
+            state.flush()
+        })
+    }
+}
+
+impl RecorderState {
+    fn root(&self, path: &Path) -> Option<&(PathBuf, OwnedFd)> {
+        self.roots.iter().find(|(root, _)| path.starts_with(root))
+    }
+
+    /// What is at a path on the machine's own tree, under any mask.
+    fn state_of(&self, path: &Path) -> PathState {
+        let Some((root, above)) = self.root(path) else { return PathState::Absent };
+        PathState::below(above, path.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(path))
+    }
+
+    /// The paths of a file with several hard links. Finding them takes a walk, once for each part.
+    fn names_of(&mut self, file: &Metadata) -> Vec<PathBuf> {
+        if self.part.linked.is_none() {
+            let (mut linked, mut pending) = (
+                HashMap::<_, Vec<_>>::new(),
+                Vec::from_iter(self.roots.iter().map(|it| it.0.clone())),
+            );
+            while let Some(folder) = pending.pop() {
+                for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                    match entry.metadata() {
+                        Ok(it)
+                            if it.is_dir()
+                                && entry.file_name() != ".git"
+                                && !self.is_generated(&entry.path()) =>
+                        {
+                            pending.push(entry.path())
+                        }
+                        Ok(it) if it.is_file() && it.nlink() > 1 => {
+                            linked.entry((it.dev(), it.ino())).or_default().push(entry.path())
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            self.part.linked = Some(linked);
+        }
+        self.part
+            .linked
+            .as_ref()
+            .and_then(|it| it.get(&(file.dev(), file.ino())).cloned())
+            .unwrap_or_default()
+    }
+
+    fn names_in(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        let Some((root, above)) = self.root(folder) else { return Ok(Vec::new()) };
+        let below = folder.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(folder);
+        Ok(handle::names(&handle::folder_below(above, below)?, usize::MAX)?)
+    }
+
+    fn generated_folder<'a>(&mut self, path: &'a Path) -> Option<&'a Path> {
+        let (root, _) = self.roots.iter().find(|(root, _)| path.starts_with(root))?;
+        self.generated.find(&self.log.workspace, root, path)
+    }
+
+    fn is_generated(&mut self, path: &Path) -> bool {
+        self.generated_folder(path).is_some()
+    }
+
+    fn note(&mut self, counters: &mut Counters, path: &Path, effect: Effect) -> io::Result<()> {
+        if self.root(path).is_none() {
+            return Ok(());
+        } else if let Some(folder) = self.generated_folder(path) {
+            self.note_generated(folder);
+            return Ok(());
+        }
+        self.note_entry(counters, path, effect)
+    }
+
+    fn note_entry(
+        &mut self,
+        counters: &mut Counters,
+        path: &Path,
+        effect: Effect,
+    ) -> io::Result<()> {
+        let is_first = !self.part.logged.contains_key(path);
+        if is_first && self.part.logged.len() >= self.log.limits.items {
+            return Err(ErrorKind::QuotaExceeded.into());
+        }
+        let state = self.state_of(path);
+        // The job cannot change a hidden file, though it may move its folder. One that has no mask yet
+        // is kept like any other.
+        if let PathState::Unread(file) = state
+            && is_first
+            && self.boundary.exposure(path, false) > Exposure::ReadOnly
+        {
+            if effect == Effect::Keeps {
+                self.push(
+                    path,
+                    PathState::Unread(FileRef { why: Omission::Hidden, ..file }),
+                    false,
+                );
+                return Ok(());
+            } else if PathState::at(path) != state {
+                return Ok(());
+            }
+        }
+        if let PathState::Unread(file) = &state {
+            self.part.unkept.extend(is_first.then_some(file.inode));
+            if effect == Effect::Writes {
+                self.separate(counters, path, file)?;
+            }
+            if effect != Effect::Keeps && self.part.unkept.contains(&file.inode) {
+                match self.keep(counters, path, file, effect) {
+                    // Only an undo to a later step needs this version, so the job's work goes on.
+                    Err(error)
+                        if error.kind() == ErrorKind::QuotaExceeded
+                            && self.logged_earlier.contains(path) => {}
+                    kept => kept?,
+                }
+                self.part.unkept.remove(&file.inode);
+            }
+        }
+        self.push(path, state, effect == Effect::Writes);
+        Ok(())
+    }
+
+    fn note_generated(&mut self, folder: &Path) {
+        if !self.part.logged.contains_key(folder) {
+            // The mark says whether the folder was there.
+            let mark = i64::from(folder.exists());
+            self.push(
+                folder,
+                PathState::Omitted { why: Omission::Generated, is_folder: true, mark },
+                false,
+            );
+        }
+    }
+
+    /// Adds an entry, unless the part has one for this path that says as much.
+    fn push(&mut self, path: &Path, state: PathState, writes: bool) {
+        let known = self.part.logged.get(path).copied();
+        let (writes, in_background) = known.map_or((writes, self.in_background), |it| {
+            (it.0 || writes, it.1 || self.in_background)
+        });
+        if known != Some((writes, in_background)) {
+            self.part.logged.insert(path.to_owned(), (writes, in_background));
+            self.part.unwritten.push(LogEntry {
+                path: path.into(),
+                state,
+                kind: EntryKind::Before { writes, in_background },
+            });
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if !self.part.unwritten.is_empty() {
+            self.open_part()?;
+            self.part.log.iter().try_for_each(|log| append(log, &self.part.unwritten))?;
+            self.part.unwritten.clear();
+        }
+        Ok(())
+    }
+
+    fn open_part(&mut self) -> io::Result<()> {
+        if self.part.log.is_none() {
+            let name = self.part.number.to_string();
+            mkdirat(&self.folder, &*name, Mode::S_IRWXU)
+                .or_else(|it| (it == Errno::EEXIST).then_some(()).ok_or(it))?;
+            self.part.log = Some(self.create(&format!("{name}/{LOG}"), OFlag::O_APPEND)?);
+        }
+        Ok(())
+    }
+
+    fn keep(
+        &mut self,
+        counters: &mut Counters,
+        path: &Path,
+        file: &FileRef,
+        effect: Effect,
+    ) -> io::Result<()> {
+        self.open_part()?;
+        let name = format!("{}/{}", self.part.number, file.name());
+        if handle::stat(&self.folder, name.as_ref()).is_ok()
+            || effect == Effect::Removes && self.link(path, file, &name)?
+        {
+            return Ok(());
+        }
+        self.copy(counters, path, file, &name)
+    }
+
+    /// Keeps a file by a hard link, and says whether the file system allowed that.
+    fn link(&self, path: &Path, file: &FileRef, name: &str) -> io::Result<bool> {
+        let Some((root, above)) = self.root(path) else { return Ok(false) };
+        let below = path.strip_prefix(root.parent().unwrap_or(root)).map_err(io::Error::other)?;
+        // Through another of its names, someone could still change the kept content.
+        let has_other_names = path.symlink_metadata()?.nlink() > 1;
+        if has_other_names || linkat(above, below, &self.folder, name, AtFlags::empty()).is_err() {
+            return Ok(false);
+        }
+        // Another of the job's processes may have swapped a folder on the way for a link.
+        let is_same = handle::stat(&self.folder, name.as_ref())?.st_ino == file.inode;
+        if !is_same {
+            unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?;
+        }
+        Ok(is_same)
+    }
+
+    /// Replaces a kept link to a file with a copy, since the file is about to be written in place.
+    fn separate(&mut self, counters: &mut Counters, path: &Path, file: &FileRef) -> io::Result<()> {
+        for name in
+            [format!("{}/{}", self.part.number, file.name()), format!("{FILES}/{}", file.name())]
+        {
+            if handle::stat(&self.folder, name.as_ref()).is_ok_and(|it| it.st_ino == file.inode) {
+                self.copy(counters, path, file, &name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(
+        &self,
+        counters: &mut Counters,
+        path: &Path,
+        file: &FileRef,
+        name: &str,
+    ) -> io::Result<()> {
+        let copied = counters.pending_bytes.saturating_add(file.size);
+        if copied.saturating_add(counters.retained_bytes) > self.log.limits.read_bytes {
+            return Err(ErrorKind::QuotaExceeded.into());
+        }
+        let draft = format!("{name}.tmp");
+        let mut copy = self.create(&draft, OFlag::O_TRUNC)?;
+        io::copy(&mut handle::file_at(path)?.take(file.size), &mut copy)?;
+        copy.set_modified(file.time())?;
+        renameat(&self.folder, &*draft, &self.folder, name)?;
+        counters.pending_bytes = copied;
+        Ok(())
+    }
+
+    fn create(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        let flags = flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC;
+        Ok(openat(&self.folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?.into())
+    }
+}

@@ -1,0 +1,43 @@
+//! The folders that a walk is in, and what their ignore files say.
+
+use std::cell::OnceCell;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::SFlag;
+
+use crate::workspace::handle;
+use crate::workspace::ignore_rules::IgnoreRules;
+
+/// A folder that the walk has open, linked to the one above it.
+pub(super) struct OpenFolder<'a> {
+    pub(super) fd: OwnedFd,
+    pub(super) path: PathBuf,
+    pub(super) depth: usize,
+    above: Option<&'a OpenFolder<'a>>,
+    /// The ignore rules are read only when a new name has to be checked against them.
+    rules: OnceCell<IgnoreRules>,
+}
+
+impl<'a> OpenFolder<'a> {
+    pub(super) fn new(fd: OwnedFd, path: PathBuf, above: Option<&'a OpenFolder<'a>>) -> Self {
+        let depth = above.map_or(0, |above| above.depth + 1);
+        Self { fd, path, depth, above, rules: OnceCell::new() }
+    }
+
+    pub(super) fn ignores(&self, path: &Path, is_folder: bool) -> bool {
+        let levels = std::iter::successors(Some(self), |level| level.above);
+        let rules = levels.map(|level| {
+            level.rules.get_or_init(|| IgnoreRules::load(&level.path, |it| level.read(it.as_ref())))
+        });
+        IgnoreRules::is_ignored(rules, path, is_folder)
+    }
+
+    fn read(&self, ignore_file: &Path) -> Option<String> {
+        let folder = handle::descend(&self.fd, ignore_file.parent()?).ok()?;
+        let name = ignore_file.file_name()?;
+        handle::stat(&folder, name).ok().filter(|it| handle::kind(it) == SFlag::S_IFREG)?;
+        let bytes = handle::read(&folder, name, IgnoreRules::MAX_FILE_BYTES as u64).ok()??;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}

@@ -1,0 +1,277 @@
+//! Walks a workspace, and reads only what has changed since the last walk.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use flyball_policies::boundary::{Boundary, Exposure};
+use jiff::Timestamp;
+use nix::errno::Errno;
+use nix::fcntl::readlinkat;
+use nix::sys::stat::{FileStat, SFlag};
+use tokio_util::sync::CancellationToken;
+
+use super::log::has_generated_name;
+use super::objects::Objects;
+use super::open_folder::OpenFolder;
+use super::stamp::EntryStamp;
+use super::state::{Omission, PathState};
+use super::tree::{CaptureLimits, ListingItem};
+use crate::workspace::handle;
+
+/// Bounds the recursion of every walk of a capture.
+const MAX_DEPTH: usize = 128;
+
+/// A number that changes whenever one of the first `most` entries in or below a folder does.
+fn deep_mark(folder: PathBuf, most: usize) -> i64 {
+    let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().take(most);
+    let stamps = entries.flatten().filter_map(|it| it.metadata().ok());
+    stamps.fold(0, |mark, it| {
+        mark.wrapping_add(it.ctime().wrapping_mul(1_000_000_000)).wrapping_add(it.ctime_nsec())
+    })
+}
+
+pub(super) struct Node {
+    pub(super) item: ListingItem,
+    below: Vec<Node>,
+    /// Whether it was a folder when it was judged.
+    judged_as: Option<bool>,
+    left_out: Option<Omission>,
+}
+
+impl Node {
+    pub(super) fn new(name: impl Into<OsString>) -> Self {
+        Self { item: ListingItem::absent(name), below: Vec::new(), judged_as: None, left_out: None }
+    }
+
+    pub(super) fn load(objects: &Objects, item: ListingItem) -> io::Result<Self> {
+        let below = objects.items(&item.pages)?.into_iter().map(|item| Self::load(objects, item));
+        Ok(Self { below: below.collect::<io::Result<_>>()?, item, judged_as: None, left_out: None })
+    }
+
+    /// Makes its entries those of `names`, which are sorted, and keeps what is known of each.
+    fn relist(&mut self, names: Vec<OsString>) {
+        let mut known = std::mem::take(&mut self.below).into_iter().peekable();
+        let nodes = names.into_iter().map(|name| {
+            while known.next_if(|node| node.item.name < name).is_some() {}
+            known.next_if(|node| node.item.name == name).unwrap_or_else(|| Self::new(name))
+        });
+        self.below = nodes.collect();
+    }
+}
+
+/// The paths to look at, from the entry in hand. `None` is everything.
+pub(super) type Only<'a> = Option<&'a [&'a Path]>;
+
+pub(super) struct CaptureWalk<'a> {
+    objects: &'a mut Objects,
+    boundary: Option<&'a Boundary>,
+    /// What is left of them.
+    limits: CaptureLimits,
+    started: i64,
+    pub(super) cancel: Option<&'a CancellationToken>,
+}
+
+impl<'a> CaptureWalk<'a> {
+    pub(super) fn new(
+        objects: &'a mut Objects,
+        boundary: Option<&'a Boundary>,
+        limits: CaptureLimits,
+    ) -> Self {
+        let started = Timestamp::now().as_nanosecond() as i64;
+        Self { objects, boundary, limits, started, cancel: None }
+    }
+
+    pub(super) fn root(
+        &mut self,
+        workspace: &Path,
+        root: &mut Node,
+        only: Only<'_>,
+    ) -> io::Result<()> {
+        let level = OpenFolder::new(handle::workspace(workspace)?, workspace.to_owned(), None);
+        root.judged_as = Some(true);
+        self.refresh(&level, root, only)?;
+        match root.item.state.omission() {
+            Some(why) => {
+                Err(io::Error::other(format!("cannot capture `{}`: {why}", workspace.display())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Brings a node up to date. Tells whether its item has changed.
+    fn refresh(
+        &mut self,
+        at: &OpenFolder<'_>,
+        node: &mut Node,
+        only: Only<'_>,
+    ) -> io::Result<bool> {
+        let stat = match handle::stat(&at.fd, &node.item.name) {
+            Ok(stat) => stat,
+            Err(errno) => {
+                let is_folder = node.item.state.is_folder();
+                *node = Node::new(std::mem::take(&mut node.item.name));
+                if errno != Errno::ENOENT {
+                    node.item.state =
+                        PathState::Omitted { why: Omission::Unreadable, is_folder, mark: 0 };
+                }
+                return Ok(true);
+            }
+        };
+        let (stamp, is_folder) = (EntryStamp::of(&stat), handle::kind(&stat) == SFlag::S_IFDIR);
+        let (same, judged) = (node.item.stamp == Some(stamp), node.judged_as == Some(is_folder));
+        if same && judged && !is_folder {
+            return Ok(false);
+        } else if self.cancel.is_some_and(CancellationToken::is_cancelled) {
+            return Err(io::Error::new(io::ErrorKind::Interrupted, "the capture was cancelled"));
+        }
+        if !judged {
+            node.left_out = node
+                .left_out
+                .filter(|_| only.is_some())
+                .or_else(|| self.judge(at, &node.item.name, is_folder));
+            node.judged_as = Some(is_folder);
+        }
+        let was = node.item.clone();
+        // The way to a named file leads through folders that are left out, as the file then is.
+        let on_the_way =
+            only.is_some_and(|paths| paths.iter().any(|it| !it.as_os_str().is_empty()));
+        let found = match (node.left_out, handle::kind(&stat)) {
+            (left_out, SFlag::S_IFDIR) if left_out.is_none() || on_the_way => self
+                .folder(at, node, same, only)?
+                .map(|()| PathState::Folder { mode: handle::mode(&stat) }),
+            (Some(why), _) => Err(why),
+            (_, SFlag::S_IFREG) => self.file(at, &node.item, &stat, same)?,
+            (_, SFlag::S_IFLNK) => readlinkat(&at.fd, &*node.item.name)
+                .map(|target| PathState::Link { target })
+                .or(Err(Omission::Unreadable)),
+            _ => Err(Omission::Special),
+        };
+        node.item.state = found.unwrap_or_else(|why| {
+            // Flyball's state folder may lie here, and changes all the time.
+            let path = at.path.join(&node.item.name);
+            let mark = match why {
+                Omission::Hidden if is_folder => 0,
+                Omission::Ignored if is_folder && !has_generated_name(&path) => {
+                    deep_mark(path, self.limits.items)
+                }
+                _ => stamp.changed,
+            };
+            PathState::Omitted { why, is_folder, mark }
+        });
+        if !matches!(node.item.state, PathState::Folder { .. }) {
+            (node.below, node.item.pages) = (Vec::new(), Vec::new());
+        }
+        node.item.stamp = stamp.is_settled(self.started).then_some(stamp);
+        Ok(node.item != was)
+    }
+
+    fn judge(&self, at: &OpenFolder<'_>, name: &OsStr, is_folder: bool) -> Option<Omission> {
+        let (boundary, path) = (self.boundary?, at.path.join(name));
+        if name.eq_ignore_ascii_case(".git") {
+            Some(Omission::Repository)
+        } else if boundary.exposure(&path, is_folder) > Exposure::ReadOnly {
+            Some(Omission::Hidden)
+        } else {
+            at.ignores(&path, is_folder).then_some(Omission::Ignored)
+        }
+    }
+
+    fn file(
+        &mut self,
+        at: &OpenFolder<'_>,
+        item: &ListingItem,
+        stat: &FileStat,
+        same: bool,
+    ) -> io::Result<Result<PathState, Omission>> {
+        let size = stat.st_size.unsigned_abs();
+        let known = match item.state {
+            _ if size > self.limits.file_bytes => return Ok(Err(Omission::TooLarge)),
+            PathState::File { .. } if same => return Ok(Ok(item.state.clone())),
+            PathState::File { content, .. } => Some(content),
+            _ if size > self.limits.read_bytes => return Ok(Err(Omission::OverLimit)),
+            _ => None,
+        };
+        let bytes = match handle::read(&at.fd, &item.name, self.limits.file_bytes) {
+            Ok(Some(bytes)) => bytes,
+            Ok(None) => return Ok(Err(Omission::TooLarge)),
+            Err(_) => return Ok(Err(Omission::Unreadable)),
+        };
+        let size = bytes.len() as u64;
+        self.limits.read_bytes = self.limits.read_bytes.saturating_sub(size);
+        let content = self.objects.put(bytes, known.as_slice())?;
+        Ok(Ok(PathState::File { mode: handle::mode(stat), size, content }))
+    }
+
+    fn folder(
+        &mut self,
+        at: &OpenFolder<'_>,
+        node: &mut Node,
+        same: bool,
+        only: Only<'_>,
+    ) -> io::Result<Result<(), Omission>> {
+        if at.depth >= MAX_DEPTH {
+            return Ok(Err(Omission::OverLimit));
+        }
+        let Ok(fd) = handle::enter(&at.fd, &node.item.name) else {
+            return Ok(Err(Omission::Unreadable));
+        };
+        let path = if at.depth == 0 { at.path.clone() } else { at.path.join(&node.item.name) };
+        let level = OpenFolder::new(fd, path, Some(at));
+        if let Some(paths) = only {
+            self.named(&level, node, paths)?;
+        } else {
+            // A folder's stamp changes with the names in it, so its listing can be kept as well.
+            let listed = same && matches!(node.item.state, PathState::Folder { .. });
+            if !listed {
+                match handle::names(&level.fd, self.limits.items.saturating_add(1)) {
+                    Ok(names) => node.relist(names),
+                    Err(_) => return Ok(Err(Omission::Unreadable)),
+                }
+            }
+            let Some(left) = self.limits.items.checked_sub(node.below.len()) else {
+                return Ok(Err(Omission::OverLimit));
+            };
+            self.limits.items = left;
+            let mut changed = !listed;
+            for below in &mut node.below {
+                changed |= self.refresh(&level, below, None)?;
+            }
+            if !changed {
+                return Ok(Ok(()));
+            }
+        }
+        node.below.retain(|below| below.item.state != PathState::Absent);
+        let pages = node.below.split_inclusive(|below| below.item.ends_page()).map(|page| {
+            self.objects.save(&page.iter().map(|it| &it.item).collect::<Vec<_>>(), &node.item.pages)
+        });
+        node.item.pages = pages.collect::<io::Result<_>>()?;
+        Ok(Ok(()))
+    }
+
+    /// Looks at those entries of a folder with which `paths` start.
+    fn named(
+        &mut self,
+        level: &OpenFolder<'_>,
+        node: &mut Node,
+        paths: &[&Path],
+    ) -> io::Result<()> {
+        let mut split: Vec<_> = paths
+            .iter()
+            .map(|path| path.iter())
+            .filter_map(|mut parts| Some((parts.next()?, parts.as_path())))
+            .collect();
+        split.sort_unstable_by_key(|(name, _)| *name);
+        for group in split.chunk_by(|a, b| a.0 == b.0) {
+            let mut below = Node { left_out: node.left_out, ..Node::new(group[0].0) };
+            self.refresh(
+                level,
+                &mut below,
+                Some(&group.iter().map(|(_, rest)| *rest).collect::<Vec<_>>()),
+            )?;
+            node.below.push(below);
+        }
+        Ok(())
+    }
+}

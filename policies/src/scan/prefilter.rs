@@ -1,0 +1,160 @@
+//! Finds the few places where a rule is worth trying, at one table look-up a byte.
+//!
+//! This is the shift-and algorithm over a window of five bytes: the one before an anchor and its
+//! first four. The state has a lane for each, and a lane has a bit for each class of anchor. The
+//! table is built by the compiler, so a scanner costs nothing to make.
+
+use super::rules::{ISSUERS, KEY_LINE};
+use super::text::{is_alnum, is_base64};
+
+const LANES: usize = 5;
+/// How many bytes after an anchor's first belong to its window.
+pub(super) const TAIL: usize = 3;
+
+pub(super) const PLACEHOLDER: u32 = 1;
+pub(super) const PEM: u32 = 1 << 1;
+pub(super) const URL: u32 = 1 << 2;
+pub(super) const AT_SIGN: u32 = 1 << 3;
+pub(super) const NUMBER: u32 = 1 << 4;
+pub(super) const IBAN: u32 = 1 << 5;
+pub(super) const LINE: u32 = 1 << 6;
+pub(super) const FLAG: u32 = 1 << 7;
+pub(super) const SCHEME: u32 = 1 << 8;
+/// Words share a class only where their mixtures are rare in real text.
+pub(super) const NAME: u32 = 0b11111 << 9;
+pub(super) const VALUE: u32 = 1 << 14;
+pub(super) const ISSUER: u32 = 0xffff << 15;
+/// A flag, not a lane: a run of base64 has just become as long as a line of a private key.
+pub(super) const LONG_RUN: u32 = 1 << 31;
+
+const NAMES: [&[&str]; 5] = [
+    &["pass", "pw"],
+    &["secr", "senh", "salt"],
+    &["toke", "key", "kenn"],
+    &["auth", "wach", "sig="],
+    &["cred", "iden", "aseñ"],
+];
+
+/// For each byte, the classes that allow it in each lane, then all ones if it is base64.
+static TABLE: [[u32; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        let mut lane = 0;
+        while lane < LANES {
+            table[byte][lane] = classes(lane, byte as u8);
+            lane += 1;
+        }
+        table[byte][LANES] = class_if(is_base64(byte as u8), u32::MAX);
+        byte += 1;
+    }
+    table
+};
+
+const fn class_if(condition: bool, class: u32) -> u32 {
+    if condition { class } else { 0 }
+}
+
+const fn fits(anchor: &str, at: usize, byte: u8) -> bool {
+    at >= anchor.len() || anchor.as_bytes()[at] == byte
+}
+
+/// The classes of anchor that allow `byte` in this lane of the window.
+const fn classes(lane: usize, byte: u8) -> u32 {
+    let Some(at) = lane.checked_sub(1) else {
+        let may_end_escape = matches!(byte, b'n' | b'r' | b't' | b'm' | b'0' | b'2' | b'D');
+        return (PLACEHOLDER | PEM | URL | AT_SIGN | NAME | VALUE)
+            | class_if(!is_alnum(byte) || may_end_escape, ISSUER | IBAN | SCHEME)
+            | class_if(!is_alnum(byte) || matches!(byte, b'n' | b'r' | b't' | b'm'), NUMBER)
+            | class_if(matches!(byte, b' ' | b'"' | b'\''), FLAG)
+            | class_if(byte == b'\n', LINE);
+    };
+    let lower = byte.to_ascii_lowercase();
+    let in_number = byte.is_ascii_digit()
+        || matches!(byte, b'+' | b'(')
+        // The first byte of a full-width digit.
+        || byte == 0xEF
+        || (at > 0 && matches!(byte, b' ' | b'-' | b'.' | b')' | b'/' | 0x80..));
+    let mut found = class_if(fits("[RED", at, byte), PLACEHOLDER)
+        | class_if(fits("-BEG", at, byte), PEM)
+        | class_if(fits("://", at, byte), URL)
+        | class_if(fits("@", at, byte), AT_SIGN)
+        | class_if(fits("valu", at, lower), VALUE)
+        | class_if(in_number, NUMBER)
+        | class_if(if at < 2 { byte.is_ascii_alphabetic() } else { byte.is_ascii_digit() }, IBAN)
+        | class_if(is_base64(byte), LINE)
+        | class_if(fits("-u ", at, byte) || fits("--us", at, byte), FLAG)
+        | class_if(fits("-p", at, byte) || fits("-a ", at, byte), FLAG)
+        | class_if(fits("bear", at, lower) || fits("basi", at, lower), SCHEME);
+    let mut class = 0;
+    while class < NAMES.len() {
+        let mut n = 0;
+        while n < NAMES[class].len() {
+            found |= class_if(
+                fits(NAMES[class][n], at, lower),
+                1 << (NAME.trailing_zeros() + class as u32),
+            );
+            n += 1;
+        }
+        class += 1;
+    }
+    let mut n = 0;
+    while n < ISSUERS.len() {
+        let prefix = ISSUERS[n].prefix;
+        let class = ISSUER.trailing_zeros() + prefix.as_bytes()[0] as u32 % ISSUER.count_ones();
+        found |= class_if(fits(prefix, at, byte), 1 << class);
+        n += 1;
+    }
+    found
+}
+
+/// Yields each position from a given one on that may hold an anchor, with the anchor's classes.
+pub(super) struct Prefilter<'a> {
+    bytes: &'a [u8],
+    next: usize,
+    state: [u32; LANES],
+    run: u32,
+}
+
+const fn step(state: [u32; LANES], allowed: &[u32; 8]) -> [u32; LANES] {
+    let [a, b, c, d, _] = state;
+    [allowed[0], a & allowed[1], b & allowed[2], c & allowed[3], d & allowed[4]]
+}
+
+impl<'a> Prefilter<'a> {
+    pub(super) fn new(bytes: &'a [u8], from: usize) -> Self {
+        let before = &bytes[..from];
+        let state = step([0; LANES], &TABLE[usize::from(before.last().copied().unwrap_or(b'\n'))]);
+        let run = before.iter().rev().take(KEY_LINE + 1).take_while(|&&byte| is_base64(byte));
+        Self { bytes, next: from, state, run: run.count() as u32 }
+    }
+}
+
+impl Iterator for Prefilter<'_> {
+    type Item = (usize, u32);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (mut state, mut run) = (self.state, self.run);
+        let rest = self.bytes.get(self.next..).unwrap_or_default();
+        let hit = rest.iter().position(|&byte| {
+            let allowed = &TABLE[usize::from(byte)];
+            (state, run) = (step(state, allowed), run.wrapping_add(1) & allowed[LANES]);
+            state[LANES - 1] != 0 || run == KEY_LINE as u32
+        });
+        self.next += hit.map_or(rest.len(), |at| at + 1);
+        if hit.is_none() {
+            loop {
+                if self.next >= self.bytes.len() + TAIL {
+                    return None;
+                }
+                // What has not arrived yet could be anything.
+                (state, run, self.next) = (step(state, &[u32::MAX; 8]), 0, self.next + 1);
+                if state[LANES - 1] != 0 {
+                    break;
+                }
+            }
+        }
+        (self.state, self.run) = (state, run);
+        Some((self.next - 1 - TAIL, state[LANES - 1] | class_if(run == KEY_LINE as u32, LONG_RUN)))
+    }
+}

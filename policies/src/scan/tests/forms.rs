@@ -1,0 +1,85 @@
+//! Each form of a secret is found whatever another program has put before its lines.
+
+use super::*;
+
+pub(super) const FORMS: &[&str] = &[
+    "db:\n  user: app\n  password: «correcthorse»",
+    "password = «correcthorse»",
+    "password=«correcthorse»",
+    "DB_PASS=«correcthorse»",
+    "CI_TOKEN=«made4up7token»",
+    "env:\n  - name: DB_PASSWORD\n    value: «correcthorse»\n  - name: MODE\n    value: production",
+    "env:\n  - value: production\n    name: MODE\n  - value: «correcthorse»\n    name: DB_PASSWORD",
+    "[{\"name\": \"API_TOKEN\", \"value\": \"«9c1e47ab03d2f8655be0a7c4»\"}, {\"name\": \"A\", \"value\": \"long\"}]",
+    "{\n  \"value\": \"«Tq7madeup»\",\n  \"name\": \"DB_PASSWORD\"\n}",
+    "{\"ParameterKey\": \"DBPassword\",\n \"ParameterValue\": \"«Tq7madeup»\"}",
+    "env {\n  name  = \"DB_PASSWORD\"\n  value = \"«Tq7madeup»\"\n}",
+    "<name>db.password</name>\n<value>«Tq7madeup»</value>",
+    "define( 'DB_PASSWORD', '«correcthorse»' );",
+    "user,password\nkim,«correcthorse»\nlee,«Tq7madeup»",
+    "password;user\n«correcthorse»;kim",
+    "\"Full name\",\"API key\",note\n\"Lee, Kim\",\"«made4up7token»\",",
+    "user\tpassword\trole\nkim\t«correcthorse»\tadmin",
+    " id | password\n----+---------\n  1 | «correcthorse»",
+    "mysqldump -u root -p«correcthorse» app",
+    "mysql -h db \\\n  -p'«correct horse»' app",
+    "sshpass -p «correcthorse» ssh -p 2222 host",
+    "redis-cli -a «correcthorse» ping",
+    "user, password\nkim, «correcthorse»",
+    "DB_PASSWORD,«Tq7dq8b8Vw»",
+    "- {name: DB_PASSWORD, value: «correcthorse»}",
+    "\"adminPassword\": {\n  \"value\": \"«Tq7madeup»\"\n}",
+    "<key>password</key>\n<string>«correcthorse»</string>",
+    "ENV DB_PASSWORD «correcthorse»",
+    "machine git.host login kim password «correcthorse»",
+    "[\"mysqldump\", \"-p«correcthorse»\"]",
+    "2027-03-14T10:00:00Z password: «correcthorse»",
+    "requirepass «correcthorse»",
+    "redis-server --masterauth «correcthorse» --port 1",
+    "url = https://«9c1e47ab03d2f8655be0a7c4»@git.host/app.git",
+    "https://«9c1e47ab03d2f8655be0a7c4»:x-oauth-basic@git.host/app.git",
+    "A,«4111111111111111».0",
+    "a «4111.1111.1111.1111» b «4111_1111_1111_1111» c «3782/822463/10005»",
+    "番号は«４１１１　１１１１　１１１１　１１１１»です",
+    "«４１１１１１１１１１１１１１１１»",
+];
+
+const PREFIXES: &[&str] = &[
+    "",
+    "12:",
+    "conf/app.yml:12:",
+    "conf/app.yml-12-",
+    "app.yml:",
+    "    12\t",
+    "+",
+    "-",
+    " ",
+    "> ",
+    "^1a2b3c4 (Kim 2027-03-14 15:09:26 +0000 12) ",
+];
+
+fn values(text: &str) -> Vec<&str> {
+    Scanner::default().find(text).iter().map(|found| &text[found.range()]).collect()
+}
+
+#[test]
+fn each_form_is_found_behind_each_prefix_and_in_a_json_string() {
+    let mut missed = Vec::new();
+    for form in FORMS {
+        let wanted: Vec<_> = form.split(['«', '»']).skip(1).step_by(2).collect();
+        let plain = unmarked(form) + "\n";
+        let prefixed = |prefix| plain.lines().map(|line| format!("{prefix}{line}\n")).collect();
+        let mut texts: Vec<String> = PREFIXES.iter().map(prefixed).collect();
+        texts.push(serde_json::json!({ "text": plain }).to_string());
+        missed.extend(texts.into_iter().filter(|text| values(text) != wanted));
+    }
+    assert_eq!(missed, [""; 0]);
+}
+
+#[test]
+fn a_column_is_known_far_below_its_header() {
+    let (scanner, text) =
+        (Scanner::default(), format!("user,password\n{}", "kim,sesame\n".repeat(9000)));
+    let last = text.len() - 11..text.len();
+    assert_eq!(Cuts::new(&scanner, &text, last.clone()).excerpt(last), "kim,[password left out]\n");
+}

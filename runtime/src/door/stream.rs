@@ -1,0 +1,84 @@
+//! Streams a reply's text to observers, redacted. If the reply fails, the text that the redactor
+//! was still holding back is never shown.
+
+use flyball_actors::bus::event::EventKind;
+use flyball_actors::record::Record;
+use flyball_actors::record::conversation::{Message, Part, Usage};
+use flyball_actors::run::Run;
+use flyball_policies::placeholder::open_placeholder;
+use flyball_policies::privacy::ReplyRedactor;
+
+use super::model::TextStream;
+
+pub(super) struct ReplyStream<'a> {
+    run: &'a Run,
+    /// Redacts the streamed text. It is `None` if observers are not shown this reply.
+    output: Option<ReplyRedactor>,
+    /// The start of a placeholder, which observers get only whole, so that its value can be put back.
+    open: String,
+    /// Whether the model has produced any output yet.
+    pub(super) has_begun: bool,
+    pub(super) counted: Option<Usage>,
+}
+
+impl<'a> ReplyStream<'a> {
+    pub(super) fn new(run: &'a Run, shown: bool) -> Self {
+        Self {
+            run,
+            output: shown.then(|| run.log.redacting(|redactor| ReplyRedactor::new(redactor))),
+            open: String::new(),
+            has_begun: false,
+            counted: None,
+        }
+    }
+
+    /// Shows the rest of `reply`: the text that was not streamed, and the text that the redactor
+    /// held back.
+    pub(super) fn finish(mut self, reply: &mut Message, cut_off: bool) {
+        let (text, streamed) =
+            (reply.text(), self.output.as_ref().map_or("", ReplyRedactor::written));
+        self.push(text.strip_prefix(streamed).unwrap_or_default());
+        let Some(mut output) = self.output else { return };
+        // An answer that was cut off is never sent back to the model, so it is safe to shorten.
+        if cut_off && reply.calls().next().is_none() && output.written() == text {
+            output.drop_loose_end();
+            truncate(reply, output.written().len());
+        }
+        let (rest, found) = self.run.log.redacting(|redactor| output.finish(redactor));
+        publish(self.run, self.open + &rest);
+        if !found.is_empty() {
+            self.run.log.append(Record::ValuesPassed { side: "output".into(), found });
+        }
+    }
+}
+
+impl TextStream for ReplyStream<'_> {
+    fn counted(&mut self, usage: Usage) {
+        self.counted = Some(usage);
+    }
+
+    fn push(&mut self, text: &str) {
+        self.run.clock.touch();
+        self.has_begun = true;
+        if let Some(output) = self.output.as_mut().filter(|_| !text.is_empty()) {
+            self.run.log.redacting(|redactor| self.open += output.push(redactor, text));
+            let whole = open_placeholder(&self.open);
+            publish(self.run, self.open.drain(..whole).collect());
+        }
+    }
+}
+
+fn publish(run: &Run, text: String) {
+    if !text.is_empty() {
+        run.log.publish(EventKind::text_delta(text));
+    }
+}
+
+fn truncate(reply: &mut Message, mut bytes: usize) {
+    for part in &mut reply.parts {
+        if let Part::Text(text) = part {
+            text.truncate(bytes);
+            bytes -= text.len();
+        }
+    }
+}

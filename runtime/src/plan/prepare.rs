@@ -1,0 +1,108 @@
+//! The steps between planning a job and recording its run, in their order.
+
+use flyball_actors::journal::TimedRecord;
+use flyball_actors::run::RunConfig;
+use flyball_actors::sandbox;
+use flyball_actors::store::rows::JobSummary;
+use flyball_policies::manifest::Manifest;
+use flyball_policies::verdict::{Decision, Verdict};
+
+use super::classes::near_miss;
+use super::planned::Planned;
+use super::planner::Planner;
+use super::privacy::LogPrivacy;
+use super::workspace_copy::{self, WorkspaceCopy};
+use crate::driver::{DriverConfig, Models};
+use crate::error::Error;
+use crate::job::Job;
+use crate::job::id::random_hex;
+
+impl Planner {
+    /// Plans a new job, in a fresh copy of its workspace if it asks for one.
+    pub(crate) async fn plan_new(&self, job: &Job) -> Result<(Planned, WorkspaceCopy), Error> {
+        let planned = self.plan(job, random_hex(16)?)?;
+        let Some(how) = planned.settings.fresh else {
+            return Ok((planned, WorkspaceCopy::default()));
+        };
+        near_miss::check(&planned.settings, &planned.plan.config.confinement.boundary)
+            .map_err(|fault| job.invalid(fault))?;
+        let swept = self.sweep_copies(Vec::new()).await;
+        let copied = workspace_copy::copy(&planned, how, &self.classes.read().await?).await;
+        let (settings, guard) = copied.map_err(|fault| job.invalid(fault))?;
+        let planned = self.plan_resolved(job, settings, planned.plan.config.key);
+        let mut planned = planned.map_err(|fault| job.invalid(fault))?;
+        // What is left of another job is no reason to refuse this one.
+        planned.warnings.extend(swept.err().map(|error| error.to_string()));
+        Ok((planned, guard))
+    }
+
+    /// Removes the fresh copies of the jobs in `gone`, and those that a crash has left without a job.
+    pub(crate) async fn sweep_copies(&self, gone: Vec<JobSummary>) -> Result<(), Error> {
+        let marked = workspace_copy::marked().map_err(Error::Workspace)?;
+        if gone.is_empty() && marked.is_empty() {
+            return Ok(());
+        }
+        let left = self.journal.jobs().await?;
+        let swept =
+            tokio::task::spawn_blocking(move || workspace_copy::sweep(&gone, &marked, &left));
+        swept.await.unwrap_or_else(|error| Err(error.to_string())).map_err(Error::Workspace)
+    }
+
+    /// Makes a planned job ready for its driver. `past` holds the records that the run continues.
+    pub(crate) async fn prepare(
+        &self,
+        job: &Job,
+        planned: &mut Planned,
+        past: &[TimedRecord],
+    ) -> Result<((Models, DriverConfig), LogPrivacy), Error> {
+        let models = self.connect(job, planned)?;
+        Ok((models, self.prepare_tools(job, planned, past).await?))
+    }
+
+    /// The part of [`prepare`](Self::prepare) that a gate without a model needs too.
+    pub(crate) async fn prepare_tools(
+        &self,
+        job: &Job,
+        planned: &mut Planned,
+        past: &[TimedRecord],
+    ) -> Result<LogPrivacy, Error> {
+        let privacy = self.protect(job, planned, past).await?;
+        self.try_sandbox(planned).await?;
+        self.start_extensions(job, &planned.settings, &planned.plan, &planned.extensions).await?;
+        Ok(privacy)
+    }
+
+    /// Makes the checks of a start without copying the workspace or starting a server, and returns
+    /// the warnings.
+    pub(crate) async fn check(&self, job: &Job) -> Result<Vec<String>, Error> {
+        job.require_task()?;
+        job.settings.prompt(|_, text| text.into()).map_err(|fault| job.invalid(fault))?;
+        let mut planned = self.plan(job, String::new())?;
+        workspace_copy::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
+        self.connect(job, &mut planned)?;
+        self.protect(job, &mut planned, &[]).await?;
+        self.try_sandbox(&mut planned).await?;
+        self.check_pins(job, &planned.extensions).await?;
+        planned.warnings.extend(planned.extensions.take_warnings());
+        Ok(planned.warnings)
+    }
+
+    /// Makes sure that a worker can start, if one of the tools on offer needs it.
+    async fn try_sandbox(&self, planned: &mut Planned) -> Result<(), Error> {
+        let RunConfig { program, confinement, .. } = &planned.plan.config;
+        let needs_worker = |(tool, verdict): &(&Manifest, Verdict)| {
+            !tool.in_process && verdict.decision != Decision::Deny
+        };
+        if (planned.plan.any_command().is_some()
+            || planned.plan.verdicts().iter().any(needs_worker))
+            // The lock is held during the trial, so that jobs which start together make only one.
+            && let mut proven = self.proven_levels.lock().await
+            && !proven.contains(&confinement.level)
+        {
+            let lost = sandbox::check(&program.clone()?, confinement).await?;
+            proven.extend(lost.is_empty().then_some(confinement.level));
+            planned.warnings.extend(lost.iter().map(|it| format!("the sandbox is weaker: {it}")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! The Supervisor's methods that read, answer or remove what is stored. None of them runs a job.
+
+mod audit;
+pub(crate) mod changes;
+pub(crate) mod owner;
+mod privacy;
+mod records;
+mod retention;
+pub(crate) mod stored;

@@ -1,0 +1,270 @@
+//! Undo at the level `full`, where old content is kept just before the job's own processes change it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use flyball::{Grant, Undo};
+use serde_json::json;
+
+use crate::site::{Site, wait_for};
+use crate::undo::{picture, random_command, random_path, shell};
+
+const GIT: &str = "git() { command git -c user.name=A -c user.email=a@example.com \"$@\"; }; ";
+
+impl Site {
+    /// The output of a person's own script, in which git has an identity.
+    fn says(&self, script: &str) -> String {
+        self.sh(&format!("{GIT} ({script}) > ../said"));
+        self.read("../said").unwrap()
+    }
+
+    fn kept_files(&self) -> Vec<PathBuf> {
+        let all = ignore::WalkBuilder::new(self.root().join("state/kept"))
+            .standard_filters(false)
+            .build();
+        all.flatten().map(ignore::DirEntry::into_path).filter(|it| it.is_file()).collect()
+    }
+}
+
+fn repository() -> Site {
+    let site = Site::new();
+    site.says("git init -qb main; echo 1 > a; git add a; git commit -qm first; echo 2 > a; git commit -qam second");
+    site
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn undo_restores_exactly_the_job_s_changes_beside_a_second_writer() {
+    let mut changed_steps = 0;
+    for seed in 0..8 {
+        let (site, mut random) = (repository(), fastrand::Rng::with_seed(seed));
+        let paths: Vec<_> = (0..20).map(|_| random_path(&mut random)).collect();
+        site.sh(&paths.iter().map(|it| random_command(&mut random, it) + "\n").collect::<String>());
+        site.says("echo 'b\\nlog' > .gitignore; seq 500 > log; echo 3 > s; git add s; git stash -q; git branch side; mkdir mine");
+        let without_git = || {
+            let mut files = picture(&site.workspace());
+            files.retain(|path, _| !path.starts_with(".git") && !path.starts_with("mine"));
+            files
+        };
+        let history = || {
+            site.says("git log --all --format='%H %D' --date-order; git stash list; git fsck --no-dangling 2>&1")
+        };
+        let (before, commits) = (without_git(), history());
+
+        let mut job = site.job().id("j").grant(Grant::tool("*"));
+        // Many of the files are then large.
+        job.settings.undo.max_file_size = 300;
+        let supervisor = site.supervisor().await;
+        let gate = supervisor.gate(job).await.unwrap();
+        let writer = "(exec 3>> log; while :; do echo more >&3; date +%N > tick; sleep 0.01; done) > /dev/null 2>&1 &";
+        gate.call("shell", json!({ "command": writer })).await.unwrap();
+        for step in 0..12 {
+            let mut there =
+                before.keys().skip(1).map(|it| it.display().to_string()).collect::<Vec<_>>();
+            there.retain(|it| it != "log");
+            let path = random
+                .choice(there)
+                .filter(|_| random.bool())
+                .unwrap_or_else(|| random_path(&mut random));
+            let command = match random.u8(..12) {
+                0 => "git stash clear".into(),
+                1 => "git branch -D side".into(),
+                2 => "git update-ref refs/heads/main main~; git reflog expire --expire=now --all; git gc -q --prune=now".into(),
+                3 => "rm -rf .git/objects .git/refs/heads .git/logs".into(),
+                4 => format!("gzip -f '{path}'"),
+                _ => random_command(&mut random, &path),
+            };
+            // The person writes while the command waits.
+            let command = format!(
+                "touch go; until test -e mine/{step}; do sleep 0.01; done; rm go; {command}"
+            );
+            let (workspace, mine) = (site.workspace(), format!("mine/{step}"));
+            let person = std::thread::spawn(move || {
+                wait_for("the command", || workspace.join("go").exists().then_some(()));
+                std::fs::write(workspace.join(mine), "mine").unwrap();
+            });
+            gate.call("shell", json!({ "command": command })).await.unwrap();
+            person.join().unwrap();
+            changed_steps +=
+                supervisor.diff("j", Some(step + 2)).await.map_or(0, |it| it.files.len().min(1));
+        }
+        gate.close().await;
+
+        let after = without_git();
+        let undone = supervisor.undo("j", Undo::default()).await.unwrap();
+        assert!(undone.complete, "seed {seed}: {:?}", undone.remains);
+        assert_eq!((without_git(), history()), (before, commits), "seed {seed}");
+        assert!((0..12).all(|step| site.read(&format!("mine/{step}")).is_some()), "seed {seed}");
+        supervisor.undo("j", Undo::redo()).await.unwrap();
+        assert_eq!(without_git(), after, "seed {seed}");
+        supervisor.shutdown().await.unwrap();
+    }
+    assert!(changed_steps > 30, "only {changed_steps} steps changed anything");
+}
+
+#[test]
+fn a_large_file_that_is_moved_or_removed_comes_back_without_a_copy() {
+    let site = Site::new();
+    site.sh("mkdir data ../out; seq 9000 | tee data/a b > ../out/c; echo walnut > data/.env");
+    let inodes = || {
+        ["data/a", "b", "../out/c", "data/.env"]
+            .map(|it| site.workspace().join(it).metadata().unwrap().ino())
+    };
+    let (before, files) = (inodes(), picture(&site.workspace()));
+    let settings =
+        "[undo]\nmax_file_size = 1000\nmax_new_size = 1000\n[sandbox]\nwrite = ['../out']";
+    site.changed_by(&[shell("mv data datasets; mv b c"), shell("rm c ../out/c")], settings);
+    assert!(!site.flyball(&["diff", "j"]).exits(0).out.contains("walnut"));
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!((inodes(), picture(&site.workspace())), (before, files));
+}
+
+#[test]
+fn an_ignored_file_comes_back_after_it_was_moved_to_a_name_that_is_not_ignored() {
+    for later in ["true", "echo changed >> datasets/a", "rm -r datasets"] {
+        let site = Site::new();
+        site.sh("echo data > .gitignore; mkdir data; echo walnut > data/a");
+        let before = picture(&site.workspace());
+        site.changed_by(&[shell("mv data datasets"), shell(later)], "");
+        site.flyball(&["undo", "j"]).exits(0);
+        assert_eq!(picture(&site.workspace()), before, "{later}");
+    }
+}
+
+#[test]
+fn without_its_kept_files_an_undo_leaves_what_may_be_the_last_copy_and_fails() {
+    let site = Site::new();
+    site.sh("seq 9000 > log");
+    site.changed_by(&[shell("gzip log")], "[undo]\nmax_file_size = 1000");
+    site.sh("rm -r ../state/kept");
+    assert!(site.flyball(&["undo", "j"]).exits(1).out.contains("may be the last copy"));
+    site.sh("gunzip log.gz");
+}
+
+#[test]
+fn what_cannot_be_kept_within_the_limit_is_not_destroyed() {
+    let site = Site::new();
+    site.sh("seq 9000 > large");
+    let before = picture(&site.workspace());
+    let server = site.changed_by(
+        &[shell("echo gone > large"), shell("truncate -s 0 large")],
+        "[undo]\nmax_new_size = 1000",
+    );
+    assert!(
+        server.results().iter().all(|it| it.contains("`undo.max_new_size`")),
+        "{:?}",
+        server.results()
+    );
+    assert_eq!(picture(&site.workspace()), before);
+}
+
+#[test]
+fn a_write_that_keeps_the_size_and_time_or_goes_through_a_link_is_undone() {
+    let site = Site::new();
+    site.sh("echo ignored > .gitignore; echo one | tee ignored target hard; ln -s target soft; ln hard other");
+    let before = picture(&site.workspace());
+    let line = "cp -p ignored /tmp/t; echo two > ignored; touch -r /tmp/t ignored; echo two > soft; \
+                exec 3< hard; echo two > /dev/fd/3; chmod 700 .";
+    site.changed_by(&[shell(line)], "");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(picture(&site.workspace()), before);
+}
+
+#[test]
+fn generated_folders_are_not_kept_unless_git_tracks_them_or_work_is_moved_into_them() {
+    let site = repository();
+    site.says("mkdir -p node_modules/x web/node_modules data; echo walnut | tee node_modules/x/a web/node_modules/b data/c; git add web");
+    site.changed_by(&[shell("mv data node_modules/; rm -r node_modules web")], "");
+    assert!(site.flyball(&["undo", "j"]).exits(0).out.contains("generated folder"));
+    let found =
+        ["node_modules/x/a", "web/node_modules/b", "data/c"].map(|it| site.read(it).is_some());
+    assert_eq!(found, [false, true, true]);
+}
+
+#[test]
+fn added_commits_stay_and_lost_ones_come_back() {
+    for (line, expected) in [
+        ("echo 3 > a; git commit -qam third", "third second first "),
+        ("git commit -qa --allow-empty -m third; git gc -q --prune=now", "third second first "),
+        ("git reset -q --hard HEAD~", "second first "),
+        (
+            "git commit -q --amend -m amended; git reflog expire --expire=now --all; git gc -q --prune=now",
+            "second first ",
+        ),
+        ("rm -rf .git", "second first "),
+    ] {
+        let site = repository();
+        site.changed_by(&[shell(&format!("{GIT}{line}"))], "");
+        site.flyball(&["undo", "j"]).exits(0);
+        let log = site.says("git fsck --no-dangling; git log --format=%s | tr '\\n' ' '");
+        assert_eq!((&*log, site.read("a").unwrap()), (expected, "2\n".into()), "{line}");
+        assert_eq!(
+            site.says("git log --all --format=%s").contains("amended"),
+            line.contains("amended")
+        );
+    }
+}
+
+#[test]
+fn a_person_s_staged_work_and_stash_come_back() {
+    let site = repository();
+    site.says("echo stashed > a; git stash -q; echo staged > a; git add a; echo unstaged > a");
+    site.changed_by(&[shell("git reset -q --hard; git stash drop -q")], "");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.says("git show stash@{0}:a :a; cat a"), "stashed\nstaged\nunstaged\n");
+}
+
+#[test]
+fn kept_content_does_not_change_with_a_file_that_is_still_in_use() {
+    let site = Site::new();
+    site.sh(
+        "echo data > .gitignore; mkdir data; echo walnut | tee data/a data/b; ln data/b ../other",
+    );
+    site.changed_by(&[shell("mv data/a moved; rm data/b")], "");
+    site.sh("echo person | tee moved ../other");
+    site.flyball(&["undo", "j", "--force"]).exits(0);
+    assert_eq!(site.says("cat data/a data/b"), "walnut\nwalnut\n");
+}
+
+#[test]
+fn a_file_that_was_moved_out_of_a_generated_folder_goes_back() {
+    let site = Site::new();
+    site.sh("touch Cargo.toml; mkdir -p target .venv/bin; echo walnut | tee target/a .venv/pyvenv.cfg .venv/bin/b");
+    let before = picture(&site.workspace());
+    site.changed_by(&[shell("mv target/a a; mv .venv other")], "");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(picture(&site.workspace()), before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_person_s_edit_of_a_file_that_the_job_renamed_and_then_packed_stops_an_undo() {
+    let site = Site::new();
+    site.put("a", "old");
+    let supervisor = site.supervisor().await;
+    let gate = supervisor.gate(site.job().id("j").grant(Grant::tool("*"))).await.unwrap();
+    gate.call("shell", json!({ "command": "mv a b" })).await.unwrap();
+    site.put("b", "the person's");
+    gate.call("shell", json!({ "command": "gzip b" })).await.unwrap();
+    gate.close().await;
+    let refused = supervisor.undo("j", Undo::default()).await;
+    assert!(matches!(refused, Err(flyball::Error::Conflicts(_))), "{refused:?}");
+}
+
+#[test]
+fn an_unfinished_rebase_is_taken_back_also_after_a_person_has_looked_at_it() {
+    let site = repository();
+    site.says("git switch -qc topic HEAD~; echo 3 > a; git commit -qam topic");
+    site.changed_by(&[shell(&format!("{GIT}git rebase main"))], "");
+    site.says("cp .git/index ../index; mv ../index .git/index; touch .git/index; git status");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.says("git status -sb; cat a; ls .git | grep rebase || true"), "## topic\n3\n");
+}
+
+#[test]
+fn kept_files_go_with_their_job() {
+    let site = Site::new();
+    site.sh("seq 9000 > large");
+    site.changed_by(&[shell("rm large")], "[undo]\nmax_file_size = 1000");
+    assert!(site.kept_files().iter().any(|it| it.metadata().unwrap().len() > 9000));
+    site.flyball(&["audit", "prune", "--older-than", "0s"]).exits(0);
+    assert_eq!(site.kept_files(), [""; 0].map(PathBuf::from));
+}
