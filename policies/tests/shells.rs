@@ -9,9 +9,10 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-/// The only commands that exist. Each logs its folder and its words to descriptor 9, in one write.
+/// The only commands that exist, with `cat`. Each logs its folder and its words to descriptor 9, in one write.
 const PRELUDE: &str = r#"exec 9>&1 >/dev/null 2>&1; PATH=/nowhere; IFS=^
 a() { printf '%s\036' "$PWD^a^$*^" >&9; }; b() { printf '%s\036' "$PWD^b^$*^" >&9; return 1; }
+cat() { command -p cat; }
 trap wait EXIT
 "#;
 
@@ -49,6 +50,13 @@ fn a_shell_runs_only_the_commands_that_were_found_and_makes_no_file() {
 fn a_shell_runs_each_command_in_a_folder_that_was_foreseen() {
     let pairs = prop::collection::vec((select(COMMANDS), select(OPERATORS)), 1..6);
     compare(pairs.prop_map(|it| it.iter().flat_map(|(a, b)| [*a, *b]).collect::<String>() + "a"));
+}
+
+#[test]
+fn a_shell_runs_nothing_in_a_quoted_here_document() {
+    let pieces = [PIECES, &["EOF", "\nEOF\n", "\nEOF)", "$(b)", "`b`", ")\"", "\nb\n"]].concat();
+    let lines = prop::collection::vec(select(pieces), 1..9);
+    compare(lines.prop_map(|it| format!("a \"$(cat <<'EOF'\n{}\nEOF\n)\"", it.concat())));
 }
 
 fn compare(lines: impl Strategy<Value = String>) {

@@ -59,6 +59,10 @@ fn every_command_of_a_line_is_found() {
         (">/dev/null a b; c>/dev/null", &["a|b", "c"]),
         ("cargo test \\\n  --all # and; then $(more)", &["cargo|test|--all"]),
         ("git commit -m 'a; $(b) > c\nd'", &["git|commit|-m|a; $(b) > c\nd"]),
+        (
+            "a -m \"$(cat <<'EOF'\nit's `b`)\n\n$(c)\nEOF\n)\" && d",
+            &["a|-m|it's `b`)\n\n$(c)", "d"],
+        ),
         (r#"grep "^a\.b\$c$" é"#, &[r"grep|^a\.b$c$|é"]),
         ("git diff HEAD~1 --stat=80", &["git|diff|HEAD~1|--stat=80"]),
         ("ls -l *.rs x; ls ~/a; ls a{b,c}", &["ls|-l|<*.rs>|x", "ls|<~/a>", "ls|<a{b,c}>"]),
@@ -83,6 +87,8 @@ fn a_line_that_could_do_more_than_run_its_commands_is_not_understood() {
         "if a; then b; fi", "for a in b; do c; done", "((a))", "[[ a ]]", "a 'b", "a &&", "a\rb",
         "a b\\\nc", "a\0b", "a (b)", "a ;; b", "{a,b} c", "[[ 'a[$(b)]' -eq 1 ]]", "[[ -v 'a[$(b)]' ]]",
         "[[ -f $(a) ]]", "test -v 'a[$(b)]'", "test *", "printf -v 'a[$(b)]' c", "let 'a[$(b)]'", "! a",
+        "a \"$(cat <<E\n$(b)\nE\n)\"", "a \"$(cat <<'E'\nE\nb\nE\n)\"", "a \"$(cat <<'E'\nE)$(b\nE\n)\"",
+        "a \"$(cat <<'E' | b\nc\nE\n)\"", "a $(cat <<'E'\nb\nE\n)", "a \"$(cat <<'EF'\nE\\\nF\nb\nEF\n)\"",
         "a && >/dev/null\nb", "cd a; cd b; cd c; cd d; cd e; cd f; g",
     ];
     for line in lines {

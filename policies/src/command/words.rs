@@ -13,6 +13,9 @@ pub enum Word {
 impl Word {
     /// Parses one word. Returns `None` unless `text` is one word with no substitution or variable in it.
     pub(super) fn read(text: &str) -> Option<Self> {
+        if let Some(quoted) = quoted_lines(text) {
+            return Some(Self::Fixed(quoted.into()));
+        }
         let (mut word, mut is_pattern, mut quote) = (String::new(), false, None);
         let mut letters = text.chars();
         while let Some(letter) = letters.next() {
@@ -56,6 +59,18 @@ impl Word {
         let (Self::Fixed(text) | Self::Pattern(text)) = self;
         text
     }
+}
+
+/// The lines of `"$(cat <<'EOF' ... EOF)"`, which is how models write a commit's message. A shell expands
+/// nothing in a here-document whose delimiter is quoted.
+fn quoted_lines(text: &str) -> Option<&str> {
+    let (delimiter, rest) = text.strip_prefix("\"$(cat <<'")?.split_once("'\n")?;
+    let lines = rest.strip_suffix("\n)\"")?.strip_suffix(delimiter)?.strip_suffix('\n')?;
+    // Bash also ends the document at `EOF)`, and some versions join lines at a backslash.
+    let is_plain = delimiter.bytes().all(|it| it.is_ascii_alphabetic() || it == b'_')
+        && !lines.contains(delimiter)
+        && !lines.contains('\\');
+    is_plain.then(|| lines.trim_end_matches('\n'))
 }
 
 /// One program or built-in with its arguments.
