@@ -48,7 +48,7 @@ fn each_toolchain_gets_its_test_command_registries_caches_and_grants() {
     let python = "files.pythonhosted.org";
     for (files, programs, until, host, cache, grant) in [
         (&[PYTEST][..], &["pytest"][..], "pytest -o pythonpath=.", python, "pip", "pytest"),
-        (&[PYTEST], &[], ".venv/bin/python -m pytest", python, "pip", ".venv/bin/python"),
+        (&[PYTEST], &[], ". .venv/bin/activate && python -m pytest", python, "pip", ".venv/bin/python"),
         (&[PYTEST, ("venv/bin/python", "program")], &["pytest"], "venv/bin/python -m pytest", python, "pip", "source venv/bin/activate"),
         (&[PYTEST, UV_LOCK], &["uv"], "uv run --frozen python -m pytest", python, "uv", "uv run"),
         (&[PYTEST, ("uv.lock", "")], &["uv"], "uv run --frozen --with pytest python -m pytest", python, "uv", "uv run"),
@@ -88,6 +88,26 @@ fn setup_installs_what_the_tests_need_and_runs_no_text_of_the_repository() {
     assert!(python.ends_with(r#"-e '.[test]' 'c"; touch x; "' 'd>=1' pytest"#), "{python}");
     assert_eq!(node, "(test -d node_modules || npm ci)");
     assert_eq!(job["setup"][0]["allowed_domains"], job["sandbox"]["allowed_domains"]);
+}
+
+#[test]
+fn python_tests_find_the_programs_of_their_environment() {
+    let site = Site::new();
+    let test = "import subprocess, unittest\nclass A(unittest.TestCase):\n  \
+        def test_a(self): subprocess.run('own-tool', check=True)\n";
+    site.put("test_a.py", test);
+    let mut python = std::process::Command::new("python3");
+    python.args(["-m", "venv", "--without-pip", ".venv"]).current_dir(site.workspace());
+    Ran::from(python.output().unwrap()).exits(0);
+    put_program(&site, ".venv/bin/own-tool");
+    site.flyball(&["init", "--offline", "work/job.toml"]).exits(0);
+    let job: Value = toml::from_str(&site.read("job.toml").unwrap()).unwrap();
+    let server = Server::playing([shell(job["until"].as_str().unwrap())]);
+    let model = format!("model={{ name = 'mock', base_url = '{}' }}", server.url);
+    let settings =
+        ["--set", &model, "--set", "approval.timeout='0s'", "--set", "budget.max_turns=2"];
+    site.flyball(&[&["run", "work/job.toml"][..], &settings].concat()).exits(0);
+    assert!(server.results()[0].contains("Ran 1 test"), "{:?}", server.results());
 }
 
 #[test]

@@ -72,7 +72,10 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
         if needs_pytest && !folder.has(&format!("{environment}/bin/pytest")) {
             folder.sets_up_with(&format!("{environment}/bin/python -m pip install -q pytest"));
         }
-        format!("{environment}/bin/python {runner}")
+        match folder.has(&format!("{environment}/bin/activate")) {
+            true => activated(environment, &runner),
+            false => format!("{environment}/bin/python {runner}"),
+        }
     } else if is_tox {
         "tox -e py".into()
     } else if needs_pytest && is_on_path("pytest") && (wanted.is_empty() || is_activated()) {
@@ -85,7 +88,7 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
             "{NEW_ENVIRONMENT} uv && .venv/bin/uv sync -q --frozen --inexact --python .venv/bin/python{}",
             uv_options(&pyproject)
         ));
-        format!(".venv/bin/python {runner}")
+        activated(".venv", &runner)
     } else if !has_tests || (!needs_pytest && (wanted.is_empty() || is_activated())) {
         format!("python3 {runner}")
     } else {
@@ -93,7 +96,7 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
         let pytest = needs_pytest.then(|| "pytest".to_owned());
         let wanted = Vec::from_iter(wanted.into_iter().chain(pytest)).join(" ");
         folder.sets_up_with(&format!("{NEW_ENVIRONMENT} {wanted}"));
-        format!(".venv/bin/python {runner}")
+        activated(".venv", &runner)
     };
     if has_tests || is_tox {
         folder.tests_with(&test);
@@ -105,6 +108,11 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
     for command in ["source", "."] {
         folder.grants(&format!("{command} {environment}/bin/activate"));
     }
+}
+
+/// Tests may start the project's own programs, which only activation puts on `PATH`.
+fn activated(environment: &str, runner: &str) -> String {
+    format!(". {environment}/bin/activate && python {runner}")
 }
 
 /// Whether the user works in an environment of their own, which then has the dependencies.
