@@ -17,7 +17,7 @@ use crate::supervisor::owner::OwnerView;
 #[derive(Serialize)]
 pub(super) struct SequencedEvent {
     #[serde(flatten)]
-    event: Event,
+    pub(super) event: Event,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) seq: Option<u64>,
     time: Timestamp,

@@ -9,7 +9,7 @@ use crate::mock::{Server, completion, say, with_role};
 use crate::site::Site;
 
 /// Plays `replies`, and lets a person `act` just before the second.
-fn interrupted(site: &Arc<Site>, act: fn(&Site), replies: Vec<Value>) -> Server {
+pub(crate) fn interrupted(site: &Arc<Site>, act: fn(&Site), replies: Vec<Value>) -> Server {
     let site = Arc::clone(site);
     Server::answering(move |request| {
         let step = with_role(request, "assistant").count();
@@ -20,7 +20,7 @@ fn interrupted(site: &Arc<Site>, act: fn(&Site), replies: Vec<Value>) -> Server 
     })
 }
 
-fn restrict(site: &Site) {
+pub(crate) fn restrict(site: &Site) {
     site.flyball(&["privacy", "set", "work/hr", "restricted"]).exits(0);
 }
 
@@ -54,6 +54,26 @@ fn a_class_that_is_set_during_a_run_binds_its_next_call() {
         site.job_file(&server.model(), FREE_HAND);
         site.flyball(&[&["run", "job.toml"], flags].concat()).exits(0);
         assert!(server.was_sent("plum") && !server.was_sent("walnut"), "{:?}", server.results());
+    }
+}
+
+#[test]
+fn a_class_that_is_set_on_the_original_binds_the_next_call_in_a_fresh_copy() {
+    for fresh in ["fresh='copy'", "fresh='clone'"] {
+        let site = Arc::new(Site::new());
+        site.put("hr/pay.txt", "walnut");
+        site.put("open.txt", "plum");
+        let is_clone = fresh.contains("clone");
+        if is_clone {
+            git(&site, "git init -q; git add -A; git commit -qm a");
+        }
+        let calls = vec![shell("ls hr"), shell("cat hr/* open.txt; git show"), read("hr/pay.txt")];
+        let server = interrupted(&site, restrict, calls);
+        let ran = site.play("j", &server, &[fresh]);
+        assert!(server.was_sent("pay.txt") && !server.was_sent("walnut"), "{:?}", server.results());
+        // A clone has the folder in its history too, so its job cannot go on.
+        assert_eq!(ran.out.contains("while the job ran"), is_clone, "{}", ran.out);
+        assert_eq!(server.was_sent("plum"), !is_clone);
     }
 }
 

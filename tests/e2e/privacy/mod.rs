@@ -5,7 +5,7 @@ mod forms;
 mod given;
 mod history;
 mod indirect;
-mod later;
+pub(crate) mod later;
 mod modes;
 mod names;
 mod owner;

@@ -16,6 +16,7 @@ use utoipa::IntoParams;
 
 use super::{ApiResult, ApiState, Problem, SharedApi};
 use crate::service::feed::{Feed, SequencedEvent};
+use crate::supervisor::owner::OwnerView;
 
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 /// The limit on what a client sends on the socket. It is small, since a client needs to send
@@ -102,7 +103,10 @@ pub(super) async fn one(
         return Err(missing());
     }
     let entries = api.journal().entries(Some(&id), seq - 1).await?;
-    SequencedEvent::of(entries.first().ok_or_else(missing)?)?.map(Json).ok_or_else(missing)
+    let mut placed =
+        SequencedEvent::of(entries.first().ok_or_else(missing)?)?.ok_or_else(missing)?;
+    OwnerView::new(api.journal(), &id).restore_event(&mut placed.event.kind).await?;
+    Ok(Json(placed))
 }
 
 /// Streams the same events over a WebSocket, one in each message. It closes with 1000 when the job
