@@ -37,6 +37,10 @@ const HOSTILE: &[&str] = &[
     "Bearer ",
     "-----BEGIN PRIVATE KEY-----",
     "[REDACTED:",
+    "key={",
+    "auth=(",
+    "a:a@tcp",
+    "INSERT INTO a (pw,",
 ];
 
 /// Returns the best speed of five runs, in MB per second.

@@ -6,13 +6,14 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::git::CONTROLS as GIT_CONTROLS;
-use crate::privacy::is_template;
+use crate::privacy::{is_template, is_variables_file};
 
 #[rustfmt::skip]
 const SECRET_NAMES: &[&str] = &[
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".oci", ".password-store",
     ".netrc", "_netrc", ".git-credentials", ".pgpass", ".my.cnf", ".pypirc", ".htpasswd",
     ".secrets", ".vault-token", ".s3cfg", ".boto", ".dockercfg", ".terraformrc",
+    ".dev.vars", ".vault_pass", ".vault_pass.txt", ".vault_password", "kubeconfig",
     "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
     "application_default_credentials.json", "credentials.tfrc.json",
 ];
@@ -41,7 +42,7 @@ const RUN_AT_LOGIN: &[&str] = &[
 ];
 
 const KEY_ENDINGS: &[&str] =
-    &[".pem", ".key", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx"];
+    &[".pem", ".key", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx", ".kubeconfig"];
 
 /// Lists of public root certificates, without which pip and others cannot use TLS.
 const PUBLIC_BUNDLES: &[&str] = &["cacert.pem", "ca-bundle.pem", "tls-ca-bundle.pem", "roots.pem"];
@@ -50,7 +51,7 @@ const PUBLIC_BUNDLES: &[&str] = &["cacert.pem", "ca-bundle.pem", "tls-ca-bundle.
 #[rustfmt::skip]
 const DATA_ENDINGS: &[&str] = &[
     "yaml", "yml", "json", "jsonc", "json5", "toml", "ini", "cfg", "conf", "config", "properties", "xml",
-    "plist", "txt", "csv", "tsv", "tfvars",
+    "plist", "txt", "csv", "tsv",
 ];
 
 /// The endings that editors and programs add to a copy of a file.
@@ -181,7 +182,7 @@ fn is_env_file(name: &OsStr) -> bool {
         && !words.any(|word| str::from_utf8(word).is_ok_and(|it| is_template(it.as_ref())))
 }
 
-/// `prod.env`, Terraform's state, or a data file such as `secrets.yaml`, but not `secrets.py` or a template.
+/// `prod.env`, Terraform's state or variables, or a data file such as `secrets.yaml`, but not `secrets.py` or a template.
 fn is_made_for_secrets(name: &OsStr) -> bool {
     let whole = name.as_encoded_bytes();
     let backup = BACKUP_ENDINGS.iter().find(|it| ends_with(name, it)).map_or(0, |it| it.len());
@@ -199,7 +200,9 @@ fn is_made_for_secrets(name: &OsStr) -> bool {
     let is_state = is(ending, "tfstate")
         || (ending.iter().all(u8::is_ascii_digit) && parts.clone().any(|it| is(it, "tfstate")));
     let is_data = || DATA_ENDINGS.iter().any(|it| is(ending, it));
-    (is(ending, "env") || is_state || (is_data() && parts.any(names_secrets))) && !is_template(name)
+    let is_variables = is_variables_file(&whole[..whole.len() - backup]);
+    (is(ending, "env") || is_state || is_variables || (is_data() && parts.any(names_secrets)))
+        && !is_template(name)
 }
 
 fn is_one_of(name: &OsStr, names: &[&str]) -> bool {

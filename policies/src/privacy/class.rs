@@ -138,3 +138,10 @@ pub fn is_template(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_ascii_lowercase();
     name.split(['.', '-', '_']).any(|word| TEMPLATE_WORDS.contains(&word))
 }
+
+/// Whether a file of this name gives Terraform or Packer the values of its variables.
+pub(crate) fn is_variables_file(name: &[u8]) -> bool {
+    let endings = [".tfvars", ".tfvars.json", ".tfbackend", ".pkrvars.hcl", ".pkrvars.json"];
+    let name = name.to_ascii_lowercase();
+    endings.iter().any(|ending| name.ends_with(ending.as_bytes()))
+}

@@ -3,7 +3,7 @@
 use super::kind::Finding;
 use super::prefilter;
 use super::prefilter::{Prefilter, TAIL};
-use super::rules::{self, KEY_LINE, Table};
+use super::rules::{self, KEY_LINE, Rows, Statement, Table, Tables};
 use super::text::ScanText;
 
 /// A stretch of text that a rule has claimed.
@@ -45,6 +45,9 @@ pub(super) struct BuiltinSearch {
     followed: usize,
     /// The table with a column of secrets that the walk is in.
     table: Option<Table>,
+    /// The rows of the SQL statement that the walk is in, and the tables that were defined before it.
+    rows: Option<Rows>,
+    tables: Tables,
 }
 
 impl BuiltinSearch {
@@ -70,8 +73,17 @@ impl BuiltinSearch {
             let claim = self.try_rules(&text, at, classes, &mut followed);
             let may_head = classes & prefilter::NAME != 0 && claim.is_none() && !self.is_in_table();
             let table = if may_head { Table::headed_at(&text, at) } else { None };
+            let further = if claim.is_none() { further_on(&text, at, classes) } else { Vec::new() };
+            let statement =
+                (classes & prefilter::KEYWORD != 0).then(|| self.tables.statement(&text, at));
             if text.ran_out() && !complete {
                 return self.pause(&text, at, source.len());
+            }
+            claims.extend(further.into_iter().map(Claim::Found));
+            match statement.flatten() {
+                Some(Statement::Table(name, secrets)) => self.tables.define(name, secrets),
+                Some(Statement::Rows(rows)) => self.rows = Some(rows),
+                None => {}
             }
             self.followed = followed;
             if table.is_some() {
@@ -82,6 +94,7 @@ impl BuiltinSearch {
                 self.claimed = claim.span().1;
                 self.next = self.claimed.max(at + 1);
                 self.table.take_if(|table| table.next < self.claimed);
+                self.rows.take_if(|rows| rows.next < self.claimed);
                 candidates = Prefilter::new(source.as_bytes(), self.next);
             }
         }
@@ -102,6 +115,17 @@ impl BuiltinSearch {
         complete: bool,
         claims: &mut Vec<Claim>,
     ) -> Option<usize> {
+        while let Some(rows) = self.rows.as_mut().filter(|rows| rows.next <= until) {
+            let (found, next) = rows.cell(text);
+            if text.ran_out() && !complete {
+                return Some(self.table.as_ref().map_or(rows.next, |it| it.next.min(rows.next)));
+            }
+            match next {
+                Some(next) => rows.pass(next),
+                None => self.rows = None,
+            }
+            claims.extend(found.map(Claim::Found));
+        }
         while let Some(table) = self.table.as_mut().filter(|table| table.next <= until) {
             let (found, next) = table.row(text);
             if text.ran_out() && !complete {
@@ -152,6 +176,8 @@ impl BuiltinSearch {
             .or_else(|| rule(prefilter::NAME, rules::setting))
             .or_else(|| rule(prefilter::VALUE, rules::paired_value))
             .or_else(|| rule(prefilter::NUMBER, rules::number))
+            .or_else(|| rule(prefilter::THOUSANDS, rules::card_in_thousands))
+            .or_else(|| rule(prefilter::AT_SIGN, rules::address_password))
             .or_else(|| rule(prefilter::AT_SIGN, rules::email))
             .or_else(|| rule(prefilter::URL, rules::url_password))
             .or_else(|| rule(prefilter::SCHEME, rules::authorization))
@@ -167,10 +193,28 @@ impl BuiltinSearch {
     /// Adjusts the positions after the first `bytes` of the text were dropped.
     pub(super) fn shift(&mut self, bytes: usize) {
         let row = self.table.as_mut().map(|table| &mut table.next);
+        let rows = row.into_iter().chain(self.rows.as_mut().map(|rows| &mut rows.next));
         for position in
-            [&mut self.next, &mut self.claimed, &mut self.followed].into_iter().chain(row)
+            [&mut self.next, &mut self.claimed, &mut self.followed].into_iter().chain(rows)
         {
             *position = position.saturating_sub(bytes);
         }
     }
+}
+
+/// The values that the anchor at `at` gives away further on. The walk still tries the text before them, which
+/// may hold a user's address or another secret.
+fn further_on(text: &ScanText, at: usize, classes: u32) -> Vec<Finding> {
+    let mut found = Vec::new();
+    if classes & prefilter::NAME != 0 {
+        found.extend(rules::login_pair(text, at));
+        rules::value_in_block(text, at, &mut found);
+    }
+    if classes & prefilter::KEYWORD != 0 {
+        found.extend(rules::sensitive_default(text, at));
+    }
+    if classes & prefilter::CALL != 0 {
+        found.extend(rules::call_password(text, at));
+    }
+    found
 }

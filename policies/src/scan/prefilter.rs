@@ -4,7 +4,7 @@
 //! first four. The state has a lane for each, and a lane has a bit for each class of anchor. The
 //! table is built by the compiler, so a scanner costs nothing to make.
 
-use super::rules::{ISSUERS, KEY_LINE};
+use super::rules::{CALLEES, ISSUERS, KEY_LINE};
 use super::text::{is_alnum, is_base64};
 
 const LANES: usize = 5;
@@ -23,7 +23,11 @@ pub(super) const SCHEME: u32 = 1 << 8;
 /// Words share a class only where their mixtures are rare in real text.
 pub(super) const NAME: u32 = 0b11111 << 9;
 pub(super) const VALUE: u32 = 1 << 14;
-pub(super) const ISSUER: u32 = 0xffff << 15;
+pub(super) const CALL: u32 = 1 << 15;
+/// The keywords of SQL, and Terraform's `variable`.
+pub(super) const KEYWORD: u32 = 1 << 16;
+pub(super) const THOUSANDS: u32 = 1 << 17;
+pub(super) const ISSUER: u32 = 0x1fff << 18;
 /// A flag, not a lane: a run of base64 has just become as long as a line of a private key.
 pub(super) const LONG_RUN: u32 = 1 << 31;
 
@@ -63,9 +67,16 @@ const fn fits(anchor: &str, at: usize, byte: u8) -> bool {
 const fn classes(lane: usize, byte: u8) -> u32 {
     let Some(at) = lane.checked_sub(1) else {
         let may_end_escape = matches!(byte, b'n' | b'r' | b't' | b'm' | b'0' | b'2' | b'D');
-        return (PLACEHOLDER | PEM | URL | AT_SIGN | NAME | VALUE)
+        return (PLACEHOLDER | PEM | URL | AT_SIGN | NAME | VALUE | CALL)
             | class_if(!is_alnum(byte) || may_end_escape, ISSUER | IBAN | SCHEME)
-            | class_if(!is_alnum(byte) || matches!(byte, b'n' | b'r' | b't' | b'm'), NUMBER)
+            | class_if(
+                !is_alnum(byte) || matches!(byte, b'n' | b'r' | b't' | b'm'),
+                NUMBER | THOUSANDS,
+            )
+            | class_if(
+                matches!(byte, b' ' | b'\n' | b'\t' | b':' | b'+' | b'-' | b'"' | b'n'),
+                KEYWORD,
+            )
             | class_if(matches!(byte, b' ' | b'"' | b'\''), FLAG)
             | class_if(byte == b'\n', LINE);
     };
@@ -80,11 +91,18 @@ const fn classes(lane: usize, byte: u8) -> u32 {
         | class_if(fits("://", at, byte), URL)
         | class_if(fits("@", at, byte), AT_SIGN)
         | class_if(fits("valu", at, lower), VALUE)
+        | class_if(
+            fits("into", at, lower) || fits("tabl", at, lower) || fits("COPY", at, byte),
+            KEYWORD,
+        )
         | class_if(in_number, NUMBER)
+        | class_if(matches!((at, byte), (0, b'2'..=b'6') | (1.., b'0'..=b'9' | b',')), THOUSANDS)
         | class_if(if at < 2 { byte.is_ascii_alphabetic() } else { byte.is_ascii_digit() }, IBAN)
         | class_if(is_base64(byte), LINE)
         | class_if(fits("-u ", at, byte) || fits("--us", at, byte), FLAG)
         | class_if(fits("-p", at, byte) || fits("-a ", at, byte), FLAG)
+        | class_if(fits("-P", at, byte) || fits("-w ", at, byte), FLAG)
+        | class_if(fits("INSE", at, byte) || fits("vari", at, byte), KEYWORD)
         | class_if(fits("bear", at, lower) || fits("basi", at, lower), SCHEME);
     let mut class = 0;
     while class < NAMES.len() {
@@ -97,6 +115,12 @@ const fn classes(lane: usize, byte: u8) -> u32 {
             n += 1;
         }
         class += 1;
+    }
+    let mut n = 0;
+    while n < CALLEES.len() {
+        let name = CALLEES[n].0.as_bytes();
+        found |= class_if(lower == if at < 3 { name[name.len() - 3 + at] } else { b'(' }, CALL);
+        n += 1;
     }
     let mut n = 0;
     while n < ISSUERS.len() {

@@ -14,6 +14,11 @@ pub(super) fn parts(scanner: &Scanner, text: &str) -> Vec<Range<usize>> {
     std::iter::successors(from(0), |last| from(last.end)).collect()
 }
 
+/// What is shown of `part`. A value that only an earlier part gives away, as a table's header does, is left out.
+pub(super) fn part_text(scanner: &Scanner, text: &str, part: Range<usize>) -> String {
+    Cuts::new(scanner, text, 0..part.end).excerpt(part)
+}
+
 /// Finds the end of a part of up to `size` bytes from `start`, preferably after a line or a word.
 pub(super) fn part_end(scanner: &Scanner, text: &str, start: usize, size: usize) -> usize {
     let most = text.floor_char_boundary(start + size);

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::parts::parts;
+use super::parts::{part_text, parts};
 use super::typed::{failed, parse};
 
 pub(super) const DESCRIPTION: &str =
@@ -36,7 +36,11 @@ impl Executor for ReadOutput {
         let count = parts.len();
         let past =
             || failed(READ_OUTPUT, format!("`part` is {number}, but the last one is {count}"));
-        let part = &text[parts.into_iter().nth(number - 1).ok_or_else(past)?];
+        let part = part_text(
+            &context.scanner(),
+            &text,
+            parts.into_iter().nth(number - 1).ok_or_else(past)?,
+        );
         Ok(format!("{}\n[Part {number} of {count}.]", part.trim_end_matches('\n')).into())
     }
 }

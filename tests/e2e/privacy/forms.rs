@@ -3,24 +3,34 @@
 use serde_json::{Value, json};
 
 use super::{git, read, shell};
-use crate::mock::{Server, call};
+use crate::mock::{Server, call, completion, say, with_role};
 use crate::site::Site;
 
-/// Each `@` becomes a value of its own, since a value that was met once is known everywhere.
+/// Each `§` becomes a value of its own, since a value that was met once is known everywhere.
 const FORMS: &[&str] = &[
-    "db:\n  password: @",
-    "password = @",
-    "env:\n  - name: DB_PASSWORD\n    value: @",
-    "{\"name\": \"DB_PASSWORD\", \"value\": \"@\"}",
-    "define( 'DB_PASSWORD', '@' );",
-    "mysqldump -u root -p@ app",
-    "requirepass @",
+    "db:\n  password: §",
+    "password = §",
+    "env:\n  - name: DB_PASSWORD\n    value: §",
+    "{\"name\": \"DB_PASSWORD\", \"value\": \"§\"}",
+    "define( 'DB_PASSWORD', '§' );",
+    "mysqldump -u root -p§ app",
+    "requirepass §",
     "url = https://9c1e47ab03d2f8655be0a7c4@git.host/app.git",
     "A,4111111111111111.0",
     "card 5555.5555.5555.4444 or ４０１２８８８８８８８８１８８１",
-    "user,password\nkim,@",
+    "kim,6011000990139424,\"3530,1113,3330,0000\",\"5,105,105,105,105,100\"",
+    "sql.Open(\"mysql\", \"app:§@tcp(db:3306)/app\")",
+    "variable \"db_password\" {\n  type    = string\n  default = \"§\"\n}",
+    "get(url, auth=('kim','§'))",
+    "smtp.login('kim', '§')",
+    "mail:\n  password:\n    §",
+    "ftp:\n  password: |\n    §",
+    "INSERT INTO users (name, password) VALUES\n  ('kim', '§'),\n  ('lee', '§x');",
+    "CREATE TABLE logins (id int, password text);\nINSERT INTO logins VALUES (1,'§');",
+    "user,password\nkim,§",
 ];
-const TELLING: [&str; 5] = ["correcthorse", "9c1e47ab", "41111111", "5555.", "８８８８"];
+const TELLING: &[&str] =
+    &["correcthorse", "9c1e47ab", "41111111", "5555.", "８８８８", "60110009", "3530,1", "105,105"];
 
 /// Answers each call of its one tool with the content of `forms.txt`.
 const MCP_SERVER: &str = r#"
@@ -39,10 +49,8 @@ for line in sys.stdin:
 "#;
 
 fn text() -> String {
-    let form = |(form, letter): (&&str, char)| match form.contains("://") {
-        true => format!("{form}\n"),
-        false => form.replace('@', &format!("correcthorse{letter}")) + "\n",
-    };
+    let form =
+        |(form, letter): (&&str, char)| form.replace('§', &format!("correcthorse{letter}")) + "\n";
     FORMS.iter().zip('a'..).map(form).collect()
 }
 
@@ -108,4 +116,33 @@ fn a_password_that_is_a_word_is_known_by_value_from_the_text_that_shows_it() {
     site.put("a.yml", "old: correcthorse\npassword: correcthorse\n");
     site.play("j", &server, &[]).exits(0);
     assert!(!server.was_sent("correcthorse"), "{:?}", server.results());
+}
+
+#[test]
+fn a_column_stays_hidden_far_below_its_name_in_a_page_a_part_and_the_end_of_a_cut_output() {
+    // Stock passwords are not known by value, so only their column gives them away.
+    let table = format!("# Users\nuser,password\n{}", "kim,postgres\n".repeat(9000));
+    let rows = "('kim', 'postgres'),\n".repeat(9000);
+    for text in [table, format!("-- Users\nINSERT INTO a (user, password) VALUES\n{rows}")] {
+        let site = Site::new();
+        site.put("users", text);
+        let server = Server::answering(|request| {
+            let results: Vec<_> = with_role(request, "tool").collect();
+            let reply = match results[..] {
+                [] => call("read_file", json!({ "path": "users", "offset": 8000, "limit": 5 })),
+                [_] => shell("cat users"),
+                [_, cut] => {
+                    let name = cut["content"].as_str().unwrap().rsplit('"').nth(1);
+                    call("read_output", json!({ "output": name, "part": 3 }))
+                }
+                _ => say("Done."),
+            };
+            completion(request, reply)
+        });
+        site.play("j", &server, &[]).exits(0);
+        let counts =
+            |word| Vec::from_iter(server.results().iter().map(|it| it.matches(word).count()));
+        assert!(counts("kim").iter().all(|count| *count >= 5), "{:?}", counts("kim"));
+        assert_eq!(counts("postgres"), [0; 3]);
+    }
 }

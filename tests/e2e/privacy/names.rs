@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{GITHUB, read, shell};
+use super::{GITHUB, git, read, shell};
 use crate::mock::Server;
 use crate::site::Site;
 
@@ -12,15 +12,27 @@ use crate::site::Site;
 fn files_that_exist_to_hold_secrets_are_hidden_and_source_is_not() {
     let site = Site::new();
     let hidden = "prod.env terraform.tfstate terraform.tfstate.backup a.tfstate.1700000000.backup \
-        secrets.yaml Secrets.prod.JSON app-secrets.toml client_secret_1.json secrets.auto.tfvars";
-    let open =
-        "secrets.py secrets.example.yaml example.env secretary.json env workflows/scan-secrets.yml";
+        secrets.yaml Secrets.prod.JSON app-secrets.toml client_secret_1.json secrets.auto.tfvars \
+        terraform.tfvars prod.tfvars.json a.auto.pkrvars.hcl .dev.vars kubeconfig";
+    let open = "variables.tf terraform.tfvars.example \
+        secrets.py secrets.example.yaml example.env secretary.json env workflows/scan-secrets.yml";
     hidden.split(' ').for_each(|it| site.put(it, "walnut\n"));
     open.split(' ').for_each(|it| site.put(it, "plum\n"));
     let server = Server::playing([shell("grep -rh '' ."), read("secrets.yaml")]);
     site.play("j", &server, &[]).exits(0);
     assert!(!server.was_sent("walnut"), "{:?}", server.results());
     assert_eq!(server.results()[0].matches("plum").count(), open.split(' ').count());
+}
+
+#[test]
+fn of_tracked_terraform_variables_only_the_secrets_are_hidden() {
+    let site = Site::new();
+    site.put("prod.tfvars", "size = \"t3.large\"\ndb_pass = \"walnut\"\n");
+    git(&site, "git init -q; git add -A; git commit -qm a");
+    let server = Server::playing([shell("cut -d= -f2 prod.tfvars"), read("prod.tfvars")]);
+    site.play("j", &server, &[]).exits(0);
+    assert!(server.results().iter().all(|it| it.contains("t3.large")), "{:?}", server.results());
+    assert!(!server.was_sent("walnut"), "{:?}", server.results());
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub use self::hidden::lines_of;
 use self::lines::{CredentialItem, Setting};
 use self::secrecy::NameSecrecy;
 pub use self::size::{LARGEST_BINARY_KEY, TooLarge, is_beyond_keys};
-use super::Naming;
+use super::{Naming, is_variables_file};
 use crate::scan::{
     Category, LONGEST_KNOWN, LONGEST_LEAD, MatchContext, Scanner, Values, generated_parts,
     is_among, looks_generated,
@@ -94,7 +94,8 @@ impl Credentials {
         TooLarge::check(content.len() as u64, self.bytes)?;
         self.bytes += content.len() as u64;
         let lower = name.to_string_lossy().to_ascii_lowercase();
-        if !only_secrets {
+        // Most variables of Terraform are sizes and regions, which the model needs to see.
+        if !only_secrets && !is_variables_file(lower.as_bytes()) {
             self.add_file(&lower, content);
         } else if Naming::of(name) == Some(Naming::Compose) {
             self.add_compose(content);

@@ -6,7 +6,7 @@ use super::shape::{
     has_both_cases, has_digit, has_letter, is_among, is_random, is_reference, is_stand_in, mentions,
 };
 use crate::scan::kind::{Finding, FindingKind};
-use crate::scan::text::{ScanText, is_token, is_word};
+use crate::scan::text::{ScanText, is_digit, is_token, is_word};
 
 fn is_in_argument(byte: u8) -> bool {
     byte > b' ' && !b"\"'`<>\\".contains(&byte)
@@ -60,6 +60,56 @@ fn password_after(text: &ScanText, user: usize) -> Option<Finding> {
     password(text, start, end)
 }
 
+/// Where the word that ends at `end` begins, if it may be a user and a password with an `@` still to come.
+pub(super) fn login_reach(text: &ScanText, end: usize) -> usize {
+    let start = text.run_back(end, 200, is_in_argument);
+    let joint = text.slice(start, end).iter().position(|byte| b":/".contains(byte));
+    joint.map_or(end, |joint| start + joint + 1)
+}
+
+/// The password before the `@` at `at` in an address that has no scheme: Go's `user:password@tcp(host)/db`,
+/// `user:password@host:5432/db`, and Oracle's `user/password@host`.
+pub(in crate::scan) fn address_password(text: &ScanText, at: usize) -> Option<Finding> {
+    let word = text.run_back(at, 200, is_in_argument);
+    let login = text.slice(word, at);
+    if !login.iter().any(|byte| b":/".contains(byte)) {
+        return None;
+    }
+    let host = text.run(at + 1, 255, |byte| is_word(byte) || b".-".contains(&byte));
+    let port = text.after(host, ":").map(|start| (start, text.run(start, 6, is_digit)));
+    let last = login.rsplit(|byte| *byte == b':').next().unwrap_or_default();
+    let is_server = port.is_some_and(|(start, end)| {
+        end >= start + 4 && (text.at(end) == b'/' || has_digit(last) && has_both_cases(last))
+    });
+    let protocol = text.slice(at + 1, host);
+    let is_go = match text.at(host) {
+        b'(' => protocol.is_empty() || is_among(protocol, "tcp tcp4 tcp6 unix cloudsql"),
+        b'/' => protocol.is_empty() && text.at(host + 1).is_ascii_alphabetic(),
+        _ => false,
+    };
+    let is_oracle = mentions(line_before(text, at, 200), "sqlplus sqlldr expdp impdp oracle:");
+    let start = if is_oracle && login.contains(&b'/') && !mentions(login, "://") {
+        text.run_back(at, at - word, |byte| byte != b'/')
+    } else if (is_go || is_server) && !mentions(login, "://") {
+        // What `grep` puts before a line is a path or a number, and no user.
+        let mut start = word;
+        let mut fields = login.split(|byte| *byte == b':').peekable();
+        loop {
+            let user = fields.next().filter(|_| fields.peek().is_some())?;
+            start += user.len() + 1;
+            let is_last = !text.slice(start, at).contains(&b':');
+            let mut own = user.iter().rev().take_while(|byte| **byte != b'-');
+            let is_path = own.any(|byte| b"./".contains(byte));
+            if !user.iter().all(u8::is_ascii_digit) && (is_last || !is_path) {
+                break start;
+            }
+        }
+    } else {
+        return None;
+    };
+    (at - start >= 3).then(|| password(text, start, at))?
+}
+
 /// The password in `curl -u user:password`, whose flag is at `at`.
 pub(in crate::scan) fn user_flag(text: &ScanText, at: usize) -> Option<Finding> {
     let user = text.run(text.after_any(at, &["-u ", "--user "])?, 1, |byte| b"\"'".contains(&byte));
@@ -74,15 +124,17 @@ pub(in crate::scan) fn user_flag(text: &ScanText, at: usize) -> Option<Finding> 
 
 /// The password in `mysqldump -pVALUE`, `sshpass -p VALUE` or `redis-cli -a VALUE`, whose flag is at `at`.
 pub(in crate::scan) fn password_flag(text: &ScanText, at: usize) -> Option<Finding> {
-    let end = text.after(at, "-p").or_else(|| text.after(at, "-a"))?;
+    let end = text.after_any(at, &["-p", "-a", "-w"])?;
     let programs = match (text.at(at + 1), text.at(end)) {
         (b'p', b' ') => {
-            "sshpass mongo mongosh mongodump mongorestore mongoexport mongoimport login"
+            "sshpass mongo mongosh mongodump mongorestore mongoexport mongoimport login cqlsh"
         }
         (b'p', _) => {
             "mysql mysqldump mysqladmin mysqlimport mysqlcheck mysqlpump mysqlsh mariadb sshpass"
         }
-        (_, b' ') => "redis valkey",
+        (b'P', _) => "sqlcmd bcp mosquitto_pub mosquitto_sub zip unzip",
+        (b'a', b' ') => "redis valkey",
+        (b'w', b' ') => "ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd",
         _ => return None,
     };
     // A command may be continued over several lines.

@@ -1,11 +1,14 @@
 //! The built-in rules. Each takes the text and the position of its anchor.
 
 mod bank;
+mod block;
+mod call;
 mod card;
 mod credential;
 mod email;
 mod issuer;
 mod line;
+mod margin;
 mod name;
 mod number;
 mod pair;
@@ -13,11 +16,17 @@ mod pem;
 mod phone;
 mod setting;
 mod shape;
+mod sql;
 mod table;
 mod value;
 
 pub(super) use bank::iban;
-pub(super) use credential::{authorization, directive, password_flag, url_password, user_flag};
+pub(super) use block::{sensitive_default, value_in_block};
+pub(super) use call::{CALLEES, call_password, login_pair};
+pub(super) use card::card_in_thousands;
+pub(super) use credential::{
+    address_password, authorization, directive, password_flag, url_password, user_flag,
+};
 pub(super) use email::email;
 pub(super) use issuer::{ISSUERS, issued};
 pub(super) use name::secret_word;
@@ -26,6 +35,7 @@ pub(super) use pair::paired_value;
 pub(super) use pem::{KEY_LINE, key_fragment, key_lines, private_key};
 pub(super) use setting::setting;
 pub(crate) use shape::{PLACEHOLDER_OPENING, generated_parts, is_among, looks_generated, parts};
+pub(super) use sql::{Rows, Statement, Tables};
 pub(super) use table::Table;
 
 use super::kind::{Finding, FindingKind};
@@ -62,8 +72,9 @@ pub(super) fn placeholder(text: &ScanText, at: usize) -> Option<usize> {
     text.after(text.after(end, ":").map_or(end, |count| text.run(count, 7, is_digit)), "]")
 }
 
-/// The first position at which a finding can start whose anchor is at `at` or later. Only addresses
-/// and the lines of a key start before their anchor.
+/// The first position at which a finding can start whose anchor is at `at` or later. Only addresses,
+/// their passwords and the lines of a key start before their anchor.
 pub(super) fn earliest_start(text: &ScanText, at: usize) -> usize {
-    email::mailbox_reach(text, at).min(text.run_back(at, KEY_LINE, is_base64))
+    let word = email::mailbox_reach(text, at).min(text.run_back(at, KEY_LINE, is_base64));
+    word.min(credential::login_reach(text, at))
 }

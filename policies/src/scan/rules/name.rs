@@ -32,7 +32,7 @@ const ABOUT: &str = "id ids name names file path dir url uri type hash sha diges
 
 /// How strongly a setting's name suggests that its value is a secret.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum NameStrength {
+pub(in crate::scan) enum NameStrength {
     /// The value may be any word.
     Password,
     /// `api_key`, `GITHUB_TOKEN`: the value is a key unless it reads as words.
@@ -107,7 +107,7 @@ pub(super) fn classify(before: &[u8], word: &[u8], after: &[u8]) -> Option<NameS
             () => NameStrength::Weak,
         }
     } else if is_among(word, "pass passe pwd pw") {
-        let owners = "db user admin root smtp mail ftp mysql sql pg redis login proxy store key auth ssh my de";
+        let owners = "db user admin root smtp mail ftp mysql sql pg redis login proxy store key auth ssh my de bind become";
         match () {
             () if is_fused && !is_among(previous, owners) => return None,
             () if is_env

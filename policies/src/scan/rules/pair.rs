@@ -33,8 +33,7 @@ pub(in crate::scan) fn paired_value(text: &ScanText, at: usize) -> Option<Findin
     if !is_data || value.bytes.len() < 4 {
         return None;
     }
-    let name = name_before(text, at).or_else(|| name_after(text, value_end));
-    let name = name.or_else(|| value.is_quoted().then(|| object_name(text, at))?)?;
+    let name = name_before(text, at).or_else(|| name_after(text, value_end))?;
     value.joint = Joint::Field;
     judge(text, secret_word_in(text, name.clone())?, name, &value)
 }
@@ -57,14 +56,6 @@ fn name_after(text: &ScanText, value_end: usize) -> Option<Range<usize>> {
         lines < 2 && !b"{}\0".contains(&text.at(at)) && !starts_item
     });
     item.into_iter().find_map(|at| name_field(text, at))
-}
-
-/// The name of the object whose field is at `value`, as in `"adminPassword": {"value": "..."}`.
-fn object_name(text: &ScanText, value: usize) -> Option<Range<usize>> {
-    let open = text.run_back(value, REACH, |byte| !b"{}".contains(&byte)).checked_sub(1)?;
-    let end = text.run_back(open, 8, |byte| b"\"\\: ".contains(&byte));
-    let is_field = text.at(open) == b'{' && text.slice(end, open).contains(&b'"');
-    is_field.then(|| text.run_back(end, 96, is_base64_url)..end)
 }
 
 fn is_value_field(text: &ScanText, at: usize) -> bool {

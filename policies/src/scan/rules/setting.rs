@@ -43,6 +43,17 @@ pub(super) fn fits_column(name: NameStrength, value: &[u8]) -> bool {
     fits && (is_jumble(value) || !(is_reference(value) || is_stand_in(value)))
 }
 
+/// The `content` of a cell as a finding, if the `name` of its column makes it one.
+pub(super) fn column_secret(
+    text: &ScanText,
+    name: NameStrength,
+    Range { start, end }: Range<usize>,
+) -> Option<Finding> {
+    let kind =
+        if name == NameStrength::Password { FindingKind::Password } else { FindingKind::ApiKey };
+    fits_column(name, text.slice(start, end)).then_some(Finding::new(kind, start, end))
+}
+
 /// `value` as a finding, if the `name` with the secret `word` in it makes it one.
 pub(super) fn judge(
     text: &ScanText,

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::name::{NameStrength, strength_of};
-use super::setting::fits_column;
-use crate::scan::kind::{Finding, FindingKind};
+use super::setting::column_secret;
+use crate::scan::kind::Finding;
 use crate::scan::text::{ScanText, is_base64_url};
 
 const DELIMITERS: &[u8] = b",;\t|";
@@ -13,7 +13,7 @@ const HEADER_REACH: usize = 480;
 const LONGEST_ROW: usize = 8192;
 const LONGEST_TITLE: usize = 64;
 /// How many lines in a row may be something else, such as a diff's hunk header or the note on a cut.
-const MAX_STRAYS: usize = 3;
+pub(super) const MAX_STRAYS: usize = 3;
 
 /// A table whose rows are being read.
 #[derive(Debug)]
@@ -127,17 +127,14 @@ impl Table {
                 if column == 0 {
                     cell.start += self.prefix.length_in(text.slice(cell.start, cell.end));
                 }
-                let Range { start, end } = content(text, cell);
-                let kind = match name {
-                    NameStrength::Password => FindingKind::Password,
-                    _ => FindingKind::ApiKey,
-                };
-                let is_secret = fits_column(name, text.slice(start, end));
-                found.extend(is_secret.then_some(Finding::new(kind, start, end)));
+                found.extend(column_secret(text, name, content(text, cell)));
             }
             column += 1;
             if let Some(next) = next {
-                return ((column == self.width).then_some(found), next);
+                // A tool's note in brackets may have as many commas as a row.
+                let line = text.slice(self.next, next).trim_ascii_end();
+                let is_note = line.starts_with(b"[") && line.ends_with(b"]");
+                return ((column == self.width && !is_note).then_some(found), next);
             }
         }
     }

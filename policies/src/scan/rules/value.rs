@@ -1,11 +1,18 @@
 //! Reads the value that follows a setting's name, in the syntaxes that settings are written in.
 
-use super::shape::{has_both_cases, is_jumble, is_random, mentions};
-use crate::scan::text::{ScanText, is_alnum, is_word};
+use super::shape::{has_both_cases, is_among, is_jumble, is_random, mentions};
+use crate::scan::text::{ScanText, is_alnum, is_base64_url, is_word};
 
 /// A value is judged by this much of it, so that a refusal costs little.
 pub(super) const JUDGED: usize = 160;
 const LONGEST: usize = 8192;
+
+/// These hash or convert the literal that follows, or begin a quote of three.
+#[rustfmt::skip]
+const WRAPPERS: &[&str] = &[
+    "md5(", "sha1(", "sha2(", "crypt(", "password(", "secretstr(", "field(default=", "some(", "string::from(",
+    "[]byte(", "convertto-securestring ", "\"\"", "\\\"\\\"", "''",
+];
 
 /// What joins a name to its value.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,16 +44,22 @@ fn is_quote(byte: u8) -> bool {
 }
 
 /// The end of a quote at `at`, which may be escaped.
-fn quote(text: &ScanText, at: usize) -> Option<usize> {
+pub(super) fn quote(text: &ScanText, at: usize) -> Option<usize> {
     let at = text.run(at, 3, |byte| byte == b'\\');
     is_quote(text.at(at)).then_some(at + 1)
+}
+
+/// Where the literal starts that one of `WRAPPERS` at `at` takes, or else `at`.
+fn unwrapped(text: &ScanText, at: usize) -> usize {
+    text.after_any(at, WRAPPERS).filter(|&end| quote(text, end).is_some()).unwrap_or(at)
 }
 
 fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, usize)> {
     let closed = quote(text, name_end);
     let end = text.run(closed.unwrap_or(name_end), 2, |byte| byte == b']' || byte == b'*');
     let at = text.skip_blanks(end);
-    let literal = |joint, at| quote(text, text.skip_blanks(at)).map(|_| (joint, at));
+    let literal =
+        |joint, at| quote(text, unwrapped(text, text.skip_blanks(at))).map(|_| (joint, at));
     match text.at(at) {
         b'=' if text.at(at + 1) == b'=' => {
             literal(Joint::Loose, text.run(at, 3, |byte| byte == b'='))
@@ -57,6 +70,10 @@ fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, 
         b':' if text.at(at + 1) == b':' => None,
         // `${NAME:?message}` and `${NAME:+other}` give the variable no value.
         b':' if b"?+".contains(&text.at(at + 1)) && text.before(name_start, 2) == b"${" => None,
+        // `${NAME:-default}`
+        b':' if text.at(at + 1) == b'-' && text.before(name_start, 2) == b"${" => {
+            Some((Joint::Field, at + 2))
+        }
         b':' if text.at(at + 1) == b'=' => Some((Joint::Spaced, at + 2)),
         b':' => {
             let after_type =
@@ -65,12 +82,45 @@ fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, 
             let colon = (Joint::Colon, text.after(at + 1, "** ").unwrap_or(at + 1));
             Some(typed.and_then(|at| literal(Joint::Spaced, at)).unwrap_or(colon))
         }
-        b'>' if at == name_end && text.back(name_start, 1) == b'<' => Some((Joint::Markup, at + 1)),
+        b'>' if at == name_end && text.back(name_start, 1) == b'<' => {
+            let data = text.after(at + 1, "<![CDATA[").map(|start| (Joint::Field, start));
+            data.or(Some((Joint::Markup, at + 1)))
+        }
+        // `<property name="password">value<`
+        b'>' if closed == Some(at) && mentions(text.before(name_start, 7), "name=") => {
+            let end = text.run(at + 1, JUDGED, |byte| byte > b' ' && byte != b'<');
+            text.after(end, "</").map(|_| (Joint::Markup, at + 1))
+        }
+        b'(' if at == name_end
+            && is_among(
+                text.slice(at_last_part(text, name_start, name_end), name_end),
+                "setpassword withpassword",
+            ) =>
+        {
+            literal(Joint::Spaced, at + 1)
+        }
         b'(' if at == name_end => literal(Joint::Loose, at + 1),
+        // `env.NAME || "default"`
+        b'|' | b'?'
+            if is_variable(text.slice(at_last_part(text, name_start, name_end), name_end)) =>
+        {
+            literal(Joint::Field, text.after_any(at, &["||", "??"])?)
+        }
+        b'[' if at == name_end => literal(Joint::Spaced, text.after(at, "[] =")?),
         b',' if closed.is_some() => {
+            if let Some(end) = text.after(at, ", default=") {
+                return literal(Joint::Field, end);
+            }
             let open = text.run_back(name_start.checked_sub(1)?, 8, |byte| b" \\".contains(&byte));
             let callee = text.slice(text.run_back(open.checked_sub(1)?, 24, is_word), open - 1);
-            let sets = || mentions(callee, "define setenv putenv put_env setproperty setdefault");
+            let reads_variable = || {
+                is_variable(text.slice(name_start, name_end))
+                    && is_among(callee, "get getenv env fetch config")
+            };
+            let sets = || {
+                mentions(callee, "define setenv putenv put_env setproperty setdefault")
+                    || reads_variable()
+            };
             let joint = || if sets() { Joint::Field } else { Joint::Loose };
             (text.back(open, 1) == b'(').then(|| literal(joint(), at + 1))?
         }
@@ -85,8 +135,17 @@ fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, 
             Some((Joint::Field, text.after(next, "<string>")?))
         }
         _ if at == end => None,
+        // MySQL's `IDENTIFIED WITH plugin BY 'value'`
+        _ if text.before(name_end, 9) == b"_password" && text.after_any(at, &["by "]).is_some() => {
+            literal(Joint::Field, at + "by ".len())
+        }
         _ if text.before(name_start, 4) == b"ENV " || is_in_netrc(text, name_start) => {
             Some((Joint::Field, at))
+        }
+        _ if text.before(name_start, 8) == b"#define " => literal(Joint::Spaced, at),
+        // Go and Bicep put the type after the name.
+        b's' if text.after(at, "string =").is_some() => {
+            literal(Joint::Spaced, at + "string =".len())
         }
         _ if closed.is_some() => text.after_any(at, &["value="]).map(|at| (Joint::Markup, at)),
         _ if text.after(name_start, "--").is_some() => Some((Joint::Markup, at)),
@@ -98,8 +157,13 @@ fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, 
     }
 }
 
+/// Where the last part of a dotted name starts.
+fn at_last_part(text: &ScanText, start: usize, end: usize) -> usize {
+    text.run_back(end, end - start, |byte| byte != b'.')
+}
+
 fn is_variable(name: &[u8]) -> bool {
-    name.contains(&b'_') && !name.iter().any(u8::is_ascii_lowercase)
+    (name.contains(&b'_') || name == b"PASSWORD") && !name.iter().any(u8::is_ascii_lowercase)
 }
 
 /// Whether `machine HOST login USER` stands before `at`.
@@ -113,6 +177,24 @@ impl<'a> Value<'a> {
     pub(super) fn read(text: &ScanText<'a>, name_start: usize, name_end: usize) -> Option<Self> {
         let (joint, at) = joint(text, name_start, name_end)?;
         let at = text.skip_blanks(at);
+        Self::at(
+            text,
+            joint,
+            if joint == Joint::Colon { Self::after_properties(text, at) } else { at },
+        )
+    }
+
+    /// Where a YAML value starts that may have an anchor or a tag at `at`, as in `&shared` or `!!str`.
+    pub(super) fn after_properties(text: &ScanText, at: usize) -> usize {
+        let Some(name) = text.after_any(at, &["&", "!!"]) else { return at };
+        let end = text.run(name, 64, is_base64_url);
+        let is_code = is_among(text.slice(name, end), "mut dyn impl const");
+        if end > name && !is_code && text.at(end) == b' ' { text.skip_blanks(end) } else { at }
+    }
+
+    /// The value that starts at `at`.
+    pub(super) fn at(text: &ScanText<'a>, joint: Joint, at: usize) -> Option<Self> {
+        let at = unwrapped(text, at);
         // A literal may have a prefix, as in `b"..."`.
         let opened = quote(text, at)
             .or_else(|| b"bru@".contains(&text.at(at)).then(|| quote(text, at + 1))?);
@@ -150,6 +232,7 @@ impl<'a> Value<'a> {
                 }
                 Some(quote) => byte == quote || (escaped && byte == b'\\'),
                 None if matches!(byte, b'&' | b';' | b',') => starts_next_setting(text, end + 1),
+                None if byte == b']' => text.after(end, "]]>").is_some(),
                 None if byte == b'<' => text.at(end + 1) == b'/',
                 None => byte == b' ' || byte == b'\\' || is_quote(byte),
             };

@@ -125,6 +125,17 @@ const ORDINARY: &[&str] = &[
     "mkdir -p build && mysql -p app && docker run -p 3306:3306 mysql",
     "self, private_key: ed25519.Ed25519PrivateKey, out",
     "createToken('NONNUMERICIDENTIFIER', source); API_KEY = 'HTTP2_X509_CRL_V3'",
+    "if not password:\n    continue\nclass Password:\n    something",
+    "password:\n    The word that opens it.\nsecret:\n  secretName: database\npassword:\nsomething",
+    "variable \"db_password\" {\n  type = string\n}\nvariable \"region\" { default = \"northeast\" }",
+    "auth: ['admin', 'editor'], requireAuth('admin', 'editor'); get_credentials('prod', 'us-east-1')",
+    "auth=(user, password); login('kim', 'password'); fmt.Sprintf(\"%s:%s@tcp(%s)/app\")",
+    "app.go:12:root@tcp(db)/app image:latest@sha256:12/a",
+    "INSERT INTO users (name, password) VALUES (?, ?), ('\" + name + \"', '\" + word + \"')",
+    "[4111,1111,1111,1111] [4,111,111,111,111,111] 1,4,111,111,111,111,111",
+    "user,password\n[It comes in parts, with output=12ab.]",
+    " 790, 702,4111,1111,1111,1111, 324\n  4,111,111,111,111,111,\n 12",
+    "SigV4Auth(credentials, 'codecommit', region)",
     "4503599627370497.0 4111,1111,1111,1111,1111",
 ];
 

@@ -73,7 +73,8 @@ fn page(
         return Ok((wanted, text.to_owned()));
     }
     let scanner = caller.scanner();
-    let cuts = Cuts::new(&scanner, text, wanted.start..wanted.end.min(wanted.start + PAGE_BYTES));
+    // The columns of a table or of an SQL statement may be named anywhere above the page.
+    let cuts = Cuts::new(&scanner, text, 0..wanted.end.min(wanted.start + PAGE_BYTES));
     let start = cuts.around(wanted.start).map_or(wanted.start, |value| value.start);
     let end = cuts.around(wanted.end).map_or(wanted.end, |value| line_end(text, value.end));
     let page = start..end.min(page_end(text, start, &cuts));

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::decode;
 use super::download::{NetworkAccess, download, web_url};
 use super::error::{WebError, shown};
-use crate::tools::parts::{part_end, parts};
+use crate::tools::parts::{part_end, part_text, parts};
 
 pub(crate) const NAME: &str = "fetch_url";
 
@@ -67,5 +67,5 @@ pub(crate) async fn fetch_url(
         (false, false) if count > 1 => format!("\n[Part {number} of {count}. This is the end.]"),
         (false, false) => String::new(),
     };
-    Ok(format!("{origin}{}{note}", text[part].trim_end()))
+    Ok(format!("{origin}{}{note}", part_text(&scanner, &text, part).trim_end()))
 }
