@@ -63,11 +63,16 @@ impl BuiltinSearch {
         // A page can begin with any remainder of a key's line, however short.
         let mut first = (self.next == 0).then_some((0, prefilter::LINE));
         while let Some((at, mut classes)) = first.take().or_else(|| candidates.next()) {
-            if let Some(row) = self.read_rows(&text, at, complete, claims) {
+            if (self.table.is_some() || self.rows.is_some())
+                && let Some(row) = self.read_rows(&text, at, complete, claims)
+            {
                 return self.pause(&text, row, source.len());
             }
             if classes & prefilter::NAME != 0 && rules::secret_word(&text, at).is_none() {
                 classes &= !prefilter::NAME;
+            }
+            if classes == 0 && !text.ran_out() {
+                continue;
             }
             let mut followed = self.followed;
             let claim = self.try_rules(&text, at, classes, &mut followed);

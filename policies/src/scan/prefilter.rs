@@ -32,14 +32,14 @@ pub(super) const ISSUER: u32 = 0x1fff << 18;
 pub(super) const LONG_RUN: u32 = 1 << 31;
 
 const NAMES: [&[&str]; 5] = [
-    &["pass", "pw"],
+    &["pass", "pw", "pwd"],
     &["secr", "senh", "salt"],
     &["toke", "key", "kenn"],
     &["auth", "wach", "sig="],
     &["cred", "iden", "aseñ"],
 ];
 
-/// For each byte, the classes that allow it in each lane, then all ones if it is base64.
+/// For each byte, the classes that allow it in each lane, then 1 if it is base64.
 static TABLE: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];
     let mut byte = 0;
@@ -49,7 +49,7 @@ static TABLE: [[u32; 8]; 256] = {
             table[byte][lane] = classes(lane, byte as u8);
             lane += 1;
         }
-        table[byte][LANES] = class_if(is_base64(byte as u8), u32::MAX);
+        table[byte][LANES] = is_base64(byte as u8) as u32;
         byte += 1;
     }
     table
@@ -63,11 +63,29 @@ const fn fits(anchor: &str, at: usize, byte: u8) -> bool {
     at >= anchor.len() || anchor.as_bytes()[at] == byte
 }
 
+/// Whether `byte` can stand so many places before the last letter of a function that takes a password.
+const fn ends_callee(places: usize, byte: u8) -> bool {
+    let mut n = 0;
+    while n < CALLEES.len() {
+        let name = CALLEES[n].0.as_bytes();
+        let fits = match name.len().checked_sub(places + 1) {
+            Some(at) => name[at] == byte.to_ascii_lowercase(),
+            None => !is_alnum(byte),
+        };
+        if fits {
+            return true;
+        }
+        n += 1;
+    }
+    false
+}
+
 /// The classes of anchor that allow `byte` in this lane of the window.
 const fn classes(lane: usize, byte: u8) -> u32 {
     let Some(at) = lane.checked_sub(1) else {
         let may_end_escape = matches!(byte, b'n' | b'r' | b't' | b'm' | b'0' | b'2' | b'D');
-        return (PLACEHOLDER | PEM | URL | AT_SIGN | NAME | VALUE | CALL)
+        return (PLACEHOLDER | PEM | URL | AT_SIGN | NAME | VALUE)
+            | class_if(ends_callee(3, byte), CALL)
             | class_if(!is_alnum(byte) || may_end_escape, ISSUER | IBAN | SCHEME)
             | class_if(
                 !is_alnum(byte) || matches!(byte, b'n' | b'r' | b't' | b'm'),
@@ -95,6 +113,7 @@ const fn classes(lane: usize, byte: u8) -> u32 {
             fits("into", at, lower) || fits("tabl", at, lower) || fits("COPY", at, byte),
             KEYWORD,
         )
+        | class_if(if at < 3 { ends_callee(2 - at, byte) } else { byte == b'(' }, CALL)
         | class_if(in_number, NUMBER)
         | class_if(matches!((at, byte), (0, b'2'..=b'6') | (1.., b'0'..=b'9' | b',')), THOUSANDS)
         | class_if(if at < 2 { byte.is_ascii_alphabetic() } else { byte.is_ascii_digit() }, IBAN)
@@ -109,18 +128,14 @@ const fn classes(lane: usize, byte: u8) -> u32 {
         let mut n = 0;
         while n < NAMES[class].len() {
             found |= class_if(
-                fits(NAMES[class][n], at, lower),
+                // A word that is shorter than the window does not go on in lower case.
+                fits(NAMES[class][n], at, lower)
+                    && !(at == NAMES[class][n].len() && byte.is_ascii_lowercase()),
                 1 << (NAME.trailing_zeros() + class as u32),
             );
             n += 1;
         }
         class += 1;
-    }
-    let mut n = 0;
-    while n < CALLEES.len() {
-        let name = CALLEES[n].0.as_bytes();
-        found |= class_if(lower == if at < 3 { name[name.len() - 3 + at] } else { b'(' }, CALL);
-        n += 1;
     }
     let mut n = 0;
     while n < ISSUERS.len() {
@@ -132,12 +147,21 @@ const fn classes(lane: usize, byte: u8) -> u32 {
     found
 }
 
+/// How many bytes are looked up at once, with no branch between them.
+const BLOCK: usize = u64::BITS as usize;
+
 /// Yields each position from a given one on that may hold an anchor, with the anchor's classes.
 pub(super) struct Prefilter<'a> {
     bytes: &'a [u8],
+    /// Where the next block starts.
     next: usize,
     state: [u32; LANES],
-    run: u32,
+    /// A bit for each byte of the last block that is base64, from the highest down.
+    base64: u64,
+    /// For each byte of the last block, the classes of the window that ends in it.
+    classes: [u32; BLOCK],
+    /// A bit for each of those that has a class and was not yielded yet, from the highest down.
+    hits: u64,
 }
 
 const fn step(state: [u32; LANES], allowed: &[u32; 8]) -> [u32; LANES] {
@@ -147,38 +171,72 @@ const fn step(state: [u32; LANES], allowed: &[u32; 8]) -> [u32; LANES] {
 
 impl<'a> Prefilter<'a> {
     pub(super) fn new(bytes: &'a [u8], from: usize) -> Self {
-        let before = &bytes[..from];
-        let state = step([0; LANES], &TABLE[usize::from(before.last().copied().unwrap_or(b'\n'))]);
-        let run = before.iter().rev().take(KEY_LINE + 1).take_while(|&&byte| is_base64(byte));
-        Self { bytes, next: from, state, run: run.count() as u32 }
+        let last = bytes[..from].last().copied().unwrap_or(b'\n');
+        let state = step([0; LANES], &TABLE[usize::from(last)]);
+        let before = bytes[from.saturating_sub(KEY_LINE)..from].iter();
+        let base64 = before.fold(0, |bits, &byte| bits * 2 + u64::from(is_base64(byte)));
+        Self { bytes, next: from, state, base64, classes: [0; BLOCK], hits: 0 }
+    }
+
+    fn read_block(&mut self) {
+        let (mut state, mut hits, mut base64) = (self.state, 0, 0);
+        let mut read = |allowed: &[u32; 8], classes: &mut u32| {
+            state = step(state, allowed);
+            *classes = state[LANES - 1];
+            hits = hits * 2 + u64::from(*classes != 0);
+            base64 = base64 * 2 + u64::from(allowed[LANES]);
+        };
+        let rest = self.bytes.get(self.next..).unwrap_or_default();
+        if let Some(block) = rest.first_chunk::<BLOCK>() {
+            for (bytes, classes) in block.chunks_exact(16).zip(self.classes.chunks_exact_mut(16)) {
+                (0..16).for_each(|at| read(&TABLE[usize::from(bytes[at])], &mut classes[at]));
+            }
+        } else {
+            let length = BLOCK.min(self.bytes.len() + TAIL - self.next);
+            for (at, classes) in self.classes[..length].iter_mut().enumerate() {
+                read(rest.get(at).map_or(&ANY, |&it| &TABLE[usize::from(it)]), classes);
+            }
+            (hits, base64) = (hits << (BLOCK - length), base64 << (BLOCK - length));
+        }
+        let mut runs = long_runs(self.base64, base64);
+        (self.state, self.hits, self.base64) = (state, hits | runs, base64);
+        while runs != 0 {
+            self.classes[BLOCK - 1 - runs.trailing_zeros() as usize] |= LONG_RUN;
+            runs &= runs - 1;
+        }
+        self.next += BLOCK;
     }
 }
+
+/// The bytes of a block at which a run of base64 becomes as long as a line of a key.
+fn long_runs(earlier: u64, block: u64) -> u64 {
+    let bits = u128::from(earlier) << BLOCK | u128::from(block);
+    let (mut runs, mut length) = (bits, 1);
+    while length < KEY_LINE {
+        let more = length.min(KEY_LINE - length);
+        (runs, length) = (runs & runs >> more, length + more);
+    }
+    (runs & !(bits >> KEY_LINE)) as u64
+}
+
+/// What has not arrived yet could be any anchor.
+const ANY: [u32; 8] = [u32::MAX, u32::MAX, u32::MAX, u32::MAX, u32::MAX, 0, 0, 0];
+
+/// The bit in `hits` of a block's first byte.
+const FIRST: u64 = 1 << (BLOCK - 1);
 
 impl Iterator for Prefilter<'_> {
     type Item = (usize, u32);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (mut state, mut run) = (self.state, self.run);
-        let rest = self.bytes.get(self.next..).unwrap_or_default();
-        let hit = rest.iter().position(|&byte| {
-            let allowed = &TABLE[usize::from(byte)];
-            (state, run) = (step(state, allowed), run.wrapping_add(1) & allowed[LANES]);
-            state[LANES - 1] != 0 || run == KEY_LINE as u32
-        });
-        self.next += hit.map_or(rest.len(), |at| at + 1);
-        if hit.is_none() {
-            loop {
-                if self.next >= self.bytes.len() + TAIL {
-                    return None;
-                }
-                // What has not arrived yet could be anything.
-                (state, run, self.next) = (step(state, &[u32::MAX; 8]), 0, self.next + 1);
-                if state[LANES - 1] != 0 {
-                    break;
-                }
+        while self.hits == 0 {
+            if self.next >= self.bytes.len() + TAIL {
+                return None;
             }
+            self.read_block();
         }
-        (self.state, self.run) = (state, run);
-        Some((self.next - 1 - TAIL, state[LANES - 1] | class_if(run == KEY_LINE as u32, LONG_RUN)))
+        let at = self.hits.leading_zeros() as usize;
+        self.hits ^= FIRST >> at;
+        Some((self.next - BLOCK + at - TAIL, self.classes[at]))
     }
 }
