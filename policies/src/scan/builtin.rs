@@ -68,6 +68,9 @@ impl BuiltinSearch {
             {
                 return self.pause(&text, row, source.len());
             }
+            if at == source.len() && !complete {
+                return self.pause(&text, at, source.len());
+            }
             if classes & prefilter::NAME != 0 && rules::secret_word(&text, at).is_none() {
                 classes &= !prefilter::NAME;
             }

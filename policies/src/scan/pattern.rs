@@ -108,6 +108,8 @@ struct Attempts {
     /// For each state, the last round in which an attempt reached it.
     reached: Vec<u64>,
     round: u64,
+    /// A bit for each byte that was seen to start no attempt.
+    idle: [u64; 4],
 }
 
 impl Attempts {
@@ -115,6 +117,10 @@ impl Attempts {
         self.reached.resize(automaton.states().len(), 0);
         let (mut stack, mut moved) = (Vec::new(), Vec::new());
         for (at, &byte) in text.iter().enumerate().skip(self.read) {
+            let (word, bit) = (usize::from(byte / 64), 1 << (byte % 64));
+            if self.live.is_empty() && self.idle[word] & bit != 0 {
+                continue;
+            }
             self.round += 1;
             for (state, start) in self.live.drain(..).chain([(automaton.start_anchored(), at)]) {
                 stack.push(state);
@@ -140,6 +146,9 @@ impl Attempts {
                 }
             }
             std::mem::swap(&mut self.live, &mut moved);
+            if self.live.is_empty() {
+                self.idle[word] |= bit;
+            }
         }
         self.read = text.len();
         self.live.first().map_or(text.len(), |&(_, start)| start)

@@ -173,8 +173,8 @@ impl<'a> Prefilter<'a> {
     pub(super) fn new(bytes: &'a [u8], from: usize) -> Self {
         let last = bytes[..from].last().copied().unwrap_or(b'\n');
         let state = step([0; LANES], &TABLE[usize::from(last)]);
-        let before = bytes[from.saturating_sub(KEY_LINE)..from].iter();
-        let base64 = before.fold(0, |bits, &byte| bits * 2 + u64::from(is_base64(byte)));
+        let run = bytes[..from].iter().rev().take(KEY_LINE).take_while(|&&byte| is_base64(byte));
+        let base64 = (1 << run.count()) - 1;
         Self { bytes, next: from, state, base64, classes: [0; BLOCK], hits: 0 }
     }
 
