@@ -41,6 +41,7 @@ mod terminal;
 mod toolchains;
 mod tools;
 mod undo;
+mod undo_git;
 mod undo_log;
 mod web;
 mod workspace_copy;

@@ -9,11 +9,12 @@ use serde_json::json;
 use crate::site::{Site, wait_for};
 use crate::undo::{picture, random_command, random_path, shell};
 
-const GIT: &str = "git() { command git -c user.name=A -c user.email=a@example.com \"$@\"; }; ";
+pub(crate) const GIT: &str =
+    "git() { command git -c user.name=A -c user.email=a@example.com \"$@\"; }; ";
 
 impl Site {
     /// The output of a person's own script, in which git has an identity.
-    fn says(&self, script: &str) -> String {
+    pub(crate) fn says(&self, script: &str) -> String {
         self.sh(&format!("{GIT} ({script}) > ../said"));
         self.read("../said").unwrap()
     }
@@ -26,7 +27,7 @@ impl Site {
     }
 }
 
-fn repository() -> Site {
+pub(crate) fn repository() -> Site {
     let site = Site::new();
     site.says("git init -qb main; echo 1 > a; git add a; git commit -qm first; echo 2 > a; git commit -qam second");
     site
@@ -181,39 +182,6 @@ fn generated_folders_are_not_kept_unless_git_tracks_them_or_work_is_moved_into_t
 }
 
 #[test]
-fn added_commits_stay_and_lost_ones_come_back() {
-    for (line, expected) in [
-        ("echo 3 > a; git commit -qam third", "third second first "),
-        ("git commit -qa --allow-empty -m third; git gc -q --prune=now", "third second first "),
-        ("git reset -q --hard HEAD~", "second first "),
-        (
-            "git commit -q --amend -m amended; git reflog expire --expire=now --all; git gc -q --prune=now",
-            "second first ",
-        ),
-        ("rm -rf .git", "second first "),
-    ] {
-        let site = repository();
-        site.changed_by(&[shell(&format!("{GIT}{line}"))], "");
-        site.flyball(&["undo", "j"]).exits(0);
-        let log = site.says("git fsck --no-dangling; git log --format=%s | tr '\\n' ' '");
-        assert_eq!((&*log, site.read("a").unwrap()), (expected, "2\n".into()), "{line}");
-        assert_eq!(
-            site.says("git log --all --format=%s").contains("amended"),
-            line.contains("amended")
-        );
-    }
-}
-
-#[test]
-fn a_person_s_staged_work_and_stash_come_back() {
-    let site = repository();
-    site.says("echo stashed > a; git stash -q; echo staged > a; git add a; echo unstaged > a");
-    site.changed_by(&[shell("git reset -q --hard; git stash drop -q")], "");
-    site.flyball(&["undo", "j"]).exits(0);
-    assert_eq!(site.says("git show stash@{0}:a :a; cat a"), "stashed\nstaged\nunstaged\n");
-}
-
-#[test]
 fn kept_content_does_not_change_with_a_file_that_is_still_in_use() {
     let site = Site::new();
     site.sh(
@@ -250,16 +218,6 @@ async fn a_person_s_edit_of_a_file_that_the_job_renamed_and_then_packed_stops_an
 }
 
 #[test]
-fn an_unfinished_rebase_is_taken_back_also_after_a_person_has_looked_at_it() {
-    let site = repository();
-    site.says("git switch -qc topic HEAD~; echo 3 > a; git commit -qam topic");
-    site.changed_by(&[shell(&format!("{GIT}git rebase main"))], "");
-    site.says("cp .git/index ../index; mv ../index .git/index; touch .git/index; git status");
-    site.flyball(&["undo", "j"]).exits(0);
-    assert_eq!(site.says("git status -sb; cat a; ls .git | grep rebase || true"), "## topic\n3\n");
-}
-
-#[test]
 fn kept_files_go_with_their_job() {
     let site = Site::new();
     site.sh("seq 9000 > large");
@@ -267,4 +225,139 @@ fn kept_files_go_with_their_job() {
     assert!(site.kept_files().iter().any(|it| it.metadata().unwrap().len() > 9000));
     site.flyball(&["audit", "prune", "--older-than", "0s"]).exits(0);
     assert_eq!(site.kept_files(), [""; 0].map(PathBuf::from));
+}
+
+/// Runs `command` as the job `j`. It waits at `$PAUSE` until the job's writes so far are logged as over and
+/// the person's `script` has run.
+fn beside_a_person(site: &Site, command: &str, script: &str) {
+    let pause = "touch paused; until test -e resume; do sleep 0.01; done";
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // Paths settle in order, and this one is in the log a second time once it has.
+            let is_settled = |log: &PathBuf| {
+                let text = std::fs::read(log).unwrap_or_default();
+                text.windows(7).filter(|it| it == b"/paused").count() > 1
+            };
+            wait_for("the pause", || site.kept_files().iter().any(is_settled).then_some(()));
+            site.sh(&format!("{script}; touch resume"));
+        });
+        site.changed_by(&[shell(&command.replace("$PAUSE", pause))], "");
+    });
+}
+
+#[test]
+fn a_person_s_change_of_a_file_that_the_running_call_has_changed_stops_an_undo() {
+    for (command, script) in [
+        ("echo job > a; $PAUSE", "echo own > a"),
+        ("sed -i s/old/job/ a; $PAUSE", "echo own > new; mv new a"),
+        ("echo job > a; $PAUSE; echo more >> a", "echo own >> a"),
+        ("rm a; $PAUSE", "echo own > a"),
+        ("echo job > b; $PAUSE; gzip b", "echo own > b"),
+    ] {
+        let site = Site::new();
+        site.put("a", "old\n");
+        beside_a_person(&site, command, script);
+        let left = picture(&site.workspace());
+        let refused = site.flyball(&["undo", "j"]).exits(1);
+        assert!(refused.err.contains("changed it too"), "{command}: {}", refused.err);
+        assert_eq!(picture(&site.workspace()), left, "{command}");
+        site.flyball(&["undo", "j", "--force"]).exits(0);
+        assert_eq!(site.read("a").unwrap(), "old\n", "{command}");
+        site.flyball(&["undo", "j", "--redo"]).exits(0);
+        assert_eq!(picture(&site.workspace()), left, "{command}");
+    }
+}
+
+#[test]
+fn a_person_s_change_of_a_file_that_the_running_call_has_only_opened_stays() {
+    let site = Site::new();
+    site.put("a", "old\n");
+    beside_a_person(&site, ": >> a; rm -f b; $PAUSE", "echo own | tee a > b");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.says("cat a b; ls"), "own\nown\na\nb\nresume\n");
+}
+
+#[test]
+fn the_job_s_own_later_changes_in_a_call_are_not_taken_for_another_s() {
+    let set_time = "python3 -c 'import os; os.utime(\"a\", (1, 1))'";
+    for command in [
+        "exec 3> a; $PAUSE; echo late >&3".to_owned(),
+        format!("echo job > a; $PAUSE; {set_time}"),
+        "echo job > a; $PAUSE; chmod 600 a; ln a b; echo more >> b".into(),
+        "mkdir venv; echo 1 > venv/x; $PAUSE; touch venv/pyvenv.cfg; echo 22 > venv/x".into(),
+    ] {
+        let site = Site::new();
+        site.put("a", "old\n");
+        beside_a_person(&site, &command, "true");
+        site.flyball(&["undo", "j"]).exits(0);
+        assert_eq!(site.read("a").unwrap(), "old\n", "{command}");
+    }
+}
+
+#[test]
+fn a_write_through_a_link_that_the_job_has_just_made_is_undone() {
+    let site = Site::new();
+    site.sh("echo old | tee a > b; ln b c");
+    site.changed_by(&[shell("echo new >> b; ln a d; echo new >> d")], "");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.says("cat *"), "old\nold\nold\n");
+}
+
+#[test]
+fn a_file_that_an_earlier_call_has_only_moved_is_not_destroyed_past_the_limit() {
+    for (first, second) in
+        [("mv large b", "echo gone > b"), ("chmod +x large", "echo gone > large")]
+    {
+        let site = Site::new();
+        site.sh("seq 9000 > large");
+        let before = picture(&site.workspace());
+        let settings = "[undo]\nmax_file_size = 1000\nmax_new_size = 1000";
+        let server = site.changed_by(&[shell(first), shell(second)], settings);
+        assert!(server.results()[1].contains("`undo.max_new_size`"), "{:?}", server.results());
+        site.flyball(&["undo", "j"]).exits(0);
+        assert_eq!(picture(&site.workspace()), before, "{first}");
+    }
+}
+
+#[test]
+fn versions_of_the_job_s_own_large_file_leave_room_for_a_person_s_file() {
+    let site = Site::new();
+    site.sh("head -c 4000 /dev/zero > own");
+    let mut calls: Vec<_> =
+        (0..7).map(|n| shell(&format!("yes {n} | head -c 2000 > log"))).collect();
+    calls.push(shell("echo job > own"));
+    let server = site.changed_by(&calls, "[undo]\nmax_file_size = 1000\nmax_new_size = 10000");
+    assert_eq!(site.read("own").unwrap(), "job\n", "{:?}", server.results());
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.read("own").unwrap().len(), 4000);
+}
+
+#[test]
+fn a_large_file_is_still_known_after_the_job_has_set_its_time() {
+    let site = Site::new();
+    site.sh("seq 9000 > large");
+    let before = picture(&site.workspace());
+    let set_times = "python3 -c 'import os; [os.utime(it, (1, 1)) for it in os.listdir()]'";
+    let calls = ["mv large moved; seq 8000 > made", set_times].map(shell);
+    site.changed_by(&calls, "[undo]\nmax_file_size = 1000");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(picture(&site.workspace()), before);
+}
+
+#[test]
+fn a_virtual_environment_that_the_job_made_is_left_whole() {
+    let site = Site::new();
+    site.changed_by(&[shell("mkdir -p venv/bin; touch venv/pyvenv.cfg venv/bin/python a")], "");
+    assert!(site.flyball(&["undo", "j"]).exits(0).out.contains("generated folder"));
+    assert_eq!(site.says("ls . venv"), ".:\nvenv\n\nvenv:\nbin\npyvenv.cfg\n");
+}
+
+#[test]
+fn a_file_that_an_earlier_call_has_only_opened_is_kept_when_it_is_written() {
+    let site = Site::new();
+    site.sh("head -c 8000 /dev/zero > large");
+    let settings = "[undo]\nmax_file_size = 1000\nmax_new_size = 10000";
+    site.changed_by(&[": >> large", "echo job > large"].map(shell), settings);
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.read("large").unwrap().len(), 8000);
 }

@@ -77,6 +77,6 @@ pub fn can_observe_changes(_: &Confinement) -> bool {
     false
 }
 
-pub(crate) fn is_open_for_writing(_: &std::fs::File) -> bool {
-    false
+pub(crate) fn is_open_for_writing(_: &std::fs::File) -> Option<bool> {
+    None
 }

@@ -64,6 +64,12 @@ impl IndexEntry {
             && self.head[MODIFIED] == (file.mtime() as u32).to_be_bytes()
     }
 
+    /// The mode in octal digits, and the object's id in hexadecimal ones.
+    pub(crate) fn mode_and_object(&self) -> (String, String) {
+        let mode = self.head[MODE].iter().fold(0, |mode, byte| mode << 8 | u32::from(*byte));
+        (format!("{mode:06o}"), hex::encode(&self.head[STAT_BYTES..]))
+    }
+
     /// Whether both would be committed alike.
     pub(crate) fn has_content_of(&self, other: &Self) -> bool {
         self.name == other.name
@@ -74,6 +80,8 @@ impl IndexEntry {
 }
 
 impl Index {
+    pub(crate) const MAX_BYTES: u64 = 1 << 30;
+
     /// Fails for a damaged index, and for a split one, whose entries are in another file.
     pub(crate) fn parse(bytes: &[u8], format: ObjectFormat) -> io::Result<Self> {
         Self::parse_some(bytes, format, |_| true)
@@ -203,6 +211,8 @@ mod tests {
                 );
                 let (before, file) = (git(top, "git ls-files -s"), top.join(".git/index"));
                 let mut index = Index::parse(&std::fs::read(&file).unwrap(), format).unwrap();
+                let (mode, object) = index.entries[0].mode_and_object();
+                assert!(before.starts_with(&format!("{mode} {object} 0\ta\n")), "{before}");
                 index.entries[1].skip_worktree();
                 std::fs::write(&file, index.to_bytes()).unwrap();
                 assert_eq!(git(top, "git fsck --no-dangling 2>/dev/null; git ls-files -s"), before);

@@ -8,6 +8,7 @@
 pub mod diff;
 mod error;
 mod folder;
+pub mod generated;
 mod git;
 mod git_command;
 pub(crate) mod git_index;
@@ -37,7 +38,7 @@ pub use ignore_rules::IgnoreRules;
 pub use lock::FileLock;
 pub use made::{MadeFiles, is_copy};
 pub(crate) use repository::Repository;
-pub use repository::outer_repository;
+pub use repository::{IndexFile, outer_repository};
 pub use resolve::{Follow, links_in, real_path};
 use serde::{Deserialize, Serialize};
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use flyball_policies::boundary::{PathRules, git};
 
 use super::git_index::{Index, ObjectFormat};
+use super::handle;
 
 /// The nearest repository at or above a folder. Paths are resolved.
 pub(crate) struct Repository {
@@ -30,9 +31,7 @@ impl Repository {
     }
 
     pub(crate) fn object_format(&self) -> ObjectFormat {
-        let settings = text_of(&self.common.join("config"));
-        let is_sha256 = git::values(&settings, "extensions", "objectformat").contains(&"sha256");
-        if is_sha256 { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 }
+        object_format(&self.common)
     }
 
     /// For each linked worktree that exists, the repository's file that names it, and its `.git` file.
@@ -58,12 +57,49 @@ impl Repository {
                 .any(is_this_tree)
     }
 
-    /// The absolute paths of the files in the index. There are none if that cannot be read.
-    pub(super) fn tracked_files(&self) -> Vec<PathBuf> {
-        let index = fs::read(self.git_dir.join("index"));
-        let index = index.and_then(|bytes| Index::parse(&bytes, self.object_format()));
+    /// The absolute paths of the files in the index whose paths from the top are `wanted`. There are none
+    /// if that cannot be read.
+    pub(super) fn tracked_files(&self, wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let index = IndexFile::read(&self.git_dir, &self.common).and_then(|it| it.parse(wanted));
         let entries = index.map(|it| it.entries).unwrap_or_default();
         entries.iter().map(|it| self.top.join(OsStr::from_bytes(&it.name))).collect()
+    }
+}
+
+fn object_format(common: &Path) -> ObjectFormat {
+    let settings = text_of(&common.join("config"));
+    let is_sha256 = git::values(&settings, "extensions", "objectformat").contains(&"sha256");
+    if is_sha256 { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 }
+}
+
+/// The bytes of a working tree's index.
+pub struct IndexFile(Vec<u8>, ObjectFormat);
+
+impl IndexFile {
+    /// Reads the index in `git_dir`, whose repository has its settings in `common`.
+    pub fn read(git_dir: &Path, common: &Path) -> Option<Self> {
+        let folder = handle::folder_at(git_dir).ok()?;
+        let bytes = handle::read(&folder, "index".as_ref(), Index::MAX_BYTES).ok()??;
+        Some(Self(bytes, object_format(common)))
+    }
+
+    /// The mode, blob and path of each entry whose path is `wanted`, as `git ls-files -s` gives them.
+    /// `None` if the index is damaged, split or sparse.
+    pub fn entries(
+        &self,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> Option<Vec<(String, String, PathBuf)>> {
+        let is_folder = |name: &[u8]| name.ends_with(b"/");
+        let index = self.parse(|it| is_folder(it.as_os_str().as_bytes()) || wanted(it))?;
+        let described = index.entries.iter().map(|entry| {
+            let (mode, blob) = entry.mode_and_object();
+            (!is_folder(&entry.name)).then(|| (mode, blob, OsStr::from_bytes(&entry.name).into()))
+        });
+        described.collect()
+    }
+
+    fn parse(&self, wanted: impl Fn(&Path) -> bool) -> Option<Index> {
+        Index::parse_some(&self.0, self.1, |name| wanted(OsStr::from_bytes(name).as_ref())).ok()
     }
 }
 
@@ -82,8 +118,10 @@ pub fn outer_repository(rules: &PathRules) -> Option<PathBuf> {
         && found.common.join("objects").is_dir()
         && owner(&found.common) == owner(&rules.workspace)
         && found.owns_its_tree()
-        && (found.top == rules.workspace
-            || found.tracked_files().iter().any(|it| it.starts_with(&rules.workspace)));
+        && rules.workspace.strip_prefix(&found.top).is_ok_and(|below| {
+            below.as_os_str().is_empty()
+                || !found.tracked_files(|it| it.starts_with(below)).is_empty()
+        });
     is_outer.then_some(found.common)
 }
 

@@ -17,6 +17,5 @@ mod worker;
 
 pub use custom::{Tool, ToolError};
 pub use entry::{diagnose, worker_main};
-pub(crate) use files::generated;
 pub(crate) use typed::{parse, schema_of};
 pub use web::search::{SearchEngine, SearchHit};

@@ -124,9 +124,9 @@ impl ForkServer {
                 .collect();
             let metered = self.confined.as_ref().filter(|_| !self.calls.is_empty());
             // `poll` rounds down to a millisecond.
-            let wait = metered.map(|confined| confined.meter.wait() + Duration::from_millis(1));
+            let wait = metered.map(|confined| confined.wait() + Duration::from_millis(1));
             let wait = wait.map(PollTimeout::try_from).transpose().map_err(io::Error::other)?;
-            poll(&mut fds, PollTimeout::from(wait))?;
+            sys::uninterrupted(|| poll(&mut fds, PollTimeout::from(wait)))?;
             let ready: Vec<_> = fds.iter().map(|fd| fd.any() != Some(false)).collect();
             let events: Vec<_> = fds[3 + attended.len()..].iter().map(PollFd::revents).collect();
 
@@ -144,6 +144,7 @@ impl ForkServer {
                 self.end(at)?;
             }
             self.keep_limits()?;
+            self.confined.iter_mut().for_each(Confined::settle);
             if ready[2] {
                 let Some(((request, made), fds)) = self.channels.control.receive()? else {
                     return Ok(None);

@@ -48,6 +48,8 @@ enum SyscallShape {
     SetMode(PathAt),
     /// `fchmod`, which names its file by a descriptor.
     SetModeOfOpen,
+    /// `utimensat`. With no path it names an open file, and is not stopped.
+    SetTimes,
     Rename {
         from: PathAt,
         to: PathAt,
@@ -68,6 +70,7 @@ const CALLS: &[(libc::c_long, SyscallShape)] = &[
     (libc::SYS_fchmodat, SyscallShape::SetMode((Some(0), 1))),
     (FCHMODAT2, SyscallShape::SetMode((Some(0), 1))),
     (libc::SYS_fchmod, SyscallShape::SetModeOfOpen),
+    (libc::SYS_utimensat, SyscallShape::SetTimes),
     #[cfg(target_arch = "x86_64")] (libc::SYS_symlink, SyscallShape::Create((None, 1))),
     #[cfg(target_arch = "x86_64")] (libc::SYS_mknod, SyscallShape::Create((None, 0))),
     #[cfg(target_arch = "x86_64")] (libc::SYS_unlink, SyscallShape::Remove((None, 0))),
@@ -99,11 +102,38 @@ pub(super) enum Operation {
     /// Open a file for writing, which may make it, or cut it short.
     Write(NamedEntry),
     SetMode(NamedEntry),
+    SetTimes(NamedEntry),
     Rename {
         from: NamedEntry,
         to: NamedEntry,
         flags: u32,
     },
+}
+
+impl Operation {
+    /// The id of the stopped thread.
+    pub(super) fn thread(&self) -> i32 {
+        let (Self::Read(entry)
+        | Self::Create(entry)
+        | Self::Remove(entry)
+        | Self::Write(entry)
+        | Self::SetMode(entry)
+        | Self::SetTimes(entry)
+        | Self::Rename { from: entry, .. }) = self;
+        entry.pid.as_raw()
+    }
+}
+
+/// Whether a thread has certainly returned from the operation at which it was last stopped: it has
+/// ended, or it waits in a system call of another kind.
+pub(super) fn has_gone_on(thread: i32) -> bool {
+    match fs::read_to_string(format!("/proc/{thread}/syscall")) {
+        // The first word is the call's number, -1 outside of any, or `running`.
+        Ok(text) => text.split(' ').next().and_then(|it| it.parse().ok()).is_some_and(
+            |waits_in: libc::c_long| CALLS.iter().all(|(number, _)| *number != waits_in),
+        ),
+        Err(error) => matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)),
+    }
 }
 
 /// An entry as a stopped process names it.
@@ -181,6 +211,9 @@ impl Listener {
                     let if_writing = skip_unless(libc::BPF_JSET, WRITING.cast_unsigned(), 1);
                     vec![load(ARGUMENTS + 8 * *flags as u32), if_writing, stop, allow]
                 }
+                SyscallShape::SetTimes => {
+                    vec![load(ARGUMENTS + 8), skip_unless(libc::BPF_JEQ, 0, 1), allow, stop]
+                }
                 _ => vec![stop],
             };
             filter.push(skip_unless(libc::BPF_JEQ, *number as u32, body.len() as u8));
@@ -199,7 +232,9 @@ impl Listener {
         let answered = sys::receive_stopped(listener).and_then(|stopped| {
             let send = |error: i32, flags: libc::c_ulong| {
                 let (id, flags) = (stopped.id, flags as u32);
-                sys::answer_stopped(listener, libc::seccomp_notif_resp { id, val: 0, error, flags })
+                // A process that has been received waits for its answer through any signal.
+                let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
+                sys::uninterrupted(|| sys::answer_stopped(listener, answer))
             };
             // Of an argument that cannot be read, the kernel says what is wrong.
             match operation(&stopped).map_or(OperationReply::Continue, decide) {
@@ -207,13 +242,13 @@ impl Listener {
                 OperationReply::Done => send(0, 0),
                 OperationReply::Fail(errno) => send(-(errno as i32), 0),
                 OperationReply::Open(file) => {
-                    sys::answer_with_file(listener, stopped.id, file.as_fd())
+                    sys::uninterrupted(|| sys::answer_with_file(listener, stopped.id, file.as_fd()))
                         .or_else(|errno| send(-(errno as i32), 0))
                 }
             }
         });
         match answered {
-            // The process has been killed or interrupted meanwhile.
+            // The process has been killed or interrupted meanwhile, or is yet to be received.
             Err(Errno::ENOENT | Errno::EINTR) => Ok(()),
             answered => Ok(answered?),
         }
@@ -289,6 +324,7 @@ fn operation(stopped: &libc::seccomp_notif) -> Option<Operation> {
         SyscallShape::Remove(path) => target(path).map(Operation::Remove),
         SyscallShape::Write(path) => target(path).map(Operation::Write),
         SyscallShape::SetMode(path) => target(path).map(Operation::SetMode),
+        SyscallShape::SetTimes => target((Some(0), 1)).map(Operation::SetTimes),
         SyscallShape::SetModeOfOpen => {
             let (folder, name) =
                 (format!("/proc/{pid}/fd").into(), (arguments[0] as i32).to_string().into());

@@ -132,6 +132,16 @@ pub(super) fn receive_stopped(listener: BorrowedFd) -> nix::Result<libc::seccomp
     }
 }
 
+/// Makes a system call again for as long as a signal interrupts it.
+pub(super) fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            done => return done,
+        }
+    }
+}
+
 /// Lets a stopped call go on, or gives its result.
 pub(super) fn answer_stopped(
     listener: BorrowedFd,
@@ -161,18 +171,17 @@ pub(super) fn answer_with_file(listener: BorrowedFd, id: u64, file: BorrowedFd) 
 }
 
 /// Whether any process has this file open for writing. The kernel refuses a read lease on such a file.
-pub(crate) fn is_open_for_writing(file: &std::fs::File) -> bool {
+/// `None` if it gives no lease at all, as on another user's file.
+pub(crate) fn is_open_for_writing(file: &std::fs::File) -> Option<bool> {
     const SET_SIGNAL: libc::c_int = 10;
     let fd = file.as_raw_fd();
     // SAFETY: these requests take numbers and touch no memory. A writer that comes while the lease is
     // held signals this process, so the signal is first set to one that is ignored by default.
     unsafe {
-        if libc::fcntl(fd, SET_SIGNAL, libc::SIGURG) != 0 {
-            return false;
-        }
+        Errno::result(libc::fcntl(fd, SET_SIGNAL, libc::SIGURG)).ok()?;
         let leased = Errno::result(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK));
         libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK);
-        leased == Err(Errno::EAGAIN)
+        matches!(leased, Ok(_) | Err(Errno::EAGAIN)).then_some(leased.is_err())
     }
 }
 

@@ -74,7 +74,7 @@ impl Objects {
 /// Why a change may not be the job's alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
-    /// The path also changed between two of the job's calls.
+    /// Someone else also changed the path while the job ran.
     Interleaved,
     /// A call was cut short, and the change was only seen later.
     SeenLate,
@@ -128,7 +128,8 @@ impl Net {
                     || after_cut
                     || before.is_folder()
                     || before.omission().is_some();
-            history.doubt = history.doubt.or(doubt).or((!follows).then_some(Doubt::Interleaved));
+            let is_mixed = !follows || before == PathState::OVERWRITTEN;
+            history.doubt = history.doubt.or(doubt).or(is_mixed.then_some(Doubt::Interleaved));
             history.states.push(after);
             history.perhaps.clear();
         }

@@ -23,7 +23,7 @@ mod walk;
 pub use capture::Capturer;
 pub use changes::{Doubt, Net};
 pub use log::{ChangeLog, Collected, Moment};
-pub(crate) use log::{Effect, Recorder};
+pub(crate) use log::{Effect, Probes, Recorder};
 pub use objects::{ObjectStore, Objects};
 pub use patch::patch;
 pub use restore::{ConflictCause, Leftover, Restore, RestoreScope};

@@ -82,6 +82,10 @@ impl PartialEq for FileRef {
 }
 
 impl PathState {
+    /// Stands between the two ends of a change that is partly someone else's.
+    pub(super) const OVERWRITTEN: Self =
+        Self::Omitted { why: Omission::Overwritten, is_folder: false, mark: 0 };
+
     /// What is at an absolute path now. No content is read, and no link is followed.
     pub(super) fn at(path: &Path) -> Self {
         Self::below(AT_FDCWD, path)
@@ -169,6 +173,9 @@ pub enum Omission {
     /// The entry is a folder that a build or a package manager makes, such as `node_modules`.
     #[error("it is a generated folder")]
     Generated,
+    /// Someone else changed the entry after the job had, and before the call ended.
+    #[error("something else changed it during the call")]
+    Overwritten,
 }
 
 /// A path that went from one state to another.

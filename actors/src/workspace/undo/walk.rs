@@ -12,12 +12,12 @@ use nix::fcntl::readlinkat;
 use nix::sys::stat::{FileStat, SFlag};
 use tokio_util::sync::CancellationToken;
 
-use super::log::has_generated_name;
 use super::objects::Objects;
 use super::open_folder::OpenFolder;
 use super::stamp::EntryStamp;
 use super::state::{Omission, PathState};
 use super::tree::{CaptureLimits, ListingItem};
+use crate::workspace::generated::has_generated_name;
 use crate::workspace::handle;
 
 /// Bounds the recursion of every walk of a capture.

@@ -8,8 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::workspace::generated::{MARKERS, has_generated_name, is_generated};
+
 use super::git::Checkout;
-use crate::tools::generated::is_disposable;
 
 /// Whether removing `copy` would lose work. After an error, the caller must keep the copy.
 pub(super) async fn has_work(original: Checkout<'_>, copy: Checkout<'_>) -> Result<bool, String> {
@@ -110,6 +111,15 @@ async fn any_differs(
     };
     let compared = tokio::task::spawn_blocking(compare).await.map_err(|error| error.to_string())?;
     compared.map_err(|error| error.to_string())
+}
+
+/// Whether nothing is lost with the folder at `path` below `top`. People also keep their own files in
+/// `build` and `dist`, so the name alone counts only if git ignores the folder.
+fn is_disposable(top: &Path, path: &Path, is_ignored: bool) -> bool {
+    let folder = top.join(path);
+    is_generated(&folder)
+        || (is_ignored && has_generated_name(path) && !path.iter().any(|it| it == "src"))
+        || MARKERS.iter().any(|marker| folder.join(marker).is_file())
 }
 
 fn is_same(original: &Path, copy: &Path) -> io::Result<bool> {

@@ -8,7 +8,6 @@ mod cut;
 pub(super) mod delete;
 pub(super) mod edit;
 mod error;
-pub(crate) mod generated;
 mod hits;
 mod line_endings;
 pub(super) mod list;

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
+use flyball_actors::workspace::generated::{MARKERS, has_generated_name};
 use flyball_actors::workspace::{
     EntryKind, Folder, FolderEntry, IgnoreRules, PathError, Workspace,
 };
@@ -14,7 +15,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use super::error::{FileError, as_given};
-use super::generated::{has_generated_marker, has_generated_name};
 use super::hits::{Hits, excerpt};
 use super::list::MAX_ENTRIES;
 use super::preview::label;
@@ -185,10 +185,10 @@ impl SearchWalk<'_> {
         }
         let name = label(self.workspace, path);
         Ok(match entry.kind {
-            EntryKind::Folder if !has_generated_name(path.strip_prefix(root).unwrap_or(path)) => {
+            EntryKind::Folder if !is_skipped(path.strip_prefix(root).unwrap_or(path)) => {
                 let inner = folder.folder(&entry.name).map_err(as_given(&name))?;
                 let entries = inner.entries(MAX_ENTRIES).map_err(as_given(&name))?;
-                if has_generated_marker(&entries) {
+                if entries.iter().any(|entry| MARKERS.iter().any(|it| entry.name == *it)) {
                     Continue(())
                 } else {
                     self.folder(&inner, &entries)
@@ -237,4 +237,11 @@ impl SearchWalk<'_> {
         }
         Continue(())
     }
+}
+
+/// Whether a search passes over this folder, given by its path from where the search starts.
+fn is_skipped(folder: &Path) -> bool {
+    let is_called = |names: &[&str]| names.iter().any(|it| folder.ends_with(it));
+    let is_module = is_called(&["target", "build", "dist"]) && folder.iter().any(|it| it == "src");
+    is_called(&[".git", ".hg", ".svn", ".jj"]) || (has_generated_name(folder) && !is_module)
 }

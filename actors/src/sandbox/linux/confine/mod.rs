@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use ::landlock::RulesetCreated;
 use flyball_policies::boundary::{Access, Boundary};
@@ -153,7 +154,8 @@ impl Confined {
 
     /// Masks what has appeared, and adds what it found to `news`.
     pub(super) fn sweep(&mut self, job_ran: bool, news: &mut WorkerNews) -> io::Result<()> {
-        let planted = self.guard.sweep(job_ran);
+        let planted =
+            self.guard.sweep(job_ran, &mut |from, to| self.operations.before_quarantine(from, to));
         let made = self.made.settle().into_iter();
         news.made
             .extend(made.map(|(path, version)| (path.to_string_lossy().into_owned(), version)));
@@ -171,6 +173,16 @@ impl Confined {
     pub(super) fn answer(&mut self, listener: &Listener, in_background: bool) -> io::Result<()> {
         listener
             .answer(|operation| self.operations.decide(operation, in_background, &mut self.guard))
+    }
+
+    /// How long the server may sleep before the meter or the change log has work.
+    pub(super) fn wait(&self) -> Duration {
+        self.operations.wait().into_iter().fold(self.meter.wait(), Duration::min)
+    }
+
+    /// Logs the files that the job has finished changing.
+    pub(super) fn settle(&mut self) {
+        self.operations.settle();
     }
 
     /// Ends the change log's part. The job's processes must have ended.

@@ -70,7 +70,7 @@ impl Guard {
         if self.masks.is_some() {
             self.system_secrets = system::secrets(&self.boundary, layout);
         }
-        self.sweep(false).map(drop)
+        self.sweep(false, &mut |_, _| ()).map(drop)
     }
 
     /// Whether a writable folder belongs to another user.
@@ -84,8 +84,12 @@ impl Guard {
     }
 
     /// Masks or quarantines all that has changed, and gives what was quarantined. If the job has had no process
-    /// since the last sweep, the changes are a person's.
-    pub(in crate::sandbox::linux) fn sweep(&mut self, job_ran: bool) -> io::Result<Vec<Violation>> {
+    /// since the last sweep, the changes are a person's. `before_move` gets the old and new path of each quarantined entry.
+    pub(in crate::sandbox::linux) fn sweep(
+        &mut self,
+        job_ran: bool,
+        before_move: &mut dyn FnMut(&Path, &Path),
+    ) -> io::Result<Vec<Violation>> {
         let (findings, mut outcome) = self.survey.walk();
         self.survey.touched_tracked().for_each(|path| self.made.note_tracked(path));
         // The sweep goes on after an error, so that a job cannot keep a hook by causing one.
@@ -119,7 +123,7 @@ impl Guard {
                 None => continue,
                 Some(Ok(true)) => Ok(_ = self.watched.insert(path.clone(), violation)),
                 Some(_) if !job_ran => self.keep(&path),
-                Some(_) => quarantine::move_aside(&path).map(|()| {
+                Some(_) => quarantine::move_aside(&path, before_move).map(|()| {
                     quarantined.push(violation.clone());
                     self.watched.insert(path.clone(), violation);
                 }),

@@ -20,8 +20,6 @@ use crate::sandbox::linux::wire::memory_file;
 use crate::workspace::Repository;
 use crate::workspace::git_index::{Index, IndexEntry, ObjectFormat};
 
-const MAX_INDEX_BYTES: u64 = 1 << 30;
-
 /// The index of the workspace's repository.
 pub(super) struct IndexMask {
     top: PathBuf,
@@ -126,6 +124,11 @@ impl IndexMask {
     fn exposures<'a>(&self, boundary: &'a Boundary) -> impl FnMut(&[u8]) -> Exposure + use<'a> {
         let mut bytes = self.top.join("").into_os_string().into_encoded_bytes();
         let (start, mut folder, mut is_plain) = (bytes.len(), None::<Vec<u8>>, false);
+        let is_open = |folder: &Path| {
+            boundary.exposure(folder, true) == Exposure::Open
+                && !boundary.has_credential_name(folder)
+        };
+        let is_top_open = is_open(&self.top);
         move |name| {
             bytes.truncate(start);
             bytes.extend(name);
@@ -133,10 +136,12 @@ impl IndexMask {
             let above = &name[..memchr::memrchr(b'/', name).unwrap_or(0)];
             if folder.as_deref() != Some(above) {
                 folder = Some(above.to_vec());
-                is_plain = path.parent().is_some_and(|it| {
-                    boundary.exposure(it, true) == Exposure::Open
-                        && !boundary.has_credential_name(it)
-                });
+                let mut below_top = path
+                    .ancestors()
+                    .skip(1)
+                    .take(Path::new(OsStr::from_bytes(above)).iter().count());
+                is_plain = is_top_open && !below_top.any(|it| boundary.singles_out(it))
+                    || path.parent().is_some_and(is_open);
             }
             if is_plain && !boundary.singles_out(path) {
                 Exposure::Open
@@ -149,7 +154,8 @@ impl IndexMask {
 
 fn read(path: &Path, access: OFlag) -> io::Result<(File, Vec<u8>)> {
     let (file, mut bytes) = (open_in(AT_FDCWD, path, access | OFlag::O_NONBLOCK)?, Vec::new());
-    (&file).take(MAX_INDEX_BYTES).read_to_end(&mut bytes)?;
+    bytes.reserve(file.metadata()?.len().min(Index::MAX_BYTES) as usize);
+    (&file).take(Index::MAX_BYTES).read_to_end(&mut bytes)?;
     Ok((file, bytes))
 }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use flyball_policies::boundary::{Access, Boundary, Exposure, Rule, Violation};
 use nix::errno::Errno;
@@ -13,8 +14,9 @@ use super::index_mask::IndexMask;
 use super::masks::is_read_only;
 use super::mounts::locate_in;
 use super::settings_writer::SettingsWriter;
-use crate::sandbox::linux::intercept::{NamedEntry, Operation, OperationReply};
-use crate::workspace::undo::{Effect, Recorder};
+use crate::sandbox::linux::intercept::{NamedEntry, Operation, OperationReply, has_gone_on};
+use crate::sandbox::linux::sys::is_open_for_writing;
+use crate::workspace::undo::{Effect, Probes, Recorder};
 use crate::workspace::{MadeFiles, Repository, is_bare_repository};
 
 const MAX_REFUSALS: usize = 5;
@@ -75,13 +77,36 @@ impl Operations {
         self.recorder.as_mut().map_or(Ok(()), Recorder::finish)
     }
 
+    /// How long until [`settle`](Self::settle) has work, if it has any.
+    pub(in crate::sandbox::linux) fn wait(&self) -> Option<Duration> {
+        self.recorder.as_ref()?.wait()
+    }
+
+    /// Logs the state of the paths that the job has finished changing.
+    pub(in crate::sandbox::linux) fn settle(&mut self) {
+        let probes = Probes { has_gone_on, is_written: is_open_for_writing };
+        // Entries that cannot be written wait for the next operation, which fails unless they can by then.
+        _ = self.recorder.as_mut().map(|recorder| recorder.settle(probes));
+    }
+
+    /// Logs that the server moves a file of the job's aside, so that an undo finds it there.
+    pub(in crate::sandbox::linux) fn before_quarantine(&mut self, from: &Path, to: &Path) {
+        // The file must be moved even so, and `record` has put the failure in the call's result.
+        _ = self.record(to, |recorder| {
+            recorder.begin_operation(0, false);
+            recorder.before_rename(from, to)
+        });
+    }
+
     pub(in crate::sandbox::linux) fn decide(
         &mut self,
         operation: Operation,
         in_background: bool,
         guard: &mut Guard,
     ) -> OperationReply {
-        self.recorder.iter_mut().for_each(|it| it.set_background(in_background));
+        self.recorder
+            .iter_mut()
+            .for_each(|it| it.begin_operation(operation.thread(), in_background));
         let decided = match operation {
             Operation::Read(target) => self.read(&target),
             Operation::Create(target) => {
@@ -95,6 +120,9 @@ impl Operations {
             Operation::SetMode(target) => self.change(target.follow(), false, |it, path| {
                 it.before_change_in_place(path, Effect::Keeps)
             }),
+            Operation::SetTimes(target) => {
+                self.change(target.follow(), false, Recorder::before_setting_times)
+            }
             Operation::Rename { from, to, flags } => match from.locate().ok().zip(to.locate().ok())
             {
                 Some((from, to)) => self.rename(from, to, flags, guard),

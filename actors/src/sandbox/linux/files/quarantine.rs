@@ -48,11 +48,12 @@ pub(super) fn is_harmless(path: &Path, rule: Rule, boundary: &Boundary) -> io::R
 }
 
 /// Moves an entry to a name that nothing obeys. A repository keeps its harmless settings.
-pub(super) fn move_aside(path: &Path) -> io::Result<()> {
+pub(super) fn move_aside(path: &Path, before_move: &mut dyn FnMut(&Path, &Path)) -> io::Result<()> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
     let (folder, text) = (locate(folder)?, text_of(path)?);
     let short: String = name.to_string_lossy().chars().take(40).collect();
     let aside = format!("{short}.{:08x}.{QUARANTINE_ENDING}", fastrand::u32(..));
+    before_move(path, &path.with_file_name(&aside));
     renameat(&folder, name, &folder, aside.as_str())?;
 
     if let Some(text) = text.filter(|_| name == "config") {

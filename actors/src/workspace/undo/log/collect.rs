@@ -22,7 +22,7 @@ const MAX_STORED_BYTES: u64 = 64 << 20;
 #[derive(Clone, Copy)]
 pub enum Moment {
     /// The job's processes may still run. The function tells whether any has a file open for writing.
-    Running(fn(&File) -> bool),
+    Running(fn(&File) -> Option<bool>),
     /// The job's processes have just ended.
     Ended,
     /// The runtime died some time ago, and a person may have changed the workspace since.
@@ -43,8 +43,33 @@ pub struct Collected {
 struct Logged {
     before: PathState,
     after: Option<PathState>,
+    /// How the job left the path, unless an operation has followed.
+    settled: Option<PathState>,
+    /// Whether the path changed between two of the job's operations.
+    is_mixed: bool,
     writes: bool,
     in_background: bool,
+}
+
+impl Logged {
+    fn new(before: PathState) -> Self {
+        let (after, settled) = (None, None);
+        Self { before, after, settled, is_mixed: false, writes: false, in_background: false }
+    }
+
+    fn add(&mut self, kind: EntryKind, state: PathState) {
+        self.after = None;
+        match kind {
+            EntryKind::Before { writes, in_background } => {
+                self.is_mixed |= self.settled.take().is_some_and(|it| it != state);
+                self.writes |= writes;
+                self.in_background |= in_background;
+            }
+            EntryKind::After => self.after = Some(state),
+            EntryKind::Settled => self.settled = Some(state),
+            EntryKind::Mixed => self.is_mixed = true,
+        }
+    }
 }
 
 impl ChangeLog {
@@ -61,7 +86,7 @@ impl ChangeLog {
             return Ok(collected);
         }
         let lock = self.open()?;
-        let (parts, mut changes) = with_lock(&lock, |counters| {
+        let (parts, (mut changes, mixed)) = with_lock(&lock, |counters| {
             let parts: Vec<_> =
                 self.parts()?.into_iter().filter(|(number, _)| *number > recorded).collect();
             let Some((last, _)) = parts.last() else {
@@ -80,18 +105,27 @@ impl ChangeLog {
 
         let mut reader = ContentReader::new(self, parts, collected.part + 1, &changes);
         changes.iter_mut().try_for_each(|change| reader.fill(objects, change))?;
-        changes.retain(|change| change.before != change.after);
+        changes.retain(|change| change.before != change.after || mixed.contains(&change.path));
         let copied = reader.retain(&changes)?;
         with_lock(&lock, |counters| {
             counters.retained_bytes += copied;
             Ok(())
         })?;
-        for change in &mut changes {
-            change.path =
-                change.path.strip_prefix(&self.workspace).unwrap_or(&change.path).to_owned();
-        }
         collected.paths = changes.len();
-        collected.changes = objects.keep_changes(changes)?;
+        let mut stored = Vec::new();
+        for Change { path, mut before, after } in changes {
+            let relative = path.strip_prefix(&self.workspace).unwrap_or(&path).to_owned();
+            if mixed.contains(&path) {
+                let before = std::mem::replace(&mut before, PathState::OVERWRITTEN);
+                stored.push(Change {
+                    path: relative.clone(),
+                    before,
+                    after: PathState::OVERWRITTEN,
+                });
+            }
+            stored.push(Change { path: relative, before, after });
+        }
+        collected.changes = objects.keep_changes(stored)?;
         Ok(collected)
     }
 
@@ -111,38 +145,32 @@ impl ChangeLog {
         Ok(parts)
     }
 
-    /// Pairs each logged path with its present state. One that is still changing moves to the next part.
+    /// Pairs each logged path with its present state, and gives those that someone else has changed too.
+    /// One that is still changing moves to the next part.
     fn end_parts(
         &self,
         parts: &[PathBuf],
         moment: Moment,
         collected: &mut Collected,
-    ) -> io::Result<Vec<Change>> {
+    ) -> io::Result<(Vec<Change>, HashSet<PathBuf>)> {
         let mut paths = BTreeMap::<PathBuf, Logged>::new();
         for part in parts {
             for LogEntry { path, state, kind } in read_entries(&part.join(LOG))? {
-                let first = || Logged {
-                    before: state.clone(),
-                    after: None,
-                    writes: false,
-                    in_background: false,
-                };
-                let logged = paths.entry(path.into()).or_insert_with(first);
-                logged.after = matches!(kind, EntryKind::After).then_some(state);
-                if let EntryKind::Before { writes, in_background } = kind {
-                    logged.writes |= writes;
-                    logged.in_background |= in_background;
-                }
+                let logged = paths.entry(path.into()).or_insert_with(|| Logged::new(state.clone()));
+                logged.add(kind, state);
             }
         }
 
         let next = self.folder.join((collected.part + 1).to_string());
-        let (mut changes, mut open) = (Vec::new(), Vec::new());
-        for (path, Logged { mut before, after, writes, in_background }) in paths {
+        let (mut changes, mut open, mut mixed) = (Vec::new(), Vec::new(), HashSet::new());
+        for (path, Logged { mut before, after, settled, is_mixed, writes, in_background }) in paths
+        {
             let mut after = match (moment, after) {
                 (Moment::Running(is_written), _)
                     if in_background
-                        || writes && handle::file_at(&path).is_ok_and(|it| is_written(&it)) =>
+                        || writes
+                            && handle::file_at(&path)
+                                .is_ok_and(|it| is_written(&it) == Some(true)) =>
                 {
                     fs::create_dir_all(&next)?;
                     if let PathState::Unread(file) = &before
@@ -152,7 +180,10 @@ impl ChangeLog {
                         fs::hard_link(kept, next.join(file.name()))?;
                     }
                     let kind = EntryKind::Before { writes, in_background: false };
-                    open.push(LogEntry { path: path.into(), state: before, kind });
+                    let entry = |state, kind| LogEntry { path: path.clone().into(), state, kind };
+                    open.push(entry(before, kind));
+                    open.extend(is_mixed.then(|| entry(PathState::Absent, EntryKind::Mixed)));
+                    open.extend(settled.map(|state| entry(state, EntryKind::Settled)));
                     continue;
                 }
                 (Moment::AfterCrash, Some(after)) => after,
@@ -162,6 +193,11 @@ impl ChangeLog {
                 }
                 _ => PathState::at(&path),
             };
+            match settled.filter(|it| *it != after) {
+                // The job had changed nothing, as when it opens a file and does not write.
+                Some(left) if left == before && !is_mixed => continue,
+                left => mixed.extend((is_mixed || left.is_some()).then(|| path.clone())),
+            }
             if let PathState::Omitted { why: why @ Omission::Generated, is_folder, mark } = before {
                 let omitted = |mark| PathState::Omitted { why, is_folder, mark };
                 before = if mark == 0 { PathState::Absent } else { omitted(0) };
@@ -172,7 +208,7 @@ impl ChangeLog {
         if !open.is_empty() {
             append(&File::options().append(true).create(true).open(next.join(LOG))?, &open)?;
         }
-        Ok(changes)
+        Ok((changes, mixed))
     }
 }
 

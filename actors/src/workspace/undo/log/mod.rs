@@ -23,8 +23,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use collect::{Collected, Moment};
-pub(super) use generated::has_generated_name;
-pub(crate) use recorder::{Effect, Recorder};
+pub(crate) use recorder::{Effect, Probes, Recorder};
 use serde::{Deserialize, Serialize};
 
 use super::state::{FileRef, PathState};
@@ -60,6 +59,10 @@ enum EntryKind {
     Before { writes: bool, in_background: bool },
     /// The state in which an ending worker left the path.
     After,
+    /// The state in which the job's operations so far have left the path.
+    Settled,
+    /// An earlier part has shown that someone else changed the path too.
+    Mixed,
 }
 
 /// The content of the lock file.

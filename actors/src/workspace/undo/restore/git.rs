@@ -8,9 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use super::{Histories, Leftover, RestoreScope};
+use super::{Histories, Leftover, RestoreScope, States};
 use crate::workspace::git_command;
 use crate::workspace::git_index::{Index, ObjectFormat};
+use crate::workspace::undo::changes::PathHistory;
+use crate::workspace::undo::log::ChangeLog;
 use crate::workspace::undo::objects::Objects;
 use crate::workspace::undo::state::{PathState, git_folder};
 
@@ -27,8 +29,6 @@ const OWN_NAMES: &[&str] = &[
     "sequencer",
 ];
 
-type States = BTreeMap<PathBuf, PathState>;
-
 /// The state that each path is to get. The git folders in which something stays are added to `left`.
 pub(super) fn targets(
     objects: &mut Objects,
@@ -44,17 +44,21 @@ pub(super) fn targets(
             .filter(|(path, it)| now[**path].resembles(it.ends().1) && !now[**path].is_folder());
         return Ok(untouched.map(|(path, it)| (path.to_path_buf(), it.ends().0.clone())).collect());
     }
+    let repositories: BTreeSet<_> = histories.keys().map(|path| split(path).0).collect();
     let mut moved_on = HashSet::new();
-    for repository in histories.keys().map(|path| split(path).0).collect::<BTreeSet<_>>() {
-        if plan.restore_refs(repository)? {
-            moved_on.extend(git_folder(repository));
+    for repository in &repositories {
+        let why = plan.restore_refs(repository)?.then_some(Leftover::Repository);
+        let why = (!plan.restore_reftable(repository)).then_some(Leftover::Reftable).or(why);
+        left.extend(git_folder(repository).map(Path::to_owned).zip(why));
+    }
+    for repository in repositories {
+        if plan.keeps_index(repository)? {
+            moved_on.insert(repository);
         }
     }
     for path in histories.keys() {
-        let folder = git_folder(path).unwrap_or(path);
-        plan.restore_file(path, moved_on.contains(folder))?;
+        plan.restore_file(path, moved_on.contains(split(path).0))?;
     }
-    left.extend(moved_on.into_iter().map(|folder| (folder.to_owned(), Leftover::Repository)));
     plan.targets.retain(|path, target| now.get(path) != Some(target));
     Ok(plan.targets)
 }
@@ -142,6 +146,61 @@ impl GitRestore<'_> {
         Ok(moved_on)
     }
 
+    /// Puts a reftable back whole, unless that could lose a commit. Says whether its refs are as they were.
+    fn restore_reftable(&mut self, repository: &Path) -> bool {
+        let (tables, objects) = (repository.join("reftable"), repository.join("objects"));
+        let list = tables.join("tables.list");
+        let Some((first, last)) = self.histories.get(&*list).map(|it| it.ends()) else {
+            return true;
+        };
+        let mut all = self.histories.iter();
+        let has_added =
+            all.any(|(path, it)| path.starts_with(&objects) && *it.ends().0 == PathState::Absent);
+        if *first == PathState::Absent || self.now[&list] == *first {
+            return true;
+        } else if self.now[&list] != *last || has_added && *last != PathState::Absent {
+            return false;
+        }
+        let inside = self.histories.iter().filter(|(path, _)| path.starts_with(&tables));
+        self.targets.extend(inside.map(|(path, it)| (path.to_path_buf(), it.ends().0.clone())));
+        true
+    }
+
+    /// Whether the job has left `HEAD` at another commit, and the undo does not move it back. The old
+    /// index would then stage the reversal of all that lies between, so it comes back only if it held work.
+    fn keeps_index(&self, repository: &Path) -> io::Result<bool> {
+        let is_worktree = repository.parent().is_some_and(|it| it.ends_with("worktrees"));
+        let common = repository.ancestors().nth(2).filter(|_| is_worktree).unwrap_or(repository);
+        let head = self.versions(&repository.join("HEAD"))?;
+        let packed = self.versions(&common.join("packed-refs"))?;
+        let commit = |at: usize| {
+            let Some(head) = head[at].as_deref().map(str::trim) else { return Ok(None) };
+            let is_plain = |name: &&str| name.starts_with("refs/") && !name.contains("..");
+            let Some(branch) = head.strip_prefix("ref: ").filter(is_plain) else {
+                return Ok(Some(head.to_owned()));
+            };
+            let file = common.join(branch);
+            let version = if self.targets.contains_key(&file) { 0 } else { at };
+            let packed = packed[version].as_deref().unwrap_or_default();
+            let loose = self.versions(&file)?[version].as_deref().map(|it| it.trim().to_owned());
+            Ok::<_, io::Error>(loose.or_else(|| packed_refs(packed).remove(Path::new(branch))))
+        };
+        let is_put_back = self.histories.contains_key(&*repository.join("HEAD"))
+            && (head[1].is_none() || self.began_or_ended_rebase(repository));
+        let old = commit(0)?;
+        Ok(!is_put_back && commit(1)? != old && !self.had_staged_work(repository, old.as_deref()))
+    }
+
+    /// Whether the index from before the job differs from the commit of that time.
+    fn had_staged_work(&self, repository: &Path, commit: Option<&str>) -> bool {
+        let first = self.histories.get(&*repository.join("index")).map(|it| it.ends().0);
+        let Some(PathState::Unread(index)) = first else { return false };
+        !commit.is_some_and(|commit| {
+            let compare = ["diff-index", "--cached", "--quiet", "--end-of-options", commit, "--"];
+            self.git_agrees(repository, &compare, Some(self.scope.log.kept(index)))
+        })
+    }
+
     fn restore_file(&mut self, path: &Path, moved_on: bool) -> io::Result<()> {
         let ((first, last), now) = (self.histories[path].ends(), &self.now[path]);
         let name = split(path).1;
@@ -160,7 +219,8 @@ impl GitRestore<'_> {
                 is_deleted
                     || !moved_on
                         && *first != PathState::Absent
-                        && (is_untouched || self.was_only_refreshed(path))
+                        && (is_untouched
+                            || was_only_refreshed(self.scope.log, path, self.histories[path]))
             }
             "HEAD" if !moved_on && is_untouched && self.began_or_ended_rebase(split(path).0) => {
                 true
@@ -199,20 +259,6 @@ impl GitRestore<'_> {
         ["rebase-merge", "rebase-apply"]
             .iter()
             .any(|it| self.histories.contains_key(&*repository.join(it)))
-    }
-
-    /// Whether an index has the entries that the job left. `git status` rewrites it without changing them.
-    fn was_only_refreshed(&self, path: &Path) -> bool {
-        let PathState::Unread(left) = self.histories[path].ends().1 else { return false };
-        let files = [self.scope.log.kept(left), self.scope.log.workspace().join(path)];
-        let [Ok(left), Ok(now)] = files.map(std::fs::read) else { return false };
-        [ObjectFormat::Sha1, ObjectFormat::Sha256].into_iter().any(|format| {
-            let [Ok(left), Ok(now)] = [&left, &now].map(|it| Index::parse(it, format)) else {
-                return false;
-            };
-            left.entries.len() == now.entries.len()
-                && left.entries.iter().zip(&now.entries).all(|(left, now)| left.has_content_of(now))
-        })
     }
 
     fn put_back(&mut self, path: &Path, restores: bool) {
@@ -256,20 +302,33 @@ impl GitRestore<'_> {
 
     /// Where git cannot tell, as when the old commit has been pruned, the answer is no.
     fn is_ancestor(&self, repository: &Path, older: &str, newer: &str) -> bool {
+        let arguments = ["merge-base", "--is-ancestor", "--end-of-options", older, newer];
+        self.git_agrees(repository, &arguments, None)
+    }
+
+    /// Whether git exits with 0. It may be given another `index` than the repository's.
+    fn git_agrees(&self, repository: &Path, arguments: &[&str], index: Option<PathBuf>) -> bool {
         let folder = self.scope.log.workspace().join(repository);
         let asked = git_command(self.scope.boundary, &folder).and_then(|mut git| {
-            git.args([
-                "--git-dir=.",
-                "merge-base",
-                "--is-ancestor",
-                "--end-of-options",
-                older,
-                newer,
-            ]);
+            git.arg("--git-dir=.").args(arguments).envs(index.map(|it| ("GIT_INDEX_FILE", it)));
             git.stdout(Stdio::null()).stderr(Stdio::null()).status()
         });
         asked.is_ok_and(|status| status.success())
     }
+}
+
+/// Whether an index has the entries that the job left. `git status` rewrites it without changing them.
+pub(super) fn was_only_refreshed(log: &ChangeLog, path: &Path, history: &PathHistory) -> bool {
+    let PathState::Unread(left) = history.ends().1 else { return false };
+    let files = [log.kept(left), log.workspace().join(path)];
+    let [Ok(left), Ok(now)] = files.map(std::fs::read) else { return false };
+    [ObjectFormat::Sha1, ObjectFormat::Sha256].into_iter().any(|format| {
+        let [Ok(left), Ok(now)] = [&left, &now].map(|it| Index::parse(it, format)) else {
+            return false;
+        };
+        left.entries.len() == now.entries.len()
+            && left.entries.iter().zip(&now.entries).all(|(left, now)| left.has_content_of(now))
+    })
 }
 
 fn packed_refs(text: &str) -> BTreeMap<PathBuf, String> {
@@ -281,6 +340,6 @@ fn packed_refs(text: &str) -> BTreeMap<PathBuf, String> {
         .collect()
 }
 
-fn is_object_id(text: &str) -> bool {
+pub(super) fn is_object_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|it| it.is_ascii_hexdigit())
 }

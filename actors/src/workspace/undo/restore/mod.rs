@@ -2,6 +2,7 @@
 
 mod apply;
 mod git;
+mod made_repositories;
 mod unread;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,15 +15,17 @@ use flyball_policies::boundary::{Access, Boundary};
 use serde::Serialize;
 
 use super::changes::{Doubt, Net, PathHistory};
-use super::log::{ChangeLog, has_generated_name};
+use super::log::ChangeLog;
 use super::objects::Objects;
 use super::state::{Change, FileRef, Omission, PathState, git_folder};
+use crate::workspace::generated::{has_generated_name, is_generated};
 use crate::workspace::handle;
 
 /// File times lag the clock by up to this much.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 type Histories<'n> = BTreeMap<&'n Path, &'n PathHistory>;
+type States = BTreeMap<PathBuf, PathState>;
 
 /// Why restoring a path could lose what someone else did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -32,7 +35,7 @@ pub enum ConflictCause {
     /// The path is no longer as the job left it.
     #[error("it has changed since")]
     ChangedSince,
-    /// The path also changed between two of the job's calls.
+    /// Someone else also changed the path while the job ran.
     #[error("something else changed it too while the job ran")]
     ChangedMeanwhile,
     /// The call that may have changed the path was interrupted.
@@ -63,6 +66,12 @@ pub enum Leftover {
     /// The job added commits, or made other changes that destroyed nothing, in this git folder.
     #[error("what the job added to the repository stays, commits included")]
     Repository,
+    /// The job made this git folder, and someone else has worked in it since.
+    #[error("someone else has used this repository since the job made it")]
+    InUse,
+    /// The refs of this git folder are in a format that an undo cannot take apart.
+    #[error("its refs are in a reftable, and stay as the job left them, beside its commits")]
+    Reftable,
 }
 
 /// A plan that returns paths to their first state. Planning changes nothing in the workspace.
@@ -118,7 +127,7 @@ impl Restore {
         for (path, history) in wanted.iter().chain(&in_git) {
             now.insert(path.to_path_buf(), plan.observe(objects, path, Some(history))?);
         }
-        let (mut wanted, in_git) =
+        let (mut wanted, mut in_git) =
             (plan.with_content(wanted, &now), plan.with_content(in_git, &now));
         if plan.is_incomplete && !scope.is_redo {
             let is_added_file = |_: &&Path, history: &mut &PathHistory| {
@@ -129,7 +138,12 @@ impl Restore {
                 .filter(|(path, _)| now[*path] != PathState::Absent);
             plan.left.extend(added.map(|(path, _)| (path.to_owned(), Leftover::MayBeLastCopy)));
         }
-        let mut targets = git::targets(objects, scope, &in_git, &now, &mut plan.left)?;
+        let mut targets = match scope.is_redo {
+            true => States::new(),
+            false => plan.remove_made_repositories(objects, &mut in_git, &now)?,
+        };
+        targets.extend(git::targets(objects, scope, &in_git, &now, &mut plan.left)?);
+        plan.is_incomplete |= plan.left.values().any(|why| *why == Leftover::Reftable);
         // The deepest paths go first, since what becomes of a folder depends on its contents.
         for (path, history) in wanted.into_iter().rev() {
             let (target, state) = (history.ends().0, &now[path]);
@@ -147,6 +161,7 @@ impl Restore {
             plan.conflicts.extend(conflict.map(|conflict| (path.to_owned(), conflict)));
             targets.insert(path.to_owned(), target.clone());
         }
+        plan.leave_generated_whole(&mut targets);
         let placed = targets
             .iter()
             .filter(|(_, it)| **it != PathState::Absent)
@@ -307,6 +322,20 @@ impl Restore {
         wanted
     }
 
+    /// The first files of a new virtual environment are logged before it is known for one. Removing only
+    /// those would break it.
+    fn leave_generated_whole(&mut self, targets: &mut States) {
+        let stays = self.left.iter().filter(|(_, why)| **why == Leftover::NotEmpty);
+        let generated =
+            stays.map(|(path, _)| path.clone()).filter(|it| is_generated(&self.absolute(it)));
+        for folder in Vec::from_iter(generated) {
+            targets.retain(|path, _| !path.starts_with(&folder));
+            self.conflicts.retain(|path, _| !path.starts_with(&folder));
+            self.left.retain(|path, _| !path.starts_with(&folder));
+            self.left.insert(folder, Leftover::NotCaptured(Omission::Generated));
+        }
+    }
+
     /// Whether everything in this folder is to be removed.
     fn empties(&self, folder: &Path, targets: &BTreeMap<PathBuf, PathState>) -> io::Result<bool> {
         let opened = handle::folder_at(&self.absolute(folder));
@@ -319,8 +348,8 @@ impl Restore {
     }
 }
 
-/// Finds the conflict, if any, in restoring a path that is now in `state`.
-fn conflict(history: &PathHistory, state: &PathState) -> Option<ConflictCause> {
+/// Whether `state` is one that the job found or left, or that an interrupted restore did.
+fn is_known(history: &PathHistory, state: &PathState) -> bool {
     let (first, last) = history.ends();
     let alike = |known: &PathState| match (known, state) {
         // A restore that was cut short can leave a folder open to its owner, or only just made.
@@ -336,10 +365,13 @@ fn conflict(history: &PathHistory, state: &PathState) -> Option<ConflictCause> {
         PathState::Folder { mode } => !history.perhaps.is_empty() && *mode == 0o700,
         _ => false,
     };
-    let known =
-        [first, last].into_iter().chain(&history.perhaps).any(|end| alike(end) || halfway(end));
+    [first, last].into_iter().chain(&history.perhaps).any(|end| alike(end) || halfway(end))
+}
+
+/// Finds the conflict, if any, in restoring a path that is now in `state`.
+fn conflict(history: &PathHistory, state: &PathState) -> Option<ConflictCause> {
     match history.doubt {
-        _ if !known => Some(ConflictCause::ChangedSince),
+        _ if !is_known(history, state) => Some(ConflictCause::ChangedSince),
         Some(Doubt::Interleaved) => Some(ConflictCause::ChangedMeanwhile),
         Some(Doubt::SeenLate) => Some(ConflictCause::Uncertain),
         None => None,

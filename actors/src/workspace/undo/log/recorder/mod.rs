@@ -3,24 +3,31 @@
 //! It runs in a sandbox's server while the process is stopped. If the old content cannot be kept, the
 //! caller makes the operation fail.
 
+mod content;
+mod links;
+mod unsettled;
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use flyball_policies::boundary::{Access, Boundary, Exposure, is_dependency};
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
+pub(crate) use self::unsettled::Probes;
+use self::unsettled::{OperationId, Unsettled};
 use super::generated::GeneratedFolders;
-use super::{ChangeLog, Counters, EntryKind, FILES, LOG, LogEntry, append, with_lock};
+use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, append, with_lock};
+use crate::workspace::generated::has_generated_name;
 use crate::workspace::handle;
-use crate::workspace::undo::state::{FileRef, Omission, PathState};
+use crate::workspace::undo::state::{FileRef, Omission, PathState, git_folder};
 
 /// What an operation does to the entry that is at its path.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,9 +57,12 @@ struct RecorderState {
     /// be made from the job's mount of the root.
     roots: Vec<(PathBuf, OwnedFd)>,
     generated: GeneratedFolders,
-    /// The paths whose first content is safe, since an earlier part has logged them.
+    /// The paths that an earlier part has logged.
     logged_earlier: HashSet<PathBuf>,
+    /// The names of the versions that were there before the job, wherever it has moved them since.
+    originals: HashSet<String>,
     part: Part,
+    operation: OperationId,
     in_background: bool,
 }
 
@@ -66,7 +76,10 @@ struct Part {
     /// The inodes of logged files whose content has not had to be kept yet.
     unkept: HashSet<u64>,
     unwritten: Vec<LogEntry>,
-    /// The names of each file with several, by device and inode. A name that the job adds is logged anyway.
+    unsettled: Unsettled,
+    /// The paths whose last entry says that they have settled.
+    settled: HashSet<PathBuf>,
+    /// The names of each file with several, by device and inode.
     linked: Option<HashMap<(u64, u64), Vec<PathBuf>>>,
 }
 
@@ -86,7 +99,9 @@ impl Recorder {
             boundary: boundary.clone(),
             generated: GeneratedFolders::default(),
             logged_earlier: HashSet::new(),
+            originals: HashSet::new(),
             part: Part::default(),
+            operation: OperationId::default(),
             in_background: false,
         };
         let _in_use = File::open(&log.folder)?;
@@ -94,9 +109,54 @@ impl Recorder {
         Ok(Self { lock, _in_use, state })
     }
 
-    /// Says whether the next operations come from a process whose call has ended.
-    pub(crate) fn set_background(&mut self, in_background: bool) {
+    /// Says which thread the next operation comes from, and whether its call has ended.
+    pub(crate) fn begin_operation(&mut self, thread: i32, in_background: bool) {
+        self.state.operation = OperationId { thread, number: self.state.operation.number + 1 };
         self.state.in_background = in_background;
+    }
+
+    /// How long until [`settle`](Self::settle) has work, if it has any.
+    pub(crate) fn wait(&self) -> Option<Duration> {
+        self.state.part.unsettled.wait()
+    }
+
+    /// Logs the state of the paths that the job has finished changing, if that is due.
+    pub(crate) fn settle(&mut self, probes: Probes) -> io::Result<()> {
+        if self.wait() != Some(Duration::ZERO) {
+            return Ok(());
+        }
+        self.in_present_part(|state, _| {
+            let mut unsettled = std::mem::take(&mut state.part.unsettled);
+            for (path, found) in unsettled.take_settled(probes, |path| state.state_of(path)) {
+                let kind = EntryKind::Settled;
+                state.part.unwritten.push(LogEntry {
+                    path: path.clone().into(),
+                    state: found,
+                    kind,
+                });
+                state.part.settled.insert(path);
+            }
+            state.part.unsettled = unsettled;
+            Ok(())
+        })
+    }
+
+    /// Prepares for a change of a file's times. Undo leaves times alone, but knows an unread file by them,
+    /// so for a file that is in the log this counts as a write.
+    pub(crate) fn before_setting_times(&mut self, path: &Path) -> io::Result<()> {
+        let RecorderState { part, logged_earlier, originals, .. } = &self.state;
+        let is_logged = part.logged.contains_key(path) || logged_earlier.contains(path);
+        // Git sets the time of an object or a pack each time that it finds it needs no writing.
+        let matters = |state: PathState| match state {
+            PathState::Unread(file) => {
+                git_folder(path).is_none() || originals.contains(&file.name())
+            }
+            _ => false,
+        };
+        match is_logged && matters(self.state.state_of(path)) {
+            true => self.before_change(path, Effect::Writes),
+            false => Ok(()),
+        }
     }
 
     /// Logs the entry at a resolved path, and keeps its content if `effect` would destroy that.
@@ -110,9 +170,10 @@ impl Recorder {
             state.note(counters, path, effect)?;
             let linked = path.symlink_metadata().ok().filter(|it| it.is_file() && it.nlink() > 1);
             match linked.filter(|_| !state.is_generated(path)) {
-                Some(file) => {
-                    state.names_of(&file).iter().try_for_each(|it| state.note(counters, it, effect))
-                }
+                Some(file) => state
+                    .names_of(path, &file)
+                    .iter()
+                    .try_for_each(|it| state.note(counters, it, effect)),
                 None => Ok(()),
             }
         })
@@ -171,22 +232,25 @@ impl Recorder {
         path: &Path,
         note: impl FnOnce(&mut RecorderState, &mut Counters) -> io::Result<()>,
     ) -> io::Result<()> {
+        if self.state.root(path).is_none() { Ok(()) } else { self.in_present_part(note) }
+    }
+
+    fn in_present_part(
+        &mut self,
+        note: impl FnOnce(&mut RecorderState, &mut Counters) -> io::Result<()>,
+    ) -> io::Result<()> {
         let state = &mut self.state;
-        if state.root(path).is_none() {
-            return Ok(());
-        }
         with_lock(&self.lock, |counters| {
             if counters.part != state.part.number {
                 let ended = std::mem::replace(
                     &mut state.part,
                     Part { number: counters.part, ..Part::default() },
                 );
-                state.logged_earlier.extend(
-                    ended
-                        .logged
-                        .into_keys()
-                        .take(state.log.limits.items.saturating_sub(state.logged_earlier.len())),
-                );
+                state.logged_earlier.extend(ended.logged.into_keys());
+                if state.logged_earlier.len() > state.log.limits.items {
+                    // Every file then counts as an original, which is only stricter.
+                    (state.logged_earlier, state.originals) = Default::default();
+                }
             }
             note(state, counters)?;
             state.flush()
@@ -203,39 +267,6 @@ impl RecorderState {
     fn state_of(&self, path: &Path) -> PathState {
         let Some((root, above)) = self.root(path) else { return PathState::Absent };
         PathState::below(above, path.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(path))
-    }
-
-    /// The paths of a file with several hard links. Finding them takes a walk, once for each part.
-    fn names_of(&mut self, file: &Metadata) -> Vec<PathBuf> {
-        if self.part.linked.is_none() {
-            let (mut linked, mut pending) = (
-                HashMap::<_, Vec<_>>::new(),
-                Vec::from_iter(self.roots.iter().map(|it| it.0.clone())),
-            );
-            while let Some(folder) = pending.pop() {
-                for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                    match entry.metadata() {
-                        Ok(it)
-                            if it.is_dir()
-                                && entry.file_name() != ".git"
-                                && !self.is_generated(&entry.path()) =>
-                        {
-                            pending.push(entry.path())
-                        }
-                        Ok(it) if it.is_file() && it.nlink() > 1 => {
-                            linked.entry((it.dev(), it.ino())).or_default().push(entry.path())
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            self.part.linked = Some(linked);
-        }
-        self.part
-            .linked
-            .as_ref()
-            .and_then(|it| it.get(&(file.dev(), file.ino())).cloned())
-            .unwrap_or_default()
     }
 
     fn names_in(&self, folder: &Path) -> io::Result<Vec<OsString>> {
@@ -258,6 +289,10 @@ impl RecorderState {
             return Ok(());
         } else if let Some(folder) = self.generated_folder(path) {
             self.note_generated(folder);
+            // The folder may have become a generated one during this part.
+            if self.part.logged.contains_key(path) {
+                self.push(path, self.state_of(path), false);
+            }
             return Ok(());
         }
         self.note_entry(counters, path, effect)
@@ -293,15 +328,19 @@ impl RecorderState {
         }
         if let PathState::Unread(file) = &state {
             self.part.unkept.extend(is_first.then_some(file.inode));
+            if is_first && !self.logged_earlier.contains(path) {
+                self.originals.insert(file.name());
+            }
             if effect == Effect::Writes {
                 self.separate(counters, path, file)?;
             }
             if effect != Effect::Keeps && self.part.unkept.contains(&file.inode) {
-                match self.keep(counters, path, file, effect) {
-                    // Only an undo to a later step needs this version, so the job's work goes on.
-                    Err(error)
-                        if error.kind() == ErrorKind::QuotaExceeded
-                            && self.logged_earlier.contains(path) => {}
+                let is_original = self.originals.contains(&file.name());
+                // Only an undo to a later step needs one of the job's own versions. Those leave half of
+                // the limit to the others, and the job's work goes on without them.
+                let limit = self.log.limits.read_bytes / if is_original { 1 } else { 2 };
+                match self.keep(counters, path, file, effect, limit) {
+                    Err(error) if error.kind() == ErrorKind::QuotaExceeded && !is_original => {}
                     kept => kept?,
                 }
                 self.part.unkept.remove(&file.inode);
@@ -329,7 +368,11 @@ impl RecorderState {
         let (writes, in_background) = known.map_or((writes, self.in_background), |it| {
             (it.0 || writes, it.1 || self.in_background)
         });
-        if known != Some((writes, in_background)) {
+        // Git rewrites its own files whenever a person uses it, and undo allows for that.
+        if git_folder(path).is_none() && !has_generated_name(path) {
+            self.part.unsettled.add(path, self.operation);
+        }
+        if self.part.settled.remove(path) || known != Some((writes, in_background)) {
             self.part.logged.insert(path.to_owned(), (writes, in_background));
             self.part.unwritten.push(LogEntry {
                 path: path.into(),
@@ -355,72 +398,6 @@ impl RecorderState {
                 .or_else(|it| (it == Errno::EEXIST).then_some(()).ok_or(it))?;
             self.part.log = Some(self.create(&format!("{name}/{LOG}"), OFlag::O_APPEND)?);
         }
-        Ok(())
-    }
-
-    fn keep(
-        &mut self,
-        counters: &mut Counters,
-        path: &Path,
-        file: &FileRef,
-        effect: Effect,
-    ) -> io::Result<()> {
-        self.open_part()?;
-        let name = format!("{}/{}", self.part.number, file.name());
-        if handle::stat(&self.folder, name.as_ref()).is_ok()
-            || effect == Effect::Removes && self.link(path, file, &name)?
-        {
-            return Ok(());
-        }
-        self.copy(counters, path, file, &name)
-    }
-
-    /// Keeps a file by a hard link, and says whether the file system allowed that.
-    fn link(&self, path: &Path, file: &FileRef, name: &str) -> io::Result<bool> {
-        let Some((root, above)) = self.root(path) else { return Ok(false) };
-        let below = path.strip_prefix(root.parent().unwrap_or(root)).map_err(io::Error::other)?;
-        // Through another of its names, someone could still change the kept content.
-        let has_other_names = path.symlink_metadata()?.nlink() > 1;
-        if has_other_names || linkat(above, below, &self.folder, name, AtFlags::empty()).is_err() {
-            return Ok(false);
-        }
-        // Another of the job's processes may have swapped a folder on the way for a link.
-        let is_same = handle::stat(&self.folder, name.as_ref())?.st_ino == file.inode;
-        if !is_same {
-            unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?;
-        }
-        Ok(is_same)
-    }
-
-    /// Replaces a kept link to a file with a copy, since the file is about to be written in place.
-    fn separate(&mut self, counters: &mut Counters, path: &Path, file: &FileRef) -> io::Result<()> {
-        for name in
-            [format!("{}/{}", self.part.number, file.name()), format!("{FILES}/{}", file.name())]
-        {
-            if handle::stat(&self.folder, name.as_ref()).is_ok_and(|it| it.st_ino == file.inode) {
-                self.copy(counters, path, file, &name)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn copy(
-        &self,
-        counters: &mut Counters,
-        path: &Path,
-        file: &FileRef,
-        name: &str,
-    ) -> io::Result<()> {
-        let copied = counters.pending_bytes.saturating_add(file.size);
-        if copied.saturating_add(counters.retained_bytes) > self.log.limits.read_bytes {
-            return Err(ErrorKind::QuotaExceeded.into());
-        }
-        let draft = format!("{name}.tmp");
-        let mut copy = self.create(&draft, OFlag::O_TRUNC)?;
-        io::copy(&mut handle::file_at(path)?.take(file.size), &mut copy)?;
-        copy.set_modified(file.time())?;
-        renameat(&self.folder, &*draft, &self.folder, name)?;
-        counters.pending_bytes = copied;
         Ok(())
     }
 
