@@ -162,9 +162,11 @@ def trees(bench: Bench) -> list[bool]:
         later, beside = ([statistics.median(job.calls[1:]) for job in some] for some in (jobs[size], small))
         met.append(report(f"A command among {size:,} files, over one among {SIZES[0]}", later, beside, target=1.5))
         added = [job.calls[0] - base.calls[0] for job, base in zip(jobs[size], small, strict=True)]
-        met.append(report("  Added to the first call, over `git status`", added, status[size], target=1))
+        report("  Added to the first call, over `git status`", added, status[size])
         start = [job.start - base.start for job, base in zip(jobs[size], small, strict=True)]
         report("  Added to the job's start, over `git status`", start, status[size])
+        both = [one + other for one, other in zip(start, added, strict=True)]
+        met.append(report("  Added to both, over `git status`", both, status[size], target=1))
     return met
 
 

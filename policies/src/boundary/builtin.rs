@@ -4,9 +4,12 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use super::git::CONTROLS as GIT_CONTROLS;
-use crate::privacy::{is_template, is_variables_file};
+use crate::privacy::{Naming, VARIABLES_ENDINGS, is_template, is_variables_file};
 
 #[rustfmt::skip]
 const SECRET_NAMES: &[&str] = &[
@@ -80,6 +83,24 @@ const DEPENDENCY_FOLDERS: &[&str] = &[
     ".venv/lib", "venv/lib", "vendor/bundle", "vendor/github.com", "vendor/golang.org", ".yarn/unplugged",
     "go/pkg/mod", ".cargo/registry", ".cargo/git", "flyball/caches",
 ];
+
+/// What the names of the rules that are code, and not a list, have in them.
+const NAME_PARTS: &[&str] = &[".env", ".tfstate", "secret", "credentials", ".git"];
+
+/// Whether no built-in rule knows this name, in any folder. Given a relative path, it tells that of every
+/// name in it. A walk asks this first, since it is many times quicker than the rules; `false` proves nothing.
+pub fn is_ordinary_name(name: &OsStr) -> bool {
+    static PARTS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+        let lists = [SECRET_NAMES, SECRET_AT_HOME, RUN_AT_LOGIN, GIT_CONTROLS, NAME_PARTS];
+        let lists = lists.into_iter().chain([KEY_ENDINGS, VARIABLES_ENDINGS]);
+        let places = lists.flatten().chain(SECRET_PAIRS.iter().map(|(_, name)| name));
+        let names = places.filter_map(|it| it.rsplit('/').next()).map(str::to_owned);
+        let mut builder = AhoCorasick::builder();
+        builder.ascii_case_insensitive(true).kind(Some(AhoCorasickKind::DFA)).prefilter(false);
+        builder.build(names.chain(Naming::name_parts())).ok()
+    });
+    PARTS.as_ref().is_some_and(|parts| !parts.is_match(name.as_encoded_bytes()))
+}
 
 /// Whether this path lies in a folder of installed packages, whose keys and `.env` files are test data.
 pub fn is_dependency(path: &Path) -> bool {

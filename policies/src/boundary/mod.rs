@@ -19,7 +19,9 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-pub use builtin::{GENERATED_FOLDERS, SYSTEM_FOLDERS, is_credential_name, is_dependency};
+pub use builtin::{
+    GENERATED_FOLDERS, SYSTEM_FOLDERS, is_credential_name, is_dependency, is_ordinary_name,
+};
 pub use later::LaterClasses;
 pub use own::OwnFiles;
 pub use pattern::BadPattern;

@@ -174,3 +174,35 @@ fn a_violation_names_the_key_that_would_allow_it() {
         "cannot write `l/x`: it is outside the workspace; the job can add it to `sandbox.write`"
     );
 }
+
+#[test]
+fn no_built_in_rule_holds_for_a_name_that_is_passed_over_as_ordinary() {
+    // Every word of the rules' own source is tried, so that a new rule is tried too.
+    let source =
+        [include_str!("builtin.rs"), include_str!("../privacy/class.rs"), include_str!("git.rs")];
+    let quoted = source.iter().flat_map(|it| it.split('"')).filter(|it| !it.contains([' ', '\n']));
+    let words: Vec<_> = quoted.flat_map(|it| it.split('/')).chain(["a", "7"]).collect();
+    let (mut random, home) = (fastrand::Rng::with_seed(1), Some(Path::new("/h")));
+    let (mut ordinary, mut known) = (0, 0);
+    for round in 0..words.len() + 30_000 {
+        let piece = |_| [random.choice(["", ".", "-", "_"]), random.choice(&words).copied()];
+        let made: String = (0..2 + round % 2).flat_map(piece).flatten().collect();
+        let name = words.get(round).map_or(made, |it| (*it).to_owned());
+        let name = if round % 5 == 0 { name.to_ascii_uppercase() } else { name };
+        let folders = ["/h", "/h/.config", "/h/.cargo", "/h/.docker", "/h/.m2", "/h/.local/share"];
+        let is_known = folders.iter().map(|it| Path::new(it).join(&name)).any(|path| {
+            builtin::is_sensitive(&path, home)
+                || builtin::runs_at_login(&path, home)
+                || builtin::has_git_name(&path)
+                || crate::privacy::Naming::of(name.as_ref()).is_some()
+                || crate::privacy::database_of_journal(&path).is_some()
+        });
+        if name.trim_matches('.').is_empty() {
+            continue;
+        }
+        let is_ordinary = is_ordinary_name(name.as_ref());
+        assert!(!(is_known && is_ordinary), "{name}");
+        (ordinary, known) = (ordinary + usize::from(is_ordinary), known + usize::from(is_known));
+    }
+    assert!(ordinary > 1000 && known > 1000, "{ordinary} {known}");
+}

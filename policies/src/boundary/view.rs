@@ -24,14 +24,18 @@ impl Boundary {
         let home = rules.home.as_deref();
         let named = [&rules.read, &rules.write, &rules.protected];
         let mut named = named.into_iter().flatten().chain(&rules.state).chain([&rules.workspace]);
-        let is_listed = path.file_name().is_none_or(|name| self.listed_names.contains(name));
-        (is_listed && (named.any(|it| it == path) || self.classes.has(path)))
-            || self.has_database_name(path)
-            || self.later_class(path) > Class::Standard
-            || builtin::is_sensitive(path, home)
-            || builtin::runs_at_login(path, home)
-            || builtin::has_git_name(path)
-            || self.deny.iter().any(|pattern| pattern.covers(path))
+        let Some(name) = path.file_name() else { return true };
+        let is_built_in = || {
+            self.has_database_name(path)
+                || self.later_class(path) > Class::Standard
+                || builtin::is_sensitive(path, home)
+                || builtin::runs_at_login(path, home)
+                || builtin::has_git_name(path)
+        };
+        (self.listed_names.contains(name) && (named.any(|it| it == path) || self.classes.has(path)))
+            || (!builtin::is_ordinary_name(name) && is_built_in())
+            || rules.later.of(path) > Class::Standard
+            || self.denies(path)
     }
 
     /// Whether only its name, or that of a folder above it, makes this entry a credential or a

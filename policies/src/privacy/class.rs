@@ -100,6 +100,12 @@ impl Naming {
         Self::of(name) == Some(Self::Database)
     }
 
+    /// One of these is in the name of each database, journal and compose file.
+    pub(crate) fn name_parts() -> impl Iterator<Item = String> {
+        let others = JOURNALS.iter().chain(&["compose"]).map(|it| (*it).to_owned());
+        DATABASES.iter().map(|it| format!(".{it}")).chain(others)
+    }
+
     /// `None` for an ordinary name, and for a template's.
     pub fn of(name: &OsStr) -> Option<Self> {
         // A walk asks this of every file, so most names are passed over before anything is allocated.
@@ -139,9 +145,11 @@ pub fn is_template(name: &OsStr) -> bool {
     name.split(['.', '-', '_']).any(|word| TEMPLATE_WORDS.contains(&word))
 }
 
-/// Whether a file of this name gives Terraform or Packer the values of its variables.
+/// The endings of files that give Terraform or Packer the values of its variables.
+pub(crate) const VARIABLES_ENDINGS: &[&str] =
+    &[".tfvars", ".tfvars.json", ".tfbackend", ".pkrvars.hcl", ".pkrvars.json"];
+
 pub(crate) fn is_variables_file(name: &[u8]) -> bool {
-    let endings = [".tfvars", ".tfvars.json", ".tfbackend", ".pkrvars.hcl", ".pkrvars.json"];
     let name = name.to_ascii_lowercase();
-    endings.iter().any(|ending| name.ends_with(ending.as_bytes()))
+    VARIABLES_ENDINGS.iter().any(|ending| name.ends_with(ending.as_bytes()))
 }

@@ -229,3 +229,34 @@ fn a_word_that_the_project_uses_stays_readable_but_a_secret_that_was_pasted_does
     assert!(results[0] == code && !results[1].contains("parsed"), "{results:?}");
     assert!(!server.was_sent("walnut"));
 }
+
+#[test]
+fn each_start_knows_what_is_tracked_after_head_has_moved_or_its_old_commit_is_gone() {
+    let site = repository(&[("a/.env", ENV)]);
+    site.put("b/.env", format!("{ENV}B=1\n"));
+    let anew = "git add a; git rm -q --cached b/.env; git commit -q --amend --allow-empty -m new; \
+                git reflog expire --expire=now --all; git gc -q --prune=now";
+    for (id, change, is_open) in [
+        ("first", "true", [true, false]),
+        ("same", "true", [true, false]),
+        ("moved", "git add b; git rm -q --cached a/.env; git commit -qm two", [false, true]),
+        ("gone", anew, [true, false]),
+    ] {
+        git(&site, change);
+        let server = Server::playing(["a", "b"].map(|it| shell(&format!("{COUNT} {it}/.env"))));
+        site.play(id, &server, &[]).exits(0);
+        assert_eq!(counted(&server), is_open, "{id}");
+    }
+}
+
+#[test]
+fn a_secret_that_is_only_staged_is_redacted_also_in_a_split_index() {
+    for form in ["--index-version 4", "--split-index"] {
+        let site = repository(&[("a", "")]);
+        site.put("b/.env", ENV);
+        git(&site, &format!("git add b; rm -r b; git update-index {form}"));
+        let server = Server::playing([shell("git cat-file --batch-all-objects --batch")]);
+        site.play("j", &server, &[]).exits(0);
+        assert!(server.was_sent("SESSION_SALT") && !server.was_sent("walnut"), "{form}");
+    }
+}

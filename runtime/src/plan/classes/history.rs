@@ -13,7 +13,7 @@ use flyball_actors::journal::Journal;
 use flyball_policies::boundary::Boundary;
 use serde::{Deserialize, Serialize};
 
-use super::repository::{RepositoryReader, listed, path_of};
+use super::repository::{RepositoryReader, path_of};
 use super::role::FileRole;
 
 /// How long reading the unread commits of one repository may take. What was read by then is kept for the next
@@ -71,16 +71,14 @@ impl Reader<'_> {
             self.journal.cache(&name, &progress).await.map_err(io::Error::other)?;
         }
         versions.append(&mut progress.versions);
-        let index = repository.git(self.boundary, &["ls-files", "-sz"], "").await?;
-        for (words, path) in listed(&index) {
-            if let [mode, blob, _stage] = words[..] {
-                versions.extend(self.version(repository, mode, blob, path));
-            }
+        let is_wanted = |path: &Path| self.is_private(repository, path);
+        for (mode, blob, path) in repository.staged(self.boundary, is_wanted).await? {
+            versions.extend(self.version(repository, &mode, &blob, &path));
         }
         outcome
     }
 
-    fn cache_name(
+    pub(super) fn cache_name(
         &self,
         RepositoryReader { common, top, .. }: &RepositoryReader,
     ) -> io::Result<Vec<u8>> {
@@ -152,23 +150,29 @@ impl Reader<'_> {
         blob: &str,
         path: &Path,
     ) -> Option<Version> {
-        let is_credential = || {
-            FileRole::of(self.boundary, &repository.top, path)
-                .is_some_and(FileRole::is_known_to_door)
-                || self.link_targets.contains(&repository.top.join(path))
-                || self.boundary.denies(&repository.top.join(path))
-        };
-        (mode.starts_with("100") && is_credential()).then(|| Version {
+        (mode.starts_with("100") && self.is_private(repository, path)).then(|| Version {
             path: path.to_string_lossy().into_owned().into(),
             blob: blob.into(),
         })
+    }
+
+    /// Whether the file at `path` from the repository's top is a credential, or is denied.
+    fn is_private(&self, repository: &RepositoryReader, path: &Path) -> bool {
+        let has_denials = !self.boundary.rules().deny.is_empty();
+        FileRole::of(self.boundary, &repository.top, path).is_some_and(FileRole::is_known_to_door)
+            || self.is_link_target(repository, path)
+            || has_denials && self.boundary.denies(&repository.top.join(path))
+    }
+
+    pub(super) fn is_link_target(&self, repository: &RepositoryReader, path: &Path) -> bool {
+        !self.link_targets.is_empty() && self.link_targets.contains(&repository.top.join(path))
     }
 }
 
 /// The new mode, the new blob and the path of each change that `diff-tree --raw -z` prints.
 ///
 /// A change has a colon for each parent, a mode for each parent and the commit, their blobs, and a status.
-fn changed(output: &[u8]) -> impl Iterator<Item = (&str, &str, &Path)> {
+pub(super) fn changed(output: &[u8]) -> impl Iterator<Item = (&str, &str, &Path)> {
     let mut fields = output.split(|byte| *byte == 0);
     std::iter::from_fn(move || Some((fields.find(|it| it.starts_with(b":"))?, fields.next()?)))
         .filter_map(|(change, path)| {

@@ -16,6 +16,7 @@ pub(crate) mod stored;
 mod survey;
 mod tracked;
 mod vocabulary;
+mod walk;
 pub(crate) mod watcher;
 
 use std::collections::BTreeSet;

@@ -39,13 +39,13 @@ impl ClassedPlaces {
         earlier: &Past,
         redactor: &mut Redactor,
     ) -> Result<OpenedFiles, Fault> {
-        // A job can commit any file, so only its first start says what is tracked.
-        if earlier.survey.runs.is_empty() {
-            self.list_tracked(boundary).await;
-        }
         let (original, link_targets) =
             (settings.copied_from.as_deref(), &self.link_targets.clone());
         let reader = Reader { journal, boundary, original, link_targets };
+        // A job can commit any file, so only its first start says what is tracked.
+        if earlier.survey.runs.is_empty() {
+            self.list_tracked(&reader).await;
+        }
         let mut stored = self.read_histories(settings, &reader).await?;
         let (hidden, mut open) = (std::mem::take(&mut stored.denied), Vec::new());
         for repository in
@@ -110,9 +110,9 @@ impl ClassedPlaces {
         })
     }
 
-    async fn list_tracked(&mut self, boundary: &Boundary) {
+    async fn list_tracked(&mut self, reader: &Reader<'_>) {
         for repository in self.repositories.iter().filter(|it| it.is_checked_out()) {
-            match tracked::in_head(boundary, repository, &self.link_targets).await {
+            match tracked::in_head(reader, repository).await {
                 Ok(files) => self.tracked.0.extend(files),
                 Err(error) => self.warnings.push(format!(
                     "git cannot tell which files {} tracks, so its credential files stay hidden: {error}",

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use flyball_actors::workspace::{git_command, real_path};
+use flyball_actors::workspace::{IndexFile, git_command, real_path};
 use flyball_policies::boundary::{Access, Boundary};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -94,6 +94,26 @@ impl RepositoryReader {
             ));
         }
         Ok(output.stdout)
+    }
+
+    /// The mode, blob and path of each entry of the index whose path is `wanted`.
+    pub(super) async fn staged(
+        &self,
+        boundary: &Boundary,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> io::Result<Vec<(String, String, PathBuf)>> {
+        let (own, common) = (self.own.clone(), self.common.clone());
+        let index = tokio::task::spawn_blocking(move || IndexFile::read(&own, &common)).await?;
+        if let Some(entries) = index.and_then(|it| it.entries(&wanted)) {
+            return Ok(entries);
+        }
+        // Only git can list a split or sparse index.
+        let index = self.git(boundary, &["ls-files", "-sz"], "").await?;
+        let entries = listed(&index).filter_map(|(words, path)| match words[..] {
+            [mode, blob, _stage] if wanted(path) => Some((mode.into(), blob.into(), path.into())),
+            _ => None,
+        });
+        Ok(entries.collect())
     }
 
     /// The first few thousand bytes of a blob.

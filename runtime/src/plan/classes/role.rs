@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use flyball_policies::boundary::{Access, Boundary, is_dependency};
+use flyball_policies::boundary::{Access, Boundary, is_dependency, is_ordinary_name};
 use flyball_policies::privacy::Naming;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +20,9 @@ pub(super) enum FileRole {
 impl FileRole {
     /// The role of the file at `path` from `top`; `None` for an ordinary file.
     pub(super) fn of(boundary: &Boundary, top: &Path, path: &Path) -> Option<Self> {
+        if is_ordinary_name(path.as_os_str()) {
+            return None;
+        }
         let whole = top.join(path);
         let below_top = whole.ancestors().take_while(|above| *above != top);
         let Some(place) = below_top.filter(|it| boundary.is_sensitive(it)).last() else {

@@ -1,7 +1,8 @@
 //! Looks through a job's folders for the files whose names give them a class, and for repositories.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, DirEntry};
+use std::ffi::OsStr;
+use std::fs;
 use std::io::Read;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 
 use super::repository::RepositoryReader;
 use super::role::is_named;
+use super::walk::{notable_entries, walk};
 
 /// Cargo and Go keep their clones of published packages in these.
 const PACKAGE_CLONES: &[&str] = &["git/db", "cache/vcs"];
@@ -60,26 +62,25 @@ pub(super) struct SurveyResult {
 }
 
 pub(super) fn run(boundary: &Boundary, chosen: &[Classed], earlier: &Earlier) -> SurveyResult {
-    let (mut automatic, mut checkouts, mut repositories) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut automatic, mut repositories) = (Vec::new(), Vec::new());
     let state = boundary.rules().state.as_deref();
-    let is_skipped = |folder: &Path| {
-        checkouts.extend(folder.parent().filter(|_| folder.ends_with(".git")).map(Path::to_owned));
-        Some(folder) == state || GENERATED_FOLDERS.iter().any(|it| folder.ends_with(it))
+    let is_entered = |folder: &Path, name: &OsStr| {
+        !GENERATED_FOLDERS.iter().any(|it| name == *it) && Some(folder) != state
     };
     let mut targets = BTreeSet::new();
-    walk(roots(boundary), is_skipped, |entry| {
-        let path = entry.path();
-        let is_called = |name: &str| path.as_os_str().as_encoded_bytes().ends_with(name.as_bytes());
-        if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+    for (path, kind) in notable_entries(roots(boundary), is_entered) {
+        if kind.is_symlink() {
             targets.extend(credentials_behind(boundary, &path, earlier));
-        } else if is_called("/.git") {
+        } else if path.ends_with(".git") {
             repositories.extend(path.parent().and_then(RepositoryReader::checked_out_at));
-        } else if is_called("/HEAD") {
+        } else if kind.is_file() && path.ends_with("HEAD") {
             repositories.extend(path.parent().and_then(RepositoryReader::bare_at));
-        } else if let Some(class) = class_of(boundary, &path, earlier) {
+        } else if kind.is_file()
+            && let Some(class) = class_of(boundary, &path, earlier)
+        {
             automatic.push(Classed::new(path, class));
         }
-    });
+    }
     // A job can change or remove a link, so a file that one has led to stays closed.
     let closed = earlier.classed.iter().filter(|it| it.class == Class::Restricted);
     targets.extend(closed.map(|it| it.path.clone()).filter(|it| it.is_file()));
@@ -95,7 +96,6 @@ pub(super) fn run(boundary: &Boundary, chosen: &[Classed], earlier: &Earlier) ->
     let links = other_names(boundary, &automatic);
     automatic.extend(links.into_iter().filter(|it| !is_named(boundary, &it.path)));
 
-    repositories.extend(checkouts.iter().filter_map(|top| RepositoryReader::checked_out_at(top)));
     repositories.retain(|it| !is_package(boundary, &it.top));
     let roots = roots(boundary);
     let above = roots.iter().flat_map(|root| root.ancestors());
@@ -134,7 +134,7 @@ fn is_open_system_file(file: &Path) -> bool {
 /// The regular files under `folder`, with those that its links lead to.
 pub(super) fn files_in(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    walk(vec![folder.to_owned()], |_| false, |entry| files.extend(entry.path().canonicalize()));
+    walk(vec![folder.to_owned()], |entry| files.extend(entry.path().canonicalize()));
     files.retain(|it| it.is_file());
     files
 }
@@ -188,45 +188,19 @@ fn other_names(boundary: &Boundary, places: &[Classed]) -> Vec<Classed> {
             }
         };
         note(place.path.metadata());
-        walk(vec![place.path.clone()], |_| false, |entry| note(entry.metadata()));
+        walk(vec![place.path.clone()], |entry| note(entry.metadata()));
     }
     let mut names = Vec::new();
-    walk(
-        if linked.is_empty() { Vec::new() } else { roots(boundary) },
-        |_| false,
-        |entry| {
-            if let Some(&(device, class)) = linked.get(&entry.ino())
-                && entry.metadata().is_ok_and(|file| file.dev() == device)
-                && !places.iter().any(|it| it.class >= class && entry.path().starts_with(&it.path))
-            {
-                names.push(Classed::new(entry.path(), class));
-            }
-        },
-    );
+    walk(if linked.is_empty() { Vec::new() } else { roots(boundary) }, |entry| {
+        if let Some(&(device, class)) = linked.get(&entry.ino())
+            && entry.metadata().is_ok_and(|file| file.dev() == device)
+            && !places.iter().any(|it| it.class >= class && entry.path().starts_with(&it.path))
+        {
+            names.push(Classed::new(entry.path(), class));
+        }
+    });
     names.sort_by(|a, b| a.path.cmp(&b.path));
     names
-}
-
-/// Visits each regular file and symbolic link under `folders`. A folder that cannot be listed is hidden from commands too.
-fn walk(
-    mut folders: Vec<PathBuf>,
-    mut is_skipped: impl FnMut(&Path) -> bool,
-    mut visit: impl FnMut(&DirEntry),
-) {
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            match entry.file_type() {
-                Ok(kind) if kind.is_file() || kind.is_symlink() => visit(&entry),
-                Ok(kind) if kind.is_dir() => {
-                    let path = entry.path();
-                    let is_skipped = is_skipped(&path)
-                        || SYSTEM_FOLDERS.iter().any(|it| path.as_os_str() == *it);
-                    folders.extend((!is_skipped).then_some(path));
-                }
-                _ => {}
-            }
-        }
-    }
 }
 
 fn may_hold_secret(compose: &Path) -> bool {

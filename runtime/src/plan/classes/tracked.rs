@@ -5,31 +5,79 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use flyball_policies::boundary::{Access, Boundary};
-use flyball_policies::privacy::{Credentials, LARGEST_BINARY_KEY, TooLarge, is_beyond_keys};
+use flyball_policies::privacy::{
+    Credentials, LARGEST_BINARY_KEY, TooLarge, Tracked, is_beyond_keys,
+};
+use serde::{Deserialize, Serialize};
 
-use super::history::{Reader, Version};
+use super::history::{Reader, Version, changed};
 use super::repository::{RepositoryReader, listed};
 use super::role::{FileRole, is_named};
 
-/// The files in `HEAD` of `repository` and in the job's folders that have a [`FileRole`] or are in `link_targets`.
+/// The files of one commit that have a [`FileRole`] or are a link's target, by their paths from the top.
+#[derive(Serialize, Deserialize)]
+struct CommitFiles {
+    commit: String,
+    files: Tracked,
+}
+
+/// The files in `HEAD` of `repository` and in the job's folders that have a [`FileRole`] or are a link's target.
+/// Only what differs from the commit of the last start is read.
 pub(super) async fn in_head(
-    boundary: &Boundary,
+    reader: &Reader<'_>,
     repository: &RepositoryReader,
-    link_targets: &BTreeSet<PathBuf>,
 ) -> io::Result<Vec<PathBuf>> {
+    let Reader { journal, boundary, .. } = reader;
     // This prints nothing before the first commit.
     let head = ["rev-list", "--ignore-missing", "-1", "HEAD", "--"];
-    if repository.git(boundary, &head, "").await?.is_empty() {
+    let head =
+        String::from_utf8_lossy(&repository.git(boundary, &head, "").await?).trim().to_owned();
+    if head.is_empty() {
         return Ok(Vec::new());
     }
-    let tree = repository.git(boundary, &["ls-tree", "-rz", "--full-tree", "HEAD"], "").await?;
-    let files = listed(&tree).filter(|(words, _)| words.get(1) == Some(&"blob"));
-    let files = files.filter(|(_, path)| {
-        FileRole::of(boundary, &repository.top, path).is_some()
-            || link_targets.contains(&repository.top.join(path))
-    });
+    let name = [&b"head "[..], &reader.cache_name(repository)?].concat();
+    let known = match journal.cached::<CommitFiles>(&name).await.map_err(io::Error::other)? {
+        Some(known) if known.commit == head => known,
+        earlier => {
+            let files = Tracked(files_of(reader, repository, &head, earlier).await?);
+            let known = CommitFiles { commit: head, files };
+            journal.cache(&name, &known).await.map_err(io::Error::other)?;
+            known
+        }
+    };
     let is_in_reach = |it: &PathBuf| boundary.roots(Access::Read).any(|root| it.starts_with(root));
-    Ok(files.map(|(_, path)| repository.top.join(path)).filter(is_in_reach).collect())
+    Ok(known.files.0.iter().map(|path| repository.top.join(path)).filter(is_in_reach).collect())
+}
+
+async fn files_of(
+    reader: &Reader<'_>,
+    repository: &RepositoryReader,
+    commit: &str,
+    earlier: Option<CommitFiles>,
+) -> io::Result<Vec<PathBuf>> {
+    let is_wanted = |mode: &str, path: &Path| {
+        ["100", "120"].iter().any(|file_or_link| mode.starts_with(file_or_link))
+            && (FileRole::of(reader.boundary, &repository.top, path).is_some()
+                || reader.is_link_target(repository, path))
+    };
+    if let Some(earlier) = earlier {
+        let compare = "diff-tree -r --raw -z --no-abbrev --no-renames --ignore-submodules=none";
+        let compare = Vec::from_iter(compare.split(' ').chain([&*earlier.commit, commit, "--"]));
+        // The earlier commit may have been pruned, or be another clone's.
+        if let Ok(changes) = repository.git(reader.boundary, &compare, "").await {
+            let mut files = BTreeSet::from_iter(earlier.files.0);
+            for (mode, _, path) in changed(&changes) {
+                files.remove(path);
+                files.extend(is_wanted(mode, path).then(|| path.to_owned()));
+            }
+            return Ok(files.into_iter().collect());
+        }
+    }
+    let tree = ["ls-tree", "-rz", "--full-tree", commit];
+    let tree = repository.git(reader.boundary, &tree, "").await?;
+    let files =
+        listed(&tree).filter(|(words, path)| words.first().is_some_and(|it| is_wanted(it, path)));
+    Ok(files.map(|(_, path)| path.to_owned()).collect())
 }
 
 /// The role of a tracked file, judged by the part of its path that lies within the job's folders.
