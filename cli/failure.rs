@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::{fmt, io};
 
-use flyball::{Error, Status};
+use flyball::{Error, Outcome, Status};
 
 use crate::output::tell;
 
@@ -61,6 +61,13 @@ impl From<io::Error> for CommandError {
             if error.kind() == io::ErrorKind::BrokenPipe { BROKEN_PIPE_STATUS } else { FAILED };
         Self { code, message: error.to_string() }
     }
+}
+
+/// How a command that has run a job to this outcome ends.
+pub(crate) fn done(outcome: &Outcome) -> Done {
+    let failed =
+        |error| CommandError::failed(format!("the job has completed, but Flyball {error}"));
+    outcome.error.as_ref().map_or(Ok(exit_code(outcome.status)), |error| Err(failed(error)))
 }
 
 /// The exit status that tells how a job ended.

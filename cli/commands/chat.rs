@@ -9,7 +9,7 @@ use flyball::{Error, Job, Settings, Status, Supervisor};
 
 use super::job_file::DEFAULT_FILE;
 use super::{Overrides, with_state};
-use crate::failure::{CommandError, Done, exit_code};
+use crate::failure::{CommandError, Done, done};
 use crate::output::{Output, tell};
 use crate::terminal::Watcher;
 
@@ -40,8 +40,8 @@ impl ChatArgs {
                 let outcome = watcher.follow(supervisor.send(job.clone(), message).await?).await?;
                 job = job.id(&outcome.job);
                 let goes_on = outcome.status == Status::Completed || watcher.is_attended();
-                if !goes_on || watcher.is_terminated() {
-                    return Ok(exit_code(outcome.status));
+                if !goes_on || outcome.error.is_some() || watcher.is_terminated() {
+                    return done(&outcome);
                 }
                 last = Some(outcome.job);
             }

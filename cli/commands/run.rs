@@ -8,7 +8,7 @@ use flyball::{Job, Supervisor};
 use super::inputs::Inputs;
 use super::results::ResultFiles;
 use super::{Overrides, temporary, with, with_state};
-use crate::failure::{Done, exit_code};
+use crate::failure::{Done, done};
 use crate::output::Output;
 use crate::terminal::Watcher;
 
@@ -51,12 +51,15 @@ impl RunArgs {
                 Some(outcome) => results.write(store, &outcome).await.map(|()| outcome.status),
                 None => Ok(flyball::Status::Interrupted),
             };
-            return with(cluster.open(&id).await?, async |it| work(it).await.map(exit_code)).await;
+            return with(cluster.open(&id).await?, async |it| {
+                work(it).await.map(crate::failure::exit_code)
+            })
+            .await;
         }
         let work = async |supervisor: &Supervisor| {
             let outcome = watcher.follow(supervisor.start(watcher.attend(job)).await?).await?;
             results.write(supervisor, &outcome).await?;
-            Ok(exit_code(outcome.status))
+            done(&outcome)
         };
         match self.temporary {
             true => with(temporary().await?, work).await,
@@ -82,7 +85,7 @@ impl Resume {
             let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
             let outcome = watcher.follow(supervisor.resume(watcher.attend(job)).await?).await?;
             results.write(supervisor, &outcome).await?;
-            Ok(exit_code(outcome.status))
+            done(&outcome)
         })
         .await
     }

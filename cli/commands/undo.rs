@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Overrides, with_state};
-use crate::failure::{CommandError, Done, exit_code};
+use crate::failure::{CommandError, Done, done};
 use crate::output::{Output, inert, json_line, one_line, tell};
 use crate::terminal::Watcher;
 
@@ -149,7 +149,7 @@ impl UndoArgs {
             let mut watcher = Watcher::new(out, &job)?;
             let running = supervisor.branch(watcher.attend(job), &self.id, step, message).await?;
             tell(&format!("Going on as the job {}.", running.id()));
-            Ok(exit_code(watcher.follow(running).await?.status))
+            done(&watcher.follow(running).await?)
         })
         .await
     }

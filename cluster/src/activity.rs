@@ -160,7 +160,8 @@ impl Activities {
                     warn(text);
                 }
             }
-            running.wait().await.warnings.iter().for_each(|text| warn(text));
+            let outcome = running.wait().await;
+            outcome.warnings.iter().chain(&outcome.error).for_each(|text| warn(text));
         };
         let steering = async {
             if let Some(control) = &control {

@@ -167,8 +167,7 @@ fn copies(site: &Site) -> Vec<std::path::PathBuf> {
 fn a_finished_copy_stays_only_while_it_holds_work_that_is_nowhere_else() {
     let git = "git -c user.name=n -c user.email=n@example.org";
     let commit = format!("echo b > a; {git} commit -qam more");
-    let generated =
-        "mkdir -p target node_modules/x; touch target/o node_modules/x/y; chmod -w node_modules/x";
+    let generated = "mkdir -p target node_modules/x; touch target/CACHEDIR.TAG node_modules/x/y; chmod -w node_modules/x";
     for (how, finish, is_kept) in [
         ("clone", commit.clone(), true),
         ("clone", format!("git checkout -q --detach; {commit}"), true),
@@ -177,6 +176,7 @@ fn a_finished_copy_stays_only_while_it_holds_work_that_is_nowhere_else() {
         ("clone", "rm a".into(), true),
         ("clone", "mkdir data; echo b > data/results".into(), true),
         ("clone", "mkdir build; echo b > build/release.sh".into(), true),
+        ("clone", "mkdir target; echo b > target/audience.md".into(), true),
         ("clone", "echo b > lib/name".into(), true),
         ("clone", generated.into(), false),
         ("clone", format!("{commit}; git push -q origin HEAD:more"), false),
@@ -220,4 +220,35 @@ fn a_prune_removes_a_half_made_copy_and_spares_any_other() {
         let failed = site.flyball(&["audit", "prune", "--older-than", "1d"]).exits(1);
         assert!(failed.err.contains("cannot remove the copy"), "{}", failed.err);
     }
+}
+
+#[test]
+fn a_copy_that_cannot_be_removed_is_an_error_after_a_job_and_until_a_prune_succeeds() {
+    let site = owner("commit");
+    let server = Server::playing([]);
+    let finish = "finish = [{ command = 'mkdir -p node_modules/held' }]";
+    site.job_file(&server.model(), &format!("fresh = 'clone'\n{finish}"));
+    // Not even root can remove a mount point. It exists only for the commands in this namespace.
+    let script = r#"
+        mkdir -p ~/.cache/flyball/copies
+        sed -i "s|mkdir -p node_modules/held|&; until test -e node_modules/go; do sleep 0.01; done|" job.toml
+        "$0" run job.toml --id j & job=$!
+        until held=$(ls -d ~/.cache/flyball/copies/*/node_modules/held 2> /dev/null); do kill -0 $job || exit 9; sleep 0.01; done
+        mount -t tmpfs none "$held"; touch "${held%held}go"
+        wait $job; echo "run $?"
+        "$0" audit prune --older-than 1d; echo "prune $?"
+    "#;
+    let flyball = site.command(&[]);
+    let mut unshare = Command::new("unshare");
+    unshare.args(["-rm", "sh", "-c", script]).arg(flyball.get_program()).current_dir(site.root());
+    unshare.env_clear().envs(flyball.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let ran = Ran::from(unshare.output().unwrap()).exits(0);
+    assert!(ran.out.ends_with("run 1\nprune 1\n"), "{}\n{}", ran.out, ran.err);
+    assert!(ran.err.contains("error: the job has completed, but"), "{}", ran.err);
+    assert_eq!(site.flyball(&["jobs", "--json"]).exits(0).last()["status"], "completed");
+    let errors = site.flyball(&["audit", "--level", "error", "--json"]).exits(0);
+    assert!(errors.out.contains("copy_not_removed"), "{}", errors.out);
+
+    site.flyball(&["audit", "prune", "--older-than", "1d"]).exits(0);
+    assert!(copies(&site).is_empty());
 }

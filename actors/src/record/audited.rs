@@ -60,7 +60,7 @@ impl Record {
             Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
             Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
             Self::ValuesRevealed { .. } => "gate",
-            Self::NoticeSent { .. } => "supervisor",
+            Self::NoticeSent { .. } | Self::CopyNotRemoved { .. } => "supervisor",
             Self::WorkerReplaced { .. }
             | Self::ServiceRestarted { .. }
             | Self::SandboxWeakened { .. }
@@ -118,6 +118,7 @@ impl Record {
             ) => AuditLevel::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => AuditLevel::Warning,
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => AuditLevel::Debug,
+            Self::CopyNotRemoved { .. } => AuditLevel::Error,
             Self::ChecksumMismatched { .. } => AuditLevel::Critical,
             Self::ConsentLapsed { .. }
             | Self::ExtensionFaulted { .. }

@@ -316,6 +316,10 @@ pub enum Record {
         notify: usize,
         fault: Option<String>,
     },
+    /// The fresh copy of a completed job holds no work, but could not be removed.
+    CopyNotRemoved {
+        cause: String,
+    },
     ServiceRestarted {
         name: String,
         cause: String,

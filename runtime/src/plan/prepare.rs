@@ -18,22 +18,27 @@ use crate::job::Job;
 use crate::job::id::random_hex;
 
 impl Planner {
-    /// Plans a new job, in a fresh copy of its workspace if it asks for one.
-    pub(crate) async fn plan_new(&self, job: &Job) -> Result<(Planned, WorkspaceCopy), Error> {
+    /// Plans a new job, in a fresh copy of its workspace if it asks for one. That is put in `copy`
+    /// as soon as it is begun.
+    pub(crate) async fn plan_new(
+        &self,
+        job: &Job,
+        copy: &mut WorkspaceCopy,
+    ) -> Result<Planned, Error> {
         let planned = self.plan(job, random_hex(16)?)?;
         let Some(how) = planned.settings.fresh else {
-            return Ok((planned, WorkspaceCopy::default()));
+            return Ok(planned);
         };
         near_miss::check(&planned.settings, &planned.plan.config.confinement.boundary)
             .map_err(|fault| job.invalid(fault))?;
         let swept = self.sweep_copies(Vec::new()).await;
-        let copied = workspace_copy::copy(&planned, how, &self.classes.read().await?).await;
-        let (settings, guard) = copied.map_err(|fault| job.invalid(fault))?;
+        let copied = workspace_copy::copy(&planned, how, &self.classes.read().await?, copy).await;
+        let settings = copied.map_err(|fault| job.invalid(fault))?;
         let planned = self.plan_resolved(job, settings, planned.plan.config.key);
         let mut planned = planned.map_err(|fault| job.invalid(fault))?;
         // What is left of another job is no reason to refuse this one.
         planned.warnings.extend(swept.err().map(|error| error.to_string()));
-        Ok((planned, guard))
+        Ok(planned)
     }
 
     /// Removes the fresh copies of the jobs in `gone`, and those that a crash has left without a job.

@@ -252,6 +252,7 @@ impl Dispatcher {
                 outcome
                     .warnings
                     .iter()
+                    .chain(&outcome.error)
                     .for_each(|it| (self.warn_operator)(&format!("the job {id}: {it}")));
                 outcome.status == Status::Completed
             }

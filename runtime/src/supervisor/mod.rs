@@ -57,6 +57,8 @@ struct SupervisorState {
     job_slots: Arc<Semaphore>,
     runs: TaskTracker,
     closing: CancellationToken,
+    /// Why the last hourly prune failed, if it did.
+    prune_failure: parking_lot::Mutex<Option<Error>>,
 }
 
 /// Options for making a [`Supervisor`].
@@ -97,6 +99,9 @@ impl SupervisorBuilder {
 
     /// [Prunes](Supervisor::prune) finished jobs older than `age`, at the start and then each hour.
     /// By default all jobs are kept.
+    ///
+    /// If the first prune fails, so does [`start`](Self::start). If the last hourly one has,
+    /// [`Supervisor::shutdown`] returns its error.
     #[must_use]
     pub fn retention(self, age: Duration) -> Self {
         Self { retention: Some(age), ..self }
@@ -126,6 +131,7 @@ impl SupervisorBuilder {
             job_slots: Arc::new(Semaphore::new(self.max_jobs)),
             runs: TaskTracker::new(),
             closing: CancellationToken::new(),
+            prune_failure: None.into(),
         }));
         if let Some(age) = self.retention {
             supervisor.retain(age).await?;
@@ -185,7 +191,8 @@ impl Supervisor {
         self.0.closing.cancel();
         self.0.runs.close();
         self.0.runs.wait().await;
-        Ok(self.0.actors.shutdown().await?)
+        self.0.actors.shutdown().await?;
+        self.0.prune_failure.lock().take().map_or(Ok(()), Err)
     }
 
     /// The actors, for tests that make one crash.

@@ -35,6 +35,9 @@ pub struct Outcome {
     /// What went wrong after the ending, such as a notice that was not delivered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Why the fresh copy of a completed job could not be removed. The job needs no second run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// When the job can resume, if it is parked until a time.
     pub resume_at: Option<Timestamp>,
     /// The job's fresh copy of its workspace, if that is kept.
@@ -54,6 +57,7 @@ impl Outcome {
             resume_at,
             copy,
             warnings: Vec::new(),
+            error: None,
         }
     }
 

@@ -20,6 +20,7 @@ use crate::door::ToolSchema;
 use crate::driver::offered;
 use crate::error::Error;
 use crate::job::Job;
+use crate::plan::workspace_copy::WorkspaceCopy;
 
 /// A job whose calls come from the program: same policy, approvals, budgets, sandbox and audit.
 ///
@@ -66,15 +67,20 @@ impl Supervisor {
             ("notify", !take(&mut settings.notify).is_empty()),
         ];
         let mut lease = self.new_lease(&job).await?;
-        let (mut planned, copy) = self.planner().plan_new(&job).await?;
-        planned.plan.without_loop();
-        for (key, _) in left_out.into_iter().filter(|(_, was_set)| *was_set) {
-            planned
-                .warnings
-                .push(format!("`{key}` is left out, since this job only serves its tools"));
-        }
-        let privacy = self.planner().prepare_tools(&job, &mut planned, &[]).await?;
-        lease.open(&planned, privacy, planned.start_record()?);
+        let mut copy = WorkspaceCopy::default();
+        let prepared = async {
+            let mut planned = self.planner().plan_new(&job, &mut copy).await?;
+            planned.plan.without_loop();
+            for (key, _) in left_out.into_iter().filter(|(_, was_set)| *was_set) {
+                planned
+                    .warnings
+                    .push(format!("`{key}` is left out, since this job only serves its tools"));
+            }
+            let privacy = self.planner().prepare_tools(&job, &mut planned, &[]).await?;
+            Ok((planned.start_record()?, planned, privacy))
+        };
+        let (first, planned, privacy) = prepared.await.map_err(|error| copy.abandon(error))?;
+        lease.open(&planned, privacy, first);
         copy.keep(self.journal()).await?;
         let calls = TaskTracker::new();
         let in_flight = calls.clone();

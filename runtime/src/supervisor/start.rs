@@ -1,5 +1,6 @@
 //! Begins a run: takes the job's lease, records its start, and gives it a task.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use flyball_actors::bus::event::EventKind;
@@ -27,7 +28,7 @@ use crate::job::Job;
 use crate::job::id::random_hex;
 use crate::plan::Planned;
 use crate::plan::made_files;
-use crate::plan::workspace_copy::{self, CopyInUse};
+use crate::plan::workspace_copy::{self, CopyInUse, WorkspaceCopy};
 
 impl Supervisor {
     /// Runs a new job to its end.
@@ -54,9 +55,15 @@ impl Supervisor {
             Inspection::of(text, ContentCategory::Input, name).wrap(text).into_owned()
         };
         let prompt = job.settings.prompt(mark).map_err(|fault| job.invalid(fault))?;
-        let (mut planned, copy) = self.planner().plan_new(job).await?;
-        let (model, privacy) = self.planner().prepare(job, &mut planned, &[]).await?;
-        lease.open(&planned, privacy, planned.start_record()?);
+        let mut copy = WorkspaceCopy::default();
+        let prepared = async {
+            let mut planned = self.planner().plan_new(job, &mut copy).await?;
+            let (model, privacy) = self.planner().prepare(job, &mut planned, &[]).await?;
+            Ok((planned.start_record()?, planned, model, privacy))
+        };
+        let (first, planned, model, privacy) =
+            prepared.await.map_err(|error| copy.abandon(error))?;
+        lease.open(&planned, privacy, first);
         if job.settings.input.values().any(|input| input.untrusted) {
             lease.append(Record::TakenIn(TaintDelta { untrusted: true, ..TaintDelta::default() }));
         }
@@ -185,11 +192,7 @@ impl Supervisor {
             if let Some(copy) =
                 copy.filter(|_| is_disposable && outcome.status == Status::Completed)
             {
-                let removed =
-                    tokio::task::spawn_blocking(move || workspace_copy::remove(&copy)).await;
-                outcome
-                    .warnings
-                    .extend(removed.unwrap_or_else(|error| Err(error.to_string())).err());
+                outcome.error = remove_copy(&gate.run().log, copy).await.err();
             }
             // The receiver may be gone. That loses nothing, since the ending is in the journal.
             _ = ended.send(outcome);
@@ -211,6 +214,18 @@ async fn is_disposable(gate: &RunGate, copy: &CopyInUse) -> bool {
         gate.run().log.publish(EventKind::warning(text));
         false
     })
+}
+
+/// Removes the copy of a job whose ending is on disk. Any earlier, a crash would leave the job with
+/// nowhere to resume. A failure goes on the job's record.
+async fn remove_copy(log: &JobLog, copy: PathBuf) -> Result<(), String> {
+    let removed = tokio::task::spawn_blocking(move || workspace_copy::remove(&copy)).await;
+    let Err(cause) = removed.unwrap_or_else(|error| Err(error.to_string())) else { return Ok(()) };
+    let record = Record::CopyNotRemoved { cause: cause.clone() };
+    match log.journal().record(Some(log.job()), &record).await {
+        Ok(()) => Err(cause),
+        Err(error) => Err(format!("{cause}; and that is not on record: {error}")),
+    }
 }
 
 pub(crate) fn check_message(message: &Message) -> Result<(), Fault> {

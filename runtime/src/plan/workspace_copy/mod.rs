@@ -34,11 +34,20 @@ impl WorkspaceCopy {
         journal.sync().await?;
         mark_owned(&marker.copy).map_err(Error::Workspace)
     }
+
+    /// Removes the copy of a job that did not start because of `error`, and gives what went wrong in all.
+    pub(crate) fn abandon(&mut self, error: Error) -> Error {
+        match self.0.take().map(Marker::remove_copy) {
+            Some(Err(failure)) => Error::Workspace(format!("{error}; also, {failure}")),
+            _ => error,
+        }
+    }
 }
 
 impl Drop for WorkspaceCopy {
     fn drop(&mut self) {
-        // The marker outlasts a failure, so the next prune tries again and returns its error.
+        // The start was cancelled, so nobody waits for an error. The marker outlasts a failure, and the
+        // next prune tries again and returns its own.
         if let Some(Err(error)) = self.0.take().map(Marker::remove_copy) {
             tracing::warn!(%error, "the copy for a job that did not start was left behind");
         }
@@ -87,7 +96,8 @@ pub(super) async fn copy(
     planned: &Planned,
     how: Fresh,
     classes: &[Classed],
-) -> Result<(Settings, WorkspaceCopy), Fault> {
+    guard: &mut WorkspaceCopy,
+) -> Result<Settings, Fault> {
     let (origin, copy) =
         (&planned.settings.workspace, paths::copies()?.join(&planned.plan.config.key));
     let fault = |why: String| Fault::new("fresh", why);
@@ -100,7 +110,7 @@ pub(super) async fn copy(
     check(&planned.settings)?;
     let settings = settings_for_copy(planned, &copy, classes)?;
     let failed = |error| fault(format!("{}: {error}", copy.display()));
-    let guard = WorkspaceCopy(Some(Marker::new(&copy).map_err(failed)?));
+    guard.0 = Some(Marker::new(&copy).map_err(failed)?);
     std::fs::create_dir(&copy).map_err(failed)?;
     let original = Checkout { boundary: &planned.plan.config.confinement.boundary, folder: origin };
     let copy = Checkout { folder: &copy, ..original };
@@ -109,7 +119,7 @@ pub(super) async fn copy(
         Fresh::Clone => clone::clone(original, copy).await,
     }
     .map_err(fault)?;
-    Ok((settings, guard))
+    Ok(settings)
 }
 
 /// Copies every file, and repairs the git settings that depend on where the repository lies.

@@ -10,6 +10,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::record::ending::Status;
 use flyball_actors::store::rows::JobSummary;
 
 use crate::settings::paths;
@@ -58,12 +59,13 @@ impl Marker {
         }
     }
 
-    pub(super) fn remove_copy(self) -> io::Result<()> {
-        if unless_missing(fs::remove_dir_all(&self.copy)).is_err() {
+    pub(super) fn remove_copy(self) -> Result<(), String> {
+        let removed = unless_missing(fs::remove_dir_all(&self.copy)).or_else(|_| {
             make_writable(&self.copy)?;
-            fs::remove_dir_all(&self.copy)?;
-        }
-        unless_missing(fs::remove_file(&self.path))
+            fs::remove_dir_all(&self.copy)
+        });
+        let unmarked = removed.and_then(|()| unless_missing(fs::remove_file(&self.path)));
+        unmarked.map_err(|error| failure(&self.copy, error))
     }
 }
 
@@ -93,7 +95,7 @@ fn failure(copy: &Path, error: io::Error) -> String {
 }
 
 pub(crate) fn remove(copy: &Path) -> Result<(), String> {
-    Marker::new(copy).and_then(Marker::remove_copy).map_err(|error| failure(copy, error))
+    Marker::new(copy).map_err(|error| failure(copy, error))?.remove_copy()
 }
 
 /// The copies that have a marker. This makes no folder, since most users never have a copy.
@@ -110,7 +112,7 @@ pub(crate) fn marked() -> Result<Vec<PathBuf>, String> {
 }
 
 /// Removes the copies of the jobs in `gone`, and the abandoned ones among `marked`, except those
-/// that a job in `left` uses. One failure does not keep the others from being removed.
+/// that a job in `left` needs. One failure does not keep the others from being removed.
 pub(crate) fn sweep(
     gone: &[JobSummary],
     marked: &[PathBuf],
@@ -118,9 +120,12 @@ pub(crate) fn sweep(
 ) -> Result<(), String> {
     let in_use: HashSet<_> = left.iter().map(|job| &job.workspace).collect();
     let mut failures = Vec::new();
-    for copy in marked.iter().filter(|it| !in_use.contains(it)) {
-        let removed = Marker::abandoned(copy).and_then(|it| it.map_or(Ok(()), Marker::remove_copy));
-        failures.extend(removed.err().map(|error| failure(copy, error)));
+    // A run unmarks its copy as it starts, so the mark on a completed job's means that a removal was begun.
+    let unfinished = left.iter().filter(|job| job.status != Status::Completed);
+    let needed: HashSet<_> = unfinished.map(|job| &job.workspace).collect();
+    for copy in marked.iter().filter(|it| !needed.contains(it)) {
+        let marker = Marker::abandoned(copy).map_err(|error| failure(copy, error));
+        failures.extend(marker.and_then(|it| it.map_or(Ok(()), Marker::remove_copy)).err());
     }
     for copy in gone.iter().map(|job| &job.workspace).filter(|it| !in_use.contains(it)) {
         let folder = copy.parent().filter(|it| it.ends_with("flyball/copies") && copy.exists());

@@ -48,11 +48,7 @@ impl Supervisor {
 
     /// Prunes now, and then for as long as the Supervisor lasts.
     pub(in crate::supervisor) async fn retain(&self, age: Duration) -> Result<(), Error> {
-        match self.prune(age).await {
-            // A copy that cannot be removed must not keep every job from running.
-            Err(Error::Workspace(error)) => tracing::error!(error, "a fresh copy was not pruned"),
-            pruned => drop(pruned?),
-        }
+        self.prune(age).await?;
         let pruning = keep_pruning(Arc::downgrade(&self.0), age);
         tokio::spawn(self.0.closing.clone().run_until_cancelled_owned(pruning));
         Ok(())
@@ -63,8 +59,23 @@ async fn keep_pruning(shared: Weak<SupervisorState>, age: Duration) {
     loop {
         tokio::time::sleep(PRUNE_INTERVAL).await;
         let Some(shared) = shared.upgrade() else { return };
-        if let Err(error) = Supervisor(shared).prune(age).await {
-            tracing::warn!(%error, "old jobs were not pruned; that is tried again in an hour");
+        let supervisor = Supervisor(shared);
+        let failure = supervisor.prune(age).await.err();
+        if let Some(error) = &failure {
+            tracing::error!(%error, "old jobs were not pruned; that is tried again in an hour");
         }
+        *supervisor.0.prune_failure.lock() = failure;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_shutdown_returns_the_failure_of_the_last_hourly_prune() {
+        let supervisor = Supervisor::temporary().await.unwrap();
+        *supervisor.0.prune_failure.lock() = Some(Error::Workspace("stuck".into()));
+        assert!(matches!(supervisor.shutdown().await, Err(Error::Workspace(_))));
     }
 }
