@@ -283,6 +283,7 @@ fn the_job_s_own_later_changes_in_a_call_are_not_taken_for_another_s() {
     for command in [
         "exec 3> a; $PAUSE; echo late >&3".to_owned(),
         format!("echo job > a; $PAUSE; {set_time}"),
+        "echo job > a; $PAUSE; python3 -c 'import os; os.utime(0, (1, 1))' < a".into(),
         "echo job > a; $PAUSE; chmod 600 a; ln a b; echo more >> b".into(),
         "mkdir venv; echo 1 > venv/x; $PAUSE; touch venv/pyvenv.cfg; echo 22 > venv/x".into(),
     ] {
@@ -360,4 +361,15 @@ fn a_file_that_an_earlier_call_has_only_opened_is_kept_when_it_is_written() {
     site.changed_by(&[": >> large", "echo job > large"].map(shell), settings);
     site.flyball(&["undo", "j"]).exits(0);
     assert_eq!(site.read("large").unwrap().len(), 8000);
+}
+
+#[test]
+fn a_mode_that_a_copy_has_set_is_undone() {
+    let site = Site::new();
+    site.sh("mkdir -m 700 from; mkdir -m 755 to");
+    let before = picture(&site.workspace());
+    site.changed_by(&[shell("cp -a from/. to")], "");
+    assert_ne!(picture(&site.workspace()), before);
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(picture(&site.workspace()), before);
 }

@@ -46,10 +46,10 @@ enum SyscallShape {
     /// `creat` or `truncate`.
     Write(PathAt),
     SetMode(PathAt),
-    /// `fchmod`, which names its file by a descriptor.
+    /// `fchmod` or `fsetxattr`, which names its file by a descriptor.
     SetModeOfOpen,
-    /// `utimensat`. With no path it names an open file, and is not stopped.
-    SetTimes,
+    /// With no path, the call names its file by the descriptor.
+    SetTimes(PathAt),
     Rename {
         from: PathAt,
         to: PathAt,
@@ -70,7 +70,14 @@ const CALLS: &[(libc::c_long, SyscallShape)] = &[
     (libc::SYS_fchmodat, SyscallShape::SetMode((Some(0), 1))),
     (FCHMODAT2, SyscallShape::SetMode((Some(0), 1))),
     (libc::SYS_fchmod, SyscallShape::SetModeOfOpen),
-    (libc::SYS_utimensat, SyscallShape::SetTimes),
+    // An access control list is an attribute, and sets the mode. `cp -a` copies modes in that way.
+    (libc::SYS_setxattr, SyscallShape::SetMode((None, 0))),
+    (libc::SYS_lsetxattr, SyscallShape::SetMode((None, 0))),
+    (libc::SYS_fsetxattr, SyscallShape::SetModeOfOpen),
+    (libc::SYS_utimensat, SyscallShape::SetTimes((Some(0), 1))),
+    #[cfg(target_arch = "x86_64")] (libc::SYS_futimesat, SyscallShape::SetTimes((Some(0), 1))),
+    #[cfg(target_arch = "x86_64")] (libc::SYS_utimes, SyscallShape::SetTimes((None, 0))),
+    #[cfg(target_arch = "x86_64")] (libc::SYS_utime, SyscallShape::SetTimes((None, 0))),
     #[cfg(target_arch = "x86_64")] (libc::SYS_symlink, SyscallShape::Create((None, 1))),
     #[cfg(target_arch = "x86_64")] (libc::SYS_mknod, SyscallShape::Create((None, 0))),
     #[cfg(target_arch = "x86_64")] (libc::SYS_unlink, SyscallShape::Remove((None, 0))),
@@ -211,9 +218,6 @@ impl Listener {
                     let if_writing = skip_unless(libc::BPF_JSET, WRITING.cast_unsigned(), 1);
                     vec![load(ARGUMENTS + 8 * *flags as u32), if_writing, stop, allow]
                 }
-                SyscallShape::SetTimes => {
-                    vec![load(ARGUMENTS + 8), skip_unless(libc::BPF_JEQ, 0, 1), allow, stop]
-                }
                 _ => vec![stop],
             };
             filter.push(skip_unless(libc::BPF_JEQ, *number as u32, body.len() as u8));
@@ -313,6 +317,10 @@ fn operation(stopped: &libc::seccomp_notif) -> Option<Operation> {
             Operation::Write
         })
     };
+    let open_file = || {
+        let name = (arguments[0] as i32).to_string().into();
+        NamedEntry { folder: format!("/proc/{pid}/fd").into(), name, pid }
+    };
     match CALLS.iter().find(|(number, _)| *number == libc::c_long::from(stopped.data.nr))?.1 {
         SyscallShape::Open { path, flags } => open(path, arguments[flags]),
         SyscallShape::OpenHow => {
@@ -324,12 +332,11 @@ fn operation(stopped: &libc::seccomp_notif) -> Option<Operation> {
         SyscallShape::Remove(path) => target(path).map(Operation::Remove),
         SyscallShape::Write(path) => target(path).map(Operation::Write),
         SyscallShape::SetMode(path) => target(path).map(Operation::SetMode),
-        SyscallShape::SetTimes => target((Some(0), 1)).map(Operation::SetTimes),
-        SyscallShape::SetModeOfOpen => {
-            let (folder, name) =
-                (format!("/proc/{pid}/fd").into(), (arguments[0] as i32).to_string().into());
-            Some(Operation::SetMode(NamedEntry { folder, name, pid }))
+        SyscallShape::SetModeOfOpen => Some(Operation::SetMode(open_file())),
+        SyscallShape::SetTimes((Some(_), text)) if arguments[text] == 0 => {
+            Some(Operation::SetTimes(open_file()))
         }
+        SyscallShape::SetTimes(path) => target(path).map(Operation::SetTimes),
         SyscallShape::Rename { from, to, flags } => {
             let flags = flags.map_or(0, |at| arguments[at] as u32);
             Some(Operation::Rename { from: target(from)?, to: target(to)?, flags })

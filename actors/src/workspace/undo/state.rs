@@ -131,6 +131,15 @@ impl PathState {
         }
     }
 
+    /// Whether two states from disk differ in more than their modes.
+    pub(super) fn has_other_content(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Unread(a), Self::Unread(b)) => *a != FileRef { mode: a.mode, ..*b },
+            (Self::Folder { .. }, Self::Folder { .. }) => false,
+            _ => self != other,
+        }
+    }
+
     pub fn is_folder(&self) -> bool {
         matches!(self, Self::Folder { .. } | Self::Omitted { is_folder: true, .. })
     }

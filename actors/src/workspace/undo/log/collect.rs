@@ -61,7 +61,7 @@ impl Logged {
         self.after = None;
         match kind {
             EntryKind::Before { writes, in_background } => {
-                self.is_mixed |= self.settled.take().is_some_and(|it| it != state);
+                self.is_mixed |= self.settled.take().is_some_and(|it| it.has_other_content(&state));
                 self.writes |= writes;
                 self.in_background |= in_background;
             }
@@ -193,7 +193,7 @@ impl ChangeLog {
                 }
                 _ => PathState::at(&path),
             };
-            match settled.filter(|it| *it != after) {
+            match settled.filter(|it| it.has_other_content(&after)) {
                 // The job had changed nothing, as when it opens a file and does not write.
                 Some(left) if left == before && !is_mixed => continue,
                 left => mixed.extend((is_mixed || left.is_some()).then(|| path.clone())),
