@@ -1,6 +1,9 @@
 #!/usr/bin/env python3
 """Runs one job for 50,000 steps against a model on loopback that keeps failing. Linux only.
 
+The job has the default retries and timeouts, and meets an outage of two hours. Its clock is virtual, by
+libfaketime, and skips each wait.
+
 Exits 1 unless the job completes with exact counts, the resident memory and the time a step in its last
 tenth are within 1.2 of those in its second, and the heap grows by no more than the store's index explains.
 Times are taken over the mock's own, since a shared machine's speed drifts by more than that in one run.
@@ -30,6 +33,9 @@ CONTEXT_TOKENS = 16_000
 FAILURE_RATE = 0.04
 FAILURES = ["408", "429", "500", "503", "dropped", "garbled", "error_in_200", "overflow"]
 SILENCE_EVERY = 5_000
+OUTAGE_SECONDS = 2 * 3600
+# The default of `model.timeout`.
+SILENCE_SECONDS = 600
 
 Json = dict[str, Any]
 
@@ -42,10 +48,7 @@ name = "mock"
 base_url = "http://127.0.0.1:{port}/v1"
 context_tokens = {context}
 max_output_tokens = 1000
-timeout = "3s"
 price = {{ input = 0.1, output = 0.4 }}
-[retry]
-first_delay = "1ms"
 [policy]
 tier = "automation"
 grants = [{{ tool = "shell" }}]
@@ -83,11 +86,35 @@ def is_paired(messages: list[Json]) -> bool:
     return not waiting
 
 
+class Clock:
+    """The job's clock, which is ahead of the machine's by all the time that was skipped."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.skipped, self.lock = file, 0.0, threading.Lock()
+        self.skip(0)
+
+    def now(self) -> float:
+        return time.monotonic() + self.skipped
+
+    def skip(self, seconds: float) -> None:
+        with self.lock:
+            self.skipped += seconds
+            following = self.file.with_suffix(".next")
+            following.write_text(f"+{self.skipped:.3f}\n")
+            following.replace(self.file)
+
+    def variables(self) -> dict[str, str]:
+        library = subprocess.check_output(["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True)
+        return {"LD_PRELOAD": library.strip(), "FAKETIME_TIMESTAMP_FILE": str(self.file), "FAKETIME_NO_CACHE": "1"}
+
+
 class Model(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, clock: Clock) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
+        self.clock = clock
+        self.outage_end: float | None = None
         self.steps, self.step, self.pid = steps, 0, 0
         self.chance, self.counts = random.Random(1), collections.Counter[str]()
         # For each step: the clock, then the job's processor time and resident memory, with and without files,
@@ -101,6 +128,10 @@ class Model(ThreadingHTTPServer):
     def failure(self) -> str | None:
         if self.step == 100 and not self.counts["parked"]:
             return "parked"
+        if self.step == self.steps // 2:
+            self.outage_end = self.outage_end or self.clock.now() + OUTAGE_SECONDS
+            if self.clock.now() < self.outage_end:
+                return "outage"
         if self.counts["silence"] < (self.step + SILENCE_EVERY // 2) // SILENCE_EVERY:
             return "silence"
         return self.chance.choice(FAILURES) if self.chance.random() < FAILURE_RATE else None
@@ -162,7 +193,10 @@ class Handler(BaseHTTPRequestHandler):
                 self.refuse(400, "maximum context length exceeded")
             case "parked":
                 self.refuse(429, "come back later", {"Retry-After": "400000"})
+            case "outage":
+                self.refuse(503, "down")
             case "silence":
+                model.clock.skip(SILENCE_SECONDS)
                 self.rfile.read(1)
                 self.close_connection = True
             case status:
@@ -186,7 +220,7 @@ class Handler(BaseHTTPRequestHandler):
 def run(binary: Path, model: Model, folder: Path) -> tuple[Json, collections.Counter[str]]:
     """Runs the job, and resumes it when it parks. Gives its last event, and a count of all by type."""
     events, arguments = collections.Counter[str](), ["run", "job.toml", "--id", "soak"]
-    environment = {**os.environ, "FLYBALL_STATE_DIR": str(folder / "state")}
+    environment = {**os.environ, **model.clock.variables(), "FLYBALL_STATE_DIR": str(folder / "state")}
     while True:
         command = [str(binary), *arguments, "--json"]
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as job:
@@ -194,6 +228,8 @@ def run(binary: Path, model: Model, folder: Path) -> tuple[Json, collections.Cou
             for line in job.stdout or []:
                 last = json.loads(line)
                 events[last["type"]] += 1
+                if last.get("retry_in_ms"):
+                    model.clock.skip(last["retry_in_ms"] / 1000)
         if last.get("status") != "parked":
             return last, events
         arguments = ["resume", "soak"]
@@ -217,14 +253,16 @@ def main() -> None:
     options = parser.parse_args()
     if options.steps < 200 or options.steps % 200:
         parser.error("--steps must be a multiple of 200")
-    model = Model(options.steps)
-    threading.Thread(target=model.serve_forever, daemon=True).start()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        model = Model(options.steps, Clock(folder / "clock"))
+        threading.Thread(target=model.serve_forever, daemon=True).start()
         (folder / "work").mkdir()
         (folder / "work/notes.txt").write_text("".join(f"Note {n} is in plain words.\n" for n in range(1000)))
         (folder / "job.toml").write_text(JOB.format(port=model.server_port, context=CONTEXT_TOKENS))
+        began = model.clock.now()
         end, events = run(options.binary.resolve(), model, folder)
+        lasted = model.clock.now() - began
         ran_broken = (folder / "work/from-a-broken-reply").exists()
     print(json.dumps(end), dict(model.counts), sep="\n")
     if end.get("status") != "completed":
@@ -244,6 +282,8 @@ def main() -> None:
         "every step is counted once": end["spent"]["steps"] == options.steps,
         "every failure is reported": events["request_failed"] == model.counts.total(),
         "every summary is reported": events["history_compacted"] == summaries,
+        "the outage parked nothing": model.counts["outage"] > 0 and events["job_resumed"] == 1,
+        "the outage is no running time": end["spent"]["running_ms"] / 1000 < lasted - 0.99 * OUTAGE_SECONDS,
         "nothing of a broken reply ran": not ran_broken,
         f"time in the last tenth is within {LIMIT} of the second": max(step, processor) / mock <= LIMIT,
         f"memory in the last tenth is within {LIMIT} of the second": resident <= LIMIT,

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Args;
 use flyball::{Error, Job, Settings, Status, Supervisor};
@@ -74,8 +73,6 @@ impl ChatArgs {
         }
         let mut settings = Settings::default();
         settings.name = "chat".into();
-        // A person starts each turn, so the default limits are lifted when no file has set any.
-        (settings.budget.max_turns, settings.budget.max_duration) = (0, Duration::ZERO);
         Ok(settings.into())
     }
 }

@@ -85,6 +85,9 @@ impl Show {
                 let status_text =
                     format::status_text(job.status, &job.reason) + &format::until(job.resume_at);
                 view.note(&format!("{status_text} · {}", format::spent(&job.spent, 0)))?;
+                if !job.explanation.is_empty() {
+                    view.note(&job.explanation)?;
+                }
                 Ok(ExitCode::SUCCESS)
             })
             .await

@@ -78,15 +78,16 @@ impl OpenResultFiles {
 }
 
 fn summary(outcome: &Outcome, events: &[Event]) -> String {
-    let Outcome { job, status, reason, spent, .. } = outcome;
+    let Outcome { job, status, reason, explanation, spent, .. } = outcome;
     // Others read a summary, so it has the answer as the record does: with placeholders.
     let recorded = events.iter().rev().find_map(|event| match &event.kind {
         EventKind::JobEnded { output, .. } => Some(output.as_str()),
         _ => None,
     });
     let mut text = format!("### Flyball: {status}\n\nJob `{job}`: {}.\n", format::spent(spent, 0));
-    for quoted in
-        [reason.as_str(), recorded.unwrap_or_default()].into_iter().filter(|text| !text.is_empty())
+    for quoted in [reason.as_str(), explanation, recorded.unwrap_or_default()]
+        .into_iter()
+        .filter(|text| !text.is_empty())
     {
         text += &format!("\n{}\n", fenced(&inert(quoted)));
     }

@@ -5,7 +5,7 @@
  *   cost_usd?: number, estimated?: boolean, running_ms: number}} Spent
  * @typedef {{id: string, name: string, workspace: string, status: string, reason: string, started: string,
  *   updated: string, resume_at?: string, asking: boolean, spent: Spent,
- *   output?: string, origin: {kind: string, name?: string} | null}} Job
+ *   explanation?: string, output?: string, origin: {kind: string, name?: string} | null}} Job
  * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, side_effect: string,
  *   reason: string, caller: string, preview: string | null, workspace: string, opened: string}} Approval
  * @typedef {{version: string, running: number, max_running: number, queued: number, open_approvals: number,

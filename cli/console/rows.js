@@ -12,7 +12,7 @@ const ROWS = {
   job_started: () => ({ title: "Started" }),
   job_resumed: (it) => ({ title: "Resumed", text: it.changes.join(", ") }),
   job_branched: (it) => ({ title: "Branched", text: `from ${it.from}, before its step ${it.before_step}` }),
-  job_ended: (it) => ({ title: "Run ended", text: it.reason, state: it.reason === "queued" ? it.reason : it.status }),
+  job_ended: (it) => ({ title: "Run ended", text: [it.reason, it.explanation].filter(Boolean).join("\n"), state: it.reason === "queued" ? it.reason : it.status }),
   turn_started: (it) => ({ kind: "prompt", title: `Turn ${it.turn}`, text: it.prompt }),
   message_added: (it) => ({ kind: "prompt", title: "Message", text: it.text }),
   model_replied: (it) => (it.text ? { kind: "model", title: it.delegate ? "Delegate" : "Model", text: it.text, step: String(it.step) } : undefined),

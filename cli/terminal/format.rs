@@ -24,9 +24,9 @@ pub(crate) fn until(resume_at: Option<Timestamp>) -> String {
 }
 
 /// Formats what was spent as in "turn 3/20, 41 calls, 18k tokens, $0.12", with `~` before estimates. A
-/// `max_turns` of 0 is left out.
+/// `max_turns` is left out if it is 0, or if a conversation has gone past that default.
 pub(crate) fn spent(spent: &Spent, max_turns: u64) -> String {
-    let of = if max_turns == 0 { String::new() } else { format!("/{max_turns}") };
+    let of = if max_turns < spent.turns.max(1) { String::new() } else { format!("/{max_turns}") };
     let calls = if spent.tool_calls == 1 { "call" } else { "calls" };
     let tokens = match spent.tokens() {
         few @ ..1000 => few.to_string(),

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use flyball::{Control, Event, EventKind, Job, Outcome, Running, Status};
+use flyball::{Control, Event, EventKind, Job, OnTimeout, Outcome, Running, Status};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
@@ -68,6 +68,10 @@ impl Watcher {
     /// once.
     pub(crate) fn temporary(&mut self, job: &mut Job) {
         self.is_temporary = true;
+        // Nobody could answer later.
+        if job.settings.approval.on_timeout == OnTimeout::Defer {
+            job.settings.approval.on_timeout = OnTimeout::Deny;
+        }
         if !self.is_attended() {
             job.settings.approval.timeout = Duration::from_millis(1);
         }
@@ -168,7 +172,7 @@ impl Watcher {
     }
 
     pub(super) fn conclude(&mut self, outcome: &Outcome, is_repeat: bool) -> io::Result<()> {
-        let Outcome { job, status, reason, output, spent, .. } = outcome;
+        let Outcome { job, status, reason, explanation, output, spent, .. } = outcome;
         let status_text = format::status_text(*status, reason) + &format::until(outcome.resume_at);
         match &mut self.mode {
             DisplayMode::Terminal(view) => {
@@ -186,12 +190,25 @@ impl Watcher {
             DisplayMode::Json if *status == Status::Completed => {}
             DisplayMode::Piped | DisplayMode::Json => tell(&format!("job {job} {status_text}")),
         }
+        if matches!(self.mode, DisplayMode::Piped)
+            && *status != Status::Completed
+            && !output.is_empty()
+        {
+            tell(&format!("The model's last words: {}", output.trim_end()));
+        }
+        // The reason for a failure is a sentence already.
+        if !explanation.is_empty() && *status != Status::Failed {
+            tell(explanation);
+        }
         if let Some(copy) = &outcome.copy {
             tell(&format!("Its copy of the workspace is left to you: {}", copy.display()));
         }
         match (status, reason.as_str()) {
             (Status::Parked, _) if self.flag.is_some() => tell("It goes on by itself."),
             _ if self.flag.is_some() || self.is_temporary => {}
+            (Status::Parked, "approval") => {
+                tell(&format!("To go on: flyball approvals, and then flyball resume {job}"))
+            }
             (Status::Parked | Status::Interrupted, _) => {
                 tell(&format!("To go on: flyball resume {job}"))
             }

@@ -128,7 +128,13 @@ impl Activities {
                 Err(error) if is_local(&error) && ctx.info().attempt < MAX_OFFERS => {
                     return Err(error);
                 }
-                Err(error) => return self.unstarted(activity, Halt::failed(error)).await,
+                Err(error) => {
+                    // A job that the worker's rules refuse may not reach its targets either.
+                    if let Ok(job) = self.submitted(activity) {
+                        cluster::notify_unstarted(supervisor, &job, &error).await;
+                    }
+                    return self.unstarted(activity, Halt::failed(error)).await;
+                }
             },
         }
         let job = supervisor.job(id).await?;
@@ -144,10 +150,14 @@ impl Activities {
     }
 
     async fn start(&self, supervisor: &Supervisor, activity: &Activity) -> Result<Running, Error> {
+        supervisor.start(self.submitted(activity)?).await
+    }
+
+    fn submitted(&self, activity: &Activity) -> Result<Job, Error> {
         let lost = || StoreError::Damaged("Temporal no longer has the job's journal".into());
         let settings = self.temporal.key.open(activity.order.settings.clone().ok_or_else(lost)?)?;
-        let job = Job::from_json(&settings)?.id(&activity.job.id);
-        supervisor.start(self.rules.adopt(job, activity.order.trace.as_ref())?).await
+        let job = cluster::submitted(&settings)?.id(&activity.job.id);
+        self.rules.adopt(job, activity.order.trace.as_ref())
     }
 
     /// Waits for a run to end. The journal records how it ended.

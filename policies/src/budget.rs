@@ -25,11 +25,12 @@ pub struct Budget {
     pub max_tool_calls_per_turn: Option<u64>,
     /// The most calls in the whole job, refused ones included.
     pub max_total_tool_calls: u64,
-    /// The longest time with no token and no tool activity. Reaching it cancels a request or a tool in flight.
+    /// The longest time with no sign of life from a model and no call running. Reaching it cancels a request in
+    /// flight. If it is not set, it is longer than each model's `timeout`.
     #[serde(with = "duration")]
     #[schemars(schema_with = "duration::schema")]
     pub idle_timeout: Duration,
-    /// The most input and output tokens together.
+    /// The most input and output tokens together. They are reserved before each request, as its cost is.
     pub max_tokens: u64,
     /// The most dollars. Each request's worst-case cost is reserved before it is made, so this is never
     /// exceeded.
@@ -65,6 +66,12 @@ impl Budget {
         !self.park_after.is_zero() && wait > self.park_after
     }
 
+    /// The limits on tokens and on cost.
+    #[doc(hidden)]
+    pub fn limits(&self) -> Amount {
+        Amount { tokens: self.max_tokens, usd: self.max_cost_usd }
+    }
+
     fn calls_per_turn(&self, tier: Tier) -> u64 {
         self.max_tool_calls_per_turn.unwrap_or(tier.calls_per_turn())
     }
@@ -91,7 +98,15 @@ impl Default for ScopeBudget {
     }
 }
 
-/// Tokens and dollars.
+impl ScopeBudget {
+    /// The limits on tokens and on cost.
+    #[doc(hidden)]
+    pub fn limits(&self) -> Amount {
+        Amount { tokens: self.max_tokens, usd: self.max_cost_usd }
+    }
+}
+
+/// Tokens and dollars. As a limit, zero means none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Amount {
     pub tokens: u64,
@@ -110,10 +125,37 @@ impl std::ops::Add for Amount {
     }
 }
 
-pub fn admit_in_scope(budget: &ScopeBudget, total: Amount) -> Result<(), Limit> {
-    fits(total.tokens, budget.max_tokens, Limit::Tokens)?;
-    let fits = budget.max_cost_usd == 0.0 || total.usd <= budget.max_cost_usd;
-    if fits { Ok(()) } else { Err(Limit::Cost) }
+impl Amount {
+    /// Requires that this amount passes neither of `limits`.
+    pub fn within(self, limits: Self) -> Result<(), Limit> {
+        match () {
+            () if limits.tokens > 0 && self.tokens > limits.tokens => Err(Limit::Tokens),
+            () if limits.usd == 0.0 || self.usd <= limits.usd => Ok(()),
+            () => Err(Limit::Cost),
+        }
+    }
+}
+
+/// Which limits are for one task, and so start anew with each message from a person. Those are the ones
+/// that the job has left at their defaults.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PerTask {
+    pub turns: bool,
+    pub duration: bool,
+    pub calls: bool,
+}
+
+impl PerTask {
+    /// The part of `spent` that counts against the budget, if the present task began at `start`.
+    pub fn counted(self, spent: &Spent, start: &Spent) -> Spent {
+        let since = |applies, now: u64, then| if applies { now.saturating_sub(then) } else { now };
+        Spent {
+            turns: since(self.turns, spent.turns, start.turns),
+            tool_calls: since(self.calls, spent.tool_calls, start.tool_calls),
+            running_ms: since(self.duration, spent.running_ms, start.running_ms),
+            ..spent.clone()
+        }
+    }
 }
 
 /// What a job has spent since it started, or since its budget was last reset.
@@ -137,7 +179,7 @@ pub struct Spent {
     pub cost_usd: f64,
     /// Whether tokens or cost include an estimate, for a request whose usage was not reported.
     pub estimated: bool,
-    /// Running time in milliseconds: not the time parked, crashed or in `wait`.
+    /// Running time in milliseconds: not the time parked, crashed, in `wait` or waiting for an outage to end.
     pub running_ms: u64,
 }
 
@@ -145,6 +187,12 @@ impl Spent {
     /// Input and output tokens together.
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    /// The tokens and the cost.
+    #[doc(hidden)]
+    pub fn amount(&self) -> Amount {
+        Amount { tokens: self.tokens(), usd: self.cost_usd }
     }
 }
 
@@ -169,18 +217,6 @@ pub fn admit_turn(budget: &Budget, spent: &Spent) -> Result<(), Limit> {
     fits(spent.turns + 1, budget.max_turns, Limit::Turns)
 }
 
-/// Whether another request fits the budget. `context_tokens` is the size of the last request with its reply,
-/// which the next one sends again.
-pub fn admit_request(budget: &Budget, spent: &Spent, context_tokens: u64) -> Result<(), Limit> {
-    fits(spent.tokens().saturating_add(context_tokens.max(1)), budget.max_tokens, Limit::Tokens)
-}
-
-/// Whether a request that can cost `worst_usd` fits beside all that is spent or set aside.
-pub fn admit_cost(budget: &Budget, committed_usd: f64, worst_usd: f64) -> Result<(), Limit> {
-    let fits = budget.max_cost_usd == 0.0 || committed_usd + worst_usd <= budget.max_cost_usd;
-    if fits { Ok(()) } else { Err(Limit::Cost) }
-}
-
 pub fn admit_call(budget: &Budget, spent: &Spent, tier: Tier) -> Result<(), Limit> {
     fits(spent.tool_calls + 1, budget.max_total_tool_calls, Limit::TotalCalls)?;
     fits(spent.tool_calls_this_turn + 1, budget.calls_per_turn(tier), Limit::CallsPerTurn)
@@ -190,12 +226,10 @@ pub fn admit_call(budget: &Budget, spent: &Spent, tier: Tier) -> Result<(), Limi
 #[derive(Clone, Copy, Debug)]
 pub struct RequestForecast {
     pub tier: Tier,
-    /// The tokens of the last request with its reply.
-    pub tokens: u64,
-    /// The cost of the last request with its reply.
-    pub last_usd: f64,
-    /// The most that the coming request can cost.
-    pub worst_usd: f64,
+    /// What the last request used, with its reply.
+    pub last: Amount,
+    /// What must be left for the coming request to be made.
+    pub needed: Amount,
     /// Whether the job starts further turns by itself.
     pub goes_on: bool,
 }
@@ -207,13 +241,10 @@ pub fn nearing(
     ahead: RequestForecast,
 ) -> impl Iterator<Item = Limit> {
     let calls = |used: u64, max: u64| (used as f64, max as f64, 2.0);
-    let two_more_usd = ahead.worst_usd + 2.0 * ahead.last_usd;
+    let two_more = ahead.needed + ahead.last + ahead.last;
     let gauges = [
-        (Limit::Cost, (spent.cost_usd, budget.max_cost_usd, two_more_usd)),
-        (
-            Limit::Tokens,
-            (spent.tokens() as f64, budget.max_tokens as f64, 3.0 * ahead.tokens as f64),
-        ),
+        (Limit::Cost, (spent.cost_usd, budget.max_cost_usd, two_more.usd)),
+        (Limit::Tokens, (spent.tokens() as f64, budget.max_tokens as f64, two_more.tokens as f64)),
         (Limit::Duration, (spent.running_ms as f64, budget.max_duration.as_millis() as f64, 0.0)),
         (Limit::TotalCalls, calls(spent.tool_calls, budget.max_total_tool_calls)),
         (Limit::CallsPerTurn, calls(spent.tool_calls_this_turn, budget.calls_per_turn(ahead.tier))),
@@ -253,30 +284,13 @@ mod tests {
     }
 
     #[test]
-    fn a_request_whose_input_would_pass_the_limit_is_not_made() {
-        let budget = Budget { max_tokens: 100, ..Budget::default() };
-        let spent = Spent { input_tokens: 60, ..Spent::default() };
-        assert_eq!(admit_request(&budget, &spent, 40), Ok(()));
-        assert_eq!(admit_request(&budget, &spent, 41), Err(Limit::Tokens));
-    }
-
-    #[test]
-    fn a_request_whose_worst_case_would_pass_the_cost_limit_is_not_made() {
-        let budget = Budget { max_cost_usd: 1.0, ..Budget::default() };
-        assert_eq!(admit_cost(&budget, 0.75, 0.25), Ok(()));
-        assert_eq!(admit_cost(&budget, 0.75, 0.26), Err(Limit::Cost));
-        assert_eq!(admit_cost(&budget, 0.0, f64::NAN), Err(Limit::Cost));
-        assert_eq!(admit_cost(&Budget::default(), 1e9, 1e9), Ok(()));
-    }
-
-    #[test]
     fn a_limit_is_near_in_its_last_tenth_or_two_steps_before_it() {
         let budget = Budget { max_cost_usd: 10.0, ..Budget::default() };
+        let usd = |usd| Amount { tokens: 0, usd };
         let ahead = RequestForecast {
             tier: Tier::Operator,
-            tokens: 0,
-            last_usd: 0.1,
-            worst_usd: 0.2,
+            last: usd(0.1),
+            needed: usd(0.2),
             goes_on: true,
         };
         let near = |spent: Spent, ahead| nearing(&budget, &spent, ahead).collect::<Vec<_>>();
@@ -284,7 +298,7 @@ mod tests {
         assert_eq!(near(cost(8.9), ahead), []);
         assert_eq!(near(cost(9.0), ahead), [Limit::Cost]);
         assert_eq!(
-            near(cost(6.0), RequestForecast { last_usd: 1.0, worst_usd: 2.0, ..ahead }),
+            near(cost(6.0), RequestForecast { last: usd(1.0), needed: usd(2.0), ..ahead }),
             [Limit::Cost]
         );
         let late = Spent { turns: 20, running_ms: 3_300_000, tool_calls: 900, ..Spent::default() };

@@ -26,6 +26,8 @@ pub mod policy;
 pub mod privacy;
 pub mod provenance;
 pub mod rate;
+pub mod reply;
+pub mod reservation;
 pub mod retry;
 pub mod scan;
 pub mod schedule;

@@ -114,6 +114,16 @@ pub async fn fail(supervisor: &Supervisor, id: &str, cause: &str) -> Result<(), 
     supervisor.end_idle(log, Halt::failed(cause)).await
 }
 
+/// The job whose [`Submission::settings`] are `text`.
+pub fn submitted(text: &str) -> Result<Job, Error> {
+    Ok(document::from_json::<Settings>(text)?.into())
+}
+
+/// Tells the `[[notify]]` targets of `job` that no worker could start it.
+pub async fn notify_unstarted(supervisor: &Supervisor, job: &Job, error: &Error) {
+    supervisor.planner().notify_unstarted(job, error).await;
+}
+
 /// Ends a run before its next step, so that another worker can go on with nothing cut short.
 pub fn hand_over(control: &Control) {
     control.0.run().hand_over();

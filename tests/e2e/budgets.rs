@@ -60,10 +60,10 @@ async fn turns_are_counted_and_a_reset_is_on_record() {
 #[tokio::test]
 async fn tokens_that_no_server_reported_are_estimated_and_count() {
     let script = (0..99).fold(Script::new(), |script, n| script.call("probe", json!({ "n": n })));
-    let job = Job::new("t").tool(probe().0).custom_model(script).set(&["budget.max_tokens=3000"]);
+    let job = Job::new("t").tool(probe().0).custom_model(script).set(&["budget.max_tokens=60000"]);
     let outcome = Supervisor::temporary().await.unwrap().run(job.unwrap()).await.unwrap();
     assert_eq!(outcome.reason, "max_tokens");
-    assert!((1500..=3000).contains(&outcome.spent.tokens()), "{outcome:?}");
+    assert!((30_000..=60_000).contains(&outcome.spent.tokens()), "{outcome:?}");
 }
 
 struct Silent;
@@ -76,7 +76,7 @@ impl Model for Silent {
 }
 
 #[tokio::test]
-async fn duration_and_idleness_cut_a_request_or_a_tool_in_flight() {
+async fn duration_cuts_a_request_or_a_tool_in_flight_and_idleness_a_request() {
     let supervisor = Supervisor::temporary().await.unwrap();
     let hang = Tool::new(
         Manifest::new("hang", SideEffect::Read, "Hangs."),
@@ -87,11 +87,12 @@ async fn duration_and_idleness_cut_a_request_or_a_tool_in_flight() {
     );
     let calling =
         Job::new("t").tool(hang.unwrap()).custom_model(Script::new().call("hang", json!({})));
-    for key in ["max_duration", "idle_timeout"] {
-        for job in [Job::new("t").custom_model(Silent), calling.clone()] {
-            let job = job.set(&[format!("budget.{key}=200ms")]).unwrap();
-            assert_eq!(supervisor.run(job).await.unwrap().reason, key);
-        }
+    let silent = Job::new("t").custom_model(Silent);
+    for (key, job) in
+        [("max_duration", &silent), ("max_duration", &calling), ("idle_timeout", &silent)]
+    {
+        let job = job.clone().set(&[format!("budget.{key}=200ms")]).unwrap();
+        assert_eq!(supervisor.run(job).await.unwrap().reason, key);
     }
 }
 
@@ -101,7 +102,7 @@ async fn a_job_waits_for_its_slot_in_each_kind_of_window() {
     for key in ["model", "tools", "tool.probe"] {
         let script =
             Script::new().call("probe", json!({ "n": 1 })).call("probe", json!({ "n": 2 }));
-        let (model, (tool, runs)) = (Watched::new(script.say("")), probe());
+        let (model, (tool, runs)) = (Watched::new(script.say("Done.")), probe());
         let job = Job::new("t").tool(tool).custom_model(model.clone());
         let max = if key == "model" { 2 } else { 1 };
         let job = job.set(&[format!("rate_limit.{key}={{ max = {max}, window = '1h' }}")]).unwrap();

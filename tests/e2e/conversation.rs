@@ -78,6 +78,7 @@ async fn a_model_that_panics_fails_its_own_job_and_no_other() {
     let supervisor = Supervisor::temporary().await.unwrap();
     let broken = supervisor.run(Job::new("t").custom_model(Broken)).await.unwrap();
     assert_eq!(supervisor.job(&broken.job).await.unwrap().status, Status::Failed);
-    let next = supervisor.run(Job::new("t").custom_model(Script::new().say(""))).await.unwrap();
+    let next =
+        supervisor.run(Job::new("t").custom_model(Script::new().say("Done."))).await.unwrap();
     assert_eq!(next.status, Status::Completed);
 }

@@ -7,7 +7,10 @@ use crate::undo::shell;
 /// Runs `lines` as the job `j`, with nobody to approve any, and gives their results.
 fn run(site: &Site, settings: &str, lines: &[&str]) -> Vec<String> {
     let server = Server::playing(Vec::from_iter(lines.iter().map(|line| shell(line))));
-    site.job_file(&server.model(), &format!("approval.timeout = '0s'\n{settings}"));
+    site.job_file(
+        &server.model(),
+        &format!("approval = {{ timeout = '0s', on_timeout = 'deny' }}\n{settings}"),
+    );
     site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
     server.results()
 }

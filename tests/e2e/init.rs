@@ -182,7 +182,13 @@ fn with_only_its_model_changed_the_job_fixes_a_bug_and_commits_the_fix_alone() {
     let mut job: toml::Table = toml::from_str(&site.read("job.toml").unwrap()).unwrap();
     job["model"] = toml::from_str(&server.model()).unwrap();
     site.put("job.toml", job.to_string());
-    site.flyball(&["run", "work/job.toml", "--set", "approval.timeout=0s"]).exits(0);
+    site.flyball(&[
+        "run",
+        "work/job.toml",
+        "--set",
+        "approval={ timeout = 0, on_timeout = 'deny' }",
+    ])
+    .exits(0);
     assert!(server.results()[0].contains("Error 1"), "{:?}", server.results());
     site.sh("test \"$(git show --name-only --format=%s | xargs)\" = 'Fix the answer answer'");
 }
@@ -209,7 +215,13 @@ fn a_package_whose_prepare_script_sets_up_git_hooks_is_installed_and_gets_no_hoo
         job["setup"][0]["allowed_domains"] = toml::Value::Array(Vec::new());
         job["sandbox"]["allowed_domains"] = toml::Value::Array(Vec::new());
         site.put("job.toml", job.to_string());
-        site.flyball(&["run", "work/job.toml", "--set", "approval.timeout=0s"]).exits(0);
+        site.flyball(&[
+            "run",
+            "work/job.toml",
+            "--set",
+            "approval={ timeout = 0, on_timeout = 'deny' }",
+        ])
+        .exits(0);
         site.sh("! grep -qi hookspath .git/config && test ! -e .git/hooks/pre-commit");
     }
 }

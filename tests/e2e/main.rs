@@ -10,6 +10,7 @@ mod site;
 mod artifacts;
 mod artifacts_in_store;
 mod budgets;
+mod clock;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod command;

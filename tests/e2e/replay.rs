@@ -37,7 +37,10 @@ fn replay_judges_paths_as_they_resolved_then_and_runs_nothing() {
         shell("true"),
     ];
     let server = Server::playing(replies);
-    site.job_file(&server.model(), "policy.tier = 'automation'\napproval.timeout = '0s'");
+    site.job_file(
+        &server.model(),
+        "policy.tier = 'automation'\napproval = { timeout = '0s', on_timeout = 'deny' }",
+    );
     site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
     let asked = server.requests().len();
     site.put(
@@ -126,7 +129,10 @@ async fn a_job_that_was_watched_once_runs_alone_under_the_suggestion() {
     assert_eq!(suggested, wanted);
     std::fs::remove_dir_all(site.workspace().join("out")).unwrap();
     let server = Server::playing(steps.map(|(tool, arguments)| call(tool, arguments)));
-    site.job_file(&server.model(), &format!("approval.timeout = '0s'\n{suggested}"));
+    site.job_file(
+        &server.model(),
+        &format!("approval = {{ timeout = '0s', on_timeout = 'deny' }}\n{suggested}"),
+    );
     let events = site.flyball(&["run", "job.toml", "--json"]).exits(0).lines();
     let asked: Vec<_> =
         events.iter().filter(|it| it["decision"] == "ask").map(|it| &it["call"]).collect();

@@ -42,7 +42,7 @@ async fn jobs_that_start_together_in_two_supervisors_never_pass_their_scopes_cos
 async fn a_scopes_tokens_and_rates_are_shared_by_its_jobs_and_by_no_other() {
     let (supervisor, model) = (Supervisor::temporary().await.unwrap(), Server::playing([]));
     let limits =
-        "scope_budget.max_tokens = 110\nscope_rate_limit.turns = { max = 2, window = '1h' }";
+        "scope_budget.max_tokens = 1160\nscope_rate_limit.turns = { max = 2, window = '1h' }";
     let mut reasons = Vec::new();
     for scope in ["a", "a", "a b"] {
         reasons.push(supervisor.run(job(&model, scope, limits)).await.unwrap().reason);

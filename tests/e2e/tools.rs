@@ -28,7 +28,7 @@ async fn a_typed_tool_gets_its_schema_its_arguments_and_its_context() {
         let known = [context.job(), context.scope().unwrap(), context.caller()];
         Ok(json!([number, known, context.data::<u8>(), context.key().ends_with("-1.0")]))
     });
-    let model = Watched::new(Script::new().call("look_up", json!({ "number": 7 })).say(""));
+    let model = Watched::new(Script::new().call("look_up", json!({ "number": 7 })).say("Done."));
     let job = Job::new("t").id("j").scope("s").data(3u8).tool(look_up.unwrap());
     Supervisor::temporary().await.unwrap().run(job.custom_model(model.clone())).await.unwrap();
     let schema = model.requests()[0].tools()[0].parameters.clone();

@@ -73,7 +73,8 @@ impl SearchEngine for Echo {
 
 #[tokio::test]
 async fn a_program_can_answer_searches_itself() {
-    let model = Watched::new(Script::new().call("web_search", json!({ "query": "plum" })).say(""));
+    let model =
+        Watched::new(Script::new().call("web_search", json!({ "query": "plum" })).say("Done."));
     let job = flyball::Job::new("t").search_engine(Echo).custom_model(model.clone());
     Supervisor::temporary().await.unwrap().run(job).await.unwrap();
     assert!(model.results()[0].contains("1. PLUM\n   https://a.invalid/"));

@@ -122,6 +122,7 @@ async fn wait(
             answer = &mut approver => break answer,
             () = sleep_until(deadline) => match run.config.approval.on_timeout {
                 OnTimeout::Park => return Err(Halt::parked(ParkReason::Approval, None)),
+                OnTimeout::Defer => return Ok(ApprovalOutcome::TimedOut),
                 OnTimeout::Deny | OnTimeout::Stop => break Answer::once(ApprovalOutcome::TimedOut),
             },
             Ok(()) = signal.changed() => {}

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use flyball_policies::budget::{self, Limit, RequestForecast, Spent};
+use flyball_policies::budget::{self, Amount, Limit, RequestForecast, Spent};
+use flyball_policies::reservation::WorstCase;
 use flyball_policies::stuck::{LoopFinding, LoopKind};
 use flyball_policies::tier::Tier;
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
@@ -40,13 +41,13 @@ pub(crate) enum GuardMessage {
         outlook: RequestForecast,
         reply: GuardReply<Advice>,
     },
-    /// Reserves the most that a request can cost. `false` means that it fits only once other
-    /// requests are settled.
+    /// Reserves the most that a request can use, with its output lowered to what is left. `None`
+    /// means that it fits only once other requests are settled.
     Reserve {
         run: Arc<Run>,
         attempt: Attempt,
-        context_tokens: u64,
-        reply: GuardReply<bool>,
+        worst: WorstCase,
+        reply: GuardReply<Option<WorstCase>>,
     },
     /// Counts and appends a record of the loop, such as a turn's start or a model's reply, or a reset.
     Spend {
@@ -76,6 +77,8 @@ pub struct Advice {
     pub looping: Option<LoopKind>,
     /// The limits that are near, and of which the conversation has not been told.
     pub nearing: Vec<Limit>,
+    /// A limit that the conversation was told of, unless there has been more room since.
+    pub noticed: Option<Limit>,
 }
 
 pub(crate) struct GuardState {
@@ -119,8 +122,10 @@ impl GuardState {
     fn admit_turn(&self, run: &Run, by: Sender) -> Result<(), Halt> {
         if !by.is_person() {
             self.looping(&None)?;
+        } else if run.config.per_task.turns {
+            return Ok(());
         }
-        Ok(budget::admit_turn(&run.config.budget, &self.ledger.spent)?)
+        Ok(budget::admit_turn(&run.config.budget, &self.counted(run))?)
     }
 
     fn looping(&self, delegate: &Option<CallId>) -> Result<Option<LoopKind>, Halt> {
@@ -137,23 +142,33 @@ impl GuardState {
         delegate: Option<CallId>,
         ahead: RequestForecast,
     ) -> Result<Advice, Halt> {
-        let spent = self.spent(run);
+        let spent = self.counted(run);
         let nearing = budget::nearing(&run.config.budget, &spent, ahead)
             .filter(|limit| !self.ledger.noticed.contains(&(delegate.clone(), *limit)));
-        Ok(Advice { nearing: nearing.collect(), looping: self.looping(&delegate)? })
+        let noticed = self.ledger.noticed.iter().rfind(|(of, _)| *of == delegate).map(|it| it.1);
+        Ok(Advice { nearing: nearing.collect(), noticed, looping: self.looping(&delegate)? })
     }
 
-    fn reserve(&mut self, run: &Run, attempt: Attempt, context_tokens: u64) -> Result<bool, Halt> {
-        let (limits, Ledger { spent, reserved, .. }) = (&run.config.budget, &self.ledger);
-        budget::admit_request(limits, spent, context_tokens)?;
-        budget::admit_cost(limits, spent.cost_usd, attempt.cost_usd)?;
-        let others = reserved.iter().filter(|(of, _)| **of != attempt.delegate);
-        let committed = spent.cost_usd + others.map(|(_, usd)| usd).sum::<f64>();
-        let fits = budget::admit_cost(limits, committed, attempt.cost_usd).is_ok();
-        if fits && limits.max_cost_usd > 0.0 {
+    fn reserve(
+        &mut self,
+        run: &Run,
+        attempt: Attempt,
+        worst: WorstCase,
+    ) -> Result<Option<WorstCase>, Halt> {
+        let (limits, spent) = (run.config.budget.limits(), self.ledger.spent.amount());
+        let worst = worst.lowered(limits, spent).map_err(|limit| {
+            Halt::from(limit).with_detail(worst.shortfall(limit, limits, spent))
+        })?;
+        let others = self.ledger.reserved_by_others(&attempt.delegate);
+        if (spent + others + worst.amount()).within(limits).is_err() {
+            return Ok(None);
+        } else if limits != Amount::default() {
+            let reserved_tokens =
+                (limits.tokens > 0).then_some((worst.input_tokens, worst.output_tokens));
+            let attempt = Attempt { cost_usd: worst.amount().usd, reserved_tokens, ..attempt };
             self.spend(run, Record::CostReserved(attempt));
         }
-        Ok(fits)
+        Ok(Some(worst))
     }
 
     fn spend(&mut self, run: &Run, record: Record) {
@@ -172,6 +187,9 @@ impl GuardState {
             return;
         } else if matches!(record, Record::BudgetReset {}) {
             run.clock.reset();
+        } else if run.config.per_task.duration && Ledger::begins_task(&record) {
+            run.clock.begin_task();
+            self.ledger.spent.running_ms = run.clock.running_ms();
         }
         self.ledger.apply(&record);
         self.observe(&record);
@@ -187,7 +205,7 @@ impl GuardState {
     ) -> Result<u64, Limit> {
         let call = subject.call.clone();
         if !self.ledger.counted.contains_key(&call) {
-            let admitted = budget::admit_call(&run.config.budget, &self.ledger.spent, tier);
+            let admitted = budget::admit_call(&run.config.budget, &self.counted(run), tier);
             self.spend(
                 run,
                 Record::CallRequested { subject, arguments, over_budget: admitted.err() },
@@ -203,8 +221,13 @@ impl GuardState {
         let is_over = run.halting.is_cancelled();
         let mut spent =
             if is_over { self.ledger.spent_at_most() } else { self.ledger.spent.clone() };
-        spent.running_ms = run.clock.running().as_millis().try_into().unwrap_or(u64::MAX);
+        spent.running_ms = run.clock.running_ms();
         spent
+    }
+
+    /// Returns the part of what the job has spent that counts against its limits.
+    fn counted(&self, run: &Run) -> Spent {
+        run.config.per_task.counted(&self.spent(run), &self.ledger.task_start)
     }
 }
 
@@ -242,9 +265,9 @@ impl Actor for LoopGuardActor {
                     runs.of(&run).await.and_then(|it| it.review(&run, delegate, outlook)),
                 );
             }
-            GuardMessage::Reserve { run, attempt, context_tokens, reply } => {
+            GuardMessage::Reserve { run, attempt, worst, reply } => {
                 let state = runs.of(&run).await;
-                answer(reply, state.and_then(|it| it.reserve(&run, attempt, context_tokens)));
+                answer(reply, state.and_then(|it| it.reserve(&run, attempt, worst)));
             }
             GuardMessage::Spend { run, record, reply } => {
                 answer(reply, runs.of(&run).await.map(|it| it.spend(&run, *record)));

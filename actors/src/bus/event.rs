@@ -141,6 +141,9 @@ pub enum EventKind {
     JobEnded {
         status: Status,
         reason: String,
+        /// What happened and what to do, in sentences. It is empty for a completed job.
+        #[serde(skip_serializing_if = "String::is_empty")]
+        explanation: String,
         output: String,
         spent: Spent,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -175,8 +178,9 @@ impl EventKind {
             Record::JobResumed { changes, .. } => Self::JobResumed { changes },
             Record::JobBranched { from, before_step } => Self::JobBranched { from, before_step },
             Record::JobEnded(Ending { halt, output, spent, copy }) => {
-                let Halt { status, reason, resume_at } = halt;
-                Self::JobEnded { status, reason, output, spent, resume_at, copy }
+                let explanation = halt.explanation();
+                let Halt { status, reason, resume_at, .. } = halt;
+                Self::JobEnded { status, reason, explanation, output, spent, resume_at, copy }
             }
             Record::TurnStarted { turn, message, by } => {
                 Self::TurnStarted { turn, prompt: message.text(), by }

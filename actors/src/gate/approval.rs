@@ -9,26 +9,21 @@ use flyball_policies::policy::CallFacts;
 use flyball_policies::verdict::{Decision, Verdict};
 use flyball_policies::{duration, taint};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::RunGate;
+use super::approval_ids::{memory_keys, request_id};
 use super::caller::{Caller, StepStop};
 use super::file_views::Reader;
 use super::preview::{fingerprint, preview, still_holds};
 use crate::actor::approval::ApprovalMessage;
 use crate::actor::policy::{PolicyMessage, has_link};
 use crate::record::Record;
-use crate::record::approval::{
-    ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout, short_digest,
-};
+use crate::record::approval::{ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout};
 use crate::record::ending::{Halt, ParkReason, Status};
 use crate::record::hash::Hash;
-use crate::run::Run;
 use crate::run::tool::CheckedCall;
 
-/// The hex digits in a request's id.
-const ID_DIGITS: usize = 16;
 /// The most grants that one call gets in a run, if its file changes after each of them.
 const MAX_GRANTS: usize = 8;
 
@@ -55,36 +50,6 @@ pub(super) struct PendingApprovalRequest<'a> {
     grants: usize,
     /// The fingerprint of the call's file, if an approval lets the call run.
     pub(super) approved: Option<Hash>,
-}
-
-/// The id of a call's first request, or of the one that takes the place of `replaced`.
-fn request_id(
-    run: &Run,
-    call: &CheckedCall,
-    memory: &MemoryKeys,
-    replaced: Option<&str>,
-) -> String {
-    let mut covered = vec![json!(run.config.key), json!(call.subject.call), json!(memory.call)];
-    covered.extend(replaced.map(Value::from));
-    short_digest(&covered.into())[..ID_DIGITS].to_owned()
-}
-
-fn memory_keys(run: &Run, call: &CheckedCall) -> MemoryKeys {
-    let place = (call.tool.workspace.boundary().workspace(), run.config.scope.as_deref());
-    // The resolved paths are part of the key, so their spelling in the arguments is blanked out.
-    let mut arguments = call.asked_arguments().clone();
-    let spelt = Vec::from_iter(call.tool.manifest().paths_in(call.asked_arguments()));
-    if spelt.len() == call.paths.len() {
-        for (name, _) in spelt {
-            match &mut arguments[name] {
-                Value::Array(items) => {
-                    items.iter_mut().filter(|it| it.is_string()).for_each(|it| *it = "".into())
-                }
-                text => *text = "".into(),
-            }
-        }
-    }
-    MemoryKeys::new(place, &call.subject.tool, &arguments, &call.paths)
 }
 
 impl<'a> PendingApprovalRequest<'a> {
@@ -138,6 +103,7 @@ impl<'a> PendingApprovalRequest<'a> {
         caller: Caller<'_>,
     ) -> Result<ApprovalResult, StepStop> {
         self.approved = None;
+        self.take_over_deferred(call).await?;
         let verdict = self.unless_outdated(call, verdict).await?;
         if verdict.decision == Decision::Allow {
             return Ok(match self.withdraw().await? {
@@ -157,6 +123,13 @@ impl<'a> PendingApprovalRequest<'a> {
             None => self.wait(&request, caller).await?,
         };
         self.request = Some((Arc::clone(&request), Some(outcome.clone())));
+        if outcome == ApprovalOutcome::TimedOut
+            && self.gate.run.config.approval.on_timeout == OnTimeout::Defer
+        {
+            self.gate.deferred.lock().add(Arc::clone(&request), true);
+            let (id, call) = (request.id.clone(), call.subject.call.clone());
+            self.gate.run.log.append(Record::ApprovalDeferred { id, call });
+        }
         caller.unanswered.fetch_or(outcome == ApprovalOutcome::TimedOut, Ordering::Relaxed);
         if outcome == ApprovalOutcome::Granted {
             self.grants += 1;
@@ -178,6 +151,35 @@ impl<'a> PendingApprovalRequest<'a> {
             *why = format!("{why}. {}", advice.trim_end_matches('.'));
         }
         Ok(denial)
+    }
+
+    /// Takes over the deferred request for the same call, if there is one.
+    async fn take_over_deferred(&mut self, call: &CheckedCall) -> Result<(), Halt> {
+        let (gate, id) = (self.gate, &call.subject.call);
+        if self.request.is_some() || gate.deferred.lock().requests().is_empty() {
+            return Ok(());
+        }
+        let memory = memory_keys(&gate.run, call);
+        let request = {
+            let mut deferred = gate.deferred.lock();
+            let mut same =
+                deferred.requests().iter().filter(|it| it.request.memory.call == memory.call);
+            let Some(found) = same.find(|it| it.is_free() || it.is_taken_by(id)).cloned() else {
+                return Ok(());
+            };
+            if found.is_free() {
+                let (request, call) = (found.request.id.clone(), id.clone());
+                let reused = Record::ApprovalReused { id: request, call, is_repeat: false };
+                deferred.apply(&reused);
+                gate.run.log.append(reused);
+            }
+            found.request
+        };
+        // A job that stops withdraws its requests, so the call then needs a new one.
+        if gate.run.log.journal().outcome(&request.id).await? != Some(ApprovalOutcome::Withdrawn) {
+            self.request = Some((request, None));
+        }
+        Ok(())
     }
 
     /// Asks again if `verdict` is the remembered answer to a preview of this very call, and the
@@ -235,6 +237,7 @@ impl<'a> PendingApprovalRequest<'a> {
         call: &Arc<CheckedCall>,
         verdict: &Verdict,
     ) -> Result<(Arc<ApprovalRequest>, Option<ApprovalOutcome>), Halt> {
+        self.take_over_deferred(call).await?;
         let run = &self.gate.run;
         let memory = memory_keys(run, call);
         // This comes before the preview, so that a change between the two asks again.
@@ -317,14 +320,19 @@ impl<'a> PendingApprovalRequest<'a> {
     }
 
     fn denial(&self, id: &str, outcome: ApprovalOutcome) -> ApprovalResult {
-        let stops = outcome == ApprovalOutcome::TimedOut
-            && self.gate.run.config.approval.on_timeout == OnTimeout::Stop;
+        let on_timeout = self.gate.run.config.approval.on_timeout;
+        let stops = outcome == ApprovalOutcome::TimedOut && on_timeout == OnTimeout::Stop;
         let why = match outcome {
             ApprovalOutcome::Denied { reason } if reason.is_empty() => {
                 "the approver said no".into()
             }
             ApprovalOutcome::Denied { reason } => {
                 format!("the approver said no: {}", reason.trim_end_matches('.'))
+            }
+            ApprovalOutcome::TimedOut if on_timeout == OnTimeout::Defer => {
+                "it needs approval, and the request timed out. It did not run, and may run later if \
+                 someone approves it"
+                    .into()
             }
             ApprovalOutcome::TimedOut => "it needs approval, and the request timed out".into(),
             ApprovalOutcome::Granted | ApprovalOutcome::Withdrawn => {

@@ -2,6 +2,7 @@
 //! capturing the workspace before and after the call.
 
 use std::io;
+use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use crate::record::hash::Hash;
 use crate::run::Run;
 use crate::run::tool::CheckedCall;
 use crate::sandbox::is_open_for_writing;
+use crate::store::StoreError;
 use crate::workspace::undo::{CaptureLimits, Capturer, ChangeLog, Moment, Objects};
 
 /// The state of one run's workspace captures. A run that only reads never uses it.
@@ -176,9 +178,10 @@ impl RunGate {
             work(&mut capturing, &run, &mut run.log.journal().store().objects(run.log.job())?)
         });
         done.await.map_err(io::Error::other).flatten().map(Some).map_err(|error| {
-            self.run.halt(Halt::failed(format!(
-                "the workspace could not be captured for undo: {error}; `undo.capture = false` runs without that"
-            )))
+            let why = format!("the workspace could not be captured for undo: {error}; `undo.capture = false` runs without that");
+            let is_of_disk = matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+                || matches!(error.downcast(), Ok(StoreError::Io(_)));
+            self.run.halt(Halt { is_of_disk, ..Halt::failed(why) })
         })
     }
 }

@@ -4,16 +4,19 @@
 //! `approval` for an approver and `taint` for what the job has read. `placeholders` acts on a
 //! call's arguments, `output` on its result, and `capture` on the workspace around it. `budgets`
 //! has the budgets and rate limits, and `file_views` what the model has seen of each file.
+//! `deferred` has the requests that got no answer in time, whose calls `repeat` makes again.
 //! `recovery` reads how far the calls of an earlier run had come,
 //! and `replay` judges again the calls that `recorded` reads from the journal.
 //!
 //! The gate must not know what a tool does, or how a model is asked.
 
 mod approval;
+mod approval_ids;
 mod budgets;
 mod caller;
 mod capture;
 mod committed;
+mod deferred;
 mod file_views;
 mod output;
 mod pending_call;
@@ -23,6 +26,7 @@ mod preview;
 mod recorded;
 mod recovery;
 mod refusal;
+mod repeat;
 mod replay;
 mod step;
 mod taint;
@@ -33,6 +37,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use budgets::Budgets;
+pub use deferred::RepeatedCall;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::{Contract, Manifest};
 use flyball_policies::policy::{CallFacts, CompiledPolicy, Policy};
@@ -41,9 +46,11 @@ use parking_lot::Mutex;
 pub use plan::Plan;
 pub use recorded::{Connection, Recorded};
 pub use recovery::settle_open_calls;
+pub use repeat::Repeat;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::capture::Capturing;
+use self::deferred::Deferred;
 use self::file_views::FileViews;
 use self::plan::verdicts;
 use self::recovery::Recovery;
@@ -56,7 +63,7 @@ use crate::journal::{JobLog, TimedRecord};
 use crate::record::ending::{Ending, Halt};
 use crate::run::ledger::Ledger;
 use crate::run::tool::BoundTool;
-use crate::run::{READ_OUTPUT, Run, RunPrivacy};
+use crate::run::{Clock, READ_OUTPUT, Run, RunPrivacy};
 
 /// The gate of one run.
 pub struct RunGate {
@@ -67,6 +74,7 @@ pub struct RunGate {
     /// Held by a delegate's call that changes something, so that each capture shows one call's work.
     changing: tokio::sync::Mutex<()>,
     recovery: Recovery,
+    deferred: Mutex<Deferred>,
     file_views: Mutex<FileViews>,
     /// Whether the model is offered `read_output`, which reads the rest of a long output.
     offers_read_output: bool,
@@ -84,12 +92,11 @@ impl RunGate {
         let offers_read_output = plan.tools.get(READ_OUTPUT).is_some_and(|tool| {
             plan.rules.judge(tool.manifest(), CallFacts::default()).decision != Decision::Deny
         });
-        let run = Arc::new(Run::new(
-            log,
-            plan.config,
-            RunPrivacy::new(plan.clearance, past),
-            Duration::from_millis(ledger.spent.running_ms),
-        ));
+        let ran = Duration::from_millis(ledger.spent.running_ms);
+        let counted = plan.config.per_task.counted(&ledger.spent, &ledger.task_start).running_ms;
+        let clock = Clock::new(ran, ran.saturating_sub(Duration::from_millis(counted)));
+        let run =
+            Arc::new(Run::new(log, plan.config, RunPrivacy::new(plan.clearance, past), clock));
         actors.policy.tell(PolicyMessage::Open(run.id, PolicyState::new(plan.rules, past)));
         actors
             .guard
@@ -112,6 +119,7 @@ impl RunGate {
             commands: plan.commands,
             changing: tokio::sync::Mutex::default(),
             recovery,
+            deferred: Mutex::new(Deferred::of(past)),
             file_views: Mutex::new(FileViews::of(past)),
             offers_read_output,
             nested: TaskTracker::new(),

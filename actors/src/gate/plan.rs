@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use flyball_policies::boundary::Boundary;
+use flyball_policies::budget::PerTask;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::network::Domains;
@@ -12,6 +13,7 @@ use flyball_policies::policy::{CallFacts, CompiledPolicy};
 use flyball_policies::privacy::{Class, Classed, Classes};
 use flyball_policies::verdict::Verdict;
 
+use crate::record::approval::OnTimeout;
 use crate::run::tool::{BoundTool, Registered};
 use crate::run::{Clearance, RunConfig};
 use crate::workspace::{Workspace, undo};
@@ -100,8 +102,12 @@ impl Plan {
             .map(String::as_str)
     }
 
-    /// Leaves out the tools that only a job with a loop can have.
+    /// Leaves out what only a job with a loop can have: some tools, tasks, and calls that are made later.
     pub fn without_loop(&mut self) {
+        self.config.per_task = PerTask::default();
+        if self.config.approval.on_timeout == OnTimeout::Defer {
+            self.config.approval.on_timeout = OnTimeout::Deny;
+        }
         self.tools.retain(|_, held| held.tool.executor.resumable().is_none());
     }
 

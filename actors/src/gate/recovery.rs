@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::deferred::Deferred;
 use crate::journal::{JobLog, TimedRecord};
 use crate::record::Record;
 use crate::record::approval::{ApprovalOutcome, ApprovalRequest};
@@ -100,14 +101,17 @@ impl CallProgress {
     }
 }
 
-/// Gives a result to each call of `past` that has none, runs nothing, and returns what it appended.
+/// Gives a result to each call of `past` that has none, withdraws the open requests, and returns the
+/// results. It runs nothing.
 pub fn settle_open_calls(log: &JobLog, past: &[TimedRecord], why: &str) -> Vec<Record> {
     let mut records = Vec::new();
+    let withdraw = |request: &ApprovalRequest| {
+        let (id, tool) = (request.id.clone(), request.tool.clone());
+        log.store(&Record::ApprovalEnded { id, tool, outcome: ApprovalOutcome::Withdrawn });
+    };
+    Deferred::of(past).requests().iter().for_each(|it| withdraw(&it.request));
     for open in Recovery::of(past).0.into_values().filter(|call| call.result.is_none()) {
-        if let Some(request) = &open.asked {
-            let (id, tool) = (request.id.clone(), request.tool.clone());
-            log.store(&Record::ApprovalEnded { id, tool, outcome: ApprovalOutcome::Withdrawn });
-        }
+        open.asked.as_deref().into_iter().for_each(withdraw);
         records.push(Record::CallFinished { result: open.given_up(why), subject: open.subject });
     }
     records.iter().for_each(|record| log.append(record.clone()));

@@ -81,7 +81,10 @@ impl RunGate {
         results.into_iter().next().ok_or_else(Halt::interrupted)
     }
 
-    async fn run_calls(&self, mut calls: Vec<PendingCall<'_>>) -> Result<Vec<CallResult>, Halt> {
+    pub(super) async fn run_calls(
+        &self,
+        mut calls: Vec<PendingCall<'_>>,
+    ) -> Result<Vec<CallResult>, Halt> {
         match self.pass_all(&mut calls).await {
             Ok(()) => {}
             Err(StepStop::Waiting(halt)) => return Err(self.park(halt).await),

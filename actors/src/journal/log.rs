@@ -185,7 +185,7 @@ impl JobLog {
         Some(kind)
     }
 
-    /// Appends `record`, for a fact that is announced only once it is on disk.
+    /// Appends `record`, and does not tell the observers.
     pub(crate) fn store(&self, record: &Record) {
         self.push(self.entry(record, false));
     }
@@ -229,6 +229,7 @@ impl JobLog {
     pub async fn end(&self, mut ending: Ending) -> Ending {
         let FinalAnswer { delivered, recorded } = self.redacting(|redactor| {
             ending.halt.reason = redactor.for_record(&ending.halt.reason).into_owned();
+            ending.halt.detail = redactor.for_record(&ending.halt.detail).into_owned();
             redactor.final_answer(&ending.output)
         });
         ending.output = recorded;

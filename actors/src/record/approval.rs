@@ -31,7 +31,7 @@ pub struct ApprovalSettings {
 
 impl Default for ApprovalSettings {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(60), on_timeout: OnTimeout::Deny }
+        Self { timeout: Duration::from_secs(60), on_timeout: OnTimeout::Defer }
     }
 }
 
@@ -39,6 +39,9 @@ named_enum! {
     /// What a job does when nobody answers in time.
     #[non_exhaustive]
     pub enum OnTimeout {
+        /// The call is refused for now, and the job goes on. The request stays open, and the job parks
+        /// for it rather than complete, unless `until` passes.
+        Defer = "defer",
         /// The call is denied, and the job goes on.
         Deny = "deny",
         /// The call is denied, and the job stops.

@@ -20,6 +20,9 @@ pub struct Attempt {
     pub opening_bytes: u64,
     /// What the attempt cost. In a reservation, this is the most that it can cost.
     pub cost_usd: f64,
+    /// In a reservation under a limit on tokens, the most input and output that the attempt can use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_tokens: Option<(u64, u64)>,
 }
 
 named_enum! {
@@ -44,8 +47,12 @@ named_enum! {
         Schema = "schema",
         /// A warning that the model repeats itself.
         Stuck = "stuck",
-        /// A notice that a budget is about to end.
+        /// A notice that a budget is about to end, or that it has been raised since.
         Budget = "budget",
+        /// Why a reply was no answer, or that it was cut off and must be continued.
+        Incomplete = "incomplete",
+        /// The results of calls whose approval requests were answered late.
+        Approval = "approval",
     }
 }
 

@@ -46,7 +46,7 @@ impl Record {
             Self::CommandRequested { .. } | Self::WaitStarted { .. } => "supervisor",
             Self::HistoryCompacted { .. } | Self::ReasoningDropped { .. } => "supervisor",
             Self::AttemptFailed { .. } => "door",
-            Self::CostReserved(_) => "loop_guard",
+            Self::CostReserved(_) | Self::Heartbeat { .. } => "loop_guard",
             Self::CallRequested { .. } | Self::BudgetReset {} => "loop_guard",
             Self::CallDecided { .. } | Self::BoundaryViolated { .. } | Self::PolicyChanged(_) => {
                 "policy"
@@ -57,6 +57,7 @@ impl Record {
             }
             Self::RunTraced { .. } => "telemetry",
             Self::ApprovalRequested(_) | Self::ApprovalEnded { .. } => "approval",
+            Self::ApprovalDeferred { .. } | Self::ApprovalReused { .. } => "approval",
             Self::AnswerRemembered(_) | Self::AnswerRevoked { .. } => "approval",
             Self::RateWaited { .. } | Self::RateReset { .. } => "rate_limiter",
             Self::ValuesRevealed { .. } => "gate",
@@ -78,6 +79,7 @@ impl Record {
             Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
             Self::JobAdopted { .. } | Self::ScheduleFired { .. } => "service",
             Self::ScheduleRead(_) | Self::ScheduleRemoved { .. } => "service",
+            Self::ScheduleRewound { .. } => "service",
             Self::WebhookAdded { .. } | Self::WebhookSettled { .. } => "service",
         }
     }
@@ -126,7 +128,10 @@ impl Record {
             Self::AttemptFailed { .. } | Self::MessageAdded { by: Sender::Stuck, .. } => {
                 AuditLevel::Warning
             }
-            Self::JobHead { .. } | Self::CostReserved(_) => AuditLevel::Debug,
+            Self::JobHead { .. } | Self::CostReserved(_) | Self::Heartbeat { .. } => {
+                AuditLevel::Debug
+            }
+            Self::ScheduleRewound { .. } => AuditLevel::Warning,
             Self::WorkspaceCaptured { .. } | Self::WorkspaceChanged { paths: 0, .. } => {
                 AuditLevel::Debug
             }

@@ -8,6 +8,8 @@ use flyball_policies::named_enum;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::explanation;
+
 named_enum! {
     /// Where a job stands.
     #[non_exhaustive]
@@ -64,14 +66,44 @@ pub struct Halt {
     /// When a parked job can go on, if it waits for a time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume_at: Option<Timestamp>,
+    /// Sentences with the figures or facts behind the reason.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    /// Whether the job failed for want of a working disk, so that it can go on once there is one.
+    #[serde(skip)]
+    pub is_of_disk: bool,
 }
 
 impl Halt {
     pub const CANCELLED: &str = "cancelled";
     pub const MOVING: &str = "moving";
+    pub const DISK: &str = "disk";
 
     pub fn new(status: Status, reason: impl fmt::Display) -> Self {
-        Self { status, reason: reason.to_string(), resume_at: None }
+        Self {
+            status,
+            reason: reason.to_string(),
+            resume_at: None,
+            detail: String::new(),
+            is_of_disk: false,
+        }
+    }
+
+    #[must_use]
+    pub fn with_detail(self, detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), ..self }
+    }
+
+    /// Says in plain sentences what happened and what to do. It is empty for a completed job.
+    pub fn explanation(&self) -> String {
+        let (what, advice) = explanation::of(self.status.as_str(), &self.reason);
+        Vec::from_iter(
+            [&what, &self.detail, &advice]
+                .map(String::as_str)
+                .into_iter()
+                .filter(|it| !it.is_empty()),
+        )
+        .join(" ")
     }
 
     pub fn parked(reason: ParkReason, resume_at: Option<Timestamp>) -> Self {

@@ -10,6 +10,7 @@ pub mod call;
 pub mod conversation;
 pub mod ending;
 pub mod entry;
+mod explanation;
 pub mod file_view;
 pub mod hash;
 pub mod image;
@@ -103,9 +104,13 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit: Option<Limit>,
     },
-    /// The most that a request can cost. Under a cost limit this is on disk before the request is
-    /// sent, and it counts as spent if the request is never settled.
+    /// The most that a request can use. Under a limit on cost or tokens this is on disk before the
+    /// request is sent, and it counts as spent if the request is never settled.
     CostReserved(Attempt),
+    /// The job's running time so far, by which a run that crashes is counted.
+    Heartbeat {
+        running_ms: u64,
+    },
     /// An attempt failed, and with it the last `tries` at this request to this model. `usage` is
     /// what this attempt may have used.
     AttemptFailed {
@@ -166,7 +171,8 @@ pub enum Record {
         call: CallId,
         paths: Option<Vec<String>>,
     },
-    /// A command of the job's author, such as `until`. It counts against no budget.
+    /// A call that counts against no budget: a command of the job's author, such as `until`, or the
+    /// repeat of a deferred call.
     CommandRequested {
         #[serde(flatten)]
         subject: Subject,
@@ -291,6 +297,18 @@ pub enum Record {
         #[serde(flatten)]
         outcome: ApprovalOutcome,
     },
+    /// The request `id` got no answer in time. Its call is refused, and the request stays open.
+    ApprovalDeferred {
+        id: String,
+        call: CallId,
+    },
+    /// `call` is the same as that of the deferred request `id`, and takes that request over. With
+    /// `is_repeat`, Flyball made the call, so the model must be told its result.
+    ApprovalReused {
+        id: String,
+        call: CallId,
+        is_repeat: bool,
+    },
     AnswerRemembered(Remembered),
     AnswerRevoked {
         id: String,
@@ -353,6 +371,10 @@ pub enum Record {
         name: String,
         #[serde(flatten)]
         firing: Firing,
+    },
+    /// The clock was set back, so the schedule goes on from the present time.
+    ScheduleRewound {
+        name: String,
     },
     /// The webhook is told of what comes after this entry.
     WebhookAdded {

@@ -13,10 +13,12 @@ pub struct Clock(Arc<Mutex<Times>>);
 #[derive(Debug)]
 struct Times {
     before: Duration,
+    /// The running time that does not count against the limit, since it belongs to earlier tasks.
+    earlier_tasks: Duration,
     started: Instant,
     active: Instant,
     holds: usize,
-    /// The numbers of delegates at work, and of conversations in `wait`.
+    /// The numbers of delegates at work, and of conversations in `wait` or in an outage.
     delegates: usize,
     waiting: usize,
 }
@@ -36,7 +38,7 @@ impl Times {
 
 type Counter = fn(&mut Times) -> &mut usize;
 
-/// A guard for a delegate's work or for a `wait`. The running time stands still while every
+/// A guard for a delegate's work or for a long wait. The running time stands still while every
 /// conversation that could work is waiting.
 #[derive(Debug)]
 #[must_use]
@@ -61,13 +63,21 @@ impl Drop for IdleExemption {
 }
 
 impl Clock {
-    pub(super) fn new(before: Duration) -> Self {
+    pub(crate) fn new(before: Duration, earlier_tasks: Duration) -> Self {
         let now = Instant::now();
-        let times = Times { before, started: now, active: now, holds: 0, delegates: 0, waiting: 0 };
+        let times = Times {
+            before,
+            earlier_tasks,
+            started: now,
+            active: now,
+            holds: 0,
+            delegates: 0,
+            waiting: 0,
+        };
         Self(Arc::new(Mutex::new(times)))
     }
 
-    /// Resets the idle time, because a token has arrived or a tool is active.
+    /// Resets the idle time, because a model or a tool has shown a sign of life.
     pub fn touch(&self) {
         self.0.lock().active = Instant::now();
     }
@@ -95,8 +105,19 @@ impl Clock {
         self.0.lock().running()
     }
 
+    pub(crate) fn running_ms(&self) -> u64 {
+        self.running().as_millis().try_into().unwrap_or(u64::MAX)
+    }
+
+    /// Makes the limit on running time count from now on.
+    pub(crate) fn begin_task(&self) {
+        let mut times = self.0.lock();
+        times.earlier_tasks = times.running();
+    }
+
     pub(crate) fn reset(&self) {
         let mut times = self.0.lock();
+        times.earlier_tasks = Duration::ZERO;
         (times.before, times.started, times.active) =
             (Duration::ZERO, Instant::now(), Instant::now());
     }
@@ -104,7 +125,7 @@ impl Clock {
     pub(super) fn left(&self, budget: &Budget) -> Option<(Duration, Limit)> {
         let times = self.0.lock();
         let idle = if times.holds > 0 { Duration::ZERO } else { times.active.elapsed() };
-        budget::time_left(budget, times.running(), idle)
+        budget::time_left(budget, times.running().saturating_sub(times.earlier_tasks), idle)
     }
 
     /// Waits until a time limit is reached. No event moves a limit nearer, so a plain sleep is

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use flyball_policies::budget::{Limit, Spent};
+use flyball_policies::budget::{Amount, Limit, Spent};
 use jiff::Timestamp;
 
 use crate::journal::TimedRecord;
 use crate::record::Record;
-use crate::record::attempt::Attempt;
+use crate::record::attempt::{Attempt, Sender};
 use crate::record::call::CallId;
 use crate::record::conversation::Usage;
 
@@ -17,8 +17,10 @@ const RECENT_CALLS: usize = 4096;
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub spent: Spent,
-    /// The dollars set aside for the request that each conversation has under way.
-    pub(crate) reserved: BTreeMap<Option<CallId>, f64>,
+    /// What had been spent when a person last gave the job a message.
+    pub(crate) task_start: Spent,
+    /// The reservation for the request that each conversation has under way.
+    reserved: BTreeMap<Option<CallId>, Attempt>,
     /// The number of each conversation's last attempt that was counted.
     settled: HashMap<Option<CallId>, u64>,
     /// The limits that each conversation has been warned of.
@@ -45,6 +47,11 @@ impl Ledger {
                 Record::JobEnded(ending) => {
                     (ledger.spent.running_ms, counted_to) = (ending.spent.running_ms, None)
                 }
+                Record::Heartbeat { running_ms } if counted_to.is_some() => {
+                    (ledger.spent.running_ms, counted_to) = (*running_ms, Some(*time))
+                }
+                // The limit on time must not end the next run before that has taken the message.
+                Record::MessagePosted { .. } if counted_to.is_none() => ledger.begin_task(),
                 Record::WaitStarted { until, .. } => counted_to = counted_to.map(|_| *until),
                 // A run that crashed counts up to its last sign of life. Other records may come from outside it.
                 Record::ModelReplied { .. }
@@ -66,9 +73,37 @@ impl Ledger {
     /// What the job has spent if none of the requests that are under way is ever settled.
     pub fn spent_at_most(&self) -> Spent {
         let mut spent = self.spent.clone();
-        spent.cost_usd += self.reserved.values().sum::<f64>();
-        spent.estimated |= !self.reserved.is_empty();
+        for attempt in self.reserved.values() {
+            let (input, output) = attempt.reserved_tokens.unwrap_or_default();
+            spent.input_tokens = spent.input_tokens.saturating_add(input);
+            spent.output_tokens = spent.output_tokens.saturating_add(output);
+            (spent.cost_usd, spent.estimated) = (spent.cost_usd + attempt.cost_usd, true);
+        }
         spent
+    }
+
+    /// What is reserved for the requests of all conversations but that of `delegate`.
+    pub(crate) fn reserved_by_others(&self, delegate: &Option<CallId>) -> Amount {
+        let others = self.reserved.values().filter(|it| it.delegate != *delegate);
+        others.fold(Amount::default(), |sum, attempt| {
+            let (input, output) = attempt.reserved_tokens.unwrap_or_default();
+            sum + Amount { tokens: input.saturating_add(output), usd: attempt.cost_usd }
+        })
+    }
+
+    /// Whether `record` gives the job a new message from a person.
+    pub(crate) fn begins_task(record: &Record) -> bool {
+        matches!(
+            record,
+            Record::MessageReceived { .. }
+                | Record::TurnStarted { by: Sender::Posted, .. }
+                | Record::MessageAdded { by: Sender::Posted, .. }
+        )
+    }
+
+    fn begin_task(&mut self) {
+        self.task_start = self.spent.clone();
+        self.noticed.clear();
     }
 
     pub(crate) fn has_settled(&self, attempt: &Attempt) -> bool {
@@ -93,6 +128,9 @@ impl Ledger {
     }
 
     pub(crate) fn apply(&mut self, record: &Record) {
+        if Self::begins_task(record) {
+            self.begin_task();
+        }
         let spent = &mut self.spent;
         match record {
             Record::TurnStarted { turn, .. } => {
@@ -115,7 +153,7 @@ impl Ledger {
             Record::AttemptFailed { attempt, usage, .. }
             | Record::HistoryCompacted { attempt, usage, .. } => self.settle(attempt, usage),
             Record::CostReserved(attempt) => {
-                self.reserved.insert(attempt.delegate.clone(), attempt.cost_usd);
+                self.reserved.insert(attempt.delegate.clone(), attempt.clone());
             }
             Record::MessageAdded { delegate, limit: Some(limit), .. } => {
                 self.noticed.insert((delegate.clone(), *limit));
@@ -140,7 +178,7 @@ impl Ledger {
                 }
             }
             Record::BudgetReset {} => {
-                *spent = Spent::default();
+                (*spent, self.task_start) = Default::default();
                 self.noticed.clear();
                 self.by_tool.clear();
             }

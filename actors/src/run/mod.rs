@@ -15,6 +15,7 @@ pub mod tool;
 mod workers;
 
 use std::any::Any;
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -22,7 +23,7 @@ use std::time::Duration;
 pub use clock::{Clock, ClockGuard, IdleExemption};
 pub use credential_file::CredentialFile;
 pub use driver::{Driver, DriverTool};
-use flyball_policies::budget::{Budget, ScopeBudget};
+use flyball_policies::budget::{Budget, PerTask, ScopeBudget};
 use flyball_policies::network::Domains;
 use flyball_policies::policy::Policy;
 use flyball_policies::rate::RateLimits;
@@ -40,6 +41,10 @@ use crate::record::ending::Halt;
 use crate::record::notice::Notice;
 use crate::sandbox::{Confinement, Program, StartError};
 
+/// The shortest and the longest time between two heartbeats.
+const MIN_HEARTBEAT: Duration = Duration::from_secs(1);
+const MAX_HEARTBEAT: Duration = Duration::from_mins(1);
+
 /// The limits and settings of a run. Only the policy can change while the run lasts.
 pub struct RunConfig {
     /// A key that is unique to the job among all stores.
@@ -50,6 +55,7 @@ pub struct RunConfig {
     pub approval: ApprovalSettings,
     pub approver: Option<Arc<dyn Approver>>,
     pub budget: Budget,
+    pub per_task: PerTask,
     pub rates: RateLimits,
     /// What the job may spend together with the other jobs of its scope.
     pub scope_budget: Option<ScopeBudget>,
@@ -93,12 +99,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(
-        log: JobLog,
-        config: RunConfig,
-        privacy: RunPrivacy,
-        ran_before: Duration,
-    ) -> Self {
+    pub(crate) fn new(log: JobLog, config: RunConfig, privacy: RunPrivacy, clock: Clock) -> Self {
         static RUNS: AtomicU64 = AtomicU64::new(0);
         let id = RunId(RUNS.fetch_add(1, Ordering::Relaxed));
         Self {
@@ -106,7 +107,7 @@ impl Run {
             log,
             config,
             privacy,
-            clock: Clock::new(ran_before),
+            clock,
             driver: OnceLock::new(),
             overflow: Overflow::default(),
             halt: OnceLock::new(),
@@ -163,6 +164,18 @@ impl Run {
         }
     }
 
+    /// Records the running time again and again. A crash leaves uncounted at most a fifth of the run, a
+    /// twentieth of the limit or a minute, and a long run makes few records.
+    async fn beat(&self) -> Infallible {
+        let (began, limit) = (tokio::time::Instant::now(), self.config.budget.max_duration);
+        let longest = if limit.is_zero() { MAX_HEARTBEAT } else { MAX_HEARTBEAT.min(limit / 20) };
+        loop {
+            tokio::time::sleep((began.elapsed() / 4).min(longest).max(MIN_HEARTBEAT)).await;
+            // Observers are not told, since a heartbeat is no sign of progress.
+            self.log.store(&Record::Heartbeat { running_ms: self.clock.running_ms() });
+        }
+    }
+
     /// Ends when something outside the run's own steps halts it: a clock, or a `cancel` from any process.
     pub(crate) async fn watch(&self) -> Halt {
         let cancelled = async {
@@ -178,9 +191,11 @@ impl Run {
             }
         };
         tokio::select! {
+            biased;
             halt = self.halted() => halt,
             halt = cancelled => halt,
             limit = self.clock.runs_out(&self.config.budget) => limit.into(),
+            never = self.beat() => match never {},
         }
     }
 }

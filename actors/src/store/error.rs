@@ -47,7 +47,7 @@ impl From<io::Error> for StoreError {
 
 impl From<StoreError> for Halt {
     fn from(error: StoreError) -> Self {
-        Self::failed(error)
+        Self { is_of_disk: matches!(error, StoreError::Io(_)), ..Self::failed(error) }
     }
 }
 

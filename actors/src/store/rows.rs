@@ -29,6 +29,9 @@ pub struct JobSummary {
     pub status: Status,
     /// Why the job's last run ended. It is empty if the job is running or has completed.
     pub reason: String,
+    /// What happened and what to do, in sentences. It is empty where `reason` is.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub explanation: String,
     /// When the job can resume, if it is parked until a time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume_at: Option<Timestamp>,

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use flyball_policies::budget::{self, Amount, Limit, ScopeBudget};
+use flyball_policies::budget::{Amount, ScopeBudget};
 use serde::{Deserialize, Serialize};
 
 use super::error::StoreError;
@@ -31,7 +31,8 @@ pub(crate) enum ReservationResult {
     Held,
     /// The reservation fits only once other requests are settled.
     Later,
-    Over(Limit),
+    /// The reservation does not fit beside this amount, which the scope has spent.
+    Over(Amount),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,20 +49,25 @@ pub(super) fn hold(
     now: Duration,
 ) -> Result<ReservationResult, StoreError> {
     let (table, period) = (keys::window(&hold.window), hold.budget.period);
-    let (mut certain, mut open) = (hold.amount, Amount::default());
-    for (name, row) in txn.table::<SpendRow>(&table)? {
+    let (mut spent, mut open) = (Amount::default(), Amount::default());
+    for (name, mut row) in txn.table::<SpendRow>(&table)? {
+        // A sum is dated a little ahead. One that lies further ahead comes from a clock that was wrong.
+        if row.at > now.saturating_add(row.kept_for / 50) {
+            row.at = now;
+            txn.put(keys::named(&table, &name), &row)?;
+        }
         let age = now.saturating_sub(row.at);
         match row.is_open && age < ABANDONED_AFTER {
             _ if name == hold.name => return Ok(ReservationResult::Held),
             true => open = open + row.amount,
-            false if age < period => certain = certain + row.amount,
+            false if age < period => spent = spent + row.amount,
             false if age >= row.kept_for => txn.remove(keys::named(&table, &name)),
             false => {}
         }
     }
-    if let Err(limit) = budget::admit_in_scope(&hold.budget, certain) {
-        return Ok(ReservationResult::Over(limit));
-    } else if budget::admit_in_scope(&hold.budget, certain + open).is_err() {
+    if (spent + hold.amount).within(hold.budget.limits()).is_err() {
+        return Ok(ReservationResult::Over(spent));
+    } else if (spent + open + hold.amount).within(hold.budget.limits()).is_err() {
         return Ok(ReservationResult::Later);
     }
     let row = SpendRow { at: now, kept_for: period, is_open: true, amount: hold.amount };
@@ -118,10 +124,20 @@ mod tests {
         }
         assert!(matches!(
             hold(txn, &tokens("b", 41), at(1003)),
-            Ok(ReservationResult::Over(Limit::Tokens))
+            Ok(ReservationResult::Over(Amount { tokens: 60, .. }))
         ));
         assert!(matches!(hold(txn, &tokens("b", 40), at(1003)), Ok(ReservationResult::Held)));
         assert!(matches!(hold(txn, &tokens("c", 60), at(1010)), Ok(ReservationResult::Held)));
+    }
+
+    #[test]
+    fn spending_under_a_clock_that_ran_ahead_counts_for_one_period() {
+        let (mut memory, at) = (Memory::default(), Duration::from_secs);
+        let txn = &mut Txn::new(&mut memory);
+        hold(txn, &tokens("a", 90), at(90_000)).unwrap();
+        settle(txn, &tokens("a", 90), at(90_000)).unwrap();
+        assert!(matches!(hold(txn, &tokens("b", 11), at(5)), Ok(ReservationResult::Over(_))));
+        assert!(matches!(hold(txn, &tokens("b", 11), at(1005)), Ok(ReservationResult::Held)));
     }
 
     #[test]

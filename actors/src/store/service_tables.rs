@@ -40,6 +40,7 @@ pub(super) fn update(
             row.through = row.through.max(firing.due);
             row.last = Some(firing);
         }),
+        Record::ScheduleRewound { name } => change(txn, &name, |row| row.through = entry.time),
         Record::WebhookAdded { hook } => txn.put(keys::named(keys::WEBHOOKS, &hook), &entry.id),
         Record::WebhookSettled { hook, entry, .. } => {
             txn.put(keys::named(keys::WEBHOOKS, &hook), &entry)

@@ -51,6 +51,7 @@ pub(super) fn update(
                 origin,
                 status: Status::Running,
                 reason: String::new(),
+                explanation: String::new(),
                 resume_at: None,
                 started: entry.time,
                 updated: entry.time,
@@ -67,7 +68,7 @@ pub(super) fn update(
             let summary = &mut row.summary;
             (summary.status, summary.reason, summary.updated) =
                 (Status::Running, String::new(), entry.time);
-            summary.resume_at = None;
+            (summary.resume_at, summary.explanation) = (None, String::new());
         }),
         Record::JobEnded(Ending { halt, spent, .. }) => {
             if halt.status.is_finished() && halt.status != Status::Failed {
@@ -78,6 +79,7 @@ pub(super) fn update(
             change_job(txn, job, |row| {
                 row.cancel_requested &= !halt.status.is_finished();
                 let summary = &mut row.summary;
+                summary.explanation = halt.explanation();
                 (summary.status, summary.reason, summary.updated) =
                     (halt.status, halt.reason, entry.time);
                 (summary.spent, summary.resume_at) = (spent, halt.resume_at);

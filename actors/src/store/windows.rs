@@ -41,6 +41,18 @@ impl StoredWindow {
         Ok(txn.get(&keys::numbered(&self.table, number))?.unwrap_or_default())
     }
 
+    /// Dates to `now` the uses that lie ahead, as they do once the clock is set back. They would otherwise
+    /// fill the window until the clock has caught up with them.
+    fn redate(&self, txn: &mut Txn<'_>, now: Duration) -> Result<(), StoreError> {
+        for number in (self.kept.oldest..self.kept.next).rev() {
+            if self.time_of(txn, number)? <= now {
+                break;
+            }
+            txn.put(keys::numbered(&self.table, number), &now)?;
+        }
+        Ok(())
+    }
+
     fn standing(
         &self,
         txn: &mut Txn<'_>,
@@ -48,14 +60,13 @@ impl StoredWindow {
         now: Duration,
     ) -> Result<Standing, StoreError> {
         let WindowBounds { oldest, next, .. } = self.kept;
-        // A use that seems to lie ahead means that the clock was set back. It counts as made now.
-        let before = |newer| Ok(self.time_of(txn, next - 1 - u64::from(newer))?.min(now));
+        self.redate(txn, now)?;
+        let before = |newer| self.time_of(txn, next - 1 - u64::from(newer));
         rate::standing_among(rate, next.saturating_sub(oldest), before, now)
     }
 
     fn take(mut self, txn: &mut Txn<'_>, rate: Rate, now: Duration) -> Result<(), StoreError> {
         let WindowBounds { oldest, next, lasting } = self.kept;
-        let newest = (oldest < next).then(|| self.time_of(txn, next - 1)).transpose()?;
         self.kept = WindowBounds {
             oldest,
             next: next.saturating_add(1),
@@ -68,7 +79,7 @@ impl StoredWindow {
             txn.remove(keys::numbered(&self.table, number));
             self.kept.oldest += 1;
         }
-        txn.put(keys::numbered(&self.table, next), &now.max(newest.unwrap_or_default()))?;
+        txn.put(keys::numbered(&self.table, next), &now)?;
         txn.put(keys::named(&self.table, KEPT), &self.kept)
     }
 }
@@ -130,6 +141,15 @@ mod tests {
         fn apply(&mut self, changes: RowChanges) -> io::Result<()> {
             self.0.apply(changes)
         }
+    }
+
+    #[test]
+    fn uses_under_a_clock_that_ran_ahead_fill_the_window_only_for_its_length() {
+        let (mut memory, at) = (Memory::default(), Duration::from_secs);
+        let (txn, rate) =
+            (&mut Txn::new(&mut memory), Rate { max: 2.try_into().unwrap(), window: at(10) });
+        let mut take = |now| slots(txn, &[("w".into(), rate)], true, at(now)).unwrap()[0].remaining;
+        assert_eq!([9000, 9001, 100, 105, 111, 112, 113].map(&mut take), [2, 1, 0, 0, 2, 1, 0]);
     }
 
     #[test]

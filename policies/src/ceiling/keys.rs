@@ -61,7 +61,7 @@ pub(super) const BUDGET: &[&str] = &[
 pub(super) fn rule(key: &str) -> Option<KeyRule> {
     Some(match key.rsplit_once('.').unwrap_or(("", key)) {
         ("budget", name) if BUDGET.contains(&name) => KeyRule::Free,
-        ("", "name" | "task" | "system" | "builtin_tools" | "schedule")
+        ("", "name" | "task" | "system" | "builtin_tools" | "schedule" | "explicit")
         | ("input.*", "value" | "untrusted")
         | ("approval", "timeout" | "on_timeout")
         | ("rate_limit" | "scope_rate_limit", "model" | "turns" | "tools" | "tool")

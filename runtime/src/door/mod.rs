@@ -1,12 +1,14 @@
 //! The door, which every request to a model passes.
 //!
 //! `redact` turns a conversation into a request that may be sent, `verdict` decides whether it is
-//! sent, and `stream` passes the reply's text to observers. `model` defines the [`Model`] trait.
+//! sent, and `stream` passes the reply's text to observers, without the `reasoning` in it. `model`
+//! defines the [`Model`] trait.
 //!
 //! This folder must not know any provider's API, a job's settings, or how requests are retried.
 
 mod calls;
 mod model;
+mod reasoning;
 mod redact;
 mod stream;
 mod traced;
@@ -15,17 +17,18 @@ mod verdict;
 use std::sync::Arc;
 
 pub(crate) use calls::bound_depth;
-use flyball_actors::bus::event::EventKind;
 use flyball_actors::record::Record;
 use flyball_actors::record::conversation::{Message, Usage};
-use flyball_actors::record::ending::{Halt, Status};
+use flyball_actors::record::ending::Halt;
 use flyball_actors::record::transmission::Outgoing;
-use flyball_actors::run::Run;
+use flyball_actors::run::{ClockGuard, Run};
 use flyball_policies::context;
 pub(crate) use model::Profile;
 pub use model::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
+pub(crate) use reasoning::text_as_written;
 pub(crate) use redact::Prompt;
 use sha2::{Digest, Sha256};
+pub(crate) use verdict::{block, is_too_large};
 
 use self::calls::CallIds;
 use self::redact::{Contents, RequestRedactor};
@@ -84,15 +87,17 @@ impl Door {
         Self { target, redactor, author, ids: CallIds::of(history) }
     }
 
-    /// Makes one request, if it passes the checks, and records it either way.
+    /// Makes one request, if it passes the checks, and records it either way. An `outage` ends
+    /// when the reply begins.
     pub(crate) async fn ask(
         &mut self,
         run: &Run,
         prompt: Prompt<'_>,
+        outage: Option<ClockGuard>,
     ) -> Result<ModelReply, RequestError> {
         run.check().map_err(RequestError::Halted)?;
-        let (number, bytes) = self.check_and_record(run, prompt).map_err(RequestError::Halted)?;
-        let mut shown = ReplyStream::new(run, prompt.shown);
+        let (number, bytes) = self.check_and_record(run, prompt)?;
+        let mut shown = ReplyStream::new(run, prompt.shown, outage);
         run.clock.touch();
         let reply =
             traced::reply(run, &*self.target.model, self.redactor.request(), &mut shown).await;
@@ -103,6 +108,7 @@ impl Door {
             run.log.append(Record::RequestFailed { number, failure: failure.into() });
             RequestError::Failed { error, had_begun: shown.has_begun, counted: shown.counted }
         })?;
+        reasoning::set_apart(&mut message);
         shown.finish(&mut message, cut_off);
         self.ids.repair(&mut message);
         message.author = Some(Arc::clone(&self.author));
@@ -112,7 +118,11 @@ impl Door {
 
     /// Redacts the prompt, checks it and records the result. Returns the request's number and its
     /// size in bytes.
-    fn check_and_record(&mut self, run: &Run, prompt: Prompt<'_>) -> Result<(u64, usize), Halt> {
+    fn check_and_record(
+        &mut self,
+        run: &Run,
+        prompt: Prompt<'_>,
+    ) -> Result<(u64, usize), RequestError> {
         self.redactor.update(run, prompt);
         let size = || self.target.model.request_bytes(self.redactor.request());
         let verdict = verdict::judge(run, self.target.local, &self.redactor.contents(), size);
@@ -134,10 +144,14 @@ impl Door {
             images: self.redactor.contents().images,
             found,
         })));
-        let bytes = verdict.map_err(|why| {
-            run.log
-                .publish(EventKind::warning(format!("a request to the model was blocked: {why}")));
-            run.halt(Halt::new(Status::Stopped, "blocked"))
+        let bytes = verdict.map_err(|why| match is_too_large(&why) {
+            // A compaction can cure this, as it does a full context.
+            true => RequestError::Failed {
+                error: ModelError::ContextFull(why),
+                had_begun: false,
+                counted: None,
+            },
+            false => RequestError::Halted(block(run, &why)),
         })?;
         let found = self.redactor.take_newly_passed();
         if !found.is_empty() {

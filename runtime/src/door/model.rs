@@ -67,6 +67,9 @@ pub trait TextStream: Send {
     /// Reports the usage that the server has counted so far. If the reply then fails, the job is
     /// charged at least that much.
     fn counted(&mut self, _usage: Usage) {}
+
+    /// Reports a sign of life that is no part of the reply, such as a ping.
+    fn alive(&mut self) {}
 }
 
 impl TextStream for String {
@@ -84,6 +87,8 @@ pub struct Request {
     #[serde(skip)]
     pub(super) text_bytes: usize,
     #[serde(skip)]
+    pub(super) max_output_tokens: Option<u64>,
+    #[serde(skip)]
     lineage: u64,
 }
 
@@ -98,7 +103,14 @@ impl Request {
         tools: Arc<[ToolSchema]>,
         messages: Vec<Arc<Message>>,
     ) -> Self {
-        Self { system, tools, messages, text_bytes: 0, lineage: new_lineage() }
+        Self {
+            system,
+            tools,
+            messages,
+            text_bytes: 0,
+            max_output_tokens: None,
+            lineage: new_lineage(),
+        }
     }
 
     pub(super) fn truncate(&mut self, messages: usize) {
@@ -125,6 +137,12 @@ impl Request {
     /// The conversation, oldest first. A message is the same `Arc` in each request that holds it.
     pub fn messages(&self) -> &[Arc<Message>] {
         &self.messages
+    }
+
+    /// The most tokens that the reply may have, if not the model's own `max_output_tokens`. It is lower
+    /// when a budget leaves no more, and `budget.max_tokens` holds only for a model that keeps to it.
+    pub fn max_output_tokens(&self) -> Option<u64> {
+        self.max_output_tokens
     }
 
     #[cfg(test)]
@@ -180,9 +198,13 @@ pub enum ModelError {
         /// How long the provider asked the client to wait before it retries.
         retry_after: Option<Duration>,
         /// Whether the request was rejected or never arrived, and so cost nothing. Any other failed
-        /// request is charged at its worst-case cost.
+        /// request, and one whose reply had begun, is charged at its worst case.
         is_free: bool,
     },
+    /// Nothing that speaks the model's API answered, so the request cost nothing. It is retried, but an
+    /// outage is waited out only at an address that has answered before.
+    #[error("{0}")]
+    Unreachable(String),
     /// The request does not fit the model's context.
     #[error("{0}")]
     ContextFull(String),

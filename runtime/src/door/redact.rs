@@ -29,6 +29,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) purpose: &'a str,
     /// Whether the run's observers are shown the reply's text.
     pub(crate) shown: bool,
+    /// The limit on the reply's tokens, if it is not the model's own.
+    pub(crate) max_output_tokens: Option<u64>,
 }
 
 /// Running totals of what a request holds, up to some message.
@@ -124,6 +126,7 @@ impl RequestRedactor {
         }
         prompt.messages[known..].iter().for_each(|message| self.add(run, message));
         self.request.text_bytes = self.contents().text_bytes;
+        self.request.max_output_tokens = prompt.max_output_tokens;
     }
 
     fn in_messages(&self) -> Contents {

@@ -4,9 +4,10 @@
 use flyball_actors::bus::event::EventKind;
 use flyball_actors::record::Record;
 use flyball_actors::record::conversation::{Message, Part, Usage};
-use flyball_actors::run::Run;
+use flyball_actors::run::{ClockGuard, Run};
 use flyball_policies::placeholder::open_placeholder;
 use flyball_policies::privacy::ReplyRedactor;
+use flyball_policies::reply::LeadingReasoning;
 
 use super::model::TextStream;
 
@@ -16,17 +17,22 @@ pub(super) struct ReplyStream<'a> {
     output: Option<ReplyRedactor>,
     /// The start of a placeholder, which observers get only whole, so that its value can be put back.
     open: String,
+    reasoning: LeadingReasoning,
+    /// Stops the running time until the reply begins, if all models were down.
+    outage: Option<ClockGuard>,
     /// Whether the model has produced any output yet.
     pub(super) has_begun: bool,
     pub(super) counted: Option<Usage>,
 }
 
 impl<'a> ReplyStream<'a> {
-    pub(super) fn new(run: &'a Run, shown: bool) -> Self {
+    pub(super) fn new(run: &'a Run, shown: bool, outage: Option<ClockGuard>) -> Self {
         Self {
             run,
             output: shown.then(|| run.log.redacting(|redactor| ReplyRedactor::new(redactor))),
             open: String::new(),
+            reasoning: LeadingReasoning::default(),
+            outage,
             has_begun: false,
             counted: None,
         }
@@ -35,11 +41,18 @@ impl<'a> ReplyStream<'a> {
     /// Shows the rest of `reply`: the text that was not streamed, and the text that the redactor
     /// held back.
     pub(super) fn finish(mut self, reply: &mut Message, cut_off: bool) {
-        let (text, streamed) =
-            (reply.text(), self.output.as_ref().map_or("", ReplyRedactor::written));
-        self.push(text.strip_prefix(streamed).unwrap_or_default());
+        let text = reply.text();
+        let streamed = self.output.as_ref().map_or("", ReplyRedactor::written);
+        if let Some(rest) = text.strip_prefix(streamed) {
+            self.show(rest);
+        } else if streamed.trim() != text {
+            // Some of what was shown has turned out to be reasoning.
+            self.run.log.publish(EventKind::text_discarded());
+            self = Self::new(self.run, true, None);
+            self.show(&text);
+        }
         let Some(mut output) = self.output else { return };
-        // An answer that was cut off is never sent back to the model, so it is safe to shorten.
+        // An answer that was cut off may end within a secret, which the model writes again if it goes on.
         if cut_off && reply.calls().next().is_none() && output.written() == text {
             output.drop_loose_end();
             truncate(reply, output.written().len());
@@ -50,6 +63,14 @@ impl<'a> ReplyStream<'a> {
             self.run.log.append(Record::ValuesPassed { side: "output".into(), found });
         }
     }
+
+    fn show(&mut self, text: &str) {
+        if let Some(output) = self.output.as_mut().filter(|_| !text.is_empty()) {
+            self.run.log.redacting(|redactor| self.open += output.push(redactor, text));
+            let whole = open_placeholder(&self.open);
+            publish(self.run, self.open.drain(..whole).collect());
+        }
+    }
 }
 
 impl TextStream for ReplyStream<'_> {
@@ -57,14 +78,15 @@ impl TextStream for ReplyStream<'_> {
         self.counted = Some(usage);
     }
 
-    fn push(&mut self, text: &str) {
+    fn alive(&mut self) {
         self.run.clock.touch();
-        self.has_begun = true;
-        if let Some(output) = self.output.as_mut().filter(|_| !text.is_empty()) {
-            self.run.log.redacting(|redactor| self.open += output.push(redactor, text));
-            let whole = open_placeholder(&self.open);
-            publish(self.run, self.open.drain(..whole).collect());
-        }
+    }
+
+    fn push(&mut self, text: &str) {
+        self.alive();
+        (self.has_begun, self.outage) = (true, None);
+        let answer = self.reasoning.push(text);
+        self.show(&answer);
     }
 }
 

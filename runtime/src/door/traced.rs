@@ -46,7 +46,7 @@ pub(super) async fn reply(
         key::SERVER_ADDRESS => server.map(|(host, _)| host.as_str()),
         key::SERVER_PORT => server.map(|(_, port)| i64::from(*port)),
         key::STREAM => profile.stream.then_some(true),
-        key::MAX_TOKENS => profile.max_tokens.map(signed),
+        key::MAX_TOKENS => request.max_output_tokens().or(profile.max_tokens).map(signed),
         key::TEMPERATURE => profile.temperature,
         key::TOP_P => profile.top_p,
         key::HTTP_STATUS => Empty,
@@ -98,7 +98,7 @@ fn show(run: &Run, span: &Span, request: &Request, reply: Option<&Reply>) {
 
 pub(super) fn error_type(error: &ModelError) -> &'static str {
     match error {
-        ModelError::Transient { .. } => "transient",
+        ModelError::Transient { .. } | ModelError::Unreachable(_) => "transient",
         ModelError::ContextFull(_) => "context_full",
         ModelError::Permanent(_) => "permanent",
     }
@@ -157,6 +157,10 @@ impl TextStream for RequestSpan<'_> {
 
     fn counted(&mut self, usage: Usage) {
         self.stream.counted(usage);
+    }
+
+    fn alive(&mut self) {
+        self.stream.alive();
     }
 }
 

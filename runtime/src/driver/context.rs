@@ -1,5 +1,6 @@
 //! What the conversations of one run share: the gate, the models, and the calls left open.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -8,7 +9,8 @@ use flyball_actors::record::call::{CallId, CallResult, CallStatus};
 use flyball_actors::record::conversation::Usage;
 use flyball_policies::budget::Spent;
 use flyball_policies::context::InputRoom;
-use flyball_policies::retry::Retry;
+use flyball_policies::reservation::WorstCase;
+use flyball_policies::retry::{Persistence, Retry};
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -33,6 +35,19 @@ pub struct Turn {
 
 pub(crate) type Decider = Arc<dyn Fn(Turn) -> BoxFuture<'static, Option<String>> + Send + Sync>;
 
+/// The most output that a reply is given when the default limit has cut it off.
+const MAX_RAISED_OUTPUT: u64 = 65_536;
+
+/// What a model's `max_output_tokens` means.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OutputLimit {
+    /// The job has not set it, so it may be raised.
+    Default,
+    Set,
+    /// The model is the program's own, and may keep to this limit whatever a request says.
+    Advisory,
+}
+
 /// A model, with the limits and prices that the driver needs.
 #[derive(Clone)]
 pub(crate) struct ModelConfig {
@@ -40,18 +55,32 @@ pub(crate) struct ModelConfig {
     pub(super) window: String,
     pub(super) room: InputRoom,
     pub(super) output_limit: u64,
+    /// The most that `output_limit` may be raised to.
+    pub(super) most_output: u64,
+    least_paid_output: u64,
     price: Price,
 }
 
 impl ModelConfig {
-    pub(crate) fn new(target: ModelTarget, settings: Option<&ModelSettings>) -> Self {
+    pub(crate) fn new(
+        target: ModelTarget,
+        settings: Option<&ModelSettings>,
+        limit: OutputLimit,
+    ) -> Self {
         let (window, unset) = (settings.map(ModelSettings::window), ModelSettings::default());
         let settings = settings.unwrap_or(&unset);
+        let output_limit = settings.output_limit();
         Self {
             target,
             window: window.unwrap_or_default(),
-            room: InputRoom(settings.context_tokens.saturating_sub(settings.output_limit())),
-            output_limit: settings.output_limit(),
+            room: InputRoom(settings.context_tokens.saturating_sub(output_limit)),
+            output_limit,
+            most_output: if limit == OutputLimit::Default {
+                MAX_RAISED_OUTPUT
+            } else {
+                output_limit
+            },
+            least_paid_output: if limit == OutputLimit::Advisory { output_limit } else { 0 },
             price: settings.price.unwrap_or(Price::new(0.0, 0.0)),
         }
     }
@@ -60,8 +89,9 @@ impl ModelConfig {
         self.price.cost(usage)
     }
 
-    pub(super) fn worst_cost(&self, input_tokens: u64) -> f64 {
-        self.price.worst_case(input_tokens, self.output_limit)
+    pub(super) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> WorstCase {
+        let (prices, least_paid_output) = (self.price.highest(), self.least_paid_output);
+        WorstCase { input_tokens, output_tokens, prices, least_paid_output }
     }
 }
 
@@ -74,6 +104,9 @@ pub(crate) struct Models {
 pub(super) struct DriverContext {
     pub(super) gate: Arc<RunGate>,
     pub(super) retry: Retry,
+    pub(super) persistence: Persistence,
+    /// The addresses at which a model's server has answered in this job.
+    pub(super) reached: Mutex<HashSet<String>>,
     pub(super) decider: Option<Decider>,
     pub(super) delegate_models: Arc<[ModelConfig]>,
     pub(super) delegate_system: Arc<str>,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use flyball_actors::gate::RunGate;
+use flyball_actors::bus::event::EventKind;
+use flyball_actors::gate::{Advice, Repeat, RunGate};
 use flyball_actors::journal::Inbox;
 use flyball_actors::record::Record;
 use flyball_actors::record::attempt::Sender;
-use flyball_actors::record::call::CallStatus;
-use flyball_actors::record::conversation::{Message, ToolCall};
+use flyball_actors::record::call::{CallId, CallStatus};
+use flyball_actors::record::conversation::{Message, Part, Role, ToolCall};
 use flyball_actors::record::ending::Halt;
 use flyball_policies::budget::{Limit, RequestForecast};
 use flyball_policies::tier::Tier;
@@ -15,7 +16,7 @@ use serde_json::json;
 
 use super::context::{DELEGATE, DriverContext, ModelConfig, Turn, depth};
 use super::model_caller::{ModelCaller, ModelQuery, Purpose};
-use super::state::{Cut, JobState, Next, RequestOverhead, TurnPolicy, json_size};
+use super::state::{Cut, JobState, Next, RequestOverhead, Situation, TurnPolicy, json_size};
 use super::{prompts, summary};
 use crate::door::{ModelReply, ToolSchema};
 
@@ -70,11 +71,24 @@ impl Conversation {
             let overhead = RequestOverhead {
                 model: &target.name,
                 room: *room,
+                max_bytes: summary::max_request_bytes(gate.run()),
                 opening_bytes: self.opening_bytes,
             };
-            let next = self.state.next(policy, overhead);
-            let is_work =
-                !matches!(next, Next::RunCommand { .. } | Next::Fail(_) | Next::Complete(_));
+            let now = Situation {
+                overhead,
+                offered: &self.offered,
+                has_more_room: self.caller.has_more_room,
+                has_deferred: gate.has_deferred(),
+            };
+            let next = self.state.next(policy, now);
+            let is_work = !matches!(
+                next,
+                Next::RunCommand { .. }
+                    | Next::CutShort
+                    | Next::NoRoom(_)
+                    | Next::Fail(_)
+                    | Next::Complete(_)
+            );
             if is_work && !std::mem::replace(&mut has_services, true) {
                 gate.start_services().await?;
             }
@@ -122,6 +136,12 @@ impl Conversation {
                     self.state.answer(position, gate.command(call, &command).await?);
                 }
                 Next::Decide { turn } => self.decide(turn).await?,
+                Next::RepeatDeferred { call } => self.repeat_deferred(call).await?,
+                Next::CutShort => match self.advice(policy).await?.noticed {
+                    Some(limit) => return Err(Halt::from(limit).with_detail(prompts::CUT_SHORT)),
+                    None => self.add(Arc::new(prompts::GO_ON.into()), Sender::Budget, None).await?,
+                },
+                Next::NoRoom(error) => return Err(summary::no_room(gate.run(), &error)),
                 Next::Fail(cause) => return Err(Halt::failed(cause)),
                 Next::Complete(output) => {
                     // A commit also fetches the messages that other processes have posted.
@@ -130,7 +150,7 @@ impl Conversation {
                         self.look_for_messages().await?;
                     }
                     if self.state.posted.is_empty() {
-                        self.state.output = output;
+                        self.state.complete_with(output);
                         return Ok(());
                     }
                 }
@@ -174,21 +194,26 @@ impl Conversation {
         Ok(())
     }
 
-    /// Adds the LoopGuard's warnings to the conversation. Returns whether there were any.
-    async fn advise(&mut self, policy: &TurnPolicy) -> Result<bool, Halt> {
+    async fn advice(&self, policy: &TurnPolicy) -> Result<Advice, Halt> {
         let (model, history) = (self.caller.likely(), &self.state.history);
-        let worst_usd =
-            model.worst_cost(history.size(&model.target.name, self.opening_bytes).at_most());
-        let (tokens, last_usd) = history.last_step();
+        let input = history.size(&model.target.name, self.opening_bytes).at_most();
         let outlook = RequestForecast {
             tier: self.tier,
-            tokens,
-            last_usd,
-            worst_usd,
+            last: history.last_step(),
+            needed: model.worst_case(input, model.output_limit).least(),
             goes_on: policy.goes_on(),
         };
-        let advice =
-            self.driver.gate.budgets().review(self.state.delegate.as_ref(), outlook).await?;
+        self.driver.gate.budgets().review(self.state.delegate.as_ref(), outlook).await
+    }
+
+    /// Adds the LoopGuard's warnings to the conversation. Returns whether there were any.
+    async fn advise(&mut self, policy: &TurnPolicy) -> Result<bool, Halt> {
+        let advice = self.advice(policy).await?;
+        let is_lifted =
+            self.state.is_wrapping_up() && advice.noticed.is_none() && advice.nearing.is_empty();
+        if is_lifted {
+            self.add(Arc::new(prompts::GO_ON.into()), Sender::Budget, None).await?;
+        }
         if let Some(loop_kind) = advice.looping {
             self.add(Arc::new(prompts::stuck_warning(loop_kind).into()), Sender::Stuck, None)
                 .await?;
@@ -197,7 +222,7 @@ impl Conversation {
             self.add(Arc::new(prompts::wrap_up(*limit).into()), Sender::Budget, Some(*limit))
                 .await?;
         }
-        Ok(advice.looping.is_some() || !advice.nearing.is_empty())
+        Ok(is_lifted || advice.looping.is_some() || !advice.nearing.is_empty())
     }
 
     async fn ask(&mut self, step: u64) -> Result<(), Halt> {
@@ -211,11 +236,45 @@ impl Conversation {
         };
         match self.caller.ask(&mut self.state, query).await? {
             Ok((ModelReply { message, usage, cut_off, .. }, attempt)) => {
-                self.record(Record::ModelReplied { step, message, usage, cut_off, attempt }).await
+                let is_redone = self.caller.has_more_room && message.calls().next().is_none();
+                self.record(Record::ModelReplied { step, message, usage, cut_off, attempt })
+                    .await?;
+                if is_redone {
+                    self.driver
+                        .gate
+                        .run()
+                        .log
+                        .publish(EventKind::warning(prompts::MORE_ROOM.into()));
+                }
+                Ok(())
             }
             // The state has recorded the overflow, and chooses the next step from it.
             Err(_context_full) => Ok(()),
         }
+    }
+
+    async fn repeat_deferred(&mut self, call: CallId) -> Result<(), Halt> {
+        let (gate, position) = (Arc::clone(&self.driver.gate), call.position().unwrap_or_default());
+        let repeated = match gate.repeat_deferred(call).await? {
+            Repeat::Made(result) => {
+                self.state.answer(position, result);
+                return Ok(());
+            }
+            Repeat::Done(repeated) => repeated,
+        };
+        let mut message = Message::new(Role::User, Vec::new());
+        for (request, result) in repeated {
+            let arguments = summary::unblocked(gate.run(), request.arguments.to_string());
+            message.parts.push(Part::Text(prompts::repeated_call(
+                &request.tool,
+                &arguments,
+                &result.text,
+            )));
+            message.parts.extend(result.images.into_iter().map(Part::Image));
+            message.drawn_from.extend(result.provenance.iter().flat_map(|it| it.files.clone()));
+        }
+        message.parts.push(Part::Text(prompts::AFTER_REPEATS.into()));
+        self.add(Arc::new(message), Sender::Approval, None).await
     }
 
     async fn compact(&mut self, cut: Cut) -> Result<(), Halt> {
@@ -230,7 +289,7 @@ impl Conversation {
         let DriverContext { gate, decider, .. } = &*self.driver;
         let turn = Turn {
             number,
-            answer: gate.run().log.redacting(|it| it.final_answer(&self.state.output).delivered),
+            answer: gate.run().log.redacting(|it| it.final_answer(self.state.output()).delivered),
             spent: gate.budgets().spent().await?,
         };
         let _deliberate = gate.run().clock.hold();

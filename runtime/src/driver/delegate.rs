@@ -79,7 +79,7 @@ pub(super) async fn serve(
     let files = child.state.history.messages().iter().flat_map(|it| it.files());
     BTreeSet::from_iter(files).iter().for_each(|it| context.shows(&context.workspace().join(it)));
     let why = match ended {
-        Ok(()) => return Ok(child.state.output.into()),
+        Ok(()) => return Ok(child.state.into_output().into()),
         Err(_) if run.check().is_err() => return Err(cut_short()),
         Err(halt) if halt == Halt::stuck() => "it was stuck".into(),
         Err(halt) if halt.status == Status::Failed => halt.reason,

@@ -12,6 +12,7 @@ mod context;
 mod conversation;
 mod delegate;
 mod model_caller;
+mod output_room;
 mod prompts;
 mod state;
 mod summary;
@@ -21,7 +22,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
 
 pub use context::Turn;
-pub(crate) use context::{Decider, ModelConfig, Models};
+pub(crate) use context::{Decider, ModelConfig, Models, OutputLimit};
 pub(crate) use conversation::{UNTIL, offered};
 use flyball_actors::gate::RunGate;
 use flyball_actors::record::call::CallResult;
@@ -30,6 +31,7 @@ use flyball_actors::run::tool::{Context, Registered};
 use flyball_actors::run::{Driver, DriverTool};
 use flyball_policies::answer::{Shape, Stricter};
 use flyball_policies::document::Fault;
+use flyball_policies::retry::Persistence;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -104,9 +106,18 @@ pub(crate) async fn drive(
         let check = move |answer: &str| run.log.redacting(|it| it.check_answer(&shape, answer));
         config.policy.shape = Some(Box::new(check));
     }
+    let persistence = match () {
+        () if settings.sets_attempts() => Persistence::AsSet,
+        () if state.is_awaited => Persistence::Brief,
+        () => Persistence::ThroughOutage,
+    };
+    let all = models.own.iter().chain(&*models.delegated).map(|model| &model.target);
+    let reached = all.filter(|it| state.replied.contains(&it.name)).map(|it| it.endpoint.clone());
     let driver = Arc::new(DriverContext {
         gate,
         retry: settings.retry.clone(),
+        persistence,
+        reached: Mutex::new(reached.collect()),
         decider: config.decider,
         delegate_models: models.delegated,
         delegate_system: prompts::delegate_system(&settings).into(),
@@ -122,5 +133,5 @@ pub(crate) async fn drive(
         Ok(Err(halt)) => halt,
         Err(_) => Halt::failed("the model's code panicked, or the function given to `after_turn`"),
     };
-    (halt, own.state.output)
+    (halt, own.state.into_output())
 }

@@ -11,12 +11,16 @@ use flyball_actors::record::Record;
 use flyball_actors::record::attempt::Attempt;
 use flyball_actors::record::conversation::{Message, Usage};
 use flyball_actors::record::ending::{Halt, ParkReason};
+use flyball_actors::run::ClockGuard;
+use flyball_policies::budget::Amount;
 use flyball_policies::context::Size;
+use flyball_policies::reservation::WorstCase;
 use flyball_policies::retry::{Failover, FailureKind, Move};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::context::{DriverContext, ModelConfig};
+use super::output_room::OutputRoom;
 use super::prompts;
 use super::state::{JobState, json_size};
 use crate::door::{Door, ModelError, ModelReply, Prompt, RequestError, ToolSchema};
@@ -49,7 +53,7 @@ pub(super) struct ModelQuery<'a> {
     pub(super) only: Option<&'a Arc<Message>>,
 }
 
-/// A provider's error message for a request that does not fit the context.
+/// The error message for a request that does not fit the context, or the limit on a request's size.
 pub(super) struct ContextFull(pub(super) String);
 
 /// Calls the models of one conversation, with retries and failover.
@@ -61,12 +65,31 @@ pub(super) struct ModelCaller {
     /// The door to the model that was asked last, with its index. Only one is kept, since another
     /// model's door would not know the latest call ids.
     door: Option<(usize, Door)>,
+    output_rooms: Vec<OutputRoom>,
+    /// Whether the last reply was cut off, and the next may be longer.
+    pub(super) has_more_room: bool,
+}
+
+/// An attempt that the budgets have admitted.
+struct Admitted {
+    model: usize,
+    attempt: Attempt,
+    size: Size,
+    /// What is reserved for the attempt.
+    worst: WorstCase,
 }
 
 impl ModelCaller {
     pub(super) fn new(driver: Arc<DriverContext>, models: Arc<[ModelConfig]>) -> Self {
-        let failover = Failover::new(models.len());
-        Self { driver, models, failover, since: Instant::now(), door: None }
+        Self {
+            failover: Failover::new(models.len(), driver.persistence),
+            output_rooms: models.iter().map(OutputRoom::of).collect(),
+            driver,
+            models,
+            since: Instant::now(),
+            door: None,
+            has_more_room: false,
+        }
     }
 
     /// The model that the next request would go to first.
@@ -92,6 +115,7 @@ impl ModelCaller {
         let (driver, mut errors) = (Arc::clone(&self.driver), BTreeMap::new());
         // `reported` is the largest count of input tokens that a failed reply to this request gave.
         let (run, mut reported) = (driver.gate.run(), 0);
+        let mut outage = None;
         let outcome = loop {
             let model = match self.next_move() {
                 Move::Ask { model, after } if after.is_zero() => model,
@@ -105,12 +129,15 @@ impl ModelCaller {
                 }
                 Move::GiveUp => return Err(self.exhausted(&errors)),
             };
-            let (attempt, size) = self.admit(state, model, query, reported).await?;
-            match run.unless_halted(self.attempt(state, model, query)).await? {
-                Ok(reply) => break Ok(self.priced(model, reply, attempt)),
+            let (admitted, began) =
+                (self.admit(state, model, query, reported).await?, Instant::now());
+            match run.unless_halted(self.attempt(state, &admitted, query, outage.take())).await? {
+                Ok(reply) => break Ok(self.replied(admitted, reply, query.purpose)),
                 Err(RequestError::Halted(halt)) => {
-                    if run.config.budget.max_cost_usd > 0.0 || run.config.scope_budget.is_some() {
-                        driver.gate.budgets().spend(&unsent(attempt, &halt)).await?;
+                    if run.config.budget.limits() != Amount::default()
+                        || run.config.scope_budget.is_some()
+                    {
+                        driver.gate.budgets().spend(&unsent(admitted.attempt, &halt)).await?;
                     }
                     return Err(halt);
                 }
@@ -120,15 +147,24 @@ impl ModelCaller {
                     }
                     let may_be_billed =
                         had_begun || matches!(error, ModelError::Transient { is_free: false, .. });
-                    let billed = counted.or(may_be_billed.then(|| guessed(size)));
+                    let billed = counted.or(may_be_billed.then(|| guessed(admitted.size)));
                     reported = counted.map_or(0, |it| it.input_tokens).max(reported);
-                    let record = self.failed(model, &error, attempt, billed, query.purpose);
+                    let silence = if had_begun { Duration::ZERO } else { began.elapsed() };
+                    let asks_less = billed.is_none()
+                        && matches!(error, ModelError::Permanent(_) | ModelError::ContextFull(_))
+                        && self.output_rooms[model].refused(admitted.worst.output_tokens);
+                    let kind =
+                        self.kind(model, &error, billed.is_some(), silence).filter(|_| !asks_less);
+                    let is_full = kind.is_none() && !asks_less;
+                    let overflows = is_full && query.purpose != Purpose::Summary;
+                    let record = self.failed(admitted, &error, kind, billed, overflows);
+                    outage = self.failover.is_in_outage().then(|| run.clock.waiting());
                     driver.gate.budgets().spend(&record).await?;
                     state.apply(&record);
-                    match error {
-                        ModelError::ContextFull(words) => break Err(ContextFull(words)),
-                        error => errors.insert(model, error),
-                    };
+                    if is_full {
+                        break Err(ContextFull(error.to_string()));
+                    }
+                    errors.insert(model, error);
                 }
             }
         };
@@ -142,113 +178,143 @@ impl ModelCaller {
     }
 
     /// Waits until the budget and the rate limit admit a request. The attempt reserves its
-    /// worst-case cost.
+    /// worst case.
     async fn admit(
         &self,
         state: &JobState,
         model: usize,
         ModelQuery { opening_bytes, only, .. }: ModelQuery<'_>,
         reported: u64,
-    ) -> Result<(Attempt, Size), Halt> {
+    ) -> Result<Admitted, Halt> {
         let config = &self.models[model];
-        let (size, known_tokens) = match only {
+        let size = match only {
             Some(message) => {
-                let size =
-                    Size { uncounted_bytes: opening_bytes + json_size(message), ..Size::default() };
-                (size, size.likely())
+                Size { uncounted_bytes: opening_bytes + json_size(message), ..Size::default() }
             }
-            None => (
-                state.history.size(&config.target.name, opening_bytes),
-                state.history.last_step().0,
-            ),
+            None => state.history.size(&config.target.name, opening_bytes),
         };
+        let output =
+            self.output_rooms[model].limit(config, config.room.0.saturating_sub(size.likely()));
         let attempt = Attempt {
             delegate: state.delegate.clone(),
             number: state.attempts + 1,
             model: config.target.name.clone(),
             opening_bytes,
-            cost_usd: config.worst_cost(size.at_most().max(reported)),
+            ..Attempt::default()
         };
-        self.driver.gate.budgets().admit_request(&config.window, &attempt, known_tokens).await?;
-        Ok((attempt, size))
+        let worst = config.worst_case(size.at_most().max(reported), output);
+        let worst =
+            self.driver.gate.budgets().admit_request(&config.window, &attempt, worst).await?;
+        Ok(Admitted { model, attempt, size, worst })
     }
 
     async fn attempt(
         &mut self,
         state: &JobState,
-        model: usize,
+        &Admitted { model, worst, .. }: &Admitted,
         ModelQuery { purpose, system, tools, only, .. }: ModelQuery<'_>,
+        outage: Option<ClockGuard>,
     ) -> Result<ModelReply, RequestError> {
-        let history = state.history.messages();
+        let (history, config) = (state.history.messages(), &self.models[model]);
         self.door.take_if(|(last, _)| *last != model);
-        let new = || (model, Door::new(self.models[model].target.clone(), history));
-        let (_, door) = self.door.get_or_insert_with(new);
-        let messages = only.map_or(history, std::slice::from_ref);
-        let (purpose, shown) = (purpose.as_str(), purpose == Purpose::Step);
-        let edition = only.is_none().then_some(state.history.edition);
-        door.ask(
-            self.driver.gate.run(),
-            Prompt { purpose, system, tools, messages, edition, shown },
-        )
-        .await
+        let (_, door) =
+            self.door.get_or_insert_with(|| (model, Door::new(config.target.clone(), history)));
+        let prompt = Prompt {
+            purpose: purpose.as_str(),
+            system,
+            tools,
+            messages: only.map_or(history, std::slice::from_ref),
+            edition: only.is_none().then_some(state.history.edition),
+            shown: purpose == Purpose::Step,
+            max_output_tokens: Some(worst.output_tokens).filter(|it| *it != config.output_limit),
+        };
+        door.ask(self.driver.gate.run(), prompt, outage).await
     }
 
-    fn priced(&self, model: usize, reply: ModelReply, attempt: Attempt) -> (ModelReply, Attempt) {
-        let run = self.driver.gate.run();
-        let is_limited = run.config.budget.max_cost_usd > 0.0 || run.config.budget.max_tokens > 0;
+    fn replied(
+        &mut self,
+        admitted: Admitted,
+        reply: ModelReply,
+        purpose: Purpose,
+    ) -> (ModelReply, Attempt) {
+        let (run, Admitted { model, attempt, worst, .. }) = (self.driver.gate.run(), admitted);
         if reply.usage.estimated
-            && is_limited
+            && run.config.budget.limits() != Amount::default()
             && !self.driver.has_warned.swap(true, Ordering::Relaxed)
         {
             run.log.publish(EventKind::warning(prompts::ESTIMATED.into()));
+        }
+        self.is_reached(model, true);
+        if purpose != Purpose::Summary {
+            self.has_more_room =
+                self.output_rooms[model].replied(worst.output_tokens, reply.cut_off);
         }
         let cost_usd = self.models[model].cost(&reply.usage);
         (reply, Attempt { cost_usd, ..attempt })
     }
 
+    /// Whether the model's server has ever answered in this job, now that it `has_answered` or not.
+    fn is_reached(&self, model: usize, has_answered: bool) -> bool {
+        let (mut reached, address) =
+            (self.driver.reached.lock(), &self.models[model].target.endpoint);
+        reached.contains(address) || (has_answered && reached.insert(address.clone()))
+    }
+
+    /// Returns what `error` means for further attempts, or `None` if the model is not at fault.
+    fn kind(
+        &self,
+        model: usize,
+        error: &ModelError,
+        is_charged: bool,
+        silence: Duration,
+    ) -> Option<FailureKind> {
+        let retry_after = match error {
+            ModelError::Transient { retry_after, .. } => *retry_after,
+            ModelError::Unreachable(_) => None,
+            ModelError::Permanent(_) => return Some(FailureKind::Permanent),
+            ModelError::ContextFull(_) => return None,
+        };
+        Some(match self.is_reached(model, !matches!(error, ModelError::Unreachable(_))) {
+            true => FailureKind::Transient { retry_after, is_charged, silence },
+            false => FailureKind::NeverReached,
+        })
+    }
+
     /// Tells the failover policy of a failed attempt, and returns the attempt's record.
     fn failed(
         &mut self,
-        model: usize,
+        Admitted { model, mut attempt, worst, .. }: Admitted,
         error: &ModelError,
-        mut attempt: Attempt,
+        kind: Option<FailureKind>,
         billed: Option<Usage>,
-        purpose: Purpose,
+        context_full: bool,
     ) -> Record {
-        // A failed reply has no final token count, so it is charged at its worst-case cost.
-        let mut usage = billed.unwrap_or_default();
-        usage.estimated = billed.is_some();
-        let worst =
-            |it: Usage| self.models[model].worst_cost(it.input_tokens).max(attempt.cost_usd);
-        attempt.cost_usd = billed.map_or(0.0, worst);
-        let failure_kind = match error {
-            ModelError::Transient { retry_after, .. } => Some(FailureKind::Transient(*retry_after)),
-            ModelError::Permanent(_) => Some(FailureKind::Permanent),
-            ModelError::ContextFull(_) => None,
-        };
-        let tries = self.failover.failures(model) + 1;
-        let retry_in_ms = failure_kind.and_then(|how| {
-            self.failover.failed(
-                model,
-                how,
-                &self.driver.retry,
-                self.since.elapsed(),
-                fastrand::f64(),
-            );
+        let (run, mut usage) = (Arc::clone(self.driver.gate.run()), billed.unwrap_or_default());
+        // A failed reply has no final token count, so a limit must assume its worst case.
+        if billed.is_some() {
+            let worst =
+                WorstCase { input_tokens: worst.input_tokens.max(usage.input_tokens), ..worst };
+            let scope_tokens = run.config.scope_budget.as_ref().map_or(0, |it| it.max_tokens);
+            if run.config.budget.max_tokens > 0 || scope_tokens > 0 {
+                usage = Usage::new(worst.input_tokens, worst.output_tokens);
+            }
+            (usage.estimated, attempt.cost_usd) = (true, worst.amount().usd);
+        }
+        let (tries, was_in_outage) =
+            (self.failover.failures(model) + 1, self.failover.is_in_outage());
+        let retry_in_ms = kind.and_then(|how| {
+            let (retry, now) = (&self.driver.retry, self.since.elapsed());
+            self.failover.failed(model, how, retry, now, fastrand::f64());
             match self.next_move() {
                 Move::Ask { after, .. } => after.as_millis().try_into().ok(),
                 Move::Park(_) | Move::GiveUp => None,
             }
         });
-        let context_full = failure_kind.is_none() && purpose != Purpose::Summary;
-        Record::AttemptFailed {
-            attempt,
-            tries,
-            error: error.to_string(),
-            usage,
-            context_full,
-            retry_in_ms,
+        if self.failover.is_in_outage() && !was_in_outage {
+            run.log.publish(EventKind::warning(prompts::outage(&error.to_string())));
         }
+        let error = error.to_string();
+        Record::AttemptFailed { attempt, tries, error, usage, context_full, retry_in_ms }
     }
 
     fn exhausted(&self, errors: &BTreeMap<usize, ModelError>) -> Halt {
@@ -271,7 +337,7 @@ fn guessed(size: Size) -> Usage {
 /// Returns the record that frees the budget reserved for a request that the door blocked.
 fn unsent(attempt: Attempt, halt: &Halt) -> Record {
     Record::AttemptFailed {
-        attempt: Attempt { cost_usd: 0.0, ..attempt },
+        attempt,
         tries: 1,
         error: format!("not sent, since {halt}"),
         usage: Usage::default(),

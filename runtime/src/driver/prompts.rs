@@ -2,12 +2,30 @@
 
 use flyball_actors::record::conversation::ToolCall;
 use flyball_policies::budget::Limit;
+use flyball_policies::reply::NOTHING_LEFT;
 use flyball_policies::stuck::LoopKind;
 
 use crate::settings::Settings;
 
-pub(super) const CUT_OFF: &str = "the model's answer was cut off at its limit on output; \
-    raise `model.max_output_tokens` and resume";
+pub(super) const CUT_OFF: &str = "the model's answer was cut off at its limit on output again and \
+    again; raise `model.max_output_tokens` and resume";
+pub(super) const MORE_ROOM: &str =
+    "the model's answer was cut off at its limit on output, and is asked for again with more room";
+pub(super) const CONTINUE: &str = "Your reply was cut off at the limit on output. Continue from \
+    exactly where it ends, even within a word or a line, with no preface and nothing repeated.";
+pub(super) const THINK_LESS: &str = "Your reply reached the limit on output before it said \
+    anything. Reason more briefly, then make a call or answer.";
+pub(super) const EMPTY_REPLY: &str = "Your reply had no answer and no tool call. Make a call if \
+    there is more to do, or else give your answer as text.";
+pub(super) const WRITTEN_CALL: &str = "Your reply has a tool call written as text, which did not \
+    run. Make the call through the tool-calling interface, or give your answer without it.";
+pub(super) const NEVER_ANSWERED: &str = "the model kept replying with no answer and no tool call";
+pub(super) const ONLY_WRITES_CALLS: &str = "the model kept writing tool calls as text, which are \
+    never run; check that the model and its server support tool calls";
+pub(super) const CUT_SHORT: &str =
+    "The model was told to wrap up, and did not say that its work is complete.";
+pub(super) const GO_ON: &str =
+    "The earlier notice no longer holds, since there is room again. Go on with what is left.";
 pub(super) const GAVE_UP: &str = "the model said the stop phrase while `until` still fails";
 pub(super) const UNPAIRED: &str =
     "the calls and results in the stored conversation do not pair up, so it was not sent";
@@ -78,9 +96,25 @@ pub(super) fn wrap_up(limit: Limit) -> String {
     };
     format!(
         "Notice: the budget is about to end ({limit}): {near}. Wrap up now: leave the work in a \
-         sound state, and answer with what is done and what is not."
+         sound state, and answer with what is done and what is not. If the whole task is done, and \
+         only then, end your answer with this line: {NOTHING_LEFT}"
     )
 }
+
+pub(super) fn outage(error: &str) -> String {
+    format!("no model can answer ({error}); the job keeps trying, for up to 12 hours")
+}
+
+/// Tells the model how a call has ended whose approval had timed out. Long `arguments` are left out.
+pub(super) fn repeated_call(tool: &str, arguments: &str, result: &str) -> String {
+    let arguments = if arguments.len() > 500 { "" } else { arguments };
+    format!(
+        "An earlier call that lacked approval has now been tried again: `{tool}` {arguments}\n\
+         Its result:\n{result}\n\n"
+    )
+}
+
+pub(super) const AFTER_REPEATS: &str = "Go on from here, and then give your answer again.";
 
 pub(super) fn summary_request(transcript: &str, most_bytes: usize) -> String {
     let words = (most_bytes / 8).clamp(20, 2000);

@@ -13,11 +13,11 @@ use flyball_policies::scan::{Cuts, Scanner};
 use super::model_caller::{ContextFull, ModelCaller, ModelQuery, Purpose};
 use super::prompts;
 use super::state::{Cut, JobState, json_size};
+use crate::door;
 
 /// How often the transcript is halved when the provider finds it too large.
 const MAX_HALVINGS: u32 = 8;
-/// The limit on the transcript, which keeps it below the limit on a request's size even with a very
-/// large context.
+/// The limit on the transcript, however large the context is.
 const MAX_RECORD_BYTES: usize = 2 << 20;
 /// A summary may always be this long.
 const MIN_SUMMARY_BYTES: usize = 400;
@@ -46,7 +46,8 @@ pub(super) async fn write(
         Arc::new(message)
     };
     let scanner = &run.log.redacting(|redactor| redactor.scanner().clone());
-    let room = usize::try_from(caller.likely().room.bytes() / 4 * 3).unwrap_or(usize::MAX);
+    let room = usize::try_from(caller.likely().room.bytes().min(max_request_bytes(run)) / 4 * 3)
+        .unwrap_or(usize::MAX);
     let mut most = room.saturating_sub(2 * SYSTEM.len()).min(MAX_RECORD_BYTES);
     let (summary_bytes, mut halvings) = (cut.summary_bytes.max(MIN_SUMMARY_BYTES), 0);
     let (reply, attempt) = loop {
@@ -62,7 +63,7 @@ pub(super) async fn write(
         match caller.ask(state, query).await? {
             Ok(reply) => break reply,
             Err(ContextFull(error)) if halvings == MAX_HALVINGS => {
-                return Err(Halt::failed(prompts::no_room(&error)));
+                return Err(no_room(run, &error));
             }
             Err(_) => (most, halvings) = (record.len() / 2, halvings + 1),
         }
@@ -76,9 +77,22 @@ pub(super) async fn write(
     Ok(Record::HistoryCompacted { attempt, usage: reply.usage, replaced: cut.replaced, summary })
 }
 
+/// The limit on a request's size, which is the largest number if the job has none.
+pub(super) fn max_request_bytes(run: &Run) -> u64 {
+    Some(run.privacy.clearance.max_request_bytes).filter(|it| *it > 0).unwrap_or(u64::MAX)
+}
+
+/// Ends a conversation whose request is too large, although no compaction can make it smaller.
+pub(super) fn no_room(run: &Run, error: &str) -> Halt {
+    match door::is_too_large(error) {
+        true => door::block(run, error),
+        false => Halt::failed(prompts::no_room(error)),
+    }
+}
+
 /// Makes the model's own text safe to quote. Such text never blocks a job, but the door cannot tell
 /// who wrote it once it is quoted.
-fn unblocked(run: &Run, words: String) -> String {
+pub(super) fn unblocked(run: &Run, words: String) -> String {
     run.log.redacting(|it| if it.blocks() { it.for_record(&words).into_owned() } else { words })
 }
 

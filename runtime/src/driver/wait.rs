@@ -54,10 +54,11 @@ pub(super) async fn serve(
         return Err(CallResult::new(CallStatus::Invalid, text));
     }
     let (run, call) = (context.run(), context.id());
-    let until = driver.open().waits.remove(call).unwrap_or_else(|| {
-        let until = from_now(duration);
-        run.log.append(Record::WaitStarted { call: call.clone(), until });
-        until
+    // An end that lies further ahead than the whole wait comes from a clock that was wrong.
+    let latest = from_now(duration);
+    let until = driver.open().waits.remove(call).filter(|it| *it <= latest).unwrap_or_else(|| {
+        run.log.append(Record::WaitStarted { call: call.clone(), until: latest });
+        latest
     });
     // Only the job's own conversation takes messages, and so only it wakes for one.
     let inbox = call.position().map(|_| Inbox::of(&run.log));

@@ -103,7 +103,7 @@ impl Job {
 
     /// Reads the keys of a job file from JSON.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        Ok(document::from_json::<Settings>(text)?.into())
+        Ok(Settings::from_json(text)?.into())
     }
 
     /// Changes settings by `KEY=VALUE`, as `--set` does: `budget.max_turns=50`.

@@ -41,10 +41,10 @@ impl Price {
         micros / 1e6
     }
 
-    /// Returns the most that these tokens can cost, in dollars, however they are cached.
-    pub(crate) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> f64 {
+    /// Returns the highest prices of input, however it is cached, and of output.
+    pub(crate) fn highest(&self) -> (f64, f64) {
         let [input, output, read, write] = self.rates();
-        (input_tokens as f64 * input.max(read).max(write) + output_tokens as f64 * output) / 1e6
+        (input.max(read).max(write), output)
     }
 
     /// Whether every possible count of tokens has a finite cost. JSON cannot store any other.
@@ -70,6 +70,6 @@ mod tests {
         assert_eq!(plain.cost(&usage), 4.0 + 8.0 + 20.0 + 20.0);
         let cached = Price { cache_read: Some(0.5), cache_write: Some(8.0), ..plain };
         assert_eq!(cached.cost(&usage), 4.0 + 1.0 + 32.0 + 20.0);
-        assert_eq!(cached.worst_case(7_000_000, 1_000_000), 56.0 + 20.0);
+        assert_eq!(cached.highest(), (8.0, 20.0));
     }
 }

@@ -32,7 +32,7 @@ const OWN_FIELDS: &[&str] = &[
     "stream",
 ];
 /// The fields in which the APIs take their limit on output tokens, as JSON pointers.
-const OUTPUT_LIMITS: &[&str] = &[
+pub(super) const OUTPUT_LIMITS: &[&str] = &[
     "/max_tokens",
     "/max_completion_tokens",
     "/max_output_tokens",
@@ -105,7 +105,8 @@ pub struct ModelSettings {
     pub images: bool,
     /// The size of the model's context, in tokens.
     pub context_tokens: u64,
-    /// The most tokens in one reply. See [`output_limit`](Self::output_limit).
+    /// The most tokens in one reply. If this is not set, a reply that is cut off is asked for again with
+    /// more. See [`output_limit`](Self::output_limit).
     pub max_output_tokens: u64,
     /// The model's prices.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,8 +123,7 @@ pub struct ModelSettings {
     /// How hard the model reasons.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning_effort: Option<Effort>,
-    /// How long the server may be silent. The default is 2 minutes for a streamed cloud model, and
-    /// 10 minutes for any other.
+    /// How long the server may be silent. The default is 10 minutes.
     #[serde(with = "duration::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "duration::schema")]
     pub timeout: Option<Duration>,
@@ -375,11 +375,9 @@ impl ModelSettings {
         Ok(url)
     }
 
-    pub(super) fn idle_timeout(&self) -> Duration {
-        // Without streaming, the timeout covers the whole reply. A local machine may also take long
-        // to read a large prompt.
-        let minutes = if self.stream && self.locality == Locality::Cloud { 2 } else { 10 };
-        self.timeout.unwrap_or(Duration::from_mins(minutes)).min(duration::LONGEST)
+    /// The default is long because a reasoning model may send nothing until it has finished thinking.
+    pub(crate) fn longest_silence(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_mins(10)).min(duration::LONGEST)
     }
 }
 

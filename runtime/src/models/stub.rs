@@ -124,7 +124,10 @@ impl Stub {
         for at in 0..body.find(finish).unwrap() {
             let chunks = vec![body.as_bytes()[..at].into()];
             let outcome = self.outcome(Answer { chunks, ..Answer::ok("") }).await;
-            assert!(matches!(outcome, Err(ModelError::Transient { .. })), "at {at}: {outcome:?}");
+            assert!(
+                matches!(outcome, Err(ModelError::Transient { .. } | ModelError::Unreachable(_))),
+                "at {at}: {outcome:?}"
+            );
         }
     }
 

@@ -9,7 +9,7 @@ use super::notify::Notifier;
 use super::planned::Planned;
 use super::planner::Planner;
 use crate::door::{Model, ModelTarget};
-use crate::driver::{DriverConfig, ModelConfig, Models};
+use crate::driver::{DriverConfig, ModelConfig, Models, OutputLimit};
 use crate::error::Error;
 use crate::job::Job;
 use crate::models::{Locality, ModelSettings, connect};
@@ -62,7 +62,12 @@ impl Planner {
                     local: model.is_some_and(|it| it.locality == Locality::Local),
                     images: model.is_none_or(|it| it.images),
                 };
-                Ok(ModelConfig::new(to, model))
+                let output = match own {
+                    Some(_) => OutputLimit::Advisory,
+                    None if settings.may_raise_output(key) => OutputLimit::Default,
+                    None => OutputLimit::Set,
+                };
+                Ok(ModelConfig::new(to, model, output))
             };
         let mut all = vec![configure("model", settings.model.as_ref(), job.model.as_ref())?];
         for (key, model) in settings.models().skip(usize::from(settings.model.is_some())) {

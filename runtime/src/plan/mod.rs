@@ -18,6 +18,7 @@ mod planner;
 mod prepare;
 mod privacy;
 mod trust;
+mod unstarted;
 pub(crate) mod workspace_copy;
 
 pub(crate) use notify::Notifier;

@@ -80,14 +80,31 @@ impl Notifier {
         }
     }
 
+    /// Sends the notice of `event` for a job that has no journal. Returns the failed deliveries.
+    pub(super) async fn send_unrecorded(&self, event: &Event, config: &RunConfig) -> Vec<String> {
+        let (mut faults, job) = (Vec::new(), event.job.as_deref().unwrap_or_default());
+        let Some(notice) = self.notice(event) else { return faults };
+        for target in &self.targets {
+            faults.extend(Self::deliver_in_time(target, &notice, job, config).await.err());
+        }
+        faults
+    }
+
+    async fn deliver_in_time(
+        target: &NotifyTarget,
+        notice: &Value,
+        job: &str,
+        config: &RunConfig,
+    ) -> Result<(), String> {
+        let sent = timeout(DELIVERY_TIMEOUT, Self::deliver(target, notice, job, config)).await;
+        sent.unwrap_or_else(|_| Err(format!("no answer in {DELIVERY_TIMEOUT:?}")))
+    }
+
     /// Sends `notice` to each target, records each delivery, and returns the failures.
     async fn send(&self, notice: &Value, log: &JobLog, config: &RunConfig) -> Vec<String> {
         let mut faults = Vec::new();
         for (at, target) in self.targets.iter().enumerate() {
-            let sent =
-                timeout(DELIVERY_TIMEOUT, Self::deliver(target, notice, log.job(), config)).await;
-            let fault =
-                sent.unwrap_or_else(|_| Err(format!("no answer in {DELIVERY_TIMEOUT:?}"))).err();
+            let fault = Self::deliver_in_time(target, notice, log.job(), config).await.err();
             let record = Record::NoticeSent { notify: at, fault: fault.clone() };
             let kept = log.journal().record(Some(log.job()), &record).await;
             let fault = fault.or(kept.err().map(|error| error.to_string()));
@@ -106,11 +123,12 @@ impl Notifier {
                     request.tool, request.id
                 )
             }
-            EventKind::JobEnded { status, reason, output, spent, .. } => {
+            EventKind::JobEnded { status, reason, explanation, output, spent, .. } => {
                 let (tokens, cost) = (spent.tokens(), spent.cost_usd);
                 let lines = [
                     &format!("{name} ({job}): {status}, {tokens} tokens, ${cost:.2}"),
                     reason,
+                    explanation,
                     output,
                 ];
                 Vec::from_iter(lines.into_iter().filter(|it| !it.is_empty()).map(String::as_str))

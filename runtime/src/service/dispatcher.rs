@@ -26,6 +26,11 @@ use crate::supervisor::{Running, Supervisor};
 
 /// The delay before a job is checked again, if another process runs it or the store gave an error.
 const RECHECK_DELAY: SignedDuration = SignedDuration::from_secs(5);
+/// The longest delay before a job is resumed that a failing disk has interrupted.
+const MAX_DISK_DELAY: SignedDuration = SignedDuration::from_mins(5);
+
+/// A clock that goes back by more than this was wrong before.
+pub(super) const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// How a job is started.
 pub(super) enum StartMode {
@@ -319,9 +324,16 @@ impl Dispatcher {
                 if waits && ParkReason::of(job.status, &job.reason) != Some(ParkReason::Queued) =>
             {
                 match job.resume_at {
+                    // The clock has been set back since, so the job must work its time out again.
+                    Some(_) if job.updated > now + CLOCK_TOLERANCE => now,
                     Some(time) => time,
                     None => return,
                 }
+            }
+            // The disk may still be full. The pause grows with the job's age, so that the tries stay few.
+            Status::Interrupted if job.reason == Halt::DISK => {
+                let pause = job.updated.duration_since(job.started) / 20;
+                job.updated.min(now) + pause.clamp(RECHECK_DELAY, MAX_DISK_DELAY)
             }
             _ => now,
         };
@@ -343,6 +355,12 @@ impl Dispatcher {
         let mut lists = self.lists.lock();
         lists.timers.first().filter(|(time, _)| *time <= Timestamp::now())?;
         lists.timers.pop_first().map(|(_, id)| id)
+    }
+
+    /// Makes every timer due, since their times came from a clock that was wrong.
+    pub(super) fn expire_timers(&self) {
+        let timers = &mut self.lists.lock().timers;
+        *timers = std::mem::take(timers).into_iter().map(|(_, id)| (Timestamp::MIN, id)).collect();
     }
 
     /// Starts no further job, and waits until none runs, for at most `timeout`.

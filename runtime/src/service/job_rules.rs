@@ -75,6 +75,10 @@ impl JobRules {
     pub(crate) fn adopt(self: &Arc<Self>, mut job: Job, origin: JobOrigin) -> Job {
         self.shield(&mut job.settings.sandbox);
         let (job_rules, is_sent) = (Arc::clone(self), matches!(origin, JobOrigin::Api { .. }));
+        // A limit that the ceiling bounds is for the whole job, also where the job has kept its default.
+        if let Some(ceiling) = self.ceiling.as_ref().filter(|_| is_sent) {
+            job.settings.note_explicit("budget", &Value::from_iter(ceiling.budget.clone()));
+        }
         job.hosting.vet = Some(Arc::new(move |settings| {
             job_rules.keeps_out(settings)?;
             if is_sent { job_rules.admit(settings) } else { Ok(()) }

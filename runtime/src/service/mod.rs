@@ -140,6 +140,9 @@ impl Service {
                 "this address is not loopback, and the service speaks plain HTTP: put TLS in front of it",
             );
         }
+        if let Some(age) = settings.retention {
+            supervisor.retain(age).await?;
+        }
         let dispatcher = Dispatcher::new(
             &supervisor,
             &settings,

@@ -9,17 +9,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flyball_actors::record::Record;
+use flyball_actors::record::approval::OnTimeout;
+use flyball_actors::record::ending::ParkReason;
 use flyball_actors::record::service::{Fired, Firing, JobOrigin, ScheduleFile, ScheduleRow};
 use flyball_policies::schedule::OnOverlap;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::dispatcher::{DispatchError, Dispatcher, StartMode};
+use super::dispatcher::{CLOCK_TOLERANCE, DispatchError, Dispatcher, StartMode};
 use super::folder;
 use super::folder::FileStamp;
 use crate::error::Error;
 use crate::job::Job;
+use crate::job::id::random_hex;
 use crate::settings::schedule::timetable;
 use crate::supervisor::Supervisor;
 
@@ -27,6 +30,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A broken file is read again even if unchanged, since the fault can lie elsewhere, as a missing
 /// key does.
 const BROKEN_FILE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A schedule that fires at least this often also fires at a time that the clock shows twice.
+const FREQUENT: SignedDuration = SignedDuration::from_hours(1);
 
 /// A schedule with its last and next runs.
 #[derive(Clone, Debug, Serialize)]
@@ -155,9 +161,17 @@ impl Scheduler {
         let earlier = supervisor.journal().schedule(name).await?.map(|row| row.read);
         let checked = async {
             let Some(job) = folder::read(name, file)? else { return Ok(None) };
-            supervisor
-                .check(&job_rules.adopt(job.clone(), JobOrigin::Schedule { name: name.into() }))
-                .await?;
+            let adopted = job_rules.adopt(job.clone(), JobOrigin::Schedule { name: name.into() });
+            if let Err(error) = supervisor.check(&adopted).await {
+                // The owner is told once, and not at each look at the file.
+                if self.files.get(name).is_none_or(|known| known.stamp != stamp) {
+                    let (supervisor, error) = (supervisor.clone(), error.clone());
+                    tokio::spawn(async move {
+                        supervisor.planner().notify_unstarted(&adopted, &error).await
+                    });
+                }
+                return Err(error);
+            }
             Ok(Some(job))
         };
         let (job, fault) = match checked.await {
@@ -190,26 +204,46 @@ impl Scheduler {
         Ok(KnownFile { stamp, read_again, job })
     }
 
+    /// Whether the schedule's `last` job has yet to finish. One that only waits for a late answer may
+    /// never get it, and must not keep the schedule from firing.
+    async fn is_busy(&self, last: Option<&str>, job: &Job) -> Result<bool, Error> {
+        let Some(last) = last else { return Ok(false) };
+        let defers = job.settings.approval.on_timeout == OnTimeout::Defer;
+        Ok(self.dispatcher.supervisor.journal().job(last).await?.is_some_and(|it| {
+            let is_asking = ParkReason::of(it.status, &it.reason) == Some(ParkReason::Approval);
+            !(it.status.is_finished() || defers && is_asking)
+        }))
+    }
+
     /// Records the firing that has come, if one has, and starts the job of the one that is pending.
     async fn fire_if_due(&self, name: &str, job: &Job) -> Result<(), DispatchError> {
         let supervisor = &self.dispatcher.supervisor;
         let row = supervisor.journal().schedule(name).await.map_err(Error::from)?;
         let (Some(row), Some(schedule)) = (row, &job.settings.schedule) else { return Ok(()) };
         let now = Timestamp::now();
-        let due = timetable(schedule).map_err(Error::from)?.due(row.through, now);
+        if row.through > now + CLOCK_TOLERANCE {
+            return Ok(self.record(Record::ScheduleRewound { name: name.into() }).await?);
+        }
+        let timetable = timetable(schedule).map_err(Error::from)?;
+        let due = timetable.due(row.through, now);
         if due.is_none() && row.pending.is_none() {
             return Ok(());
         }
-        let busy = supervisor
-            .status_of(row.last_job.as_deref())
-            .await?
-            .is_some_and(|it| !it.is_finished());
+        let busy = self.is_busy(row.last_job.as_deref(), job).await?;
         let fired = |firing| self.record(Record::ScheduleFired { name: name.into(), firing });
         let mut pending = row.pending;
         if let Some(due) = due {
-            let id = format!("{name}-{}", due.at.strftime("%Y%m%dT%H%M%SZ"));
+            let mut id = format!("{name}-{}", due.at.strftime("%Y%m%dT%H%M%SZ"));
+            // The id is taken if this time has come before, under a clock that was ahead.
+            let is_repeat = supervisor.status_of(Some(&id)).await?.is_some();
+            let is_frequent =
+                timetable.next(due.at).is_some_and(|it| it.duration_since(due.at) <= FREQUENT);
+            if is_repeat {
+                id = format!("{id}-{}", random_hex(2).map_err(Error::from)?);
+            }
             let firing = Firing::pending(due.at, due.missed, id);
-            fired(match schedule.skips(due, now, busy, pending.is_some()) {
+            let skip = (is_repeat && !is_frequent).then_some("repeated");
+            fired(match skip.or(schedule.skips(due, now, busy, pending.is_some())) {
                 Some(why) => firing.without_job(Fired::Skipped, why.into()),
                 None => pending.insert(firing).clone(),
             })

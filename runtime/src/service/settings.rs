@@ -37,6 +37,9 @@ pub struct ServiceSettings {
     /// How long running jobs have to end when the service is stopped.
     #[serde(with = "duration")]
     pub drain: Duration,
+    /// How long a finished job is kept. By default it is kept for ever.
+    #[serde(with = "duration::optional")]
+    pub retention: Option<Duration>,
     /// The limits on clients' requests and connections.
     pub limits: Limits,
     /// The most that a job from a client may ask for.
@@ -117,6 +120,7 @@ impl Default for ServiceSettings {
             max_running: 32,
             max_queued: 10_000,
             drain: Duration::from_secs(20),
+            retention: None,
             limits: Limits::default(),
             ceiling: None,
             webhooks: Vec::new(),
@@ -177,6 +181,11 @@ impl ServiceSettings {
         ] {
             require(!span.is_zero(), &format!("limits.{key}"), "must be more than 0")?;
         }
+        require(
+            self.retention != Some(Duration::ZERO),
+            "retention",
+            "must be more than 0; leave it out to keep all jobs",
+        )?;
         let is_name = |host: &String| {
             !host.is_empty()
                 && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))

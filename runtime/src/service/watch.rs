@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use flyball_actors::record::ending::{ParkReason, Status};
 use flyball_actors::store::StoreError;
+use jiff::Timestamp;
 use tokio::sync::broadcast;
 
-use super::dispatcher::Dispatcher;
+use super::dispatcher::{CLOCK_TOLERANCE, Dispatcher};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -67,7 +68,12 @@ pub(super) async fn start(
     }
     let (dispatcher, updates) = (Arc::clone(dispatcher), Arc::clone(updates));
     Ok(async move {
+        let mut last_look = Timestamp::now();
         loop {
+            let now = Timestamp::now();
+            if std::mem::replace(&mut last_look, now) > now + CLOCK_TOLERANCE {
+                dispatcher.expire_timers();
+            }
             while let Some(id) = dispatcher.next_due() {
                 dispatcher.consider(&id, None).await;
             }

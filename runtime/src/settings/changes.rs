@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Settings;
+use super::defaults::parts;
 
 /// With the deepest value that TOML reads, settings then stay shallow enough to be stored as they
 /// are.
@@ -18,20 +19,23 @@ impl Settings {
     /// A value is read as TOML where that fits its key, and otherwise as text.
     pub(crate) fn with(&self, assignments: &[&str]) -> Result<Self, Fault> {
         let mut document = self.to_value()?;
-        let mut typed = Vec::new();
+        let (mut typed, mut given) = (Vec::new(), Vec::new());
         for assignment in assignments {
             let (key, text) = assignment
                 .split_once('=')
                 .ok_or_else(|| Fault::new("", "a setting is written KEY=VALUE"))?;
             let parsed = toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize);
             typed.extend(parsed.is_ok().then_some((key.trim(), text)));
-            put(&mut document, key.trim(), parsed.unwrap_or_else(|_| text.into()))?;
+            let value = parsed.unwrap_or_else(|_| text.into());
+            put(&mut document, key.trim(), value.clone())?;
+            given.push((key.trim(), value));
         }
         let mut first: Option<Fault> = None;
         loop {
             let fault = match document::from_value::<Self>(document.clone()) {
                 Ok(mut changed) => {
                     changed.keep_raw_keys(self);
+                    given.iter().for_each(|(key, value)| changed.note_explicit(key, value));
                     return Ok(changed);
                 }
                 Err(fault) => first.take().filter(|it| it.key == fault.key).unwrap_or(fault),
@@ -59,11 +63,6 @@ impl Settings {
     pub(crate) fn changes_from(&self, earlier: &Self) -> Result<Vec<String>, Fault> {
         Ok(differing(&earlier.to_value()?, &self.to_value()?))
     }
-}
-
-/// The names and list places of `key`. `setup[0].command` is the same as `setup.0.command`.
-fn parts(key: &str) -> impl Iterator<Item = &str> {
-    key.split(['.', '[']).map(|part| part.trim_end_matches(']'))
 }
 
 fn put(document: &mut Value, key: &str, value: Value) -> Result<(), Fault> {

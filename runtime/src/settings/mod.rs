@@ -4,6 +4,7 @@
 
 mod caches;
 mod changes;
+mod defaults;
 mod globs;
 mod input;
 mod mcp;
@@ -15,7 +16,7 @@ mod turns;
 mod undo;
 mod web_search;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use caches::Cache;
@@ -79,6 +80,10 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub(crate) copied_from: Option<PathBuf>,
+    /// The keys that the job has set to their default values, where that differs from not setting them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(skip)]
+    pub(crate) explicit: BTreeSet<String>,
     /// The job's user or tenant. Remembered answers never cross from one scope to another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
@@ -157,6 +162,7 @@ impl Default for Settings {
             workspace: ".".into(),
             fresh: None,
             copied_from: None,
+            explicit: BTreeSet::new(),
             scope: None,
             builtin_tools: true,
             model: None,
@@ -198,7 +204,7 @@ impl Settings {
     }
 
     pub(crate) fn from_toml(text: &str) -> Result<Self, Fault> {
-        document::from_toml(text).map_err(|mut fault| {
+        let mut settings: Self = document::from_toml(text).map_err(|mut fault| {
             let name = fault.key.rsplit_once('.').map_or("", |(_, name)| name);
             if fault.message.starts_with("unknown key")
                 && Self::schema()["properties"].get(name).is_some()
@@ -207,7 +213,15 @@ impl Settings {
                 fault.suggestion = None;
             }
             fault
-        })
+        })?;
+        settings.note_explicit("", &document::from_toml(text)?);
+        Ok(settings)
+    }
+
+    pub(crate) fn from_json(text: &str) -> Result<Self, Fault> {
+        let mut settings: Self = document::from_json(text)?;
+        settings.note_explicit("", &document::from_json(text)?);
+        Ok(settings)
     }
 
     /// Makes a relative workspace start at `folder`.

@@ -63,7 +63,16 @@ impl Supervisor {
             {
                 Ok(repeat(lease, ending))
             }
-            _ => self.continue_job(lease, job, None).await,
+            _ if job.hosting.origin.is_some() || job.hosting.in_cluster => {
+                self.continue_job(lease, job, None).await
+            }
+            _ => {
+                let resumed = self.continue_job(lease, job.clone(), None).await;
+                if let Err(error) = &resumed {
+                    Box::pin(self.planner().notify_unstarted(&job, error)).await;
+                }
+                resumed
+            }
         }
     }
 

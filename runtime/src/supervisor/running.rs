@@ -28,6 +28,9 @@ pub struct Outcome {
     pub status: Status,
     /// Why the job has that status. It is empty for a completed job.
     pub reason: String,
+    /// What happened and what to do, in sentences. It is empty for a completed job.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub explanation: String,
     /// The model's last text. For a completed job, this is the answer.
     pub output: String,
     /// What the job has spent, in this run and those before.
@@ -47,11 +50,13 @@ pub struct Outcome {
 
 impl Outcome {
     pub(crate) fn new(job: &str, Ending { halt, output, spent, copy }: Ending) -> Self {
-        let Halt { status, reason, resume_at } = halt;
+        let explanation = halt.explanation();
+        let Halt { status, reason, resume_at, .. } = halt;
         Self {
             job: job.into(),
             status,
             reason,
+            explanation,
             output,
             spent,
             resume_at,

@@ -10,6 +10,7 @@ use flyball_actors::record::Record;
 use flyball_actors::record::conversation::{Message, Role};
 use flyball_actors::record::ending::{Ending, Halt, ParkReason, Status};
 use flyball_actors::record::image::Image;
+use flyball_actors::record::service::JobOrigin;
 use flyball_actors::run::ledger::Ledger;
 use flyball_actors::store::StoreError;
 use flyball_actors::telemetry::observer::RunObserver;
@@ -36,12 +37,24 @@ impl Supervisor {
         Ok(self.start(job).await?.wait().await)
     }
 
-    /// Starts a new job. The job is on disk when this returns. After an error, nothing is stored.
+    /// Starts a new job. The job is on disk when this returns. After an error, nothing is stored,
+    /// and the job's `[[notify]]` targets are told.
     pub async fn start(&self, job: Job) -> Result<Running, Error> {
-        job.require_task()?;
-        // The future is boxed, so that a caller who then waits for the job does not keep its
+        let begun = async {
+            job.require_task()?;
+            self.begin(self.new_lease(&job).await?, &job, None).await
+        };
+        // The futures are boxed, so that a caller who then waits for the job does not keep their
         // memory.
-        Box::pin(self.begin(self.new_lease(&job).await?, &job, None)).await
+        let started = Box::pin(begun).await;
+        if let Err(error) = &started
+            // A client of the service gets the error itself, and a cluster offers the job to other workers.
+            && !matches!(job.hosting.origin, Some(JobOrigin::Api { .. }))
+            && !job.hosting.in_cluster
+        {
+            Box::pin(self.planner().notify_unstarted(&job, error)).await;
+        }
+        started
     }
 
     /// Records a new job, with `message` after its task, and drives it.
@@ -120,7 +133,7 @@ impl Supervisor {
         halt: Halt,
     ) -> Result<Ending, Error> {
         // The log may lack the job's own redactor, so the output is read from the redacted records.
-        let output = JobState::of(&stored::records(self.journal(), log.job()).await?).output;
+        let output = JobState::of(&stored::records(self.journal(), log.job()).await?).into_output();
         let spent = Ledger::of(past).spent_at_most();
         match log.end(Ending { halt: halt.clone(), output, spent, copy: None }).await {
             failure if failure.halt.status != halt.status => {
@@ -134,7 +147,7 @@ impl Supervisor {
     pub(super) async fn launch<F>(
         &self,
         JobLease { log, past, events, permit, place }: JobLease,
-        Planned { plan, warnings, extensions, notifier, settings, .. }: Planned,
+        Planned { plan, warnings, extensions, notifier, settings, hosting, .. }: Planned,
         work: impl FnOnce(Arc<RunGate>) -> F,
     ) -> Result<Running, Error>
     where
@@ -183,6 +196,12 @@ impl Supervisor {
             if let Err(error) = made_files::save(journal, &made_name, made).await {
                 tracing::warn!(%error, "the credential files that the job made stay hidden from the next job");
             }
+            // The service carries an interrupted job on, which it can once the disk has room again.
+            let halt = match hosting.origin.is_some() && halt.is_of_disk {
+                true => Halt::new(Status::Interrupted, Halt::DISK)
+                    .with_detail(format!("The cause is that {}.", halt.reason)),
+                false => halt,
+            };
             let ending = gate.close(halt, output, copy.clone().filter(|_| !is_disposable)).await;
             let mut outcome = Outcome::new(gate.run().log.job(), ending);
             drop(place);

@@ -127,6 +127,10 @@ impl CallSpans {
                 let asked = self.open.values_mut().find(fits);
                 asked.into_iter().for_each(|it| it.answered(job, outcome_label(outcome)));
             }
+            Record::ApprovalDeferred { call, .. } => {
+                let label = outcome_label(&ApprovalOutcome::TimedOut);
+                self.open.get_mut(call).into_iter().for_each(|it| it.answered(job, label));
+            }
             Record::RateWaited { .. } => self.open.values_mut().for_each(|it| it.deciding = None),
             Record::WaitStarted { call, .. } => {
                 self.open.get_mut(call).into_iter().for_each(|it| it.is_pause = true);

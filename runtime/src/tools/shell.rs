@@ -54,8 +54,6 @@ impl Executor for Shell {
         let (limits, name) = (limits(&context), context.manifest().name.as_str());
         let (timeout, task) =
             (limits.timeout, Task::Command { line: command, env: self.0.clone() });
-        // The timeout bounds a silent command, so it does not count as idle time.
-        let _not_idle = context.run().clock.hold();
         let mut finished = context.in_worker(task, limits).await?;
         finished.uncut.take().into_iter().for_each(|output| context.uncut(output));
         let is_of_network = |hint: &&mut String| hint.contains("`sandbox.allowed_domains`");

@@ -146,7 +146,7 @@ async fn a_yes_to_a_first_time_tool_holds_for_all_its_calls_in_later_processes()
     let (tool, runs) = counter(manifest);
     for (n, answer) in [Answer::grant(), Answer::deny("asked again")].into_iter().enumerate() {
         let job = Job::new("t").tier(Tier::Automation).tool(tool.clone());
-        let job = job.custom_model(Script::new().call("send", json!({ "n": n })).say(""));
+        let job = job.custom_model(Script::new().call("send", json!({ "n": n })).say("Done."));
         let supervisor = Supervisor::open(folder.path()).await.unwrap();
         supervisor.run(job.approver(move |_| std::future::ready(answer.clone()))).await.unwrap();
         supervisor.shutdown().await.unwrap();

@@ -95,7 +95,7 @@ async fn cached_tokens_count_at_their_price() {
 #[tokio::test]
 async fn usage_that_is_not_reported_is_estimated_and_said_to_be() {
     let model =
-        Acting::new(|_, n| if n < 3 { calls("echo", json!({ "text": n })) } else { says("") });
+        Acting::new(|_, n| if n < 3 { calls("echo", json!({ "text": n })) } else { says("Done.") });
     let supervisor = Supervisor::temporary().await.unwrap();
     let mut running =
         supervisor.start(job(&model, &[DOLLAR, "budget.max_cost_usd=9"])).await.unwrap();
@@ -118,7 +118,7 @@ fn a_request_that_a_crash_cut_off_stays_paid_for() {
         mock::completion(request, mock::say("Late."))
     });
     let site = Site::new();
-    site.job_file(&(server.model() + DOLLAR_KEYS), "budget.max_cost_usd = 1.5");
+    site.job_file(&(server.model() + DOLLAR_KEYS), "budget.max_cost_usd = 1.02");
     let mut running = site.command(&["run", "job.toml", "--id", "j"]).spawn().unwrap();
     wait_for("the request", || server.requests().pop());
     running.kill().unwrap();

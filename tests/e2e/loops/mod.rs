@@ -1,14 +1,19 @@
 //! Jobs that continue by themselves, and the fixtures that their tests share.
 
+mod answers;
 mod compaction;
 mod cost;
+mod deferred;
 mod delegation;
 mod failures;
+mod limits;
+mod night;
 mod output;
 mod privacy;
 mod stuck;
 mod turns;
 mod waiting;
+mod wrapping_up;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

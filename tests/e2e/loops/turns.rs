@@ -218,7 +218,7 @@ async fn the_model_is_told_once_and_in_time_that_a_budget_is_about_to_end() {
 #[tokio::test]
 async fn faults_in_the_keys_of_the_loop_are_named_before_anything_runs() {
     let (supervisor, model) =
-        (Supervisor::temporary().await.unwrap(), Acting::new(|_, _| says("")));
+        (Supervisor::temporary().await.unwrap(), Acting::new(|_, _| says("Done.")));
     for (setting, named) in [
         ("until= ", "until"),
         ("until={ comand = 'make' }", "comand"),

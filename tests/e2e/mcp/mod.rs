@@ -37,7 +37,9 @@ impl Notes {
 
     fn write(&self, policy: &str, keys: &str) {
         let server = format!("[mcp.notes]\ncommand = ['python3', 'server.py']\n{keys}");
-        let rest = format!("[approval]\ntimeout = '50ms'\n[policy]\n{policy}\n{server}");
+        let rest = format!(
+            "[approval]\ntimeout = '50ms'\non_timeout = 'deny'\n[policy]\n{policy}\n{server}"
+        );
         self.site.job_file(&self.model.model(), &rest);
     }
 

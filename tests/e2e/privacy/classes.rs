@@ -130,6 +130,7 @@ fn a_job_that_has_read_classed_content_never_goes_on_with_a_cloud_model() {
         let moved = [
             "model.locality=cloud",
             "privacy.restricted=[]",
+            "budget.max_total_tool_calls=0",
             &format!("model.base_url={}", cloud.url),
         ];
         site.with(&["resume", id], &moved).exits(code);

@@ -102,7 +102,7 @@ fn no_form_of_a_secret_passes_as_the_result_of_an_mcp_tool() {
     site.put("forms.txt", text());
     site.put("server.py", MCP_SERVER);
     let keys = "[policy]\ntier = 'automation'\ngrants = [{ tool = 'files__show' }]\n\
-                [approval]\ntimeout = '0s'\n[mcp.files]\ncommand = ['python3', 'server.py']";
+                [approval]\ntimeout = '0s'\non_timeout = 'deny'\n[mcp.files]\ncommand = ['python3', 'server.py']";
     site.job_file(&server.model(), keys);
     site.flyball(&["trust", "job.toml", "--yes"]).exits(0);
     site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);

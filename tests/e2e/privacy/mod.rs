@@ -28,8 +28,7 @@ const GITHUB: &str = concat!("ghp", "_Zr8Kq2Wm5Xt9Lv3Nb7Hc1Pd6Fy4Gs0Ja8Ue2");
 const PASSWORD: &str = "Tq7-made-up";
 const EMAIL: &str = "kim.lee@mailbox.org";
 
-const FREE_HAND: &str =
-    "policy.tier = 'automation'\npolicy.grants = [{ tool = 'shell' }]\napproval.timeout = '0s'";
+const FREE_HAND: &str = "policy.tier = 'automation'\npolicy.grants = [{ tool = 'shell' }]\napproval = { timeout = '0s', on_timeout = 'deny' }";
 
 impl Site {
     /// Runs the job `id` with every tool granted, and with `settings`.

@@ -133,7 +133,7 @@ fn what_was_let_through_is_redacted_once_a_resume_says_so() {
     let (site, server) = (Site::new(), Server::playing([read("a.txt"), read("a.txt")]));
     site.put("a.txt", OPENAI);
     site.play("j", &server, &["privacy.mode=warn", "budget.max_total_tool_calls=1"]).exits(3);
-    site.with(&["resume", "j"], &["privacy.mode=redact"]).exits(0);
+    site.with(&["resume", "j"], &["privacy.mode=redact", "budget.max_total_tool_calls=0"]).exits(0);
     assert_eq!(server.results()[0], "[REDACTED:openai_key]");
 }
 
@@ -141,11 +141,13 @@ fn what_was_let_through_is_redacted_once_a_resume_says_so() {
 fn a_request_over_the_cap_is_not_sent() {
     let (site, server) = (Site::new(), Server::playing([read("a.txt")]));
     site.put("a.txt", "word ".repeat(8000));
-    site.play("j", &server, &["privacy.max_request_size=30kB"]).exits(3);
-    assert!(
-        server.requests().len() == 1
-            && site.log("j")[1]["reason"].to_string().contains("max_request_size")
-    );
+    site.play("j", &server, &["privacy.max_request_size=30kB"]).exits(0);
+    assert!(server.requests().iter().all(|it| it.to_string().len() <= 30_000));
+    assert!(site.log("j")[1]["reason"].to_string().contains("max_request_size"));
+
+    let (server, task) = (Server::playing([]), format!("task={}", "word ".repeat(8000)));
+    let ran = site.play("k", &server, &["privacy.max_request_size=30kB", &task]).exits(3);
+    assert!(server.requests().is_empty() && ran.err.contains("max_request_size"), "{}", ran.err);
 }
 
 #[test]
@@ -205,7 +207,7 @@ fn what_the_model_wrote_runs_and_goes_back_to_it_unchanged_but_not_to_another() 
     let last_holds_it = || server.requests().pop().unwrap().to_string().contains(GITHUB);
     site.flyball(&["resume", "j"]).exits(3);
     assert!(server.requests().len() == 3 && last_holds_it());
-    site.with(&["resume", "j"], &["model.name=other"]).exits(0);
+    site.with(&["resume", "j"], &["model.name=other", "budget.max_total_tool_calls=0"]).exits(0);
     assert!(!last_holds_it());
 }
 
@@ -286,7 +288,7 @@ async fn every_text_of_a_request_is_scanned_and_a_message_only_once() {
     let script = Script::new()
         .then([thought.clone(), part("ask", json!({}))])
         .call("ask", json!({}))
-        .say("");
+        .say("Done.");
     let (model, supervisor) = (Watched::new(script), Supervisor::temporary().await.unwrap());
     let halves = Message::new(
         Role::User,

@@ -8,6 +8,7 @@ mod api;
 mod ceiling;
 mod console;
 mod lifetime;
+mod night;
 mod privacy;
 mod review;
 mod schedules;

@@ -17,7 +17,7 @@ fn the_metrics_add_up_to_what_the_job_did() {
         say("Done."),
     ]);
     let keys = format!("{}\nprice = {{ input = 10, output = 100 }}", model.model());
-    site.job_file(&keys, "[approval]\ntimeout = '1ms'");
+    site.job_file(&keys, "[approval]\ntimeout = '1ms'\non_timeout = 'deny'");
     collector.run(&site, &[]).exits(0);
 
     let sum = |name, labels| collector.total(name, labels).0;
@@ -90,7 +90,7 @@ fn no_label_grows_with_what_a_model_makes_up() {
                 ("list_dir", json!({ "path": format!("{}.", "./".repeat(n)) })),
             ])
         })));
-        site.job_file(&model.model(), "[approval]\ntimeout = '1ms'");
+        site.job_file(&model.model(), "[approval]\ntimeout = '1ms'\non_timeout = 'deny'");
         collector.run(&site, &[]).exits(0);
         assert!(!collector.holds("walnut"));
         collector.metrics().into_iter().flat_map(points).count()

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flyball_policies::budget::{Amount, Limit, RequestForecast, Spent};
+use flyball_policies::reservation::WorstCase;
 use flyball_policies::tier::Tier;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -69,36 +70,39 @@ impl Budgets {
         self.actors.guard.ask(review).await?
     }
 
-    /// Waits until `attempt` may be sent to `model`. Under a cost limit, the most that the attempt
-    /// can cost is on disk when this returns.
+    /// Waits until `attempt` may be sent to `model`, and returns its `worst` case with the output
+    /// that the budgets leave it. Under a limit, that is reserved on disk when this returns.
     pub async fn admit_request(
         &self,
         model: &str,
         attempt: &Attempt,
-        context_tokens: u64,
-    ) -> Result<(), Halt> {
+        worst: WorstCase,
+    ) -> Result<WorstCase, Halt> {
         self.is_ready().await?;
         self.pace_in(AppliedWindow::of_model(&self.run, model), self.run.config.in_cluster).await?;
-        self.hold_in_scope(attempt, context_tokens).await?;
-        let reserved = self.reserve(attempt, context_tokens).await;
+        let worst = self.hold_in_scope(attempt, worst).await?;
+        let reserved = self.reserve(attempt, worst).await;
         if reserved.is_err() {
             self.settle_in_scope(attempt, Amount::default()).await?;
         }
         reserved
     }
 
-    async fn reserve(&self, attempt: &Attempt, context_tokens: u64) -> Result<(), Halt> {
+    async fn reserve(&self, attempt: &Attempt, worst: WorstCase) -> Result<WorstCase, Halt> {
         let reserve = |reply| {
             let (run, attempt) = (Arc::clone(&self.run), attempt.clone());
-            GuardMessage::Reserve { run, attempt, context_tokens, reply }
+            GuardMessage::Reserve { run, attempt, worst, reply }
         };
-        while !self.actors.guard.ask(reserve).await?? {
-            self.run.unless_halted(tokio::time::sleep(RETRY_INTERVAL)).await?;
-        }
-        if self.run.config.budget.max_cost_usd > 0.0 {
+        let worst = loop {
+            match self.actors.guard.ask(reserve).await?? {
+                Some(worst) => break worst,
+                None => self.run.unless_halted(tokio::time::sleep(RETRY_INTERVAL)).await?,
+            }
+        };
+        if self.run.config.budget.limits() != Amount::default() {
             self.run.log.journal().sync().await?;
         }
-        Ok(())
+        Ok(worst)
     }
 
     async fn is_ready(&self) -> Result<(), Halt> {

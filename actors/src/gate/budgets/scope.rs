@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use flyball_policies::budget::Amount;
+use flyball_policies::reservation::WorstCase;
 use parking_lot::MutexGuard;
 
 use super::Budgets;
@@ -22,37 +23,42 @@ impl Budgets {
         self.holds.lock()
     }
 
-    /// Waits until the most that `attempt` can cost is reserved on disk. Fails if that can never
-    /// fit.
-    pub(super) async fn hold_in_scope(&self, attempt: &Attempt, tokens: u64) -> Result<(), Halt> {
+    /// Waits until the `worst` case of `attempt` is reserved on disk, and returns it with the output
+    /// that the scope leaves it. Fails if that can never fit.
+    pub(super) async fn hold_in_scope(
+        &self,
+        attempt: &Attempt,
+        mut worst: WorstCase,
+    ) -> Result<WorstCase, Halt> {
         let config = &self.run.config;
         let (Some(scope), Some(budget)) = (&config.scope, &config.scope_budget) else {
-            return Ok(());
+            return Ok(worst);
         };
-        let hold = Reservation {
+        let mut hold = Reservation {
             window: keys::scoped(scope, "budget"),
             name: unique_name()?,
             budget: budget.clone(),
-            amount: Amount { tokens: tokens.max(1), usd: attempt.cost_usd },
+            amount: worst.amount(),
         };
         loop {
-            match self
-                .actors
-                .limiter
-                .ask(|reply| LimiterMessage::Hold(hold.clone(), reply))
-                .await??
-            {
+            let reserve = |reply| LimiterMessage::Hold(hold.clone(), reply);
+            match self.actors.limiter.ask(reserve).await?? {
                 ReservationResult::Held => break,
                 ReservationResult::Later => {
+                    let _not_idle = self.run.clock.hold();
                     self.run.unless_halted(tokio::time::sleep(RETRY_INTERVAL)).await?
                 }
-                ReservationResult::Over(limit) => {
-                    return Err(Halt::new(Status::Stopped, format!("scope_budget.{limit}")));
+                ReservationResult::Over(spent) => {
+                    worst = worst.lowered(budget.limits(), spent).map_err(|limit| {
+                        Halt::new(Status::Stopped, format!("scope_budget.{limit}"))
+                            .with_detail(worst.shortfall(limit, budget.limits(), spent))
+                    })?;
+                    hold.amount = worst.amount();
                 }
             }
         }
         self.holds().insert(attempt.delegate.clone(), hold);
-        Ok(())
+        Ok(worst)
     }
 
     pub(super) async fn settle_in_scope(

@@ -49,6 +49,8 @@ pub(super) struct PendingCall<'a> {
     admitted: Option<(Arc<CheckedCall>, Admission)>,
     /// Whether the call is a command of the job's author, to which no policy or budget applies.
     is_command: bool,
+    /// Whether the call counts against the budget.
+    is_counted: bool,
     /// Whether the end of the run cut the call short in a way that the next run can resume.
     pub(super) is_suspended: bool,
     pub(super) over_budget: Option<Limit>,
@@ -81,6 +83,7 @@ impl<'a> PendingCall<'a> {
             capture: None,
             admitted: None,
             is_command: false,
+            is_counted: true,
             is_suspended: false,
             over_budget: None,
             result: earlier.and_then(|earlier| earlier.result.clone()),
@@ -97,8 +100,18 @@ impl<'a> PendingCall<'a> {
 
     /// Marks the call as a command of the job's author.
     pub(super) fn commanded(self) -> Self {
-        let subject = Subject { labels: Vec::new(), ..self.subject };
-        Self { tool: self.gate.commands.get(&self.asked.tool), subject, is_command: true, ..self }
+        let subject = Subject { labels: Vec::new(), ..self.subject.clone() };
+        Self {
+            tool: self.gate.commands.get(&self.asked.tool),
+            subject,
+            is_command: true,
+            ..self.uncounted()
+        }
+    }
+
+    /// Exempts the call from the limits on calls.
+    pub(super) fn uncounted(self) -> Self {
+        Self { is_counted: false, ..self }
     }
 
     /// Whether the call may run at the same time as its neighbours in the step.
@@ -130,7 +143,7 @@ impl<'a> PendingCall<'a> {
             self.conclude(CallResult::unknown(name, "it had started when the job's process died"));
             return Ok(());
         }
-        if self.is_command {
+        if !self.is_counted {
             if self.earlier.is_none() {
                 let (subject, arguments) = (self.subject.clone(), self.asked.arguments.clone());
                 self.gate.run.log.append(Record::CommandRequested { subject, arguments });
@@ -263,7 +276,8 @@ impl<'a> PendingCall<'a> {
     }
 
     async fn execute(&self, permit: Permit) -> CallResult {
-        self.gate.run.clock.touch();
+        // A call's timeout bounds it, so it is not idleness. A delegate's own steps may be.
+        let _not_idle = self.resumable().is_none().then(|| self.gate.run.clock.hold());
         let ran = self
             .gate
             .actors
@@ -327,6 +341,7 @@ impl<'a> PendingCall<'a> {
         let finished =
             Record::CallFinished { subject: self.subject.clone(), result: result.clone() };
         self.gate.file_views.lock().apply(&finished);
+        self.gate.deferred.lock().apply(&finished);
         log.append_screened(finished, screened);
         if !self.only_reads() {
             // The result is committed early, since a crash before it is on disk makes the outcome

@@ -90,7 +90,7 @@ impl Context {
         self.cancel.cancelled().await;
     }
 
-    /// Tells the job that the tool is at work, so that it does not count as idle.
+    /// Tells the job that the tool is at work. A call never counts as idle, so no tool needs this.
     pub fn progress(&self) {
         self.run.clock.touch();
     }

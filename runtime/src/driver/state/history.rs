@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flyball_actors::record::attempt::{Attempt, Sender};
 use flyball_actors::record::conversation::{Message, Part, Role, Usage};
 use flyball_actors::record::image::Image;
+use flyball_policies::budget::Amount;
 use flyball_policies::context;
 use flyball_policies::context::{IMAGE_BYTES, InputRoom, MessageSize, Size};
 use serde::Serialize;
@@ -25,6 +26,8 @@ pub(crate) struct RequestOverhead<'a> {
     /// The model that is likely to be asked.
     pub(crate) model: &'a str,
     pub(crate) room: InputRoom,
+    /// The limit on a request's size.
+    pub(crate) max_bytes: u64,
     /// The size of the system prompt and the tools.
     pub(crate) opening_bytes: u64,
 }
@@ -89,9 +92,11 @@ impl History {
     }
 
     /// The tokens and the cost of the last request with its reply.
-    pub(crate) fn last_step(&self) -> (u64, f64) {
-        let last = self.last_reply.as_ref();
-        last.map_or((0, 0.0), |it| (it.bytes.map_or(0, |_| it.usage.total()), it.attempt.cost_usd))
+    pub(crate) fn last_step(&self) -> Amount {
+        self.last_reply.as_ref().map_or_else(Amount::default, |it| Amount {
+            tokens: it.bytes.map_or(0, |_| it.usage.total()),
+            usd: it.attempt.cost_usd,
+        })
     }
 
     /// Estimates the size of the next request. One model's token counts are not used for another
@@ -116,7 +121,7 @@ impl History {
     }
 
     /// Returns where to compact, if a compaction is due and would gain anything. `overflows` counts
-    /// how often in a row the provider has reported a full context.
+    /// how often in a row a request was found too large.
     pub(super) fn cut(&self, overhead: RequestOverhead<'_>, overflows: u32) -> Option<Cut> {
         let size = self.size(overhead.model, overhead.opening_bytes);
         if overflows == 0 && !overhead.room.is_tight(size) {
@@ -126,6 +131,7 @@ impl History {
         let total = overhead.opening_bytes + self.bytes;
         let room =
             overhead.room.bytes().min(total.saturating_mul(overhead.room.0) / size.likely().max(1));
+        let room = room.min(overhead.max_bytes);
         let pinned = self.weight(0..1) + self.last_ask.map_or(0, |at| self.weight(at..at + 1));
         let mut free = room.saturating_sub(overhead.opening_bytes + pinned);
         if overflows > 0 {

@@ -2,24 +2,28 @@
 //!
 //! This folder must not do I/O or read a clock, so that a resumed job reaches the same state.
 
+mod answer;
 mod history;
+mod next;
 mod setup_finish;
 #[cfg(test)]
 mod tests;
 mod turn_policy;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use flyball_actors::record::Record;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallResult};
-use flyball_actors::record::conversation::{Message, Part, Role, ToolCall, ToolResult};
+use flyball_actors::record::conversation::{Message, Part, Role, ToolResult};
 use flyball_actors::record::ending::Status;
 pub(super) use history::{Cut, RequestOverhead, json_size};
 use jiff::Timestamp;
+pub(super) use next::{Next, Situation};
 pub(crate) use turn_policy::TurnPolicy;
 
+use self::answer::Answer;
 use self::history::{BOUND_FORMAT, History};
 use self::setup_finish::{CommandProgress, FINISH, SETUP};
 use self::turn_policy::Review;
@@ -34,8 +38,13 @@ pub(crate) struct JobState {
     /// The messages that the model is sent. Every call in them has its result, except the calls of
     /// the last message.
     pub(crate) history: History,
-    /// The model's last text.
-    pub(crate) output: String,
+    answer: Answer,
+    /// Whether a person waits for the answer, since the job was last given a message and not a task.
+    pub(super) is_awaited: bool,
+    /// Whether the next message that the job receives is its task.
+    expects_task: bool,
+    /// The models that have replied to any conversation of the job.
+    pub(super) replied: BTreeSet<String>,
     /// The messages posted from outside that the conversation has not taken yet.
     pub(crate) posted: VecDeque<Arc<Message>>,
     /// The progress of the calls that have no result yet. Only the job's own state holds any.
@@ -71,49 +80,9 @@ enum Phase {
     Unstarted,
     AwaitsReply,
     AwaitsResults(Arc<Message>, Vec<Option<CallResult>>),
-    /// The answer was cut off at the output limit. It is not kept, and a resume asks again.
-    CutOff,
+    /// The answer was cut off at the output limit. Its text joins the history only if it is continued.
+    CutOff(Arc<Message>),
     Answered(Review),
-}
-
-/// What a driver does next.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Next {
-    StartTurn {
-        turn: u64,
-        message: Arc<Message>,
-        by: Sender,
-    },
-    AddMessage {
-        message: Arc<Message>,
-        by: Sender,
-    },
-    Compact(Cut),
-    DropReasoning {
-        format: &'static str,
-    },
-    AskModel {
-        step: u64,
-    },
-    RunCalls {
-        step: u64,
-        reply: Arc<Message>,
-    },
-    RunUntil {
-        call: CallId,
-        command: String,
-    },
-    /// Runs a command of `[[setup]]` or `[[finish]]`.
-    RunCommand {
-        call: CallId,
-        command: ToolCall,
-    },
-    /// Asks the `after_turn` function whether another turn follows.
-    Decide {
-        turn: u64,
-    },
-    Fail(String),
-    Complete(String),
 }
 
 impl JobState {
@@ -128,7 +97,28 @@ impl JobState {
         Self { delegate: Some(call), ..Self::default() }
     }
 
-    pub(crate) fn next(&self, policy: &TurnPolicy, overhead: RequestOverhead<'_>) -> Next {
+    /// The model's last text.
+    pub(super) fn output(&self) -> &str {
+        &self.answer.text
+    }
+
+    /// The output of a run that ends here. An answer to an earlier message than the last is none.
+    pub(crate) fn into_output(self) -> String {
+        let is_stale = matches!(self.phase, Phase::Answered(_))
+            && !(self.inbox.is_empty() && self.posted.is_empty());
+        if is_stale { String::new() } else { self.answer.text }
+    }
+
+    pub(super) fn complete_with(&mut self, output: String) {
+        self.answer.text = output;
+    }
+
+    /// Whether a notice to wrap up is the last that the model has heard of the budget.
+    pub(super) fn is_wrapping_up(&self) -> bool {
+        self.answer.is_wrapping_up
+    }
+
+    pub(super) fn next(&self, policy: &TurnPolicy, now: Situation<'_>) -> Next {
         let turn =
             |message, by| Next::StartTurn { turn: self.turn + 1, message: Arc::clone(message), by };
         let pending = match &self.phase {
@@ -152,9 +142,10 @@ impl JobState {
                 Next::AddMessage { message: Arc::clone(message), by: Sender::Posted }
             }
             (_, _, Some(message)) => turn(message, Sender::Posted),
-            (Phase::AwaitsReply, ..) => self.before_request(overhead),
-            (Phase::CutOff, ..) => Next::Fail(prompts::CUT_OFF.into()),
-            (Phase::Answered(review), ..) => self.after_answer(review, policy),
+            (Phase::AwaitsReply, ..) => self.before_request(now.overhead),
+            (Phase::CutOff(_), ..) if now.has_more_room => self.before_request(now.overhead),
+            (Phase::CutOff(_), ..) => self.answer.after_cut_off(),
+            (Phase::Answered(review), ..) => self.after_answer(review, policy, now),
             (Phase::Unstarted, ..) => Next::Complete(String::new()),
         }
     }
@@ -164,7 +155,7 @@ impl JobState {
         match (self.history.cut(overhead, overflows), &self.overflow) {
             _ if self.history.is_unpaired => Next::Fail(prompts::UNPAIRED.into()),
             (Some(cut), _) if overflows < MAX_OVERFLOWS => Next::Compact(cut),
-            (_, Some(error)) => Next::Fail(prompts::no_room(error)),
+            (_, Some(error)) => Next::NoRoom(error.clone()),
             _ if self.history.has_stale_reasoning(overhead.opening_bytes) => {
                 Next::DropReasoning { format: BOUND_FORMAT }
             }
@@ -174,6 +165,18 @@ impl JobState {
 
     /// Applies one of the job's records, whichever conversation it belongs to.
     pub(crate) fn apply(&mut self, record: &Record) {
+        match record {
+            Record::ModelReplied { attempt, .. } if !self.replied.contains(&attempt.model) => {
+                self.replied.insert(attempt.model.clone());
+            }
+            // A model's name says nothing of an address that has changed.
+            Record::JobResumed { changes, .. }
+                if changes.iter().any(|key| key.ends_with("base_url") || key == "fallback") =>
+            {
+                self.replied.clear();
+            }
+            _ => {}
+        }
         let owner = match record {
             Record::MessageAdded { delegate, .. } | Record::ReasoningDropped { delegate, .. } => {
                 delegate.clone()
@@ -210,33 +213,49 @@ impl JobState {
 
     fn apply_own(&mut self, record: &Record) {
         match record {
-            // A task with inputs arrives later as a message, with their values filled in.
-            Record::JobStarted { settings, .. } if settings.get("input").is_none() => {
+            Record::JobStarted { settings, .. } => {
                 let task = settings["task"].as_str().filter(|task| !task.trim().is_empty());
-                self.inbox.extend(task.map(|task| Arc::new(task.into())));
+                // A task with inputs arrives later as a message, with their values filled in.
+                match settings.get("input") {
+                    Some(_) => self.expects_task = task.is_some(),
+                    None => self.inbox.extend(task.map(|task| Arc::new(task.into()))),
+                }
             }
+            Record::JobBranched { .. } => self.expects_task = true,
             Record::JobResumed { .. } => self.resume(),
             Record::MessageInherited { message } => self.history.inherit(message),
-            Record::MessageReceived { message } => self.inbox.push_back(Arc::clone(message)),
+            Record::MessageReceived { message } => {
+                self.is_awaited = !std::mem::take(&mut self.expects_task);
+                self.inbox.push_back(Arc::clone(message));
+            }
             Record::MessagePosted { message } => self.posted.push_back(Arc::clone(message)),
             Record::TurnStarted { turn, message, by } => {
                 (self.turn, self.corrections) = (*turn, None);
-                self.output.clear();
+                self.answer.start_anew();
+                self.answer.has_nothing_left = false;
+                if by.is_person() {
+                    self.answer.text.clear();
+                }
                 self.take(message, *by);
             }
-            Record::MessageAdded { number, message, by, .. } => {
+            Record::MessageAdded { number, message, by, limit, .. } => {
                 self.added = *number;
+                if *by == Sender::Budget {
+                    (self.answer.is_wrapping_up, self.answer.has_nothing_left) =
+                        (limit.is_some(), false);
+                }
                 self.take(message, *by);
             }
             Record::ModelReplied { step, message, usage, cut_off, attempt } => {
-                (self.step, self.attempts, self.output) = (*step, attempt.number, message.text());
+                (self.step, self.attempts) = (*step, attempt.number);
+                self.answer.replied(message.text(), message.calls().next().is_some());
                 (self.overflows, self.overflow) = (0, None);
                 self.phase = match message.calls().count() {
-                    0 if *cut_off => Phase::CutOff,
+                    0 if *cut_off => Phase::CutOff(Arc::clone(message)),
                     0 => Phase::Answered(Review::default()),
                     calls => Phase::AwaitsResults(Arc::clone(message), vec![None; calls]),
                 };
-                if !matches!(self.phase, Phase::CutOff) {
+                if !matches!(self.phase, Phase::CutOff(_)) {
                     self.history.push_reply(message, attempt, *usage);
                 }
             }
@@ -276,9 +295,10 @@ impl JobState {
     /// Returns the progress of the table that the command `name` belongs to, if the job is in that
     /// table's phase. No model can call tools in that phase.
     fn progress_of(&mut self, name: &str) -> Option<&mut CommandProgress> {
+        let table = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
         match &mut self.phase {
-            Phase::Unstarted if name.starts_with(SETUP) => Some(&mut self.setup),
-            Phase::Answered(review) if name.starts_with(FINISH) => Some(&mut review.finish),
+            Phase::Unstarted if table == SETUP => Some(&mut self.setup),
+            Phase::Answered(review) if table == FINISH => Some(&mut review.finish),
             _ => None,
         }
     }
@@ -293,8 +313,9 @@ impl JobState {
     fn resume(&mut self) {
         (self.overflows, self.overflow) = (0, None);
         self.corrections = self.corrections.map(|_| 0);
+        self.answer.allow_more_tries();
         match &mut self.phase {
-            Phase::CutOff => self.phase = Phase::AwaitsReply,
+            Phase::CutOff(_) => self.phase = Phase::AwaitsReply,
             Phase::Answered(review) => review.until = None,
             _ => {}
         }
@@ -305,6 +326,18 @@ impl JobState {
             Sender::User => drop(self.inbox.pop_front()),
             Sender::Posted => drop(self.posted.pop_front()),
             Sender::Schema => *self.corrections.get_or_insert(0) += 1,
+            Sender::Incomplete => self.answer.asked_again(matches!(self.phase, Phase::CutOff(_))),
+            _ => {}
+        }
+        self.answer.is_wrapping_up &= !by.is_person();
+        match &self.phase {
+            Phase::Answered(_) if by != Sender::Incomplete => self.answer.start_anew(),
+            // Reasoning that was cut off would be refused, so only the text goes back.
+            Phase::CutOff(reply) if by == Sender::Incomplete => {
+                let mut text = Message::clone(reply);
+                text.parts = vec![Part::Text(reply.text())];
+                self.history.push(Arc::new(text), None);
+            }
             _ => {}
         }
         self.history.push(Arc::clone(message), Some(by));

@@ -4,7 +4,7 @@ use flyball_actors::record::call::{CallId, CallResult, CallStatus};
 use flyball_actors::record::conversation::ToolCall;
 use serde_json::json;
 
-use super::Next;
+use super::next::Next;
 use crate::settings::Chore;
 use crate::tools::setup_finish;
 

@@ -8,8 +8,17 @@ use serde_json::json;
 
 use super::*;
 
-const FRAME: RequestOverhead =
-    RequestOverhead { model: "", room: InputRoom(2000), opening_bytes: 0 };
+const FRAME: Situation = Situation {
+    overhead: RequestOverhead {
+        model: "",
+        room: InputRoom(2000),
+        max_bytes: u64::MAX,
+        opening_bytes: 0,
+    },
+    offered: &[],
+    has_more_room: false,
+    has_deferred: false,
+};
 
 fn next(state: &JobState) -> Next {
     state.next(&TurnPolicy::default(), FRAME)
@@ -69,12 +78,20 @@ fn a_reply_without_calls_completes_the_job() {
 }
 
 #[test]
-fn an_answer_that_was_cut_off_fails_the_job_and_a_resume_asks_again() {
-    let mut state = in_first_turn();
-    state.apply(&replied(1, vec![Part::Text("The ans".into())], true));
-    assert!(matches!(next(&state), Next::Fail(_)));
-    state.apply(&resumed());
-    assert_eq!((next(&state), state.history.messages().len()), (Next::AskModel { step: 2 }, 1));
+fn an_answer_that_was_cut_off_is_asked_for_with_more_room_or_else_continued() {
+    for rest in ["wer.", "The answer."] {
+        let mut state = in_first_turn();
+        state.apply(&replied(1, vec![Part::Text("The ans".into())], true));
+        let roomy = Situation { has_more_room: true, ..FRAME };
+        assert_eq!(state.next(&TurnPolicy::default(), roomy), Next::AskModel { step: 2 });
+        assert_eq!(state.history.messages().len(), 1);
+        let Next::AddMessage { message, by } = next(&state) else { panic!() };
+        state.apply(&Record::MessageAdded { delegate: None, number: 1, message, by, limit: None });
+        assert_eq!(state.history.messages()[1].text(), "The ans");
+        state.apply(&resumed());
+        state.apply(&replied(2, vec![Part::Text(rest.into())], false));
+        assert_eq!(next(&state), Next::Complete("The answer.".into()));
+    }
 }
 
 #[test]
@@ -93,7 +110,7 @@ fn each_run_of_the_check_has_an_id_of_its_own() {
     let check =
         |position| Next::RunUntil { call: CallId::new(1, position), command: "make".into() };
     let mut state = in_first_turn();
-    state.apply(&replied(1, Vec::new(), false));
+    state.apply(&replied(1, vec![Part::Text("done".into())], false));
     assert_eq!(state.next(&policy, FRAME), check(0));
     state.apply(&finished(CallId::new(1, 0), CallStatus::Failed, "no"));
     assert!(matches!(state.next(&policy, FRAME), Next::StartTurn { by: Sender::Until, .. }));
@@ -151,7 +168,7 @@ proptest! {
                 state.apply(&Record::HistoryCompacted { attempt, usage, replaced, summary });
             }
             prop_assert_eq!(next(&state), Next::AskModel { step: step + 1 });
-            prop_assert!(state.history.size("", 0).likely() <= FRAME.room.0);
+            prop_assert!(state.history.size("", 0).likely() <= FRAME.overhead.room.0);
             let messages = state.history.messages();
             prop_assert!(messages[0].text() == "task" && messages.iter().any(|it| it.text() == asked));
             prop_assert!(messages.windows(2).all(|it| it[0].calls().count() == it[1].results().count()));

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallResult};
 use flyball_policies::answer::unfenced;
+use flyball_policies::reply::has_written_call;
 
+use super::JobState;
+use super::next::{Next, Situation};
 use super::setup_finish::{CommandProgress, FINISH};
-use super::{JobState, Next};
 use crate::driver::prompts;
 use crate::settings::{AutoChat, Chore};
 
@@ -57,12 +59,27 @@ impl JobState {
 
     /// Returns the job's answer. With an output schema, that is only the JSON in it.
     fn final_answer(&self, policy: &TurnPolicy) -> &str {
-        if policy.shape.is_some() { unfenced(self.output.trim()) } else { &self.output }
+        if policy.shape.is_some() { unfenced(self.output().trim()) } else { self.output() }
     }
 
-    pub(super) fn after_answer(&self, review: &Review, policy: &TurnPolicy) -> Next {
+    pub(super) fn after_answer(
+        &self,
+        review: &Review,
+        policy: &TurnPolicy,
+        now: Situation<'_>,
+    ) -> Next {
         if review.finish.has_begun {
             return Next::Complete(self.final_answer(policy).to_owned());
+        }
+        let shape = policy.shape.as_ref().map(|check| check(self.output()));
+        let is_tool = |name: &str| now.offered.iter().any(|tool| tool.name == name);
+        if self.answer.is_blank {
+            return self.answer.reask(prompts::EMPTY_REPLY, prompts::NEVER_ANSWERED);
+        } else if shape != Some(Ok(()))
+            && !now.offered.is_empty()
+            && has_written_call(self.output(), &is_tool)
+        {
+            return self.answer.reask(prompts::WRITTEN_CALL, prompts::ONLY_WRITES_CALLS);
         }
         let turn = |prompt: String, by| Next::StartTurn {
             turn: self.turn + 1,
@@ -71,7 +88,7 @@ impl JobState {
         };
         let auto_chat = policy.auto_chat.as_ref().filter(|_| !policy.is_decided);
         let stop_phrase = auto_chat.and_then(|it| it.stop_phrase.as_deref());
-        let is_stopping = stop_phrase.is_some_and(|phrase| self.output.contains(phrase));
+        let is_stopping = stop_phrase.is_some_and(|phrase| self.output().contains(phrase));
         match (&policy.until, &review.until) {
             (Some(command), None) => {
                 let call = CallId::new(self.step, review.commands);
@@ -96,8 +113,16 @@ impl JobState {
             }
             _ => {}
         }
+        // A passing `until` proves that the work is done. Without one, any doubt keeps the job open.
+        if policy.until.is_none() && self.delegate.is_none() {
+            if self.answer.is_wrapping_up && !self.answer.has_nothing_left && !is_stopping {
+                return Next::CutShort;
+            } else if now.has_deferred {
+                return Next::RepeatDeferred { call: CallId::new(self.step, review.commands) };
+            }
+        }
         let corrections = self.corrections.unwrap_or(0);
-        match policy.shape.as_ref().map_or(Ok(()), |check| check(&self.output)) {
+        match shape.unwrap_or(Ok(())) {
             Ok(()) => self
                 .finishing(review, policy)
                 .unwrap_or_else(|| Next::Complete(self.final_answer(policy).to_owned())),

@@ -39,6 +39,8 @@ struct Block {
 pub(super) struct AnthropicReply {
     blocks: BTreeMap<usize, Block>,
     counts: BTreeMap<String, u64>,
+    /// The explanation of a refusal, which may be empty.
+    refusal: Option<String>,
     finished: bool,
     cut_off: bool,
     over: bool,
@@ -89,7 +91,10 @@ impl Decoder for AnthropicReply {
     }
 
     fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
-        if !self.finished {
+        if let Some(why) = &self.refusal {
+            let said = self.blocks.values().filter_map(|it| it.fields.get("text")?.as_str());
+            return Err(ReplyError::refusal(&format!("{} {why}", said.collect::<String>())));
+        } else if !self.finished {
             return Err(ReplyError::Unfinished);
         }
         let usage = self.usage();
@@ -152,10 +157,7 @@ impl AnthropicReply {
         match text(reason) {
             "" => return Ok(()),
             "max_tokens" => self.cut_off = true,
-            "refusal" => {
-                let why = text(&details["explanation"]);
-                return Err(ReplyError::Refused(format!("the model refused to go on. {why}")));
-            }
+            "refusal" => self.refusal = Some(text(&details["explanation"]).into()),
             full @ "model_context_window_exceeded" => {
                 return Err(ReplyError::Reported(json!({ "error": full }).to_string()));
             }

@@ -65,6 +65,7 @@ struct Detail {
 #[derive(Default)]
 pub(super) struct ChatReply {
     text: String,
+    refusal: String,
     calls: StreamedCalls,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -110,7 +111,9 @@ impl Decoder for ChatReply {
     }
 
     fn finish(self: Box<Self>, format: &str) -> Result<Reply, ReplyError> {
-        if !self.finished {
+        if !self.refusal.trim().is_empty() {
+            return Err(ReplyError::refusal(&self.refusal));
+        } else if !self.finished {
             return Err(ReplyError::Unfinished);
         }
         let details = self.details.into_iter().map(|detail| match detail.whole {
@@ -193,7 +196,7 @@ impl ChatReply {
             }
             content => self.text.extend(content.as_str()),
         }
-        self.text.extend(delta.refusal);
+        self.refusal.extend(delta.refusal);
         stream.push(&self.text[start..]);
         if let Some(text) = delta.reasoning_content {
             self.reasoning_content.get_or_insert_default().push_str(&text);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::reply::{ChatOpaqueFields, ChatReply};
-use crate::door::ToolSchema;
+use crate::door::{ToolSchema, text_as_written};
 use crate::models::provider::Provider;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
@@ -145,7 +145,7 @@ fn assistant<'a>(
             None => {}
         }
     }
-    let text = Some(message.text()).filter(|text| !text.trim().is_empty());
+    let text = Some(text_as_written(message)).filter(|text| !text.trim().is_empty());
     wire.content = text.or_else(|| wire.tool_calls.is_empty().then(|| NO_TEXT.to_owned()));
     Ok(wire)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::reply::OllamaReply;
-use crate::door::ToolSchema;
+use crate::door::{ToolSchema, text_as_written};
 use crate::models::settings::{Effort, ModelSettings};
 use crate::models::wire::{
     Api, Decoder, Items, function_tools, has_only_results, kept, object, or_no_text, under,
@@ -59,7 +59,7 @@ impl Api for Ollama {
         message: &Message,
         items: &mut Items<'_>,
     ) -> serde_json::Result<()> {
-        let text = message.text();
+        let text = text_as_written(message);
         if message.role == Role::Assistant {
             let calls: Vec<_> = (0..)
                 .zip(message.calls())

@@ -61,7 +61,7 @@ impl Decoder for ResponsesReply {
             ("response.completed" | "response.incomplete" | "response.failed", _) => {
                 return self.end(event.response, stream);
             }
-            ("response.output_text.delta" | "response.refusal.delta", _) => {
+            ("response.output_text.delta", _) => {
                 self.streamed = true;
                 stream.push(text(&event.delta));
             }
@@ -85,6 +85,10 @@ impl Decoder for ResponsesReply {
         if !self.over {
             return Err(ReplyError::Unfinished);
         }
+        let refusal: String = self.items.iter().map(|(_, item)| content(item, "refusal")).collect();
+        if !refusal.trim().is_empty() {
+            return Err(ReplyError::refusal(&refusal));
+        }
         // The server refuses reasoning that nothing follows, and cannot find reasoning that has
         // only an id.
         while self.items.pop_if(|(_, item)| item["type"] == "reasoning").is_some() {}
@@ -98,7 +102,7 @@ impl Decoder for ResponsesReply {
         for (number, (json, item)) in (1..).zip(&self.items) {
             let field = |name| text(&item[name]).to_owned();
             let part = match text(&item["type"]) {
-                "message" => Part::Text(said(item)),
+                "message" => Part::Text(content(item, "text")),
                 "function_call" => {
                     let (arguments, cut_off) = (field("arguments"), self.cut_off && number == last);
                     Part::ToolCall(call_from_text(
@@ -128,7 +132,7 @@ impl ResponsesReply {
         check_call_count(self.items.len())?;
         let item: Value = serde_json::from_str(json.get())?;
         if !self.streamed && item["type"] == "message" {
-            stream.push(&said(&item));
+            stream.push(&content(&item, "text"));
         }
         self.items.push((json, item));
         Ok(())
@@ -171,7 +175,7 @@ impl ResponsesReply {
     }
 }
 
-fn said(message: &Value) -> String {
-    let parts = message["content"].as_array().into_iter().flatten();
-    parts.flat_map(|part| [text(&part["text"]), text(&part["refusal"])]).collect()
+/// Joins the `field` of each part of a message.
+fn content(message: &Value, field: &str) -> String {
+    message["content"].as_array().into_iter().flatten().map(|part| text(&part[field])).collect()
 }

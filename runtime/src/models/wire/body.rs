@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::api::{Api, Items};
 use crate::door::{Request, ToolSchema};
-use crate::models::settings::ModelSettings;
+use crate::models::settings::{ModelSettings, OUTPUT_LIMITS};
 
 /// The last request's body, and what it was made from.
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub(super) struct RequestBody {
 struct RequestPrefix {
     system: Arc<str>,
     tools: Arc<[ToolSchema]>,
+    max_output_tokens: Option<u64>,
     end: usize,
 }
 
@@ -42,14 +43,19 @@ impl RequestBody {
         // This copies only if the last request is still being sent.
         let mut bytes = Vec::from(bytes);
         let opening = match opening {
-            Some(it) if same(&it.system, request.system()) && same(&it.tools, request.tools()) => {
+            Some(it)
+                if same(&it.system, request.system())
+                    && same(&it.tools, request.tools())
+                    && it.max_output_tokens == request.max_output_tokens() =>
+            {
                 it
             }
             _ => {
                 messages.clear();
                 bytes = open(api, settings, request)?;
                 let (system, tools) = (request.system().clone(), request.tools().clone());
-                RequestPrefix { system, tools, end: bytes.len() }
+                let max_output_tokens = request.max_output_tokens();
+                RequestPrefix { system, tools, max_output_tokens, end: bytes.len() }
             }
         };
         let pairs = messages.iter().zip(request.messages());
@@ -84,6 +90,14 @@ fn open(api: &dyn Api, settings: &ModelSettings, request: &Request) -> serde_jso
     let system = Some(&**request.system()).filter(|it| !it.trim().is_empty());
     let mut fields = api.fields(settings, system, request.tools());
     merge(&mut fields, &settings.body);
+    if let Some(most) = request.max_output_tokens() {
+        for place in OUTPUT_LIMITS {
+            let Some(limit) = fields.pointer_mut(place) else { continue };
+            // A lower limit that the job's `body` sets stays in force.
+            let own = limit.as_u64().filter(|it| *it < settings.output_limit());
+            *limit = own.unwrap_or(most).min(most).into();
+        }
+    }
     let mut bytes = serde_json::to_vec(&fields)?;
     bytes.pop();
     bytes.extend_from_slice(format!(r#","{}":["#, api.history_field()).as_bytes());

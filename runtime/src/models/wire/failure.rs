@@ -62,21 +62,42 @@ pub(crate) enum ReplyError {
     Reported(String),
     /// The provider will not answer this conversation.
     Refused(String),
-    /// No connection was made.
+    /// No connection was made, or the server does not speak the API.
     Unreachable(String),
+    /// A piece of the response is not in the API's format.
+    Malformed(serde_json::Error),
     /// The response is not what the API describes.
     Broken(String),
     /// The response ended before it said that it was finished.
     Unfinished,
 }
 
+impl ReplyError {
+    /// The model has declined to answer, in these `words`.
+    pub(crate) fn refusal(words: &str) -> Self {
+        Self::Refused(format!("the model refused: {words}"))
+    }
+
+    /// The error as it stands if no piece of the response has been understood.
+    pub(super) fn at_start(self) -> Self {
+        match self {
+            Self::Malformed(error) if !error.is_eof() => Self::Unreachable(malformed(&error)),
+            other => other,
+        }
+    }
+}
+
 impl From<serde_json::Error> for ReplyError {
     fn from(error: serde_json::Error) -> Self {
-        Self::Broken(format!(
-            "the reply is not in this provider's format ({error}); check `model.provider` and \
-             `model.base_url`"
-        ))
+        Self::Malformed(error)
     }
+}
+
+fn malformed(error: &serde_json::Error) -> String {
+    format!(
+        "the reply is not in this provider's format ({error}); check `model.provider` and \
+         `model.base_url`"
+    )
 }
 
 /// Builds error messages that name the server and hold no secret.
@@ -96,11 +117,8 @@ impl Failures {
                 self.of_response(StatusCode::OK, &HeaderMap::new(), &body)
             }
             ReplyError::Refused(why) => ModelError::Permanent(self.describe(&why)),
-            ReplyError::Unreachable(why) => ModelError::Transient {
-                message: self.describe(&why),
-                retry_after: None,
-                is_free: true,
-            },
+            ReplyError::Unreachable(why) => ModelError::Unreachable(self.describe(&why)),
+            ReplyError::Malformed(error) => self.transient(&malformed(&error)),
             ReplyError::Broken(why) => self.transient(&why),
             ReplyError::Unfinished => self.transient("the reply ended before it was finished"),
         }

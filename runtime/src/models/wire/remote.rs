@@ -17,7 +17,7 @@ use super::frames::Frames;
 use super::traced;
 use crate::door::{Model, ModelError, Profile, Reply, Request, TextStream};
 use crate::models::settings::ModelSettings;
-use crate::net::causes::with_causes;
+use crate::net::causes::{is_bad_certificate, with_causes};
 
 /// The limit is this high because a stream takes about 300 bytes for each token.
 const MAX_REPLY_BYTES: usize = 64 * 1024 * 1024;
@@ -72,6 +72,7 @@ impl Remote {
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }
+        stream.alive();
         self.read(response, stream).await.map_err(|it| self.failures.of_fault(it))
     }
 
@@ -80,8 +81,11 @@ impl Remote {
         &self,
         next: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, ReplyError> {
-        let silence = self.settings.idle_timeout();
+        let silence = self.settings.longest_silence();
         match timeout(silence, next).await {
+            Ok(Err(error)) if is_bad_certificate(&error) => {
+                Err(ReplyError::Refused(with_causes(&error.without_url())))
+            }
             Ok(Err(error)) if error.is_connect() => {
                 Err(ReplyError::Unreachable(with_causes(&error.without_url())))
             }
@@ -109,13 +113,14 @@ impl Remote {
                 false => Ok(self.await_server(response.chunk()).await),
             };
             let Ok(chunk) = chunk else { return decoder.finish(format) };
+            stream.alive();
             let mut take = |json: &str| match decoder.is_over() {
                 true => Ok(()),
                 false => {
-                    first.take().into_iter().for_each(|began| began(json));
+                    let is_first = first.take().map(|began| began(json)).is_some();
                     let taken = decoder.take(json, stream);
                     decoder.usage().into_iter().for_each(|usage| stream.counted(usage));
-                    taken
+                    taken.map_err(|error| if is_first { error.at_start() } else { error })
                 }
             };
             match chunk {
@@ -187,11 +192,16 @@ impl Model for Remote {
         let body = self.encode(request).map_err(|error| {
             ModelError::Permanent(format!("the stored conversation cannot be encoded: {error}"))
         })?;
-        let longest = REPLY_TIMEOUT.max(self.settings.idle_timeout());
-        timeout(longest, self.attempt(body, stream)).await.unwrap_or_else(|_| {
+        let longest = REPLY_TIMEOUT.max(self.settings.longest_silence());
+        let mut replied = timeout(longest, self.attempt(body, stream)).await.unwrap_or_else(|_| {
             let longest = humantime::format_duration(longest);
             Err(self.failures.transient(&format!("the reply took longer than {longest}")))
-        })
+        });
+        // A stream that had begun is charged all the same, by what `stream` has seen of it.
+        if let Err(ModelError::Transient { is_free, .. }) = &mut replied {
+            *is_free |= self.settings.stream;
+        }
+        replied
     }
 
     /// A request that cannot be encoded sends nothing, and `reply` says why.

@@ -16,7 +16,7 @@ const STOP: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
 
 fn kind(error: &ModelError) -> &'static str {
     match error {
-        ModelError::Transient { .. } => "transient",
+        ModelError::Transient { .. } | ModelError::Unreachable(_) => "transient",
         ModelError::ContextFull(_) => "full",
         ModelError::Permanent(_) => "permanent",
     }

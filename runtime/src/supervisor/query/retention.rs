@@ -47,7 +47,7 @@ impl Supervisor {
     }
 
     /// Prunes now, and then for as long as the Supervisor lasts.
-    pub(in crate::supervisor) async fn retain(&self, age: Duration) -> Result<(), Error> {
+    pub(crate) async fn retain(&self, age: Duration) -> Result<(), Error> {
         self.prune(age).await?;
         let pruning = keep_pruning(Arc::downgrade(&self.0), age);
         tokio::spawn(self.0.closing.clone().run_until_cancelled_owned(pruning));

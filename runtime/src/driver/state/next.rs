@@ -1,0 +1,69 @@
+//! The steps of a conversation, and what they depend on beside the journal.
+
+use std::sync::Arc;
+
+use flyball_actors::record::attempt::Sender;
+use flyball_actors::record::call::CallId;
+use flyball_actors::record::conversation::{Message, ToolCall};
+
+use super::history::{Cut, RequestOverhead};
+use crate::door::ToolSchema;
+
+/// What the driver knows of the present run.
+#[derive(Clone, Copy)]
+pub(crate) struct Situation<'a> {
+    pub(crate) overhead: RequestOverhead<'a>,
+    pub(crate) offered: &'a [ToolSchema],
+    /// Whether the next reply may be longer than the last, which was cut off.
+    pub(crate) has_more_room: bool,
+    /// Whether a call whose approval request got no answer in time is still unsettled.
+    pub(crate) has_deferred: bool,
+}
+
+/// What a driver does next.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Next {
+    StartTurn {
+        turn: u64,
+        message: Arc<Message>,
+        by: Sender,
+    },
+    AddMessage {
+        message: Arc<Message>,
+        by: Sender,
+    },
+    Compact(Cut),
+    DropReasoning {
+        format: &'static str,
+    },
+    AskModel {
+        step: u64,
+    },
+    RunCalls {
+        step: u64,
+        reply: Arc<Message>,
+    },
+    RunUntil {
+        call: CallId,
+        command: String,
+    },
+    /// Runs a command of `[[setup]]` or `[[finish]]`.
+    RunCommand {
+        call: CallId,
+        command: ToolCall,
+    },
+    /// Asks the `after_turn` function whether another turn follows.
+    Decide {
+        turn: u64,
+    },
+    /// Makes a call again whose approval request got no answer in time, under the id `call`.
+    RepeatDeferred {
+        call: CallId,
+    },
+    /// Stops the job, whose answer came after a notice to wrap up, unless there is room again.
+    CutShort,
+    /// Ends a conversation whose request is too large, with this error.
+    NoRoom(String),
+    Fail(String),
+    Complete(String),
+}
