@@ -49,6 +49,7 @@ const EXAMPLES: &[&str] = &[
     "audit prune --older-than 90days",
     "export --raw",
     "import state.jsonl",
+    "repair repaired-state",
     "schema",
     "completions bash",
 ];

@@ -6,6 +6,7 @@ mod console;
 mod failure;
 mod help;
 mod output;
+mod suspend;
 mod terminal;
 
 use std::process::ExitCode;
@@ -14,8 +15,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use flyball::Telemetry;
 
 use crate::commands::{
-    approvals, artifacts, audit, chat, demo, describe, init, job_file, jobs, mcp, privacy, replay,
-    run, trust, undo,
+    approvals, artifacts, audit, backup, chat, demo, describe, init, job_file, jobs, mcp, privacy,
+    replay, run, trust, undo,
 };
 use crate::failure::Done;
 use crate::output::Output;
@@ -100,9 +101,11 @@ enum CliCommand {
     /// List, follow, verify or prune the audit trail
     Audit(audit::Audit),
     /// Print the whole state as JSON Lines
-    Export(audit::ExportArgs),
+    Export(backup::ExportArgs),
     /// Fill an empty state folder from an export
-    Import(audit::Import),
+    Import(backup::Import),
+    /// Save what can be read of a damaged state folder into a new one
+    Repair(backup::Repair),
     /// Print the JSON Schema of a job file, for an editor
     Schema(describe::Schema),
     /// Print a shell's completions
@@ -147,6 +150,7 @@ impl CliCommand {
             Self::Audit(command) => command.run(out).await,
             Self::Export(command) => command.run().await,
             Self::Import(command) => command.run(out).await,
+            Self::Repair(command) => command.run(out).await,
             Self::Schema(command) => command.run(out),
             Self::Completions(command) => command.run(grammar()),
         }
@@ -164,7 +168,10 @@ fn main() -> ExitCode {
     let warn = |text: &str| output::tell(&format!("warning: {text}"));
     let _sent_at_exit = Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
     let done = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let done = runtime.block_on(command.run(Output { json }));
+        let done = runtime.block_on(async {
+            suspend::hand_over_on_ctrl_z()?;
+            command.run(Output { json }).await
+        });
         // A tool that timed out may still block its thread, so the runtime must not wait for it.
         runtime.shutdown_background();
         done

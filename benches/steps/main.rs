@@ -9,6 +9,7 @@ mod mock;
 mod parts;
 mod plot;
 mod race;
+mod reading;
 mod runner;
 
 use std::path::PathBuf;
@@ -46,6 +47,7 @@ enum Part {
     Policy,
     Token,
     Store,
+    Reading,
     Export,
 }
 
@@ -89,6 +91,7 @@ fn main() -> Fallible {
             Part::Token => parts::first_token(&mock, rounds)?,
             Part::Export => export::run(&mock, rounds)?,
             Part::Store => parts::store(rounds)?,
+            Part::Reading => reading::run(rounds)?,
         }
     }
     Ok(())

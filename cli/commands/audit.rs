@@ -1,8 +1,8 @@
-//! The commands `audit` (with `verify` and `prune`), `export` and `import`.
+//! The command `audit`, with `verify` and `prune`.
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,7 +15,6 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::backend::{Backend, Records};
-use super::with_state;
 use crate::failure::{CommandError, Done};
 use crate::output::{Output, brief, json_line, one_line, tell};
 use crate::terminal::format;
@@ -79,7 +78,7 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
     time.ok_or("give a time such as 2027-03-01 or 2027-03-01T12:00Z, or an age such as 2h")
 }
 
-fn head(text: &str) -> Result<String, &'static str> {
+pub(super) fn head(text: &str) -> Result<String, &'static str> {
     let is_hash = text.len() == 64 && text.bytes().all(|it| it.is_ascii_hexdigit());
     is_hash.then(|| text.to_owned()).ok_or("a head is 64 hex digits")
 }
@@ -180,14 +179,18 @@ fn report(checked: Result<Verified, AuditError>, out: Output) -> Done {
     Ok(ExitCode::SUCCESS)
 }
 
-fn contents(Verified { entries, jobs, pruned_jobs, head, .. }: &Verified) -> String {
+pub(super) fn contents(
+    Verified { entries, jobs, pruned_jobs, lost_entries, head, .. }: &Verified,
+) -> String {
     let head = if head.is_empty() { "none yet" } else { head };
-    format!("Entries: {entries}, jobs: {jobs}, pruned jobs: {pruned_jobs}\nHead: {head}")
+    let lost =
+        if *lost_entries > 0 { format!(", lost entries: {lost_entries}") } else { String::new() };
+    format!("Entries: {entries}, jobs: {jobs}, pruned jobs: {pruned_jobs}{lost}\nHead: {head}")
 }
 
-fn open(path: &Path) -> Result<Box<dyn BufRead>, CommandError> {
+pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead + Send>, CommandError> {
     if path == "-" {
-        return Ok(Box::new(io::stdin().lock()));
+        return Ok(Box::new(BufReader::new(io::stdin())));
     }
     let unreadable =
         |error| CommandError::usage(format!("cannot read {}: {error}", path.display()));
@@ -202,49 +205,5 @@ impl From<AuditError> for CommandError {
             AuditError::Io(error) => error.into(),
             other => Self::failed(other),
         }
-    }
-}
-
-#[derive(Args)]
-pub(crate) struct ExportArgs {
-    /// Include the values that were redacted, and the files that were captured for undo
-    #[arg(long)]
-    raw: bool,
-}
-
-impl ExportArgs {
-    pub(crate) async fn run(self) -> Done {
-        // Entries are written byte for byte, so control characters in them cannot be escaped for a terminal.
-        if io::stdout().is_terminal() {
-            return Err(CommandError::usage(
-                "send it to a file or a pipe: flyball export > state.jsonl",
-            ));
-        }
-        with_state(async |supervisor| {
-            supervisor.export(tokio::io::stdout(), self.raw).await?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
-    }
-}
-
-#[derive(Args)]
-pub(crate) struct Import {
-    /// What `flyball export` wrote; - is standard input
-    file: PathBuf,
-    /// A head that `audit verify` printed, which the export's chain must pass through
-    #[arg(long, value_name = "HASH", value_parser = head)]
-    head: Option<String>,
-}
-
-impl Import {
-    pub(crate) async fn run(self, out: Output) -> Done {
-        let export = flyball::Export::read(open(&self.file)?, self.head.as_deref())?;
-        with_state(async |supervisor| {
-            let imported = supervisor.import(export).await?;
-            out.item(&imported, &format!("Imported. {}", contents(&imported)))?;
-            Ok(ExitCode::SUCCESS)
-        })
-        .await
     }
 }

@@ -5,6 +5,7 @@ pub(crate) mod approvals;
 pub(crate) mod artifacts;
 pub(crate) mod audit;
 mod backend;
+pub(crate) mod backup;
 pub(crate) mod chat;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;

@@ -47,7 +47,7 @@ pub use error::{Conflict, Error};
 pub use extension::provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use flyball_actors::bus::event::{Event, EventKind, Events};
 pub use flyball_actors::journal::{
-    AuditError, AuditFilter, Broken, Decided, Export, Flaw, Trail, Transmission, Verified,
+    AuditError, AuditFilter, Broken, Decided, Export, Flaw, Repaired, Trail, Transmission, Verified,
 };
 pub use flyball_actors::record::AuditLevel;
 pub use flyball_actors::record::approval::{
@@ -65,8 +65,8 @@ pub use flyball_actors::record::service::JobOrigin;
 pub use flyball_actors::record::transmission::Delivery;
 pub use flyball_actors::run::tool::Context;
 pub use flyball_actors::sandbox::{Diagnosis, Trial};
-pub use flyball_actors::store::StoreError;
 pub use flyball_actors::store::rows::JobSummary;
+pub use flyball_actors::store::{StoreError, while_suspended};
 pub use flyball_actors::workspace::undo::{ConflictCause, Omission};
 pub use flyball_policies::boundary::Links;
 pub use flyball_policies::budget::{Budget, ScopeBudget, Spent};

@@ -65,6 +65,15 @@ impl Site {
         self.command(arguments).output().unwrap().into()
     }
 
+    /// Runs the command with a shell's `words`, while the state folder is mounted read-only.
+    pub(crate) fn read_only(&self, words: &str) -> Ran {
+        let mount = "mount --bind state state && mount -o remount,bind,ro state";
+        let (mut command, plain) = (Command::new("unshare"), self.command(&[]));
+        command.args(["-rm", "sh", "-c", &format!("{mount} && exec \"$0\" {words}"), FLYBALL]);
+        command.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(self.root()).output().unwrap().into()
+    }
+
     /// The commands that the help of `above` lists.
     pub(crate) fn commands(&self, above: &[&str]) -> Vec<String> {
         let help = self.flyball(&[above, &["-h"]].concat()).exits(0).out;

@@ -21,6 +21,8 @@ pub struct Verified {
     pub jobs: u64,
     /// How many further jobs retention has removed.
     pub pruned_jobs: u64,
+    /// How many entries were lost to damage, as a repair has recorded.
+    pub lost_entries: u64,
     /// The id of the last entry.
     pub last_id: u64,
     /// The hash of the last entry, which covers all before it. Empty if there are no entries.
@@ -104,6 +106,7 @@ pub(super) struct Checker {
     entries: u64,
     pruned_jobs: u64,
     pruned_entries: u64,
+    lost_entries: u64,
     /// The first gap that was found. Whether its entry was removed or moved shows only further on.
     missed: Option<Broken>,
 }
@@ -116,7 +119,7 @@ fn name(entry: &AuditEntry) -> String {
     }
 }
 
-fn hash_holds(text: &str, hash: &str, previous: &str) -> bool {
+pub(super) fn hash_holds(text: &str, hash: &str, previous: &str) -> bool {
     let Some(start) = text.strip_suffix("\"}").and_then(|it| it.strip_suffix(hash)) else {
         return false;
     };
@@ -178,6 +181,9 @@ impl Checker {
 
     /// Compares what the store's chain says of a job with that job's own.
     fn bind(&mut self, entry: &AuditEntry, record: Record) -> Result<(), Broken> {
+        if let Record::StoreRepaired { lost_entries, .. } = record {
+            self.lost_entries = self.lost_entries.saturating_add(lost_entries);
+        }
         let is_pruned = matches!(record, Record::JobPruned { .. });
         let (Record::JobHead { job, seq, hash } | Record::JobPruned { job, seq, hash }) = record
         else {
@@ -205,6 +211,11 @@ impl Checker {
         Ok(())
     }
 
+    /// Whether every entry so far has passed. After a gap, entries are only looked at to name it.
+    pub(super) fn holds_so_far(&self) -> bool {
+        self.missed.is_none()
+    }
+
     fn unbound(&self) -> Option<u64> {
         self.jobs.values().find(|chain| !chain.bound).map(|chain| chain.last_id)
     }
@@ -225,7 +236,9 @@ impl Checker {
         } else if self.last_id != last_id || self.own.hash != head {
             let detail = format!("entry {} is not the recorded head", self.last_id);
             return Err(Broken::new(Flaw::Changed, Some(self.last_id), detail));
-        } else if self.entries.saturating_add(self.pruned_entries) != last_id {
+        } else if self.entries.saturating_add(self.pruned_entries).saturating_add(self.lost_entries)
+            != last_id
+        {
             let Self { entries, pruned_entries, .. } = self;
             let detail = format!(
                 "of {last_id} entries, {entries} are there and {pruned_entries} were pruned"
@@ -241,6 +254,7 @@ impl Checker {
             entries: self.entries,
             jobs: self.jobs.len() as u64,
             pruned_jobs: self.pruned_jobs,
+            lost_entries: self.lost_entries,
             last_id,
             head: self.own.hash,
             known_id: self.known_id,

@@ -3,16 +3,25 @@
 //! An export is a header, the entries as they are stored, the rows that do not follow from
 //! entries, and a last line with a digest of those rows.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::Journal;
 use super::chain::{Broken, Checker, Flaw, Verified};
-use crate::store::protocol::{Import, MAX_FRAME_BYTES, Scan, Seal};
-use crate::store::{FORMAT, Lock, StoreError, keys, unique_name};
+use super::held::{self, CountSpent};
+use crate::record::Record;
+use crate::record::ending::{ParkReason, Status};
+use crate::record::entry::AuditEntry;
+use crate::store::protocol::{MAX_FRAME_BYTES, Scan, Seal};
+use crate::store::rows::{JobRow, JobSummary};
+use crate::store::{Lock, SERVICE_LEASE, Staging, StoreError, keys};
+
+/// The version of an export's format.
+const FORMAT: u32 = 1;
 
 /// The longest line of an entry that is read. It is well above the largest reply of a model.
 const MAX_ENTRY_BYTES: usize = 256 << 20;
@@ -53,7 +62,7 @@ enum TrailingLine {
 /// Whether a row may be in an export whose last entry is `last_id`.
 fn is_exported(key: &str, last_id: u64) -> bool {
     let is_later = key.starts_with(keys::RAW_ENTRIES) && key > keys::raw(last_id).as_str();
-    (key.starts_with(keys::RAW) || key.starts_with(keys::WINDOWS))
+    [keys::RAW, keys::WINDOWS, keys::LIVE].iter().any(|table| key.starts_with(table))
         && !is_later
         && !key.contains('\0')
 }
@@ -101,6 +110,9 @@ impl Journal {
         while let Some(text) = entries.entry(last_id).await? {
             checker.check(&text)?;
         }
+        // No hash covers the other rows, but reading them checks the files' own checksums.
+        let mut rows = self.rows_of("");
+        while rows.next().await?.is_some_and(|(key, _)| !key.starts_with(keys::ENTRIES)) {}
         Ok(checker.finish(last_id, &head)?)
     }
 
@@ -108,7 +120,15 @@ impl Journal {
     ///
     /// An export verifies nothing, so that a broken trail can still be copied and examined.
     pub async fn export(&self, to: impl AsyncWrite + Unpin, raw: bool) -> Result<(), AuditError> {
-        let (header, _kept) = self.seal().await?;
+        let (began, (header, _kept)) = (Timestamp::now(), self.seal().await?);
+        let (is_served, mut live) = (self.store().is_leased(SERVICE_LEASE)?, Vec::new());
+        self.each_job(|job| {
+            let is_carried_on = is_served && job.origin.is_some() && !job.status.is_finished();
+            if job.status == Status::Running || is_carried_on || job.updated >= began {
+                live.push((keys::named(keys::LIVE, &job.id), String::new()));
+            }
+        })
+        .await?;
         let mut to = BufWriter::with_capacity(1 << 16, to);
         write_line(&mut to, &json(&header)?).await?;
         let mut entries = self.rows_of(keys::ENTRIES);
@@ -118,6 +138,11 @@ impl Journal {
         // Captured content is stored before its pin, so it is whole if it is read after the pins.
         let tables = [keys::WINDOWS, keys::PINS, keys::RAW];
         let mut digest = Sha256::new();
+        for (key, value) in live {
+            let line = json(&TrailingLine::Row(key, value))?;
+            digest.update(&line);
+            write_line(&mut to, &line).await?;
+        }
         for table in tables.into_iter().filter(|table| raw || !table.starts_with(keys::RAW)) {
             let mut rows = self.rows_of(table);
             while let Some((key, value)) = rows.next().await? {
@@ -133,14 +158,25 @@ impl Journal {
         Ok(to.flush().await?)
     }
 
-    /// Fills this store, which must have no entries, with all of `export` or none of it.
-    pub async fn import(&self, export: Export) -> Result<Verified, StoreError> {
-        let Export { entries, rows, verified } = export;
+    /// Fills this store, which must have no entries, with all of the export in `from` or none of it.
+    /// With `known`, its chain must pass through that head.
+    pub async fn import(
+        &self,
+        from: impl Read + Send + 'static,
+        known: Option<&str>,
+        spent: CountSpent,
+    ) -> Result<Verified, AuditError> {
         self.sync().await?;
-        // The request bypasses the AuditActor, which would copy it in order to be able to send it
-        // again.
-        self.store().ask(Import { token: unique_name()?, entries, rows }).await?;
-        Ok(verified)
+        let (store, known) = (self.store().clone(), known.map(str::to_owned));
+        let from = BufReader::with_capacity(1 << 16, from);
+        let fill = move || {
+            store.fill(|staging| {
+                let (verified, live) = read(from, known.as_deref(), Some(staging))?;
+                hold(staging, &live, spent)?;
+                Ok(verified)
+            })
+        };
+        tokio::task::spawn_blocking(fill).await.map_err(|_| StoreError::Closed)?
     }
 
     /// Binds every job's last entry into the store's chain, and keeps retention away from them.
@@ -156,24 +192,56 @@ impl Journal {
     }
 }
 
+/// Stops those of the `live` jobs that would do again, unasked, what they did after the export.
+fn hold(staging: &mut Staging, live: &[String], spent: CountSpent) -> Result<(), StoreError> {
+    let mut entries = Vec::new();
+    for job in live {
+        if let Some(JobRow { summary: JobSummary { status, reason, .. }, .. }) =
+            staging.row(&keys::named(keys::JOBS, job))?
+            && !status.is_finished()
+            && ParkReason::of(status, &reason) != Some(ParkReason::Approval)
+        {
+            let records = [Record::EntriesLost {}, held::ending(staging, job, spent)?];
+            entries.extend(records.iter().map(|record| AuditEntry::of(Some(job), record)));
+        }
+    }
+    if entries.is_empty() { Ok(()) } else { staging.append(entries) }
+}
+
 /// An export that was read into memory and verified, ready to be imported.
 pub struct Export {
-    entries: Vec<String>,
-    rows: Vec<(String, String)>,
+    text: Vec<u8>,
     verified: Verified,
 }
 
 impl Export {
     /// Reads and verifies an export. With `known`, its chain must pass through that head.
     pub fn read(from: impl BufRead, known: Option<&str>) -> Result<Self, AuditError> {
-        let (mut entries, mut rows) = (Vec::new(), Vec::new());
-        let verified = read(from, known, |text| entries.push(text), |row| rows.push(row))?;
-        Ok(Self { entries, rows, verified })
+        let mut kept = Kept { from, text: Vec::new() };
+        let (verified, _) = read(BufReader::new(&mut kept), known, None)?;
+        Ok(Self { text: kept.text, verified })
     }
 
     /// Verifies an export, as [`read`](Self::read) does, without keeping it.
     pub fn verify(from: impl BufRead, known: Option<&str>) -> Result<Verified, AuditError> {
-        read(from, known, drop, drop)
+        Ok(read(from, known, None)?.0)
+    }
+
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (Vec<u8>, Verified) {
+        (self.text, self.verified)
+    }
+}
+
+/// A reader that keeps all that is read from it.
+struct Kept<R> {
+    from: R,
+    text: Vec<u8>,
+}
+
+impl<R: Read> Read for Kept<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.from.read(bytes).inspect(|count| self.text.extend_from_slice(&bytes[..*count]))
     }
 }
 
@@ -217,14 +285,16 @@ fn read_header(from: &mut impl BufRead) -> Result<Header, AuditError> {
     }
 }
 
+/// Verifies an export line by line, and adds each line to `staging` if that is given. It also gives
+/// the jobs that were going on while the export was made.
 fn read(
     mut from: impl BufRead,
     known: Option<&str>,
-    mut entry: impl FnMut(String),
-    mut row: impl FnMut((String, String)),
-) -> Result<Verified, AuditError> {
+    mut staging: Option<&mut Staging>,
+) -> Result<(Verified, Vec<String>), AuditError> {
     let Header { last_id, head, .. } = read_header(&mut from)?;
     let (mut checker, mut digest, mut end) = (Checker::new(known), Sha256::new(), None);
+    let mut live = Vec::new();
     let changed = |detail: String| Err(Broken::new(Flaw::Changed, None, detail).into());
     while let Some(text) = read_line(&mut from)? {
         match serde_json::from_str(&text) {
@@ -233,20 +303,25 @@ fn read(
             Ok(TrailingLine::End(claimed)) => end = Some(claimed),
             Ok(TrailingLine::Row(key, value)) if is_exported(&key, last_id) => {
                 digest.update(&text);
-                row((key, value));
+                match key.strip_prefix(keys::LIVE) {
+                    Some(job) => live.push(job.to_owned()),
+                    None => staging.as_mut().map_or(Ok(()), |it| it.add_row(key, value))?,
+                }
             }
             Ok(TrailingLine::Row(key, _)) => {
                 return changed(format!("no export has the row {key:?}"));
             }
             Err(_) => {
                 checker.check(&text)?;
-                entry(text);
+                if checker.holds_so_far() {
+                    staging.as_mut().map_or(Ok(()), |it| it.add_entry(text))?;
+                }
             }
         }
     }
     let verified = checker.finish(last_id, &head)?;
     match end {
-        Some(claimed) if claimed == hex::encode(digest.finalize()) => Ok(verified),
+        Some(claimed) if claimed == hex::encode(digest.finalize()) => Ok((verified, live)),
         Some(_) => changed("the rows that follow the entries do not match their digest".into()),
         None => Err(Broken::new(Flaw::Removed, None, "the export is cut short").into()),
     }

@@ -9,12 +9,16 @@ mod approvals;
 mod cache;
 mod chain;
 mod export;
+mod held;
 mod inbox;
 mod jobs;
 mod log;
 pub(crate) mod messages;
 pub(crate) mod outbox;
 mod privacy;
+mod recent;
+mod rechain;
+mod repair;
 mod retention;
 mod service;
 #[cfg(test)]
@@ -30,6 +34,9 @@ pub use export::{AuditError, Export};
 pub use inbox::Inbox;
 pub use log::{JobLog, TimedRecord};
 pub use privacy::Transmission;
+pub use recent::Past;
+pub use repair::Repaired;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use service::OpenRequest;
@@ -38,12 +45,13 @@ pub use trail::{AuditFilter, Trail};
 
 use self::messages::AuditMessage;
 use self::outbox::Outbox;
+use self::recent::Recent;
 use crate::bus::address::{Address, Down};
 use crate::bus::event::{Event, EventKind, Events, Observers};
 use crate::record::entry::AuditEntry;
 use crate::record::{AuditLevel, Record};
 use crate::store::protocol::{Entries, Get, Request, Scan, StoreRequest};
-use crate::store::{Lease, Store, StoreError};
+use crate::store::{Lease, Store, StoreError, keys};
 
 /// This process's handle on the journal. Cheap to clone.
 #[derive(Clone)]
@@ -51,6 +59,7 @@ pub struct Journal {
     pub(crate) outbox: Arc<Outbox>,
     audit: Address<AuditMessage>,
     observers: Arc<Observers>,
+    recent: Arc<Recent>,
 }
 
 impl From<Down> for StoreError {
@@ -61,7 +70,8 @@ impl From<Down> for StoreError {
 
 impl Journal {
     pub(crate) fn new(store: Store, audit: Address<AuditMessage>) -> Self {
-        Self { outbox: Arc::new(Outbox::new(store)), audit, observers: Arc::default() }
+        let (observers, recent) = Default::default();
+        Self { outbox: Arc::new(Outbox::new(store)), audit, observers, recent }
     }
 
     pub fn store(&self) -> &Store {
@@ -173,6 +183,19 @@ impl Journal {
         after: u64,
     ) -> Result<Vec<AuditEntry>, StoreError> {
         self.page(job, after, false).await
+    }
+
+    /// The `seq` of the last entry of one job, or the `id` of the last of all. 0 if there is none.
+    pub async fn end(&self, job: Option<&str>) -> Result<u64, StoreError> {
+        #[derive(Deserialize)]
+        struct Head {
+            seq: u64,
+        }
+        let end = match job {
+            Some(job) => self.row::<Head>(keys::named(keys::HEADS, job)).await?.map(|it| it.seq),
+            None => self.row(keys::LAST_ID.into()).await?,
+        };
+        Ok(end.unwrap_or(0))
     }
 
     async fn row<T: DeserializeOwned>(&self, key: String) -> Result<Option<T>, StoreError> {

@@ -1,7 +1,6 @@
 //! What the service reads and records: its own tables, and pages of those that can grow large.
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
 use super::{AuditFilter, Journal};
 use crate::record::Record;
@@ -31,19 +30,6 @@ impl Journal {
         self.ready().await?;
         self.push(AuditEntry::of(job, record), None);
         self.sync().await
-    }
-
-    /// The `seq` of the last entry of one job, or the `id` of the last of all. 0 if there is none.
-    pub async fn end(&self, job: Option<&str>) -> Result<u64, StoreError> {
-        #[derive(Deserialize)]
-        struct Head {
-            seq: u64,
-        }
-        let end = match job {
-            Some(job) => self.row::<Head>(keys::named(keys::HEADS, job)).await?.map(|it| it.seq),
-            None => self.row(keys::LAST_ID.into()).await?,
-        };
-        Ok(end.unwrap_or(0))
     }
 
     pub async fn schedules(&self) -> Result<Vec<ScheduleRow>, StoreError> {
@@ -113,9 +99,10 @@ impl Journal {
         let place = |entry: &AuditEntry| if job.is_some() { entry.seq } else { entry.id };
         self.sync().await?;
         let mut top = self.end(job).await?.min(before.saturating_sub(1));
-        let (mut found, floor) = (Vec::new(), top.saturating_sub(MOST_READ));
+        let skipped = self.skipped_by(filter).await?;
+        let (mut found, floor) = (Vec::new(), top.saturating_sub(MOST_READ).max(skipped));
         while top > floor && found.len() < limit {
-            let bottom = top.saturating_sub(WINDOW);
+            let bottom = top.saturating_sub(WINDOW).max(skipped);
             let (mut window, mut after) = (Vec::new(), bottom);
             while after < top {
                 let page = self.entries(job, after).await?;
@@ -127,6 +114,6 @@ impl Journal {
             found.extend(window.into_iter().rev().take(limit - found.len()));
             top = found.last().filter(|_| found.len() == limit).map_or(bottom, |it| place(it) - 1);
         }
-        Ok((found, (top > 0).then_some(top + 1)))
+        Ok((found, (top > skipped).then_some(top + 1)))
     }
 }

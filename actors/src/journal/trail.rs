@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::Journal;
 use crate::record::AuditLevel;
 use crate::record::entry::AuditEntry;
-use crate::store::StoreError;
+use crate::store::protocol::Scan;
+use crate::store::{StoreError, keys, times};
 
 /// How often a trail that is followed looks for new entries.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,13 +54,37 @@ pub struct Trail {
     filter: AuditFilter,
     page: std::vec::IntoIter<AuditEntry>,
     /// The position of the last entry that was read: its `seq` if one job is selected, or else its
-    /// `id`.
-    after: u64,
+    /// `id`. It is `None` until the first page is read.
+    after: Option<u64>,
 }
 
 impl Journal {
     pub fn trail(&self, filter: AuditFilter) -> Trail {
-        Trail { journal: self.clone(), filter, page: Vec::new().into_iter(), after: 0 }
+        Trail { journal: self.clone(), filter, page: Vec::new().into_iter(), after: None }
+    }
+
+    /// A position, as a trail counts them, up to which no entry passes the `since` of `filter`.
+    pub(super) async fn skipped_by(&self, filter: &AuditFilter) -> Result<u64, StoreError> {
+        let Some(since) = filter.since else { return Ok(0) };
+        if !self.store().has_time_index()? {
+            return Ok(0);
+        }
+        // The end is read first, since an entry that comes in between is then not skipped.
+        let (job, last_id) = (filter.job.as_deref(), self.end(None).await?);
+        let rows =
+            self.ask(Scan { prefix: keys::TIMES.into(), after: times::key_before(since) }).await?;
+        let first = rows.first().map(|(_, id)| serde_json::from_str::<u64>(id)).transpose()?;
+        let skipped = first.map_or(last_id, |id| id.saturating_sub(1));
+        let Some(job) = job else { return Ok(skipped) };
+        let (mut low, mut high) = (0, self.end(Some(job)).await?);
+        while low < high {
+            let middle = low + (high - low).div_ceil(2);
+            match self.row::<u64>(keys::numbered(&keys::chain(job), middle)).await? {
+                Some(id) if id <= skipped => low = middle,
+                _ => high = middle - 1,
+            }
+        }
+        Ok(low)
     }
 }
 
@@ -72,9 +97,13 @@ impl Trail {
             }
             self.journal.sync().await?;
             let job = self.filter.job.as_deref();
-            let page = self.journal.entries(job, self.after).await?;
+            let after = match self.after {
+                Some(after) => after,
+                None => *self.after.insert(self.journal.skipped_by(&self.filter).await?),
+            };
+            let page = self.journal.entries(job, after).await?;
             let Some(last) = page.last() else { return Ok(None) };
-            self.after = if job.is_some() { last.seq } else { last.id };
+            self.after = Some(if job.is_some() { last.seq } else { last.id });
             self.page = page.into_iter();
         }
     }

@@ -77,6 +77,7 @@ impl Record {
             | Self::DownloadRefused { .. }
             | Self::SourceChanged { .. } => "provenance",
             Self::JobHead { .. } | Self::JobPruned { .. } => "audit",
+            Self::StoreRepaired { .. } | Self::EntriesLost {} => "audit",
             Self::JobAdopted { .. } | Self::ScheduleFired { .. } => "service",
             Self::ScheduleRead(_) | Self::ScheduleRemoved { .. } => "service",
             Self::ScheduleRewound { .. } => "service",
@@ -122,6 +123,9 @@ impl Record {
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => AuditLevel::Debug,
             Self::CopyNotRemoved { .. } => AuditLevel::Error,
             Self::ChecksumMismatched { .. } => AuditLevel::Critical,
+            Self::StoreRepaired { is_whole: false, .. } | Self::EntriesLost {} => {
+                AuditLevel::Critical
+            }
             Self::ConsentLapsed { .. }
             | Self::ExtensionFaulted { .. }
             | Self::DownloadRefused { .. } => AuditLevel::Warning,

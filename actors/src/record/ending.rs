@@ -119,6 +119,11 @@ impl Halt {
         Self::new(Status::Stopped, "stuck")
     }
 
+    /// A repair or an import has stopped the job, since it may have done more than its entries say.
+    pub fn entries_lost() -> Self {
+        Self::new(Status::Stopped, "entries_lost")
+    }
+
     pub fn failed(cause: impl fmt::Display) -> Self {
         Self::new(Status::Failed, cause)
     }

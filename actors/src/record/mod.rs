@@ -438,6 +438,13 @@ pub enum Record {
         seq: u64,
         hash: String,
     },
+    /// The store was filled from a damaged one. Unless it `is_whole`, it may lack further entries too.
+    StoreRepaired {
+        lost_entries: u64,
+        is_whole: bool,
+    },
+    /// The job may have done more than its entries say, since they come from a repair or a backup.
+    EntriesLost {},
     /// What retention leaves of a job.
     JobPruned {
         job: String,

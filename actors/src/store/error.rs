@@ -41,7 +41,7 @@ pub enum StoreError {
 
 impl From<io::Error> for StoreError {
     fn from(error: io::Error) -> Self {
-        Self::Io(error.to_string())
+        error.downcast().unwrap_or_else(|error| Self::Io(error.to_string()))
     }
 }
 

@@ -3,17 +3,26 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::error::StoreError;
+use super::files::Acknowledged;
 use super::os;
 
-/// The version of the store's format, and of an export's.
-pub const FORMAT: u32 = 1;
+/// The version of the store's format.
+pub const FORMAT: u32 = 2;
+
+/// What to do about a damaged store.
+pub(super) const REPAIR_ADVICE: &str =
+    "`flyball repair NEW_FOLDER` saves what can be read, or you can import a backup";
 
 /// How long a process waits for a lock that can be shared or exclusive.
 const SHARED_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -24,6 +33,9 @@ pub(super) struct StateFolder {
     handle: File,
     /// A unique id for this opening of the folder.
     writer: String,
+    pub(super) is_read_only: bool,
+    /// The connection on which the server has let a request time out, until it answers or dies.
+    pub(super) unanswered: Mutex<Option<UnixStream>>,
     _temporary: Option<TempDir>,
 }
 
@@ -32,21 +44,26 @@ impl StateFolder {
         let named = |error| {
             StoreError::Io(format!("cannot use {} as the state folder: {error}", path.display()))
         };
-        match fs::read_to_string(path.join("format")) {
-            Ok(found) if found.trim() == FORMAT.to_string() => {}
-            Ok(found) => {
-                let what = format!("the store in {}", path.display());
-                return Err(StoreError::Format { what, found: found.trim().into(), known: FORMAT });
-            }
+        match read_format(path) {
+            Ok(Some(1..=FORMAT)) => {}
+            Ok(found) => return Err(unknown_format(path, found)),
             Err(error) if error.kind() == ErrorKind::NotFound => create(path).map_err(named)?,
             Err(error) => return Err(named(error)),
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(path.join("leases")).map_err(named)?;
-        fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(named)?;
+        let is_read_only = [path, &path.join("format")]
+            .iter()
+            .any(|it| matches!(access(*it, AccessFlags::W_OK), Err(Errno::EROFS | Errno::EACCES)));
+        if !is_read_only {
+            let mut private = DirBuilder::new();
+            private.recursive(true).mode(0o700).create(path.join("leases")).map_err(named)?;
+            fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(named)?;
+        }
         Ok(Self {
             path: path.canonicalize().map_err(named)?,
             handle: File::open(path).map_err(named)?,
             writer: unique_name()?,
+            is_read_only,
+            unanswered: Mutex::default(),
             _temporary: None,
         })
     }
@@ -65,15 +82,21 @@ impl StateFolder {
         &self.writer
     }
 
-    /// Prepares sled's folder. sled would create its files with the umask, so they are made private here.
-    pub(super) fn data(&self) -> io::Result<PathBuf> {
-        let data = self.path.join("data");
-        DirBuilder::new().recursive(true).mode(0o700).create(data.join("blobs"))?;
-        for name in ["conf", "db"] {
-            private_file(&data.join(name))?;
-        }
-        self.handle.sync_all()?;
-        Ok(data)
+    /// Whether the store has yet to be migrated. Another process may do that at any time but while
+    /// this one is the server.
+    pub(super) fn is_format_1(&self) -> io::Result<bool> {
+        Ok(read_format(&self.path)? == Some(1))
+    }
+
+    /// Records that the store was migrated.
+    pub(super) fn end_migration(&self) -> io::Result<()> {
+        write_format(&self.path)?;
+        self.handle.sync_all()
+    }
+
+    /// The error for a change to a folder that is read-only.
+    pub(super) fn read_only(&self) -> io::Error {
+        io::Error::new(ErrorKind::ReadOnlyFilesystem, "the state folder is read-only")
     }
 
     /// The socket's path, which goes through the open folder since it may have only 107 bytes.
@@ -102,7 +125,14 @@ impl StateFolder {
     }
 
     fn share(&self, name: &str, what: &str, alone: bool) -> io::Result<Lock> {
-        let file = private_file(&self.path.join(name))?;
+        let file = match self.is_read_only {
+            false => private_file(&self.path.join(name))?,
+            // Where no writer has made the lock's file, any other file can be shared in its place.
+            true if !alone => {
+                File::open(self.path.join(name)).or_else(|_| self.handle.try_clone())?
+            }
+            true => return Err(self.read_only()),
+        };
         let deadline = Instant::now() + SHARED_LOCK_TIMEOUT;
         loop {
             match if alone { file.try_lock() } else { file.try_lock_shared() } {
@@ -119,6 +149,9 @@ impl StateFolder {
     }
 
     pub(super) fn try_lease(&self, job: &str) -> Result<Option<Lease>, StoreError> {
+        if self.is_read_only {
+            return Err(self.read_only().into());
+        }
         let path = self.lease_path(job);
         let Some(lock) = Lock::try_take(&path)? else { return Ok(None) };
         // The last owner removes the file while it has the lock; a lock on a removed file is worth nothing.
@@ -152,6 +185,30 @@ impl StateFolder {
     }
 }
 
+/// The number in a state folder's `format`, or `None` if that file holds something else.
+pub(super) fn read_format(state: &Path) -> io::Result<Option<u32>> {
+    Ok(String::from_utf8_lossy(&fs::read(state.join("format"))?).trim().parse().ok())
+}
+
+pub(super) fn unknown_format(state: &Path, found: Option<u32>) -> StoreError {
+    let state = state.display();
+    match found.filter(|found| *found > FORMAT) {
+        Some(found) => {
+            let what = format!("the store in {state}");
+            StoreError::Format { what, found: found.to_string(), known: FORMAT }
+        }
+        None => StoreError::Damaged(format!("{state}: `format` names none; {REPAIR_ADVICE}")),
+    }
+}
+
+fn write_format(state: &Path) -> io::Result<()> {
+    let format = NamedTempFile::new_in(state)?;
+    fs::write(&format, format!("{FORMAT}\n"))?;
+    format.as_file().sync_all()?;
+    format.persist(state.join("format"))?;
+    Ok(())
+}
+
 fn create(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     // Contents are checked before the mode, since a concurrent flyball restricts the mode before it writes.
@@ -161,10 +218,12 @@ fn create(path: &Path) -> io::Result<()> {
         ));
     }
     fs::set_permissions(path, Permissions::from_mode(0o700))?;
-    let format = NamedTempFile::new_in(path)?;
-    fs::write(&format, format!("{FORMAT}\n"))?;
-    format.as_file().sync_all()?;
-    format.persist(path.join("format"))?;
+    // Files without a format are a store whose `format` was lost, or one that another process is making.
+    if path.join("data").exists() && !path.join("format").exists() {
+        return Err(io::Error::other(format!("its file `format` is missing; {REPAIR_ADVICE}")));
+    }
+    Acknowledged::create(path)?;
+    write_format(path)?;
     match File::open(path.join("..")) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
         parent => parent?.sync_all(),
@@ -189,7 +248,10 @@ pub(crate) struct Lock(File);
 
 impl Lock {
     fn try_take(path: &Path) -> io::Result<Option<Self>> {
-        let file = private_file(path)?;
+        Self::try_on(private_file(path)?)
+    }
+
+    pub(super) fn try_on(file: File) -> io::Result<Option<Self>> {
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

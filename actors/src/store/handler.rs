@@ -7,13 +7,13 @@ use jiff::Timestamp;
 
 use super::error::StoreError;
 use super::protocol::{
-    ClearScope, ClearWindow, Commit, Entries, Get, Import, Keep, Leave, Present, Prune, Scan,
-    Slots, StoreRequest, StoreResponse,
+    Adopt, ClearScope, ClearWindow, Commit, Compact, Entries, Get, Keep, Leave, Present, Prune,
+    Scan, Slots, StoreRequest, StoreResponse,
 };
 use super::rows::{ChainHead, JobRow};
 use super::storage::Storage;
 use super::txn::Txn;
-use super::{keys, objects, scope_spend, tables, windows};
+use super::{keys, scope_spend, tables, times, windows};
 use crate::record::Record;
 use crate::record::entry::AuditEntry;
 
@@ -61,15 +61,19 @@ pub(super) fn answer(
         StoreRequest::ClearWindow(ClearWindow { window }) => change(storage, |txn| {
             windows::clear(txn, &keys::window(window)).map(|()| StoreResponse::Done)
         }),
-        StoreRequest::Keep(Keep { rows }) => objects::keep(storage, rows),
-        StoreRequest::Present(Present { keys }) => objects::present(storage, keys),
+        StoreRequest::Keep(Keep { rows }) => {
+            storage.apply(rows.clone())?;
+            Ok(StoreResponse::Done)
+        }
+        StoreRequest::Present(Present { keys }) => present(storage, keys),
         StoreRequest::Seal => change(storage, seal),
         StoreRequest::Prune(Prune { job, before }) => {
             change(storage, |txn| prune(txn, job, *before))
         }
-        StoreRequest::Import(Import { token, entries, rows }) => {
-            change(storage, |txn| import(txn, token, entries, rows))
+        StoreRequest::Compact(Compact { token }) => {
+            Ok(StoreResponse::Compacted(storage.compact(token)?))
         }
+        StoreRequest::Adopt(Adopt { token }) => adopt(storage, token),
     }
 }
 
@@ -112,6 +116,14 @@ fn signal(txn: &mut Txn<'_>) -> Result<StoreResponse, StoreError> {
     Ok(StoreResponse::Signal(txn.get(keys::SIGNAL)?.unwrap_or(0)))
 }
 
+fn present(storage: &mut dyn Storage, keys: &[String]) -> Result<StoreResponse, StoreError> {
+    let mut rows = Vec::new();
+    for key in keys {
+        rows.extend(storage.get(key)?.map(|_| (key.clone(), String::new())));
+    }
+    Ok(StoreResponse::Rows(rows))
+}
+
 fn page(
     storage: &mut dyn Storage,
     prefix: &str,
@@ -126,7 +138,7 @@ fn page(
     Ok(rows)
 }
 
-fn entries(
+pub(super) fn entries(
     storage: &mut dyn Storage,
     job: Option<&str>,
     after: u64,
@@ -221,6 +233,7 @@ fn put(
     if let Some(job) = &entry.job {
         txn.put(keys::numbered(&keys::chain(job), head.seq), &id)?;
     }
+    times::note(txn, id, entry.time)?;
     super::service_tables::count_spend(txn, entry)
 }
 
@@ -243,25 +256,23 @@ fn prune(txn: &mut Txn<'_>, job: &str, before: Timestamp) -> Result<StoreRespons
         && last.time < before
     {
         tables::remove_job(txn, job)?;
+        if txn.get::<Timestamp>(keys::PRUNED_SINCE)?.is_none() {
+            txn.put(keys::PRUNED_SINCE.into(), &Timestamp::now())?;
+        }
         append(txn, &AuditEntry::of(None, &Record::JobPruned { job: job.into(), seq, hash }))?;
         return Ok(StoreResponse::Pruned(true));
     }
     Ok(StoreResponse::Pruned(false))
 }
 
-fn import(
-    txn: &mut Txn<'_>,
-    token: &str,
-    entries: &[String],
-    rows: &[(String, String)],
-) -> Result<StoreResponse, StoreError> {
+fn adopt(storage: &mut dyn Storage, token: &str) -> Result<StoreResponse, StoreError> {
+    let mut txn = Txn::new(storage);
     if txn.get::<String>(keys::IMPORT)?.is_some_and(|done| done == token) {
         return Ok(StoreResponse::Done);
     } else if txn.get::<u64>(keys::LAST_ID)?.is_some() {
         return Err(StoreError::NotEmpty);
     }
-    restore(txn, entries, rows)?;
-    txn.put(keys::IMPORT.into(), &token)?;
+    storage.adopt()?;
     Ok(StoreResponse::Done)
 }
 

@@ -38,6 +38,14 @@ pub(crate) const SCHEDULES: &str = "ss/";
 pub(crate) const WEBHOOKS: &str = "sw/";
 /// The spending on models, summed by quarters of an hour.
 pub(crate) const SPEND: &str = "su/";
+/// For each second in which an entry's time passed all earlier ones, the id of that entry.
+pub(crate) const TIMES: &str = "t/";
+/// The last second in [`TIMES`].
+pub(crate) const LATEST_SECOND: &str = "m/second";
+/// Since when the files have held the bytes of a pruned job.
+pub(crate) const PRUNED_SINCE: &str = "m/pruned";
+/// The jobs that were going on while an export was made. Only an export has these rows.
+pub(crate) const LIVE: &str = "live/";
 /// The token of the import that filled the store.
 pub(crate) const IMPORT: &str = "m/import";
 pub(crate) const LAST_ID: &str = "m/last";

@@ -4,10 +4,9 @@
 //! One process at a time is the server, which has the files open. The others are its clients over a
 //! socket, and one of them takes over when it exits. Every request is idempotent.
 
-mod blocks;
 mod connection;
-mod disk;
 mod error;
+mod files;
 mod folder;
 mod handler;
 pub(crate) mod keys;
@@ -21,10 +20,13 @@ pub(crate) mod scope_spend;
 mod server;
 mod service_tables;
 mod shared_limits;
+mod staging;
 mod storage;
+mod suspend;
 mod tables;
 #[cfg(test)]
 mod tests;
+pub(crate) mod times;
 mod txn;
 mod windows;
 
@@ -32,16 +34,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use error::StoreError;
+pub(crate) use files::{Part, Salvage};
 pub use folder::{FORMAT, Lease};
 pub(crate) use folder::{Lock, unique_name};
 pub use local::LocalRows;
+pub(crate) use staging::{DamagedFolder, Staging};
 pub use storage::{Memory, RowChanges, Storage};
+pub use suspend::while_suspended;
 use tokio::sync::{mpsc, oneshot};
 
 use self::connection::StoreConnection;
 use self::folder::StateFolder;
-use self::protocol::{Request, Signal, StoreRequest, StoreResponse};
+use self::protocol::{Leave, Request, Signal, StoreRequest, StoreResponse};
 use self::replica::Replica;
+
+/// No job can have this id, so its lease stands for the service.
+pub const SERVICE_LEASE: &str = ".service";
 
 /// Where a store is kept.
 pub enum Location {
@@ -63,6 +71,7 @@ pub struct Store {
     requests: mpsc::Sender<QueuedRequest>,
     folder: Arc<StateFolder>,
     is_replica: bool,
+    is_on_disk: bool,
 }
 
 impl Store {
@@ -76,13 +85,18 @@ impl Store {
         let folder =
             Arc::new(path.map_or_else(StateFolder::temporary, |path| StateFolder::open(&path))?);
         let ((requests, queue), is_replica) = (mpsc::channel(16), replica.is_some());
+        let is_on_disk = !is_replica && storage.is_none();
         let mut connection = StoreConnection::new(Arc::clone(&folder), storage);
         std::thread::Builder::new().name("flyball-store".into()).spawn(|| match replica {
             Some(mut replica) => work(move |request| replica.ask(request), queue),
             None => work(move |request| connection.ask(request), queue),
         })?;
-        let store = Self { requests, folder, is_replica };
-        store.ask(Signal).await?;
+        let store = Self { requests, folder, is_replica, is_on_disk };
+        if let Err(error) = store.ask(Signal).await {
+            // The folder's lock is free once this has an answer, which can only be the same error.
+            _ = store.ask(Leave { writer: store.writer() }).await;
+            return Err(error);
+        }
         Ok(store)
     }
 
@@ -93,6 +107,11 @@ impl Store {
     /// The rows that describe this machine. A replica uses those of its state folder.
     pub fn local_rows(&self) -> LocalRows {
         LocalRows(Arc::clone(&self.folder))
+    }
+
+    /// A store of format 1 has no such index while it is read-only, or served by the last release.
+    pub(crate) fn has_time_index(&self) -> Result<bool, StoreError> {
+        Ok(!self.is_on_disk || !self.folder.is_format_1()?)
     }
 
     /// Identifies this handle and its clones to the server, so that it can skip an entry sent twice.

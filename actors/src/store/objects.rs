@@ -10,11 +10,10 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 
-use super::error::StoreError;
 use super::folder::Lock;
-use super::protocol::{Get, Keep, Present, Request, Scan, StoreResponse};
-use super::storage::{RowChanges, Storage};
-use super::{Store, keys};
+use super::protocol::{Get, Keep, Present, Request, Scan};
+use super::storage::RowChanges;
+use super::{Store, keys, suspend};
 use crate::record::hash::Hash;
 use crate::workspace::undo::{ObjectStore, Objects, reachable};
 
@@ -22,27 +21,6 @@ use crate::workspace::undo::{ObjectStore, Objects, reachable};
 const DEFLATE_FROM_BYTES: usize = 512;
 /// A smaller batch is sent whole, since asking which objects are missing would cost more.
 const ASK_FROM_BYTES: usize = 64 << 10;
-
-/// Answers [`Keep`] in the server.
-pub(super) fn keep(
-    storage: &mut dyn Storage,
-    rows: &RowChanges,
-) -> Result<StoreResponse, StoreError> {
-    storage.apply(rows.clone())?;
-    Ok(StoreResponse::Done)
-}
-
-/// Answers [`Present`] in the server.
-pub(super) fn present(
-    storage: &mut dyn Storage,
-    keys: &[String],
-) -> Result<StoreResponse, StoreError> {
-    let mut rows = Vec::new();
-    for key in keys {
-        rows.extend(storage.get(key)?.map(|_| (key.clone(), String::new())));
-    }
-    Ok(StoreResponse::Rows(rows))
-}
 
 /// These methods block, and must not be called from an async task.
 impl Store {
@@ -55,6 +33,8 @@ impl Store {
     /// Removes the captured content that no job needs any more.
     pub fn sweep(&self) -> io::Result<()> {
         let _lock = self.folder.lock_objects(true)?;
+        // Every capture waits for that lock.
+        let _not_suspended = suspend::postpone();
         let objects =
             Objects::new(StoredObjects { store: self.clone(), job: String::new(), _lock });
         let mut roots = Vec::new();

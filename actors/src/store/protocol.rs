@@ -15,7 +15,7 @@ use super::scope_spend::{Reservation, ReservationResult};
 use super::storage::RowChanges;
 use crate::record::entry::AuditEntry;
 
-/// The largest request or response. An import is one request.
+/// The largest request or response.
 pub(crate) const MAX_FRAME_BYTES: usize = 1 << 30;
 
 /// A request to the store, with the type of its response.
@@ -98,9 +98,11 @@ requests! {
     /// Removes a job if it has finished and has no entry from `before` on, and says whether it did.
     Prune { job: String, before: jiff::Timestamp } -> bool { StoreResponse::Pruned(gone) => gone }
 
-    /// Fills an empty store with entries, as their text, and rows. `token` makes a retry idempotent.
-    Import { token: String, entries: Vec<String>, rows: Vec<(String, String)> }
-        -> () { StoreResponse::Done => () }
+    /// Takes one step of the compaction that `token` names, and says whether that was the last.
+    Compact { token: String } -> bool { StoreResponse::Compacted(is_done) => is_done }
+
+    /// Fills a store that has no entries with the staged rows. `token` makes a retry idempotent.
+    Adopt { token: String } -> () { StoreResponse::Done => () }
 
     /// Writes or removes rows that are not derived from entries, such as captured content.
     Keep { rows: RowChanges } -> () { StoreResponse::Done => () }
@@ -166,9 +168,23 @@ pub(crate) enum StoreRequest {
     ClearScope(ClearScope),
     Seal,
     Prune(Prune),
-    Import(Import),
+    Compact(Compact),
+    Adopt(Adopt),
     Keep(Keep),
     Present(Present),
+}
+
+impl StoreRequest {
+    /// Whether a store that cannot be written can answer this.
+    pub(super) fn only_reads(&self) -> bool {
+        match self {
+            Self::Commit(commit) => commit.entries.is_empty(),
+            Self::Slots(slots) => !slots.take,
+            Self::Get(_) | Self::Scan(_) | Self::Entries(_) | Self::Present(_) => true,
+            Self::Leave(_) | Self::Signal | Self::Seal => true,
+            _ => false,
+        }
+    }
 }
 
 /// Code that only forwards a request leaves it to the original caller to extract the response.
@@ -185,6 +201,7 @@ impl Request for StoreRequest {
 pub(crate) enum StoreResponse {
     Done,
     Pruned(bool),
+    Compacted(bool),
     Signal(u64),
     Rows(Vec<(String, String)>),
     Entries(Vec<AuditEntry>),

@@ -25,6 +25,17 @@ pub trait Storage: Send {
     /// Makes all of `changes` or none. Once this returns `Ok`, they outlast a power cut.
     fn apply(&mut self, changes: RowChanges) -> io::Result<()>;
 
+    /// Takes one step of copying the rows into new files, which leaves out the bytes of all that was
+    /// removed before the first step with this `token`. Says whether the old files are gone.
+    fn compact(&mut self, _token: &str) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    /// Adds all the rows that were staged in the state folder, or none.
+    fn adopt(&mut self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// The most entries that are appended by one change.
     fn group(&self) -> usize {
         usize::MAX

@@ -11,12 +11,13 @@ use crate::record::approval::ApprovalOutcome;
 use crate::record::attempt::Sender;
 use crate::record::ending::{Ending, Status};
 use crate::record::entry::AuditEntry;
+use crate::record::service::ScheduleRow;
 
 /// The record of `entry`, if a table may depend on it. The entries of a step, which are most, are not parsed.
 pub(super) fn tabled(entry: &AuditEntry) -> Result<Option<Record>, StoreError> {
     let is_tabled = ["job_", "cancel_", "approval_", "answer_", "folder_", "message_", "turn_"]
         .iter()
-        .chain(&["schedule_", "webhook_"])
+        .chain(&["schedule_", "webhook_", "store_"])
         .any(|start| entry.kind.starts_with(start));
     Ok(if is_tabled { entry.record()? } else { None })
 }
@@ -131,6 +132,14 @@ pub(super) fn update(
         }
         Record::JobAdopted { origin } => {
             change_job(txn, job, |row| row.summary.origin = Some(origin))
+        }
+        // A firing whose entries are lost must not be taken for one that was missed.
+        Record::StoreRepaired { is_whole: false, .. } => {
+            for (name, mut row) in txn.table::<ScheduleRow>(keys::SCHEDULES)? {
+                (row.through, row.pending) = (row.through.max(entry.time), None);
+                txn.put(keys::named(keys::SCHEDULES, &name), &row)?;
+            }
+            Ok(())
         }
         other => service_tables::update(txn, entry, other),
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::record::AuditLevel;
 use crate::record::entry::AuditEntry;
-use crate::store::protocol::{Commit, Entries, Import, Leave, StoreRequest, StoreResponse};
+use crate::store::protocol::{Commit, Entries, Leave, StoreRequest, StoreResponse};
 
 async fn commit(store: &Store, first: u64, kinds: &[&str]) {
     let entries = kinds.iter().map(|kind| {
@@ -80,9 +80,9 @@ async fn a_job_has_one_lease_at_a_time() {
 #[tokio::test]
 async fn a_newer_format_is_refused_untouched() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("format"), "2\n").unwrap();
+    std::fs::write(folder.path().join("format"), "3\n").unwrap();
     let refusal = Store::open(Location::Folder(folder.path().into())).await.unwrap_err();
-    assert!(refusal.to_string().contains("format 2"), "{refusal}");
+    assert!(refusal.to_string().contains("format 3"), "{refusal}");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
@@ -180,13 +180,14 @@ fn every_request() -> Vec<String> {
     ];
     let rate = json!([["w", { "max": 2, "window": "1m" }]]);
     let window = keys::window("w");
-    let rows = json!([
-        [format!("{window}kept"), r#"{"oldest": 0, "next": 1, "lasting": [ 60 , 0 ]}"#],
-        [keys::numbered(&window, 0), "[ 5 , 0 ]"],
-    ]);
+    let rows = json!({
+        format!("{window}kept"): r#"{"oldest": 0, "next": 1, "lasting": [ 60 , 0 ]}"#,
+        keys::numbered(&window, 0): "[ 5 , 0 ]",
+    });
     let requests = [
         json!({ "Commit": { "writer": "w", "first": 1, "entries": entries, "driven": ["j"] } }),
-        json!({ "Import": { "token": "t", "entries": entries.map(|it| it.to_string()), "rows": rows } }),
+        json!({ "Keep": { "rows": rows } }),
+        json!({ "Compact": { "token": "t" } }),
         json!({ "Slots": { "windows": rate, "take": true } }),
         json!({ "Get": { "key": "j/j" } }),
         json!({ "Scan": { "prefix": "z/", "after": "" } }),
@@ -208,11 +209,9 @@ fn no_entry_is_added_after_one_that_was_imported_with_the_greatest_number() {
     for (id, seq) in [(u64::MAX, 1), (1, u64::MAX)] {
         let mut storage = Memory::default();
         let entries = vec![json!(AuditEntry { id, seq, ..note.clone() }).to_string()];
-        handler::answer(
-            &mut storage,
-            &StoreRequest::Import(Import { token: "t".into(), entries, rows: vec![] }),
-        )
-        .unwrap();
+        let mut txn = txn::Txn::new(&mut storage);
+        handler::restore(&mut txn, &entries, &[]).unwrap();
+        txn.commit().unwrap();
         let entries = vec![Arc::new(note.clone())];
         let commit = StoreRequest::Commit(Commit {
             writer: "w".into(),
@@ -245,7 +244,7 @@ fn a_fuzzed_request_gets_an_answer_and_so_does_each_after_it() {
             protocol::receive::<Result<StoreResponse, StoreError>>(&mut &wire[..])
                 .is_ok_and(|it| it.is_ok())
         };
-        assert!(matches!(request, StoreRequest::Import(_)) || ask(&usual[0]));
+        assert!(ask(&usual[0]));
         let is_taken = ask(&request);
         usual.iter().for_each(|request| _ = ask(request));
         is_taken

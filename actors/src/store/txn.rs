@@ -9,11 +9,13 @@ use super::storage::{RowChanges, Storage};
 pub(super) struct Txn<'a> {
     storage: &'a mut dyn Storage,
     changes: RowChanges,
+    /// The value of [`LATEST_SECOND`](super::keys::LATEST_SECOND) once it was read, since each entry needs it.
+    pub(super) latest_second: Option<u64>,
 }
 
 impl<'a> Txn<'a> {
     pub(super) fn new(storage: &'a mut dyn Storage) -> Self {
-        Self { storage, changes: RowChanges::new() }
+        Self { storage, changes: RowChanges::new(), latest_second: None }
     }
 
     pub(super) fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, StoreError> {

@@ -20,7 +20,7 @@ use crate::settings::{SandboxSettings, Settings, paths};
 pub(crate) struct JobRules {
     /// The folder of scheduled jobs.
     folder: Option<PathBuf>,
-    /// The service's own file, and those that hold its secrets.
+    /// The service's own file, those that hold its secrets, and the folder of its backups.
     hidden: Vec<PathBuf>,
     /// The links in the paths of the folder and the hidden files. Whoever changes one chooses what
     /// the next service reads.
@@ -45,7 +45,8 @@ impl JobRules {
         }
         let secrets =
             settings.webhooks.iter().flat_map(|hook| [hook.url.file(), hook.secret.file()]);
-        let own = secrets.chain([settings.file.as_deref()]).flatten();
+        let backups = settings.backup.as_ref().map(|it| it.folder.as_path());
+        let own = secrets.chain([settings.file.as_deref(), backups]).flatten();
         let hidden: Vec<_> = own.chain(further.iter().map(PathBuf::as_path)).collect();
         let mut links = Vec::new();
         for named in hidden.iter().copied().chain(settings.jobs.as_deref()) {

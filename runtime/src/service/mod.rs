@@ -17,6 +17,7 @@
 //! jobs. The service knows nothing of a job's loop or of a cluster.
 
 mod api;
+mod backups;
 mod dispatcher;
 mod feed;
 mod folder;
@@ -32,7 +33,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use flyball_actors::record::service::{Fired, Firing, ScheduleFile};
-use flyball_actors::store::Lease;
+use flyball_actors::store::{Lease, SERVICE_LEASE};
 pub use flyball_policies::ceiling::Ceiling;
 use flyball_policies::document::Fault;
 use tokio::net::TcpListener;
@@ -44,15 +45,12 @@ pub use self::http::Asset;
 use self::http::Token;
 use self::job_rules::JobRules;
 pub use self::schedules::ScheduleState;
-pub use self::settings::{Limits, ServiceSettings, Webhook, WebhookEvent};
+pub use self::settings::{Backup, Limits, ServiceSettings, Webhook, WebhookEvent};
 use self::watch::JournalWatch;
 use self::webhooks::WebhookSender;
 use crate::error::Error;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Prometheus;
-
-/// No job can have this id, so its lease can stand for the service.
-const LEASE: &str = ".service";
 
 /// Receives the warnings for the operator.
 type WarningHandler = Arc<dyn Fn(&str) + Send + Sync>;
@@ -82,9 +80,10 @@ impl Service {
         token: Option<&str>,
     ) -> Result<Self, Error> {
         settings.validate()?;
+        settings.backup.iter().try_for_each(|it| backups::prepare(it, supervisor.folder()))?;
         let job_rules = Arc::new(JobRules::new(&settings)?);
         let webhook_senders = WebhookSender::all(&settings.webhooks)?;
-        let Some(lease) = supervisor.journal().store().try_lease(LEASE)? else {
+        let Some(lease) = supervisor.journal().store().try_lease(SERVICE_LEASE)? else {
             let folder = supervisor.folder().display();
             return Err(Error::Unfit(format!("a service already runs on the state in {folder}")));
         };
@@ -154,6 +153,9 @@ impl Service {
         let mut tasks = JoinSet::new();
         for sender in self.webhook_senders {
             tasks.spawn(sender.start(&supervisor, &updates, &warn_operator).await?);
+        }
+        if let Some(backup) = settings.backup.clone() {
+            tasks.spawn(backups::keep(supervisor.clone(), backup, Arc::clone(&warn_operator)));
         }
         tasks.spawn(watch::start(&dispatcher, &updates).await?);
         tasks.spawn(Arc::clone(&dispatcher).dispatch());

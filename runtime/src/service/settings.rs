@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -47,6 +47,8 @@ pub struct ServiceSettings {
     /// The webhooks that events are posted to.
     #[serde(rename = "webhook")]
     pub webhooks: Vec<Webhook>,
+    /// Where and how often the store is backed up.
+    pub backup: Option<Backup>,
     /// The file that the settings were read from. No job can see that file.
     #[serde(skip)]
     pub(super) file: Option<PathBuf>,
@@ -69,6 +71,32 @@ pub struct Limits {
     /// How long a client may take to send a request's head or body, or to go on reading.
     #[serde(with = "duration")]
     pub timeout: Duration,
+}
+
+/// Where and how often the service writes a raw export of the store.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Backup {
+    /// The folder of the backups. The service's jobs cannot see it.
+    pub folder: PathBuf,
+    /// The time from one backup to the next.
+    #[serde(default = "a_day", with = "duration")]
+    pub every: Duration,
+    /// How many backups are kept.
+    #[serde(default = "seven")]
+    pub keep: NonZeroUsize,
+}
+
+impl Backup {
+    /// A backup into `folder` each day, of which seven are kept.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), every: a_day(), keep: seven() }
+    }
+}
+
+fn seven() -> NonZeroUsize {
+    const { NonZeroUsize::new(7).unwrap() }
 }
 
 /// An address that the service posts events to.
@@ -124,6 +152,7 @@ impl Default for ServiceSettings {
             limits: Limits::default(),
             ceiling: None,
             webhooks: Vec::new(),
+            backup: None,
             file: None,
         }
     }
@@ -159,6 +188,7 @@ impl ServiceSettings {
         let roots =
             settings.ceiling.iter_mut().flat_map(|it| it.workspaces.iter_mut().chain(&mut it.read));
         roots.chain(&mut settings.jobs).for_each(|path| *path = paths::from(folder, path));
+        settings.backup.iter_mut().for_each(|it| it.folder = paths::from(folder, &it.folder));
         for hook in &mut settings.webhooks {
             [&mut hook.url, &mut hook.secret].into_iter().for_each(|key| key.anchor(folder));
         }
@@ -186,6 +216,8 @@ impl ServiceSettings {
             "retention",
             "must be more than 0; leave it out to keep all jobs",
         )?;
+        let is_spaced = self.backup.as_ref().is_none_or(|it| it.every >= Duration::from_secs(1));
+        require(is_spaced, "backup.every", "must be at least 1s")?;
         let is_name = |host: &String| {
             !host.is_empty()
                 && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flyball_actors::bus::event::Events;
-use flyball_actors::journal::{JobLog, TimedRecord};
+use flyball_actors::journal::{JobLog, Past, TimedRecord};
 use flyball_actors::record::Record;
 use flyball_actors::record::ending::Ending;
 use flyball_actors::store::StoreError;
@@ -25,7 +25,7 @@ use crate::telemetry::{self, RunStart};
 /// The exclusive right to run a job, with the job's records so far.
 pub(super) struct JobLease {
     pub(super) log: JobLog,
-    pub(super) past: Vec<TimedRecord>,
+    pub(super) past: Past,
     pub(super) events: Events,
     pub(super) permit: OwnedSemaphorePermit,
     pub(super) place: QueuePlace,
@@ -136,7 +136,7 @@ impl Supervisor {
         let permit = permit.map_err(|_| Error::TooManyJobs(self.0.max_jobs))?;
         let log = self.journal().log(id).await?.ok_or_else(|| Error::Running(id.into()))?;
         Ok(JobLease {
-            past: self.journal().past(id).await?,
+            past: self.journal().recall(id).await?,
             events: log.subscribe(),
             log,
             permit,

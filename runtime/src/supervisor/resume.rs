@@ -32,13 +32,16 @@ const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The most messages that wait for one job.
 const MAX_POSTED: usize = 64;
 
+const LOSS_NOTICE: &str = "[The end of this conversation's record may have been lost. You may have done \
+    more than it shows, so check the present state before you do anything that must not happen twice.]\n";
+
 /// The keys that a job's record and its remembered answers are tied to.
 const FIXED_KEYS: [&str; 2] = ["workspace", "scope"];
 
 impl Supervisor {
     /// A stored job, with the settings of its last run. A program adds its tools again.
     pub async fn load(&self, id: &str) -> Result<Job, Error> {
-        let (_, settings) = key_and_settings(id, &self.journal().past(id).await?)?;
+        let (_, settings) = key_and_settings(id, &self.journal().recall(id).await?)?;
         Ok(Job::from(settings).id(id))
     }
 
@@ -116,6 +119,7 @@ impl Supervisor {
         message: Option<Message>,
     ) -> Result<Running, Error> {
         let (key, earlier) = key_and_settings(lease.log.job(), &lease.past)?;
+        let message = after_loss(lease.log.job(), &lease.past, message)?;
         if WorkspaceHistory::of(&lease.past).is_undone() {
             return Err(Error::Unfit(format!(
                 "the job `{}` was undone, so its conversation no longer matches its files; take \
@@ -211,6 +215,35 @@ impl Supervisor {
     }
 }
 
+/// A job whose entries may be lost would do again what they told of. So it goes on only with a new
+/// message, in front of which the model is told of the loss, and none of its open calls is run.
+fn after_loss(
+    id: &str,
+    past: &[TimedRecord],
+    message: Option<Message>,
+) -> Result<Option<Message>, Error> {
+    let mut is_asked = message.is_some();
+    for entry in past.iter().rev() {
+        match entry.record {
+            Record::MessagePosted { .. } => is_asked = true,
+            Record::MessageReceived { .. } | Record::JobStarted { .. } => break,
+            Record::EntriesLost {} if is_asked => {
+                let mut told = Message::from(LOSS_NOTICE);
+                told.parts.extend(message.into_iter().flat_map(|it| it.parts));
+                return Ok(Some(told));
+            }
+            Record::EntriesLost {} => {
+                return Err(Error::Unfit(format!(
+                    "the job `{id}` may have done more than is on record, since it comes from a repair \
+                     or a backup; check what it did, and post it a message to let it go on"
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(message)
+}
+
 /// A call that waits for a program's own tool would be lost to a resume that lacks the tool.
 fn check_open_calls(planned: &Planned, past: &[TimedRecord]) -> Result<(), Error> {
     let (mut declared, mut open) = (HashSet::new(), HashMap::new());
@@ -254,7 +287,7 @@ fn last_ending(past: &[TimedRecord]) -> Option<Ending> {
 fn repeat(lease: JobLease, ending: Ending) -> Running {
     let output = lease.log.redacting(|redactor| {
         let mut output = ending.output.clone();
-        for entry in &lease.past {
+        for entry in lease.past.iter() {
             if let Record::ValuesHeld { values } = &entry.record {
                 let held =
                     values.iter().filter_map(|it| Some((it.value.as_ref()?, &it.placeholder)));

@@ -148,7 +148,7 @@ fn every_command_refuses_a_newer_store_and_leaves_it_untouched() {
     let (site, server) = (Site::new(), Server::playing([]));
     site.job_file(&server.model(), "");
     site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
-    site.put("../state/format", "2\n");
+    site.put("../state/format", "3\n");
     let files = || {
         let walk =
             ignore::WalkBuilder::new(site.root().join("state")).standard_filters(false).build();
@@ -158,7 +158,7 @@ fn every_command_refuses_a_newer_store_and_leaves_it_untouched() {
     let before = files();
     for words in ["run job.toml", "resume j", "jobs", "audit verify", "export"] {
         let refused = site.flyball(&words.split(' ').collect::<Vec<_>>()).exits(1);
-        assert!(refused.err.contains("has format 2") && refused.err.contains("newer flyball"));
+        assert!(refused.err.contains("has format 3") && refused.err.contains("newer flyball"));
     }
     assert!(files() == before);
 }

@@ -59,7 +59,7 @@ async fn write(state: &Path, workspace: &Path) {
     supervisor.shutdown().await.unwrap();
 }
 
-async fn check(store: &Path) {
+fn site_with(store: &Path) -> Site {
     let site = Site::new();
     assert!(
         Command::new("cp")
@@ -70,6 +70,14 @@ async fn check(store: &Path) {
             .unwrap()
             .success()
     );
+    site
+}
+
+async fn check(site: Site) {
+    let unwritten = site.read_only("audit --json --since 2000-01-01").exits(0).lines().len();
+    let found = |since| site.flyball(&["audit", "--json", "--since", since]).exits(0).lines().len();
+    assert_eq!((found("2000-01-01"), found("9000-01-01")), (found("1960-01-01"), 0));
+    assert!(unwritten > 30 && found("2000-01-01") == unwritten);
     let jobs = site.flyball(&["jobs", "--json"]).exits(0).lines();
     assert_eq!(
         Value::from_iter(jobs.iter().map(|it| it["status"].clone())),
@@ -94,12 +102,38 @@ async fn check(store: &Path) {
 async fn the_store_of_each_format_opens_whole_and_so_does_a_new_one() {
     let (site, newest) = (Site::new(), fixture(&format!("store-{FORMAT}")));
     write(&site.root().join("state"), &site.workspace()).await;
-    check(&site.root().join("state")).await;
+    check(site_with(&site.root().join("state"))).await;
     if is_recording() && !newest.exists() {
         write(&newest, &Site::new().workspace()).await;
         std::fs::remove_file(newest.join("socket")).unwrap();
     }
     for format in 1..=FORMAT {
-        check(&fixture(&format!("store-{format}"))).await;
+        check(site_with(&fixture(&format!("store-{format}")))).await;
     }
+}
+
+/// Each kill comes as soon as one more of the migration's writes shows in the folder.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_migration_that_is_killed_is_made_again() {
+    let files = |site: &Site| {
+        let walk =
+            ignore::WalkBuilder::new(site.root().join("state")).standard_filters(false).build();
+        Vec::from_iter(
+            walk.flatten().map(|it| (it.metadata().map(|it| it.len()).ok(), it.into_path())),
+        )
+    };
+    let mut cut_short = 0;
+    for changes in 1..12 {
+        let site = site_with(&fixture("store-1"));
+        let (mut last, mut left) = (files(&site), changes);
+        let mut child = site.command(&["jobs"]).spawn().unwrap();
+        while left > 0 && child.try_wait().unwrap().is_none() {
+            left -= usize::from(std::mem::replace(&mut last, files(&site)) != last);
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
+        cut_short += usize::from(site.read("../state/format").unwrap() == "1\n");
+        check(site).await;
+    }
+    assert!(cut_short > 0);
 }

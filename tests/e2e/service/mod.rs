@@ -5,6 +5,7 @@ mod served;
 
 mod access;
 mod api;
+mod backups;
 mod ceiling;
 mod console;
 mod lifetime;

@@ -115,3 +115,41 @@ async fn data_nested_deeper_than_json_is_read_does_not_spoil_the_store() {
     let entries = client.journal.trail(AuditFilter::default()).all().await.unwrap();
     assert!(entries[0].data.to_string().contains("kernel"));
 }
+
+#[tokio::test]
+async fn a_trail_since_a_time_skips_what_is_earlier_however_the_clock_went() {
+    let (actors, mut memory) = open().await;
+    let (journal, at) = (&actors.journal, |second| jiff::Timestamp::from_second(second).unwrap());
+    let seconds = [10, 10, 12, 11, 20, 15, 20, 30, 5, 31];
+    for (index, second) in seconds.into_iter().enumerate() {
+        let job = (index % 2 == 0).then_some("j");
+        let note = AuditEntry::note(job, AuditLevel::Info, "a".into(), json!({}));
+        journal.push(AuditEntry { time: at(second), ..note }, None);
+    }
+    let all = journal.trail(AuditFilter::default()).all().await.unwrap();
+    let since = async |second, job: Option<&str>| {
+        let filter = AuditFilter {
+            since: Some(at(second)),
+            job: job.map(Into::into),
+            ..AuditFilter::default()
+        };
+        let wanted =
+            all.iter().filter(|it| it.time >= at(second) && (job.is_none() || it.job.is_some()));
+        let mut wanted = Vec::from_iter(wanted.cloned());
+        assert_eq!(journal.trail(filter.clone()).all().await.unwrap(), wanted, "{second}");
+        wanted.reverse();
+        assert_eq!(
+            journal.entries_before(&filter, |_| true, u64::MAX, 99).await.unwrap(),
+            (wanted, None)
+        );
+    };
+    for second in -1..33 {
+        since(second, None).await;
+        since(second, Some("j")).await;
+    }
+    // An entry that was read would now be an error.
+    let spoiled = (1..=4).map(|id| (keys::numbered(keys::ENTRIES, id), Some("spoiled".into())));
+    crate::store::Storage::apply(&mut memory, spoiled.collect()).unwrap();
+    since(13, None).await;
+    since(13, Some("j")).await;
+}

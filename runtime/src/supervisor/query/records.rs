@@ -28,7 +28,7 @@ impl Supervisor {
     pub async fn job(&self, id: &str) -> Result<JobSummary, Error> {
         let mut job = self.journal().job(id).await?.ok_or_else(|| Error::NoSuchJob(id.into()))?;
         if !job.status.is_finished() {
-            job.spent = Ledger::of(&self.journal().past(id).await?).spent;
+            job.spent = Ledger::of(&self.journal().recall(id).await?).spent;
         }
         Ok(job)
     }

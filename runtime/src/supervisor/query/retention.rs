@@ -14,7 +14,7 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 impl Supervisor {
     /// Cancels and removes every job of a scope, with its captures, fresh copies, remembered
     /// answers, rate windows and spending. Gives the jobs' ids, which stay in the audit trail so
-    /// that its chain verifies.
+    /// that its chain verifies. When this returns, their bytes are gone from the state folder.
     ///
     /// If a job of the scope starts meanwhile, this fails with [`Error::Running`] and can be
     /// repeated.
@@ -32,11 +32,17 @@ impl Supervisor {
     }
 
     /// Removes the finished jobs whose last entry is older than `age`, with their fresh copies, and
-    /// gives their ids. It also removes the copies that a crash left half made.
+    /// gives their ids. It also removes the copies that a crash left half made. When this returns,
+    /// the jobs' bytes are gone from the state folder, and their room is given back.
     ///
     /// If a copy cannot be removed, this fails with [`Error::Workspace`] and can be repeated.
     pub async fn prune(&self, age: Duration) -> Result<Vec<String>, Error> {
         self.remove_copies_of(self.journal().prune(age).await?).await
+    }
+
+    /// Prunes as retention does, which gathers the bytes of a few jobs for one compaction.
+    async fn expire(&self, age: Duration) -> Result<Vec<String>, Error> {
+        self.remove_copies_of(self.journal().expire(age).await?).await
     }
 
     /// Removes the fresh copies of jobs that are gone from the store, and gives the jobs' ids.
@@ -48,7 +54,7 @@ impl Supervisor {
 
     /// Prunes now, and then for as long as the Supervisor lasts.
     pub(crate) async fn retain(&self, age: Duration) -> Result<(), Error> {
-        self.prune(age).await?;
+        self.expire(age).await?;
         let pruning = keep_pruning(Arc::downgrade(&self.0), age);
         tokio::spawn(self.0.closing.clone().run_until_cancelled_owned(pruning));
         Ok(())
@@ -60,7 +66,7 @@ async fn keep_pruning(shared: Weak<SupervisorState>, age: Duration) {
         tokio::time::sleep(PRUNE_INTERVAL).await;
         let Some(shared) = shared.upgrade() else { return };
         let supervisor = Supervisor(shared);
-        let failure = supervisor.prune(age).await.err();
+        let failure = supervisor.expire(age).await.err();
         if let Some(error) = &failure {
             tracing::error!(%error, "old jobs were not pruned; that is tried again in an hour");
         }

@@ -96,7 +96,7 @@ impl ChangeLog {
     }
 
     /// An imported job's key could be any text.
-    fn folder_of(state: &Path, key: &str) -> PathBuf {
+    pub(crate) fn folder_of(state: &Path, key: &str) -> PathBuf {
         state
             .join("kept")
             .join(format!("job-{}", key.replace(|it: char| !it.is_ascii_alphanumeric(), "_")))

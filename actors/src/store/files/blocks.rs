@@ -10,9 +10,9 @@ use std::io;
 use miniz_oxide::deflate::compress_to_vec;
 use miniz_oxide::inflate::decompress_to_vec;
 
-use super::disk::Disk;
-use super::keys;
-use super::storage::{RowChanges, Storage};
+use super::values::{Values, damaged};
+use crate::store::keys;
+use crate::store::storage::{RowChanges, Storage};
 
 /// A block ends at the first row past this size, since all of it is inflated to read one row.
 const BLOCK_BYTES: usize = 16 << 10;
@@ -28,21 +28,21 @@ const DEFLATED: u8 = 1;
 /// Values by their names within the table.
 type Rows = BTreeMap<String, String>;
 
-pub(super) struct Blocks {
-    disk: Disk,
+pub(in crate::store) struct Blocks<V> {
+    pub(in crate::store) values: V,
     /// The block that was read last, with its table. The next row that is asked for is likely in it.
     open: (String, Rows),
 }
 
-impl Blocks {
-    pub(super) fn new(disk: Disk) -> Self {
-        Self { disk, open: Default::default() }
+impl<V: Values> Blocks<V> {
+    pub(in crate::store) fn new(values: V) -> Self {
+        Self { values, open: Default::default() }
     }
 
     /// The first block of `table` that ends at or after `key`, with the key that it is kept under.
     fn block_at(&mut self, table: &str, key: &str) -> io::Result<Option<(String, Rows)>> {
         let mut found = None;
-        self.disk.scan(table, key, &mut |last, block| {
+        self.values.scan(table, key, &mut |last, block| {
             found = Some((last, decode(&block)?));
             Ok(false)
         })?;
@@ -56,10 +56,10 @@ fn split_key(key: &str) -> Option<(&str, &str)> {
     Some(key.split_at(key.rfind('/').filter(|_| grows)? + 1))
 }
 
-impl Storage for Blocks {
+impl<V: Values> Storage for Blocks<V> {
     fn get(&mut self, key: &str) -> io::Result<Option<String>> {
         let Some((table, name)) = split_key(key) else {
-            return self.disk.get(key)?.map(text).transpose();
+            return self.values.get(key)?.map(text).transpose();
         };
         if self.open.0 != table || !self.open.1.contains_key(name) {
             self.open = (table.into(), self.block_at(table, key)?.unwrap_or_default().1);
@@ -73,11 +73,8 @@ impl Storage for Blocks {
         after: &str,
         visit: &mut dyn FnMut(String, String) -> bool,
     ) -> io::Result<()> {
-        self.disk.scan(prefix, after, &mut |key, value| {
-            let Some((table, _)) = split_key(&key) else {
-                return Ok(key == after || visit(key, text(value)?));
-            };
-            let rows = decode(&value)?.into_iter().map(|(name, it)| (format!("{table}{name}"), it));
+        self.values.scan(prefix, after, &mut |key, value| {
+            let rows = rows_of(&key, value)?.into_iter();
             Ok(rows.filter(|(key, _)| key.as_str() > after).all(|(key, value)| visit(key, value)))
         })
     }
@@ -109,8 +106,23 @@ impl Storage for Blocks {
             writes.extend(last.map(|last| (last, None)));
             encode(rows, |name, block| drop(writes.insert(format!("{table}{name}"), Some(block))))?;
         }
-        self.disk.apply(&writes)
+        self.values.apply(&writes)
     }
+
+    fn compact(&mut self, token: &str) -> io::Result<bool> {
+        self.values.compact(token)
+    }
+
+    fn adopt(&mut self) -> io::Result<()> {
+        self.open = Default::default();
+        self.values.adopt()
+    }
+}
+
+/// The rows in the value that is kept under `key`, in order.
+pub(super) fn rows_of(key: &str, value: Vec<u8>) -> io::Result<Vec<(String, String)>> {
+    let Some((table, _)) = split_key(key) else { return Ok(vec![(key.into(), text(value)?)]) };
+    Ok(decode(&value)?.into_iter().map(|(name, it)| (format!("{table}{name}"), it)).collect())
 }
 
 /// Cuts `rows` into blocks, and gives each with its last name.
@@ -129,7 +141,7 @@ fn encode(rows: Rows, mut keep: impl FnMut(&str, Vec<u8>)) -> io::Result<()> {
 }
 
 fn decode(block: &[u8]) -> io::Result<Rows> {
-    let damaged = || io::Error::other("a block of rows cannot be read");
+    let damaged = || damaged("a block of rows cannot be read");
     let plain = match block.split_first() {
         Some((&PLAIN, rest)) => rest.to_vec(),
         Some((&DEFLATED, rest)) => decompress_to_vec(rest).map_err(|_| damaged())?,
@@ -150,7 +162,8 @@ fn text(bytes: Vec<u8>) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::disk::CHUNK_BYTES;
+    use super::super::database::Database;
+    use super::super::values::CHUNK_BYTES;
     use super::*;
     use crate::store::Memory;
 
@@ -167,7 +180,7 @@ mod tests {
     #[test]
     fn rows_of_any_size_and_table_behave_as_in_a_map_and_make_no_blob() {
         let folder = tempfile::tempdir().unwrap();
-        let open = || Blocks::new(Disk::new(folder.path().into()));
+        let open = || Blocks::new(Database::open(folder.path()).unwrap());
         let (mut blocks, mut memory, mut dice) =
             (open(), Memory::default(), fastrand::Rng::with_seed(1));
         let tables = [keys::ENTRIES.into(), keys::chain("a"), keys::chain("ab"), keys::JOBS.into()];
@@ -201,7 +214,7 @@ mod tests {
     #[test]
     fn the_entries_of_one_commit_are_one_small_value() {
         let folder = tempfile::tempdir().unwrap();
-        let mut blocks = Blocks::new(Disk::new(folder.path().into()));
+        let mut blocks = Blocks::new(Database::open(folder.path()).unwrap());
         let row = |id| (keys::numbered(keys::ENTRIES, id), Some("entry ".repeat(10)));
         blocks.apply((1..100).map(row).collect()).unwrap();
         let mut sizes = Vec::new();
@@ -209,7 +222,7 @@ mod tests {
             sizes.push(block.len());
             Ok(true)
         };
-        blocks.disk.scan("", "", &mut note).unwrap();
+        blocks.values.scan("", "", &mut note).unwrap();
         assert!(matches!(sizes[..], [..1000]), "{sizes:?}");
     }
 }

@@ -1,0 +1,86 @@
+//! `erase` and `prune` leave no bytes, and give the room back.
+
+use std::time::Duration;
+
+use flyball::{AuditLevel, Script, Status, Supervisor};
+use serde_json::json;
+
+use super::damage::files_in;
+use super::processes::end_of;
+use crate::site::Site;
+
+const MARK: &str = "zebra-quartz-private-note";
+
+/// Whether any file holds [`MARK`], as it is or in a deflated block, which starts with the byte 1.
+fn holds_mark(site: &Site) -> [bool; 2] {
+    let files = files_in(&site.root().join("state"));
+    let has = |bytes: &[u8]| memchr::memmem::find(bytes, MARK.as_bytes()).is_some();
+    let has_deflated = |bytes: &Vec<u8>| {
+        let has_own_codes = |at: &usize| bytes.get(at + 1).is_some_and(|it| it & 0b110 == 0b100);
+        memchr::memchr_iter(1, bytes).filter(has_own_codes).any(|at| {
+            let inflated =
+                miniz_oxide::inflate::decompress_to_vec_with_limit(&bytes[at + 1..], 1 << 16);
+            has(&inflated.unwrap_or_else(|error| error.output))
+        })
+    };
+    [files.values().any(|it| has(it)), files.values().any(has_deflated)]
+}
+
+fn size(site: &Site) -> usize {
+    files_in(&site.root().join("state")).values().map(Vec::len).sum()
+}
+
+/// Runs a job, and adds `kilobytes` of notes to it.
+async fn fill(supervisor: &Supervisor, site: &Site, id: &str, kilobytes: usize) {
+    supervisor.run(site.job().id(id).custom_model(Script::new().say("Done."))).await.unwrap();
+    let mut dice = fastrand::Rng::with_seed(1);
+    for _ in 0..kilobytes / 100 {
+        let text = String::from_iter((0..100_000).map(|_| dice.alphanumeric()));
+        supervisor.note(Some(id), AuditLevel::Info, "filler", json!(text)).await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erased_scope_leaves_no_bytes_and_other_jobs_go_on_meanwhile() {
+    let site = Site::new();
+    let supervisor = site.supervisor().await;
+    site.put("n", format!("{MARK} before"));
+    let write = json!({ "path": "n", "content": format!("{MARK} for {MARK}@post-office.org") });
+    let script = Script::new().call("read_file", json!({ "path": "n" })).call("write_file", write);
+    let job = site.job().set(&["scope=user-7"]).unwrap().custom_model(script.say(MARK));
+    assert_eq!(supervisor.run(job).await.unwrap().status, Status::Completed);
+    assert_eq!(holds_mark(&site), [true, true]);
+    fill(&supervisor, &site, "other", 2000).await;
+
+    let mut erase = site.command(&["erase", "--scope", "user-7"]).spawn().unwrap();
+    let (copy, mut during, mut notes) = (site.root().join("state/data.new"), 0, 0);
+    while erase.try_wait().unwrap().is_none() {
+        let has_begun = copy.exists();
+        supervisor.note(Some("other"), AuditLevel::Info, "n", json!(notes)).await.unwrap();
+        (during, notes) = (during + usize::from(has_begun && copy.exists()), notes + 1);
+    }
+    end_of(erase).exits(0);
+    assert!(during > 0, "none of {notes} commits came during the compaction");
+    assert_eq!(holds_mark(&site), [false, false]);
+    supervisor.shutdown().await.unwrap();
+    assert_eq!(site.flyball(&["audit", "--json", "--type=n"]).lines().len(), notes);
+    assert_eq!(site.flyball(&["audit", "verify", "--json"]).exits(0).last()["pruned_jobs"], 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pruning_and_retention_give_the_room_back() {
+    for by_retention in [false, true] {
+        let site = Site::new();
+        let supervisor = site.supervisor().await;
+        fill(&supervisor, &site, "old", 1000).await;
+        supervisor.shutdown().await.unwrap();
+        assert!(size(&site) > 700_000);
+        if by_retention {
+            let builder = Supervisor::builder().folder(site.root().join("state"));
+            builder.retention(Duration::ZERO).start().await.unwrap().shutdown().await.unwrap();
+        } else {
+            site.flyball(&["audit", "prune", "--older-than", "0s"]).exits(0);
+        }
+        assert!(size(&site) < 50_000, "{}", size(&site));
+    }
+}
