@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
-use flyball::{Error, Job, Settings, Status, Supervisor};
+use flyball::{Error, Job, OnTimeout, Settings, Status, Supervisor};
 
 use super::job_file::DEFAULT_FILE;
 use super::{Overrides, with_state};
@@ -38,14 +38,20 @@ impl ChatArgs {
             while let Some(message) = watcher.next_message().await? {
                 let outcome = watcher.follow(supervisor.send(job.clone(), message).await?).await?;
                 job = job.id(&outcome.job);
-                let goes_on = outcome.status == Status::Completed || watcher.is_attended();
+                let has_answered = outcome.status == Status::Completed
+                    || (outcome.status == Status::Parked
+                        && job.settings.approval.on_timeout == OnTimeout::Defer
+                        && outcome.reason == "approval");
+                let goes_on = has_answered || watcher.is_attended();
                 if !goes_on || outcome.error.is_some() || watcher.is_terminated() {
                     return done(&outcome);
                 }
-                last = Some(outcome.job);
+                last = Some(outcome);
             }
-            if let Some(id) = last.filter(|_| watcher.is_attended()) {
-                tell(&format!("\nTo go on: flyball chat --id {id}"));
+            match last {
+                Some(last) if !watcher.is_attended() => return done(&last),
+                Some(last) => tell(&format!("\nTo go on: flyball chat --id {}", last.job)),
+                None => {}
             }
             Ok(ExitCode::SUCCESS)
         })

@@ -1,6 +1,8 @@
 //! Reads the text of a model's reply: which of it is reasoning, and whether the rest is an answer.
 
-use serde_json::Value;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 const THINK: &str = "<think>";
 const END_THINK: &str = "</think>";
@@ -23,8 +25,15 @@ const CALL_MARKERS: &[&str] = &[
     "<｜tool▁call",
     "to=functions.",
 ];
-/// The most places in one reply that are parsed as JSON.
-const MAX_JSON_STARTS: usize = 64;
+
+/// The ways to name a tool that is called: in JSON, which may be broken, after a template's marker, and in
+/// the lines of a ReAct prompt.
+const NAMED_CALLS: [&str; 3] = [
+    r#"["'](?:name|tool|tool_name|function|action)["']\s*:\s*["']([\w.-]+)["']"#,
+    r#"(?:<function=|<invoke name="|\[TOOL_CALLS\]|<tool_call>|to=functions\.)\s*([\w.-]+)"#,
+    r"(?m)^\W*Action\W+([\w.-]+)\W+Action Input",
+];
+const JSON_ARGUMENTS: &str = r#"["'](?:arguments|parameters|args|input|action_input)["']\s*:"#;
 
 /// Each line of `text` with its line ending, and whether it is within a code fence or is one.
 fn lines(text: &str) -> impl Iterator<Item = (&str, bool)> {
@@ -49,6 +58,11 @@ pub fn split_reasoning(text: &str) -> Option<(String, String)> {
     (!reasoning.is_empty()).then(|| (reasoning, (answer + rest).trim().to_owned()))
 }
 
+/// Whether `reasoning` from [`split_reasoning`] began before the text that it was split from.
+pub fn lacks_opening_tag(reasoning: &str) -> bool {
+    !reasoning.trim_start().starts_with(THINK)
+}
+
 fn next_reasoning(text: &str, is_first: bool) -> Option<(usize, usize)> {
     let mut start = 0;
     for (line, is_code) in lines(text) {
@@ -58,10 +72,11 @@ fn next_reasoning(text: &str, is_first: bool) -> Option<(usize, usize)> {
             return Some((start, end.unwrap_or(text.len())));
         } else if !is_code
             && is_first
-            && (words.starts_with(END_THINK) || words.ends_with(END_THINK))
-            && !words.contains(THINK)
+            && let Some((before, _)) = line.split_once(END_THINK)
+            && (before.trim().is_empty() || !before.ends_with([' ', '`', '"', '\'', '(']))
+            && !before.contains(THINK)
         {
-            return Some((0, start + line.find(END_THINK)? + END_THINK.len()));
+            return Some((0, start + before.len() + END_THINK.len()));
         }
         start += line.len();
     }
@@ -117,42 +132,33 @@ impl LeadingReasoning {
 /// Whether `text` holds a tool call that the model wrote out instead of making it. `is_tool` knows the
 /// tools that were on offer.
 pub fn has_written_call(text: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
-    let (mut at, mut json_starts) = (0, 0);
-    lines(text).any(|(line, is_code)| {
-        let (start, words) = (at, line.trim());
-        at += line.len();
+    static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        NAMED_CALLS.into_iter().chain([JSON_ARGUMENTS]).flat_map(Regex::new).collect()
+    });
+    let names_tool = |pattern: &Regex| pattern.captures_iter(text).any(|it| is_tool(&it[1]));
+    let is_named = matches!(&PATTERNS[..], [json, marked, react, arguments]
+        if (names_tool(json) && arguments.is_match(text)) || names_tool(marked) || names_tool(react));
+    let mut prose = lines(text).filter(|(_, is_code)| !is_code).map(|(line, _)| line.trim());
+    let is_written = |line: &str| {
         // Every other piece between backticks is code.
-        let mut prose = words.split('`').step_by(2).filter(|_| !is_code);
-        let is_marked = prose.any(|it| CALL_MARKERS.iter().any(|marker| it.contains(marker)));
-        let json = line.find(['{', '[']).filter(|_| json_starts < MAX_JSON_STARTS);
-        json_starts += usize::from(json.is_some());
-        let value = json.and_then(|offset| {
-            let mut values =
-                serde_json::Deserializer::from_str(&text[start + offset..]).into_iter();
-            values.next()?.ok()
-        });
-        is_marked || value.is_some_and(|it| is_json_call(&it, is_tool))
-    }) || is_function_syntax(text, is_tool)
-}
-
-fn is_json_call(value: &Value, is_tool: &dyn Fn(&str) -> bool) -> bool {
-    let is_call = |value: &Value| is_json_call(value, is_tool);
-    let Some(fields) = value.as_object() else {
-        return value.as_array().is_some_and(|items| items.iter().any(is_call));
+        let mut words = line.split('`').step_by(2);
+        let element = line.strip_prefix('<').and_then(|it| it.split_once('>'));
+        words.any(|it| CALL_MARKERS.iter().any(|marker| it.contains(marker)))
+            || element
+                .is_some_and(|(name, _)| is_tool(name) && text.contains(&format!("</{name}>")))
+            || (starts_call(line, is_tool) && text.trim_end().ends_with([')', ']']))
     };
-    let among = |names: &'static [&str]| names.iter().filter_map(|name| fields.get(*name));
-    let mut names = among(&["name", "tool", "tool_name", "function", "action"]);
-    let mut arguments = among(&["arguments", "parameters", "args", "input", "action_input"]);
-    (names.any(|it| it.as_str().is_some_and(is_tool)) && arguments.next().is_some())
-        || among(&["function", "function_call", "tool_call", "tool_calls"]).any(is_call)
+    let fenced = text.trim().strip_prefix("```").and_then(|it| it.split_once('\n'));
+    let only_code = fenced.and_then(|(_, code)| code.strip_suffix("```"));
+    let tool_code = text.split_once("```tool_code\n").map(|(_, code)| code);
+    is_named
+        || prose.any(is_written)
+        || only_code.or(tool_code).is_some_and(|it| starts_call(it, is_tool))
 }
 
-/// Whether the whole text is like `write_file(path="a")`, perhaps in a list or a code fence.
-fn is_function_syntax(text: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
-    let text = text.trim();
-    let fenced = text.strip_prefix("```").and_then(|it| it.split_once('\n')?.1.strip_suffix("```"));
-    let code = fenced.unwrap_or(text).trim().trim_start_matches('[').trim_end_matches(']');
-    code.ends_with(')') && code.split_once('(').is_some_and(|(name, _)| is_tool(name))
+/// Whether `text` starts like `write_file(path="a")`, perhaps in a list.
+fn starts_call(text: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    text.trim_start().trim_start_matches('[').split_once('(').is_some_and(|(name, _)| is_tool(name))
 }
 
 /// If `answer` ends with the sentence [`NOTHING_LEFT`], returns the answer without it. An answer that is
@@ -165,7 +171,13 @@ pub fn without_nothing_left(answer: &str) -> Option<&str> {
     );
     let (before, last) = words.split_at_checked(words.len().checked_sub(sentence.len())?)?;
     let before = before.trim_end_matches([' ', '*', '_', '"']);
-    let is_own_sentence = before.is_empty() || before.ends_with(['\n', '.', '!', '}', ']']);
+    let before = before
+        .strip_suffix('`')
+        .filter(|it| !it.ends_with('`'))
+        .unwrap_or(before)
+        .trim_end_matches(' ');
+    let is_end = |c: char| "\n.!}]".contains(c) || !(c.is_ascii() || c.is_alphanumeric());
+    let is_own_sentence = before.is_empty() || before.ends_with(is_end);
     (last.eq_ignore_ascii_case(sentence) && is_own_sentence)
         .then(|| Some(before.trim_end()).filter(|it| !it.is_empty()).unwrap_or(answer))
 }
@@ -181,6 +193,7 @@ mod tests {
             ("\n<think>a</think><think>b</think> Yes.", "Yes."),
             ("<think>\n```\nnever closed", ""),
             ("Let me see.\nHm.\n</think>\n\nYes.", "Yes."),
+            ("Let me see.</think>Yes.", "Yes."),
             ("First.\n<think>\nhm\n</think>\nSecond.", "First.\nSecond."),
         ] {
             assert_eq!(split_reasoning(text).unwrap().1, answer, "{text}");
@@ -188,6 +201,7 @@ mod tests {
         for text in [
             "The parser drops `<think>` and `</think>`.",
             "It prints <think>a</think>",
+            "The template ends with </think>",
             "```\n<think>\n</think>\n```",
             r#"{"tag": "</think>"}"#,
         ] {
@@ -221,6 +235,11 @@ mod tests {
             "Writing. <function=write_file><parameter=path>a",
             "[TOOL_CALLS]write_file[ARGS]{}",
             "[write_file(path=\"a\")]",
+            "{\"name\": \"write_file\", \"arguments\": {\"content\": \"a\n\"b",
+            "```xml\n<invoke name=\"write_file\">\n```",
+            "I will write it.\nwrite_file(path=\"a\",\n  content=\"b\")",
+            "Thought: go.\nAction: write_file\nAction Input: a",
+            "Writing.\n<write_file>\n<path>a</path>\n</write_file>",
             "```tool_code\nwrite_file(path='a')\n```",
         ] {
             assert!(is_call(text), "{text}");
@@ -230,6 +249,7 @@ mod tests {
             r#"{"name": "write_file", "uses": 3}"#,
             "Qwen wraps a call in `<tool_call>`:\n```\n<tool_call>\n```",
             "I used write_file (twice)",
+            "Call it so:\n```python\nwrite_file(path)\n```",
         ] {
             assert!(!is_call(text), "{text}");
         }
@@ -241,6 +261,7 @@ mod tests {
             ("All 20 are done.\n\n**Nothing is left to do.**\n", Some("All 20 are done.")),
             ("```json\n{}\n```\nnothing is left to do", Some("```json\n{}\n```")),
             (NOTHING_LEFT, Some(NOTHING_LEFT)),
+            ("完成了。`Nothing is left to do.`", Some("完成了。")),
             ("I cannot say that nothing is left to do.", None),
             ("Nothing is left to do. Except the tests.", None),
             ("é", None),

@@ -11,6 +11,8 @@ pub struct WorstCase {
     pub input_tokens: u64,
     /// The request's limit on output.
     pub output_tokens: u64,
+    /// The output that the request sets aside for reasoning. A provider refuses a limit within it.
+    pub reasoning_tokens: u64,
     /// The highest prices of input and of output, in dollars per million tokens.
     pub prices: (f64, f64),
     /// The output whose cost is reserved even if the limit on output is lower. It is for a model that may
@@ -27,7 +29,11 @@ impl WorstCase {
 
     /// The smallest form in which the request would still be made.
     pub fn least(self) -> Amount {
-        self.with_output(self.output_tokens.min(MIN_OUTPUT_TOKENS)).amount()
+        self.with_output(self.least_output()).amount()
+    }
+
+    fn least_output(self) -> u64 {
+        self.output_tokens.min(self.reasoning_tokens.saturating_add(MIN_OUTPUT_TOKENS))
     }
 
     fn with_output(self, output_tokens: u64) -> Self {
@@ -38,7 +44,7 @@ impl WorstCase {
     pub fn lowered(self, limits: Amount, used: Amount) -> Result<Self, Limit> {
         (used + self.least()).within(limits)?;
         let fits = |output| (used + self.with_output(output).amount()).within(limits).is_ok();
-        let (mut low, mut high) = (self.output_tokens.min(MIN_OUTPUT_TOKENS), self.output_tokens);
+        let (mut low, mut high) = (self.least_output(), self.output_tokens);
         while low < high {
             let middle = high - (high - low) / 2;
             (low, high) = if fits(middle) { (middle, high) } else { (low, middle - 1) };
@@ -64,6 +70,7 @@ mod tests {
     const REQUEST: WorstCase = WorstCase {
         input_tokens: 100,
         output_tokens: 1000,
+        reasoning_tokens: 0,
         prices: (0.0, 1e3),
         least_paid_output: 0,
     };
@@ -80,6 +87,12 @@ mod tests {
         assert_eq!(output(REQUEST, 500, 0.75), Ok(250));
         assert_eq!(output(REQUEST, 181, 0.0), Err(Limit::Tokens));
         assert_eq!(output(REQUEST, 0, 0.53), Err(Limit::Cost));
+    }
+
+    #[test]
+    fn output_is_not_lowered_into_the_part_for_reasoning() {
+        let request = WorstCase { reasoning_tokens: 400, ..REQUEST };
+        assert_eq!([600, 500].map(|it| output(request, it, 0.0)), [Ok(450), Err(Limit::Tokens)]);
     }
 
     #[test]

@@ -143,10 +143,14 @@ impl GuardState {
         ahead: RequestForecast,
     ) -> Result<Advice, Halt> {
         let spent = self.counted(run);
-        let nearing = budget::nearing(&run.config.budget, &spent, ahead)
-            .filter(|limit| !self.ledger.noticed.contains(&(delegate.clone(), *limit)));
+        let mut nearing = Vec::from_iter(budget::nearing(&run.config.budget, &spent, ahead));
+        if delegate.is_none() {
+            let others = self.ledger.noticed_by_delegates.iter().filter(|it| !nearing.contains(it));
+            nearing.extend(Vec::from_iter(others));
+        }
+        nearing.retain(|limit| !self.ledger.noticed.contains(&(delegate.clone(), *limit)));
         let noticed = self.ledger.noticed.iter().rfind(|(of, _)| *of == delegate).map(|it| it.1);
-        Ok(Advice { nearing: nearing.collect(), noticed, looping: self.looping(&delegate)? })
+        Ok(Advice { nearing, noticed, looping: self.looping(&delegate)? })
     }
 
     fn reserve(

@@ -106,8 +106,18 @@ impl<'a> PendingApprovalRequest<'a> {
         self.take_over_deferred(call).await?;
         let verdict = self.unless_outdated(call, verdict).await?;
         if verdict.decision == Decision::Allow {
+            let is_repeat = self.gate.deferred.lock().is_repeat(&call.subject.call);
             return Ok(match self.withdraw().await? {
                 Some((id, outcome @ ApprovalOutcome::Denied { .. })) => self.denial(&id, outcome),
+                // The model may have tried many forms of one action, and a grant would run them all.
+                None | Some((_, ApprovalOutcome::Withdrawn)) if is_repeat => {
+                    ApprovalResult::Denied {
+                        rule: "approval:withdrawn".into(),
+                        why: "it needs no approval now, so make it again if it is still needed"
+                            .into(),
+                        stops: false,
+                    }
+                }
                 _ => ApprovalResult::Allowed(verdict),
             });
         }

@@ -74,6 +74,11 @@ impl Deferred {
         }
     }
 
+    /// Whether Flyball, and not the model, makes `call`.
+    pub(super) fn is_repeat(&self, call: &CallId) -> bool {
+        self.requests.iter().any(|it| it.taken_by == Some((call.clone(), true)))
+    }
+
     /// The requests, oldest first.
     pub(super) fn requests(&self) -> &[DeferredRequest] {
         &self.requests

@@ -46,7 +46,7 @@ use parking_lot::Mutex;
 pub use plan::Plan;
 pub use recorded::{Connection, Recorded};
 pub use recovery::settle_open_calls;
-pub use repeat::Repeat;
+pub use repeat::{Deferrals, Repeat};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::capture::Capturing;

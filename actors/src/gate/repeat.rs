@@ -8,6 +8,7 @@ use super::caller::Caller;
 use super::deferred::{DeferredRequest, RepeatedCall};
 use super::pending_call::PendingCall;
 use crate::record::Record;
+use crate::record::approval::ApprovalOutcome;
 use crate::record::call::{CallId, CallResult};
 use crate::record::conversation::ToolCall;
 use crate::record::ending::{Halt, ParkReason};
@@ -20,11 +21,29 @@ pub enum Repeat {
     Done(Vec<RepeatedCall>),
 }
 
+/// Where a job's deferred calls stand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deferrals {
+    None,
+    /// They wait for an answer.
+    Open,
+    /// One has its answer, or a result that the model has not been told.
+    Due,
+}
+
 impl RunGate {
-    /// Whether a deferred call keeps the job from completing.
-    pub fn has_deferred(&self) -> bool {
-        let deferred = self.deferred.lock();
-        !deferred.requests().is_empty() || !deferred.untold.is_empty()
+    pub async fn deferrals(&self) -> Result<Deferrals, Halt> {
+        let requests = match &*self.deferred.lock() {
+            deferred if deferred.untold.is_empty() => deferred.requests().to_vec(),
+            _ => return Ok(Deferrals::Due),
+        };
+        for deferred in &requests {
+            let outcome = self.run.log.journal().outcome(&deferred.request.id).await?;
+            if outcome.is_some_and(|it| it != ApprovalOutcome::Withdrawn) {
+                return Ok(Deferrals::Due);
+            }
+        }
+        Ok(if requests.is_empty() { Deferrals::None } else { Deferrals::Open })
     }
 
     /// Makes the next deferred call that may now end differently, under the id `call`. Parks the

@@ -25,6 +25,8 @@ pub struct Ledger {
     settled: HashMap<Option<CallId>, u64>,
     /// The limits that each conversation has been warned of.
     pub(crate) noticed: BTreeSet<(Option<CallId>, Limit)>,
+    /// The limits that a delegate has been warned of, so that its part may be unfinished.
+    pub(crate) noticed_by_delegates: BTreeSet<Limit>,
     /// The last turn and step that were counted. A reset leaves them.
     pub(crate) turn: u64,
     pub(crate) step: u64,
@@ -103,7 +105,12 @@ impl Ledger {
 
     fn begin_task(&mut self) {
         self.task_start = self.spent.clone();
+        self.clear_notices();
+    }
+
+    fn clear_notices(&mut self) {
         self.noticed.clear();
+        self.noticed_by_delegates.clear();
     }
 
     pub(crate) fn has_settled(&self, attempt: &Attempt) -> bool {
@@ -137,6 +144,7 @@ impl Ledger {
                 (self.turn, spent.turns, spent.tool_calls_this_turn) = (*turn, spent.turns + 1, 0);
                 self.by_tool.clear();
                 self.noticed.remove(&(None, Limit::CallsPerTurn));
+                self.noticed_by_delegates.remove(&Limit::CallsPerTurn);
             }
             Record::ModelReplied { step, usage, attempt, .. } => {
                 spent.steps += 1;
@@ -157,6 +165,7 @@ impl Ledger {
             }
             Record::MessageAdded { delegate, limit: Some(limit), .. } => {
                 self.noticed.insert((delegate.clone(), *limit));
+                self.noticed_by_delegates.extend(delegate.as_ref().map(|_| *limit));
             }
             Record::CallFinished { subject, .. } => self.forget(&subject.call),
             // The provider may have charged for a request that the end of a run cut off.
@@ -164,7 +173,7 @@ impl Ledger {
                 self.spent = self.spent_at_most();
                 self.reserved.clear();
                 if matches!(record, Record::JobResumed { changes, .. } if !changes.is_empty()) {
-                    self.noticed.clear();
+                    self.clear_notices();
                 }
             }
             Record::CallRequested { subject, over_budget: None, .. } => {
@@ -179,7 +188,7 @@ impl Ledger {
             }
             Record::BudgetReset {} => {
                 (*spent, self.task_start) = Default::default();
-                self.noticed.clear();
+                self.clear_notices();
                 self.by_tool.clear();
             }
             _ => {}

@@ -81,7 +81,7 @@ pub struct RunConfig {
 
 /// Tells the runs of this process apart, also two of one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RunId(u64);
+pub(crate) struct RunId(pub(crate) u64);
 
 /// What the gate, the actors and the driver share about one run. It holds nothing that an actor owns.
 pub struct Run {

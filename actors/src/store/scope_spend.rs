@@ -20,7 +20,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(120);
 pub(crate) struct Reservation {
     /// The scope's table.
     pub(crate) window: String,
-    /// A unique id, which makes reserving and settling idempotent.
+    /// `JOB.RUN.ID`. It is unique, which makes reserving and settling idempotent.
     pub(crate) name: String,
     pub(crate) budget: ScopeBudget,
     pub(crate) amount: Amount,
@@ -57,7 +57,7 @@ pub(super) fn hold(
             txn.put(keys::named(&table, &name), &row)?;
         }
         let age = now.saturating_sub(row.at);
-        match row.is_open && age < ABANDONED_AFTER {
+        match row.is_open && age < ABANDONED_AFTER && !is_of_earlier_run(&name, &hold.name) {
             _ if name == hold.name => return Ok(ReservationResult::Held),
             true => open = open + row.amount,
             false if age < period => spent = spent + row.amount,
@@ -72,6 +72,12 @@ pub(super) fn hold(
     }
     let row = SpendRow { at: now, kept_for: period, is_open: true, amount: hold.amount };
     txn.put(keys::named(&table, &hold.name), &row).map(|()| ReservationResult::Held)
+}
+
+/// Whether the reservation `name` is of the same job as `own`, but of another run, which has crashed.
+fn is_of_earlier_run(name: &str, own: &str) -> bool {
+    let mut same = name.split('.').zip(own.split('.')).map(|(a, b)| a == b);
+    (same.next(), same.next()) == (Some(true), Some(false))
 }
 
 /// Replaces a reservation with what was really spent, which the caller has put in `amount`.
@@ -144,7 +150,10 @@ mod tests {
     fn the_hold_of_a_job_that_crashed_counts_as_spent() {
         let mut memory = Memory::default();
         let txn = &mut Txn::new(&mut memory);
-        hold(txn, &tokens("a", 90), Duration::ZERO).unwrap();
+        hold(txn, &tokens("j.1.a", 90), Duration::ZERO).unwrap();
+        let mut at_once = |name| hold(txn, &tokens(name, 11), Duration::ZERO).unwrap();
+        assert!(matches!(at_once("j.1.b"), ReservationResult::Later));
+        assert!(matches!(at_once("j.2.b"), ReservationResult::Over(_)));
         assert!(matches!(
             hold(txn, &tokens("b", 11), ABANDONED_AFTER),
             Ok(ReservationResult::Over(_))

@@ -15,8 +15,8 @@ mod tests;
 use std::path::PathBuf;
 
 pub use answer::FinalAnswer;
-pub(crate) use class::{VARIABLES_ENDINGS, is_variables_file};
 pub use class::{Class, Classed, Classes, Naming, Tracked, database_of_journal, is_template};
+pub(crate) use class::{VARIABLES_ENDINGS, is_variables_file};
 pub use credentials::{
     Credentials, LARGEST_BINARY_KEY, TooLarge, holds_secret, is_beyond_keys, lines_of,
 };

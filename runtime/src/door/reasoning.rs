@@ -1,7 +1,7 @@
 //! Keeps reasoning that a model writes in `<think>` tags apart from the text of its reply.
 
 use flyball_actors::record::conversation::{Message, Part};
-use flyball_policies::reply::split_reasoning;
+use flyball_policies::reply::{lacks_opening_tag, split_reasoning};
 
 /// The format of the opaque part that holds such reasoning, with its tags.
 const FORMAT: &str = "think_tags";
@@ -17,11 +17,19 @@ pub(super) fn set_apart(reply: &mut Message) {
     reply.parts.insert(0, Part::Opaque { format: FORMAT.into(), data: reasoning.into() });
 }
 
-/// Returns the text of `reply` with its reasoning in front, as a model that writes the tags expects it back.
-pub(crate) fn text_as_written(reply: &Message) -> String {
-    let reasoning = reply.parts.iter().find_map(|part| match part {
+fn reasoning_of(reply: &Message) -> Option<&str> {
+    reply.parts.iter().find_map(|part| match part {
         Part::Opaque { format, data } if format == FORMAT => data.as_str(),
         _ => None,
-    });
-    reasoning.map_or_else(|| reply.text(), |reasoning| format!("{reasoning}\n\n{}", reply.text()))
+    })
+}
+
+/// Whether `reply` closes reasoning that was open when it began.
+pub(crate) fn closes_reasoning(reply: &Message) -> bool {
+    reasoning_of(reply).is_some_and(lacks_opening_tag)
+}
+
+/// Returns the text of `reply` with its reasoning in front, as a model that writes the tags expects it back.
+pub(crate) fn text_as_written(reply: &Message) -> String {
+    reasoning_of(reply).map_or_else(|| reply.text(), |it| format!("{it}\n\n{}", reply.text()))
 }

@@ -58,6 +58,7 @@ pub(crate) struct ModelConfig {
     /// The most that `output_limit` may be raised to.
     pub(super) most_output: u64,
     least_paid_output: u64,
+    reasoning_tokens: u64,
     price: Price,
 }
 
@@ -81,6 +82,9 @@ impl ModelConfig {
                 output_limit
             },
             least_paid_output: if limit == OutputLimit::Advisory { output_limit } else { 0 },
+            reasoning_tokens: (settings.body.get("thinking"))
+                .and_then(|it| it["budget_tokens"].as_u64())
+                .unwrap_or(0),
             price: settings.price.unwrap_or(Price::new(0.0, 0.0)),
         }
     }
@@ -90,8 +94,9 @@ impl ModelConfig {
     }
 
     pub(super) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> WorstCase {
-        let (prices, least_paid_output) = (self.price.highest(), self.least_paid_output);
-        WorstCase { input_tokens, output_tokens, prices, least_paid_output }
+        let (prices, &Self { least_paid_output, reasoning_tokens, .. }) =
+            (self.price.highest(), self);
+        WorstCase { input_tokens, output_tokens, reasoning_tokens, prices, least_paid_output }
     }
 }
 

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use flyball_actors::bus::event::EventKind;
-use flyball_actors::gate::{Advice, Repeat, RunGate};
+use flyball_actors::gate::{Advice, Deferrals, Repeat, RunGate};
 use flyball_actors::journal::Inbox;
 use flyball_actors::record::Record;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallStatus};
 use flyball_actors::record::conversation::{Message, Part, Role, ToolCall};
-use flyball_actors::record::ending::Halt;
+use flyball_actors::record::ending::{Halt, ParkReason};
 use flyball_policies::budget::{Limit, RequestForecast};
+use flyball_policies::reservation::WorstCase;
 use flyball_policies::tier::Tier;
 use serde_json::json;
 
@@ -67,6 +68,8 @@ impl Conversation {
         let (mut has_services, mut lost) = (self.inbox.is_none(), 0);
         loop {
             self.look_for_messages().await?;
+            let deferrals =
+                if self.state.has_answered() { gate.deferrals().await? } else { Deferrals::None };
             let ModelConfig { target, room, .. } = self.caller.likely();
             let overhead = RequestOverhead {
                 model: &target.name,
@@ -78,7 +81,7 @@ impl Conversation {
                 overhead,
                 offered: &self.offered,
                 has_more_room: self.caller.has_more_room,
-                has_deferred: gate.has_deferred(),
+                deferrals,
             };
             let next = self.state.next(policy, now);
             let is_work = !matches!(
@@ -107,7 +110,15 @@ impl Conversation {
                     self.state.command_ended(&command.tool, result);
                 }
                 Next::StartTurn { turn, message, by } => {
-                    gate.budgets().admit_turn(by).await?;
+                    gate.budgets().admit_turn(by).await.map_err(|halt| {
+                        // A stop would withdraw the requests, whose answers may be all that is missing.
+                        let is_spent = halt == Limit::Turns.into() || halt == Halt::stuck();
+                        match is_spent && by == Sender::Until && deferrals == Deferrals::Open {
+                            true => Halt::parked(ParkReason::Approval, None)
+                                .with_detail(prompts::UNTIL_AWAITS_APPROVAL),
+                            false => halt,
+                        }
+                    })?;
                     self.record(Record::TurnStarted { turn, message, by }).await?;
                     self.offer_tools().await?;
                 }
@@ -138,7 +149,7 @@ impl Conversation {
                 Next::Decide { turn } => self.decide(turn).await?,
                 Next::RepeatDeferred { call } => self.repeat_deferred(call).await?,
                 Next::CutShort => match self.advice(policy).await?.noticed {
-                    Some(limit) => return Err(Halt::from(limit).with_detail(prompts::CUT_SHORT)),
+                    Some(limit) => return Err(self.cut_short(limit).await?),
                     None => self.add(Arc::new(prompts::GO_ON.into()), Sender::Budget, None).await?,
                 },
                 Next::NoRoom(error) => return Err(summary::no_room(gate.run(), &error)),
@@ -194,13 +205,27 @@ impl Conversation {
         Ok(())
     }
 
+    fn worst_case(&self) -> WorstCase {
+        let model = self.caller.likely();
+        let input = self.state.history.size(&model.target.name, self.opening_bytes).at_most();
+        model.worst_case(input, model.output_limit)
+    }
+
+    async fn cut_short(&self, limit: Limit) -> Result<Halt, Halt> {
+        let (gate, mut detail) = (&self.driver.gate, prompts::CUT_SHORT.to_owned());
+        if matches!(limit, Limit::Cost | Limit::Tokens) {
+            let (limits, used) = (gate.run().config.budget.limits(), gate.budgets().spent().await?);
+            detail =
+                format!("{detail} {}", self.worst_case().shortfall(limit, limits, used.amount()));
+        }
+        Ok(Halt::from(limit).with_detail(detail))
+    }
+
     async fn advice(&self, policy: &TurnPolicy) -> Result<Advice, Halt> {
-        let (model, history) = (self.caller.likely(), &self.state.history);
-        let input = history.size(&model.target.name, self.opening_bytes).at_most();
         let outlook = RequestForecast {
             tier: self.tier,
-            last: history.last_step(),
-            needed: model.worst_case(input, model.output_limit).least(),
+            last: self.state.history.last_step(),
+            needed: self.worst_case().least(),
             goes_on: policy.goes_on(),
         };
         self.driver.gate.budgets().review(self.state.delegate.as_ref(), outlook).await
@@ -240,11 +265,11 @@ impl Conversation {
                 self.record(Record::ModelReplied { step, message, usage, cut_off, attempt })
                     .await?;
                 if is_redone {
-                    self.driver
-                        .gate
-                        .run()
-                        .log
-                        .publish(EventKind::warning(prompts::MORE_ROOM.into()));
+                    let log = &self.driver.gate.run().log;
+                    if purpose == Purpose::Step {
+                        log.publish(EventKind::text_discarded());
+                    }
+                    log.publish(EventKind::warning(prompts::MORE_ROOM.into()));
                 }
                 Ok(())
             }

@@ -24,6 +24,8 @@ pub(super) const ONLY_WRITES_CALLS: &str = "the model kept writing tool calls as
     never run; check that the model and its server support tool calls";
 pub(super) const CUT_SHORT: &str =
     "The model was told to wrap up, and did not say that its work is complete.";
+pub(super) const UNTIL_AWAITS_APPROVAL: &str =
+    "`until` still fails, and some of the model's calls did not run.";
 pub(super) const GO_ON: &str =
     "The earlier notice no longer holds, since there is room again. Go on with what is left.";
 pub(super) const GAVE_UP: &str = "the model said the stop phrase while `until` still fails";

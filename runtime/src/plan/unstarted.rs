@@ -19,7 +19,9 @@ impl Planner {
         // The service tries again after these, and would tell the owner each time.
         let is_retried = job.hosting.origin.is_some()
             && matches!(error, Error::Store(_) | Error::TooManyJobs(_));
-        if job.settings.notify.is_empty() || is_retried {
+        // The id then names another job, which has not failed.
+        let is_taken = matches!(error, Error::IdInUse(_) | Error::Running(_));
+        if job.settings.notify.is_empty() || is_retried || is_taken {
             return;
         }
         let faults =

@@ -44,7 +44,7 @@ async fn a_late_grant_runs_the_call_once_however_often_the_model_tried_it() {
 }
 
 #[tokio::test]
-async fn a_late_denial_is_told_to_the_model_and_a_new_grant_needs_no_answer() {
+async fn a_late_denial_is_told_to_the_model_and_a_new_grant_runs_no_old_call() {
     for is_denied in [true, false] {
         let (supervisor, (model, job, sent)) =
             (Supervisor::temporary().await.unwrap(), sending(1, &[]));
@@ -53,10 +53,8 @@ async fn a_late_denial_is_told_to_the_model_and_a_new_grant_needs_no_answer() {
             answer_the_one_request(&supervisor, Answer::deny("Not today")).await;
         }
         let outcome = resume(&supervisor, &job, &["policy.grants=[{ tool = 'send' }]"]).await;
-        assert_eq!(
-            (ending(&outcome), sent.load(Ordering::SeqCst)),
-            (COMPLETED, usize::from(!is_denied))
-        );
+        assert_eq!((ending(&outcome), sent.load(Ordering::SeqCst)), (COMPLETED, 0));
+        assert_eq!(model.told("make it again").len(), usize::from(!is_denied));
         assert_eq!(model.told("Not today").len(), usize::from(is_denied));
     }
 }
@@ -119,4 +117,18 @@ fn a_crash_in_a_repeated_call_does_not_repeat_its_effect() {
     site.flyball(&["resume", "j"]).exits(0);
     assert_eq!(site.read("log").unwrap(), "once\n");
     assert!(server.requests().last().unwrap().to_string().contains("unknown"));
+}
+
+#[test]
+fn a_job_whose_until_fails_for_want_of_an_answer_parks_and_runs_the_call_after_it() {
+    let server = Server::playing([mock::call("write_file", json!({ "path": "a", "content": "" }))]);
+    let site = Site::new();
+    site.job_file(
+        &server.model(),
+        "approval.timeout = 0\nuntil = 'test -e a'\nbudget.max_turns = 2",
+    );
+    let events = site.flyball(&["run", "job.toml", "--id", "j", "--json"]).exits(4).lines();
+    let request = events.iter().find_map(|it| it["request"]["id"].as_str()).unwrap();
+    site.flyball(&["approve", request]).exits(0);
+    site.flyball(&["resume", "j"]).exits(0);
 }

@@ -66,10 +66,11 @@ async fn an_address_that_refuses_connections_is_waited_for_only_if_it_has_answer
 
 #[test]
 fn a_server_that_speaks_no_api_fails_the_job_soon() {
-    let (site, server) =
-        (Site::new(), Server::answering(|_| "<html>Welcome</html>".into_response()));
-    site.job_file(&server.model(), "retry.first_delay = 0");
-    assert!(site.flyball(&["run", "job.toml"]).exits(1).err.contains("model.base_url"));
+    for body in ["<html>Welcome</html>", r#"{"hello":1}"#] {
+        let (site, server) = (Site::new(), Server::answering(move |_| body.into_response()));
+        site.job_file(&server.model(), "retry.first_delay = 0");
+        assert!(site.flyball(&["run", "job.toml"]).exits(1).err.contains("model.base_url"));
+    }
 }
 
 #[test]
@@ -149,4 +150,14 @@ fn a_job_that_cannot_start_sends_its_notices() {
         );
         assert!(site.read("notice").unwrap().contains(cause));
     }
+}
+
+#[test]
+fn an_id_that_is_in_use_sends_no_notice_of_a_failure() {
+    let (site, server) = (Site::new(), Server::playing([]));
+    site.job_file(&server.model(), "notify = [{ command = 'cat > notice' }]");
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
+    let notice = site.read("notice");
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(2);
+    assert_eq!(site.read("notice"), notice);
 }

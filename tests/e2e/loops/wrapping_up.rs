@@ -88,3 +88,19 @@ async fn the_default_limits_start_anew_with_each_message_and_set_ones_do_not() {
         assert_eq!(count, answered, "{settings:?}");
     }
 }
+
+#[tokio::test]
+async fn a_delegate_that_was_told_to_wrap_up_cuts_its_job_short() {
+    // The delegate's requests are large, and its parent's small, so only the delegate is near the limit.
+    let model = Acting::new(|request, n| match (task(request) == "Work.", step(request)) {
+        (true, 0) => using(10, 10, calls("delegate", json!({ "task": "Part." }))),
+        (true, _) => using(10, 10, says("Done.")),
+        _ if last(request).contains("Wrap up") => using(10, 10, says("I did some.")),
+        _ => using(10, 8000, calls("echo", json!({ "text": n }))),
+    });
+    let site = Site::new();
+    let job = job(&model, &["budget.max_tokens=50000"]).workspace(site.workspace());
+    let outcome = site.supervisor().await.run(job).await.unwrap();
+    assert_eq!(ending(&outcome), (Status::Stopped, "max_tokens"));
+    assert!(outcome.explanation.contains("of 50000 tokens"), "{}", outcome.explanation);
+}

@@ -36,7 +36,13 @@ impl Budgets {
         };
         let mut hold = Reservation {
             window: keys::scoped(scope, "budget"),
-            name: unique_name()?,
+            name: format!(
+                "{}.{}-{}.{}",
+                config.key,
+                std::process::id(),
+                self.run.id.0,
+                unique_name()?
+            ),
             budget: budget.clone(),
             amount: worst.amount(),
         };

@@ -4,17 +4,17 @@
 use std::sync::Arc;
 
 use flyball_actors::record::attempt::Sender;
+use flyball_actors::record::conversation::Message;
 use flyball_policies::reply::without_nothing_left;
 
 use super::next::Next;
+use crate::door::closes_reasoning;
 use crate::driver::prompts;
 
 /// How often in a row the model is asked again after a reply that was no answer.
 const MAX_REASKS: u32 = 2;
 /// How often an answer that was cut off is continued.
 const MAX_CONTINUATIONS: u32 = 8;
-/// A continuation that starts with this many characters of the answer's start has begun anew.
-const RESTART_CHARS: usize = 40;
 
 #[derive(Debug, Default)]
 pub(super) struct Answer {
@@ -34,15 +34,19 @@ pub(super) struct Answer {
 
 impl Answer {
     /// Takes the text of a reply.
-    pub(super) fn replied(&mut self, text: String, has_calls: bool) {
+    pub(super) fn replied(&mut self, reply: &Message) {
+        let (text, has_calls) = (reply.text(), reply.calls().next().is_some());
+        if closes_reasoning(reply) {
+            self.continued.clear();
+        }
         self.is_blank = text.trim().is_empty();
         if has_calls {
             self.start_anew();
             self.has_nothing_left = false;
         }
-        let is_restart =
-            text.chars().take(RESTART_CHARS).eq(self.continued.chars().take(RESTART_CHARS))
-                || text.starts_with(&self.continued);
+        // A table's rows start alike, so only a repeat of nearly all the text shows a new start.
+        let repeated = text.bytes().zip(self.continued.bytes()).take_while(|(a, b)| a == b).count();
+        let is_restart = repeated * 10 >= self.continued.len() * 9;
         self.text = if is_restart { text } else { format!("{}{text}", self.continued) };
         if let Some(rest) =
             without_nothing_left(&self.text).filter(|_| self.is_wrapping_up && !has_calls)
@@ -90,4 +94,32 @@ impl Answer {
 
 fn ask(text: &str) -> Next {
     Next::AddMessage { message: Arc::new(text.into()), by: Sender::Incomplete }
+}
+
+#[cfg(test)]
+mod tests {
+    use flyball_actors::record::conversation::Part;
+
+    use super::*;
+
+    fn joined(first: &str, second: &Message) -> String {
+        let mut answer = Answer::default();
+        answer.replied(&first.into());
+        answer.asked_again(true);
+        answer.replied(second);
+        answer.text
+    }
+
+    #[test]
+    fn a_continuation_replaces_only_text_that_it_repeats_or_shows_to_be_reasoning() {
+        let [one, two, three] = [1, 2, 3].map(|n| format!("{}{n}\n", "INSERT INTO t ".repeat(4)));
+        let (start, whole) = (one.clone() + &two, one + &two + &three);
+        assert_eq!(joined(&start, &three.into()), whole);
+        assert_eq!(joined(&start, &whole.clone().into()), whole);
+        let mut closing = Message::from("Yes.");
+        closing
+            .parts
+            .push(Part::Opaque { format: "think_tags".into(), data: "so.</think>".into() });
+        assert_eq!(joined("Let me see, ", &closing), "Yes.");
+    }
 }

@@ -118,6 +118,10 @@ impl JobState {
         self.answer.is_wrapping_up
     }
 
+    pub(super) fn has_answered(&self) -> bool {
+        matches!(self.phase, Phase::Answered(_))
+    }
+
     pub(super) fn next(&self, policy: &TurnPolicy, now: Situation<'_>) -> Next {
         let turn =
             |message, by| Next::StartTurn { turn: self.turn + 1, message: Arc::clone(message), by };
@@ -248,7 +252,7 @@ impl JobState {
             }
             Record::ModelReplied { step, message, usage, cut_off, attempt } => {
                 (self.step, self.attempts) = (*step, attempt.number);
-                self.answer.replied(message.text(), message.calls().next().is_some());
+                self.answer.replied(message);
                 (self.overflows, self.overflow) = (0, None);
                 self.phase = match message.calls().count() {
                     0 if *cut_off => Phase::CutOff(Arc::clone(message)),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flyball_actors::gate::Deferrals;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::CallId;
 use flyball_actors::record::conversation::{Message, ToolCall};
@@ -16,8 +17,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) offered: &'a [ToolSchema],
     /// Whether the next reply may be longer than the last, which was cut off.
     pub(crate) has_more_room: bool,
-    /// Whether a call whose approval request got no answer in time is still unsettled.
-    pub(crate) has_deferred: bool,
+    /// The calls whose approval requests got no answer in time. It is known only after an answer.
+    pub(crate) deferrals: Deferrals,
 }
 
 /// What a driver does next.

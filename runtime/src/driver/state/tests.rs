@@ -17,7 +17,7 @@ const FRAME: Situation = Situation {
     },
     offered: &[],
     has_more_room: false,
-    has_deferred: false,
+    deferrals: flyball_actors::gate::Deferrals::None,
 };
 
 fn next(state: &JobState) -> Next {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flyball_actors::gate::Deferrals;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallResult};
 use flyball_policies::answer::unfenced;
@@ -89,7 +90,9 @@ impl JobState {
         let auto_chat = policy.auto_chat.as_ref().filter(|_| !policy.is_decided);
         let stop_phrase = auto_chat.and_then(|it| it.stop_phrase.as_deref());
         let is_stopping = stop_phrase.is_some_and(|phrase| self.output().contains(phrase));
+        let repeat = Next::RepeatDeferred { call: CallId::new(self.step, review.commands) };
         match (&policy.until, &review.until) {
+            (Some(_), _) if now.deferrals == Deferrals::Due => return repeat,
             (Some(command), None) => {
                 let call = CallId::new(self.step, review.commands);
                 return Next::RunUntil { call, command: command.clone() };
@@ -117,8 +120,8 @@ impl JobState {
         if policy.until.is_none() && self.delegate.is_none() {
             if self.answer.is_wrapping_up && !self.answer.has_nothing_left && !is_stopping {
                 return Next::CutShort;
-            } else if now.has_deferred {
-                return Next::RepeatDeferred { call: CallId::new(self.step, review.commands) };
+            } else if now.deferrals != Deferrals::None {
+                return repeat;
             }
         }
         let corrections = self.corrections.unwrap_or(0);

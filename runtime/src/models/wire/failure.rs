@@ -1,5 +1,6 @@
 //! Decides from a provider's failure whether another attempt can succeed.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use flyball_policies::duration::LONGEST;
@@ -78,10 +79,15 @@ impl ReplyError {
         Self::Refused(format!("the model refused: {words}"))
     }
 
+    /// The server does not speak the API, as `why` shows.
+    pub(super) fn foreign(why: impl Display) -> Self {
+        Self::Unreachable(malformed(why))
+    }
+
     /// The error as it stands if no piece of the response has been understood.
     pub(super) fn at_start(self) -> Self {
         match self {
-            Self::Malformed(error) if !error.is_eof() => Self::Unreachable(malformed(&error)),
+            Self::Malformed(error) if !error.is_eof() => Self::foreign(error),
             other => other,
         }
     }
@@ -93,7 +99,7 @@ impl From<serde_json::Error> for ReplyError {
     }
 }
 
-fn malformed(error: &serde_json::Error) -> String {
+fn malformed(error: impl Display) -> String {
     format!(
         "the reply is not in this provider's format ({error}); check `model.provider` and \
          `model.base_url`"
@@ -118,7 +124,7 @@ impl Failures {
             }
             ReplyError::Refused(why) => ModelError::Permanent(self.describe(&why)),
             ReplyError::Unreachable(why) => ModelError::Unreachable(self.describe(&why)),
-            ReplyError::Malformed(error) => self.transient(&malformed(&error)),
+            ReplyError::Malformed(error) => self.transient(&malformed(error)),
             ReplyError::Broken(why) => self.transient(&why),
             ReplyError::Unfinished => self.transient("the reply ended before it was finished"),
         }

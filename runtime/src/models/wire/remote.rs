@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use reqwest::header::HeaderMap;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, Response};
 use tokio::time::timeout;
 use url::{Position, Url};
@@ -107,6 +107,8 @@ impl Remote {
         let (mut frames, mut decoder) = (Frames::default(), self.api.decoder());
         let format = self.settings.provider.as_str();
         let (mut size, mut first) = (0, Some(traced::began));
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let is_stream = kind.is_some_and(|it| it.contains("stream") || it.contains("ndjson"));
         while !decoder.is_over() {
             let chunk = match decoder.is_finished() {
                 true => timeout(USAGE_TIMEOUT, self.await_server(response.chunk())).await,
@@ -136,7 +138,12 @@ impl Remote {
                 }
                 Ok(None) => {
                     frames.finish(&mut take)?;
-                    return decoder.finish(format);
+                    return match decoder.finish(format) {
+                        Err(ReplyError::Unfinished) if size > 0 && !is_stream => {
+                            Err(ReplyError::foreign("it holds no reply"))
+                        }
+                        outcome => outcome,
+                    };
                 }
                 // A reply that has said that it is finished can have lost only its token counts.
                 Err(dropped) => {
