@@ -230,10 +230,10 @@ fn kept_files_go_with_their_job() {
 /// Runs `command` as the job `j`. It waits at `$PAUSE` until the job's writes so far are logged as over and
 /// the person's `script` has run.
 fn beside_a_person(site: &Site, command: &str, script: &str) {
-    let pause = "touch paused; until test -e resume; do sleep 0.01; done";
+    let pause = ": > paused; until test -e resume; do sleep 0.01; done";
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            // Paths settle in order, and this one is in the log a second time once it has.
+            // One process's paths settle in order, and this one is in the log a second time once it has.
             let is_settled = |log: &PathBuf| {
                 let text = std::fs::read(log).unwrap_or_default();
                 text.windows(7).filter(|it| it == b"/paused").count() > 1

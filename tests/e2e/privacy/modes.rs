@@ -139,7 +139,14 @@ fn what_was_let_through_is_redacted_once_a_resume_says_so() {
 
 #[test]
 fn a_request_over_the_cap_is_not_sent() {
-    let (site, server) = (Site::new(), Server::playing([read("a.txt")]));
+    let server = Server::answering(|request| {
+        let is_first = !request.to_string().contains("a.txt");
+        crate::mock::completion(
+            request,
+            if is_first { read("a.txt") } else { crate::mock::say("Done.") },
+        )
+    });
+    let site = Site::new();
     site.put("a.txt", "word ".repeat(8000));
     site.play("j", &server, &["privacy.max_request_size=30kB"]).exits(0);
     assert!(server.requests().iter().all(|it| it.to_string().len() <= 30_000));
