@@ -1,4 +1,4 @@
-//! The examples at the end of each `--help`.
+//! The groups of commands in `--help`, and the examples at the end of each.
 
 use clap::Command;
 
@@ -7,11 +7,13 @@ const EXAMPLES: &[&str] = &[
     "demo",
     "init",
     "run job.toml",
+    "run --task Tidy.",
     "run job.toml --id nightly --set budget.max_turns=50",
     "run review.toml --temporary --input-file diff=- --answer review.json",
     "resume nightly --set budget.max_duration=2h",
     "chat job.toml",
     "check job.toml",
+    "check job.toml --request",
     "doctor",
     "tools job.toml",
     "trust job.toml",
@@ -54,11 +56,38 @@ const EXAMPLES: &[&str] = &[
     "completions bash",
 ];
 
+/// The commands, by what people do with them. Those of a cluster are not in every build.
+const GROUPS: &[(&str, &str)] = &[
+    ("Start", "demo init run chat"),
+    ("Follow and steer a job", "jobs show post cancel resume"),
+    ("Answer requests", "approvals approve deny grants"),
+    ("Review and take back", "diff undo replay suggest audit"),
+    ("Check before a run", "check tools doctor trust artifacts"),
+    ("Keep data private", "privacy scan erase"),
+    ("Serve", "serve schedules mcp worker schedule"),
+    ("Back up", "export import repair"),
+    ("Editors and shells", "schema completions"),
+];
+
 const TOP: &str = "Examples:\n  flyball demo\n  flyball init\n  flyball run job.toml\n\n\
     Exit status: 0 completed, 1 failed, 2 nothing ran, 3 stopped, 4 parked, 130 interrupted";
 
 pub(crate) fn with_examples(flyball: Command) -> Command {
-    flyball.after_help(TOP).mut_subcommands(|command| below("", command))
+    let template = format!(
+        "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{}Options:\n{{options}}{{after-help}}",
+        groups(&flyball)
+    );
+    flyball.help_template(template).after_help(TOP).mut_subcommands(|command| below("", command))
+}
+
+fn groups(flyball: &Command) -> String {
+    let line =
+        |it: &Command| format!("  {:12} {}\n", it.get_name(), it.get_about().unwrap_or_default());
+    let group = |(heading, names): &(&str, &str)| {
+        let lines = names.split(' ').filter_map(|name| flyball.find_subcommand(name)).map(line);
+        format!("{heading}:\n{}\n", String::from_iter(lines))
+    };
+    GROUPS.iter().map(group).collect()
 }
 
 fn below(above: &str, command: Command) -> Command {
@@ -71,6 +100,12 @@ fn below(above: &str, command: Command) -> Command {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
+
+    pub(crate) fn check_groups(flyball: &Command) {
+        for name in flyball.get_subcommands().map(Command::get_name) {
+            assert_eq!(groups(flyball).matches(&format!("\n  {name} ")).count(), 1, "{name}");
+        }
+    }
 
     /// Checks that each command has an example, and that each example parses.
     pub(crate) fn check(flyball: &Command, command: &Command) {

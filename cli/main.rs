@@ -183,3 +183,8 @@ fn main() -> ExitCode {
 fn every_help_has_an_example_that_is_taken() {
     help::tests::check(&grammar(), &grammar());
 }
+
+#[test]
+fn every_command_is_in_one_group_of_the_help() {
+    help::tests::check_groups(&grammar());
+}

@@ -161,9 +161,13 @@ impl GrantsArgs {
                                 it.workspace.display().to_string(),
                                 it.scope.clone().unwrap_or("-".into()),
                                 it.tool.clone(),
-                                it.arguments
-                                    .as_ref()
-                                    .map_or("any".into(), |it| brief(&it.to_string(), 100)),
+                                match &it.arguments {
+                                    _ if !it.commands.is_empty() => {
+                                        format!("{} ...", it.commands.join(" ..., "))
+                                    }
+                                    Some(arguments) => brief(&arguments.to_string(), 100),
+                                    None => "any".into(),
+                                },
                             ]
                         })?;
                     }

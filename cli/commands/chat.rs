@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use flyball::{Error, Job, OnTimeout, Settings, Status, Supervisor};
 
-use super::job_file::DEFAULT_FILE;
-use super::{Overrides, with_state};
+use super::{DEFAULT_FILE, Overrides, with_state};
 use crate::failure::{CommandError, Done, done};
 use crate::output::{Output, tell};
 use crate::terminal::Watcher;

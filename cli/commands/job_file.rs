@@ -4,39 +4,58 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use flyball::{Job, Manifest, Supervisor, Verdict};
+use flyball::{Job, Manifest, Request, Supervisor, Verdict};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Overrides;
 use super::inputs::Inputs;
+use super::job_source::JobSource;
+use super::{DEFAULT_FILE, Overrides};
 use crate::failure::{CommandError, Done};
 use crate::output::{Output, tell};
 
-pub(super) const DEFAULT_FILE: &str = "job.toml";
-
 #[derive(Args)]
 pub(crate) struct Check {
-    /// The job file
-    #[arg(value_name = "JOB.toml")]
-    file: PathBuf,
     #[command(flatten)]
-    overrides: Overrides,
+    source: JobSource,
     #[command(flatten)]
     inputs: Inputs,
+    /// Print the first request, as the model would get it
+    #[arg(long)]
+    request: bool,
 }
 
 impl Check {
     pub(crate) async fn run(self, out: Output) -> Done {
-        let mut job = self.inputs.give(Job::from_file(&self.file)?.set(&self.overrides.set)?)?;
+        let mut job = self.inputs.give(self.source.job()?)?;
         // The other settings can be checked before the inputs are known.
         job.settings.input.values_mut().for_each(|input| _ = input.value.get_or_insert_default());
+        if self.request {
+            let request = without_state(&job, async |it| it.first_request(&job).await).await?;
+            out.item(&request, &described(&request))?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let warnings = without_state(&job, async |supervisor| supervisor.check(&job).await).await?;
         warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
         let checked = json!({ "settings": job.settings, "warnings": warnings });
-        out.item(&checked, &format!("{} is ready to run.", self.file.display()))?;
+        let name = self.source.file.map_or("The job".into(), |it| it.display().to_string());
+        out.item(&checked, &format!("{name} is ready to run."))?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn described(request: &Request) -> String {
+    let tools = request
+        .tools()
+        .iter()
+        .map(|it| format!("\n[tool {}]\n{}\n{}\n", it.name, it.description, it.parameters));
+    let task = request.messages().iter().map(|it| it.text());
+    format!(
+        "[system]\n{}\n{}\n[user]\n{}",
+        request.system(),
+        String::from_iter(tools),
+        String::from_iter(task)
+    )
 }
 
 #[derive(Args)]

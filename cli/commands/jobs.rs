@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::Args;
-use flyball::{Event, EventKind, JobSummary, Status};
+use flyball::{CallStatus, Event, EventKind, JobSummary, Status};
 use serde::Serialize;
 use serde_json::json;
 
@@ -58,6 +58,8 @@ struct JobDetails<'a> {
     #[serde(flatten)]
     job: &'a JobSummary,
     output: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<&'a str>,
     events: &'a [Event],
 }
 
@@ -72,7 +74,23 @@ impl Show {
                         EventKind::JobEnded { output, .. } => Some(output.as_str()),
                         _ => None,
                     });
-                    json_line(&JobDetails { job, output: last_words.unwrap_or_default(), events })?;
+                    let plan = events.iter().rev().find_map(|event| match &event.kind {
+                        EventKind::CallFinished {
+                            call,
+                            tool,
+                            status: CallStatus::Ok,
+                            text,
+                            ..
+                        } => (tool == format::PLAN_TOOL && call.position().is_some())
+                            .then_some(text.as_str()),
+                        _ => None,
+                    });
+                    json_line(&JobDetails {
+                        job,
+                        output: last_words.unwrap_or_default(),
+                        plan,
+                        events,
+                    })?;
                     return Ok(ExitCode::SUCCESS);
                 }
                 let (started, workspace) = (format::time(job.started), job.workspace.display());

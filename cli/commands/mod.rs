@@ -15,6 +15,7 @@ pub(crate) mod doctor;
 pub(crate) mod init;
 mod inputs;
 pub(crate) mod job_file;
+mod job_source;
 pub(crate) mod jobs;
 pub(crate) mod mcp;
 pub(crate) mod privacy;
@@ -31,6 +32,8 @@ use clap::Args;
 use flyball::Supervisor;
 
 use crate::failure::{CommandError, Done};
+
+const DEFAULT_FILE: &str = "job.toml";
 
 /// The flag by which a command changes a job's settings.
 #[derive(Args)]

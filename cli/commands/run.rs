@@ -1,11 +1,10 @@
 //! The commands `run` and `resume`.
 
-use std::path::PathBuf;
-
 use clap::Args;
 use flyball::{Job, Supervisor};
 
 use super::inputs::Inputs;
+use super::job_source::JobSource;
 use super::results::ResultFiles;
 use super::{Overrides, temporary, with, with_state};
 use crate::failure::{Done, done};
@@ -14,14 +13,11 @@ use crate::terminal::Watcher;
 
 #[derive(Args)]
 pub(crate) struct RunArgs {
-    /// The job file
-    #[arg(value_name = "JOB.toml")]
-    file: PathBuf,
+    #[command(flatten)]
+    source: JobSource,
     /// The id to give the job, in the place of a random one
     #[arg(long)]
     id: Option<String>,
-    #[command(flatten)]
-    overrides: Overrides,
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
@@ -37,9 +33,9 @@ pub(crate) struct RunArgs {
 
 impl RunArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
-        let job = Job::from_file(&self.file)?.set(&self.overrides.set)?;
+        let job = self.source.job()?;
         let mut job = self.id.into_iter().fold(self.inputs.give(job)?, Job::id);
-        self.results.spare(&self.file)?;
+        self.source.file.iter().try_for_each(|file| self.results.spare(file))?;
         let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
         if self.temporary {
             watcher.temporary(&mut job);

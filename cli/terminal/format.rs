@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::output::{brief, one_line};
 
+/// The tool whose last result is the model's plan.
+pub(crate) const PLAN_TOOL: &str = "update_plan";
+
 pub(crate) fn time(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%F %T").to_string()
 }
@@ -44,9 +47,10 @@ pub(crate) fn spent(spent: &Spent, max_turns: u64) -> String {
 
 /// A call on one line: the tool, and what it is aimed at.
 pub(crate) fn call(tool: &str, arguments: &Value) -> String {
-    let aim = ["command", "pattern", "url", "query", "path", "task", "duration"]
-        .iter()
-        .find_map(|it| arguments[it].as_str());
+    let aim =
+        ["command", "pattern", "url", "query", "path", "task", "duration", "reason", "output"]
+            .iter()
+            .find_map(|it| arguments[it].as_str());
     format!("{} {}", brief(tool, 64), brief(aim.unwrap_or(&arguments.to_string()), 100))
 }
 

@@ -1,18 +1,28 @@
-//! Lines from standard input. It is read only while a line is wanted, since a read would stop a
+//! Messages and answers from standard input. It is read only while one is wanted, since a read would stop a
 //! process that runs in the background.
 
 use std::io::{self, BufRead, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{FlushArg, tcflush};
 use nix::unistd::{getpgrp, tcgetpgrp};
-use tokio::task::JoinHandle;
+
+use super::editor::Editor;
 
 const MAX_LINE_BYTES: u64 = 4 << 20;
+const MAX_LINES_AHEAD: usize = 10_000;
+/// How often the terminal is checked for an answer. A read that waited could not be cancelled.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct LineReader {
-    /// The read in progress. A read cannot be cancelled, so one whose caller gave up serves the next caller.
-    reading: Option<JoinHandle<io::Result<Option<String>>>>,
+    editor: Editor,
+    /// The lines that were typed or pasted while the job ran.
+    ahead: Vec<String>,
+    /// Whether Ctrl-D has followed those lines.
+    has_ended: bool,
 }
 
 impl LineReader {
@@ -21,17 +31,51 @@ impl LineReader {
         io::stderr().is_terminal() && tcgetpgrp(io::stdin()) == Ok(getpgrp())
     }
 
-    /// The next line, or `None` at the end of the input. Nothing is lost if the future is dropped.
-    pub(super) async fn line(&mut self) -> io::Result<Option<String>> {
-        let line = self.reading.get_or_insert_with(|| tokio::task::spawn_blocking(read)).await;
-        self.reading = None;
-        line?
+    /// The next message, or `None` at the end of the input. From a pipe, each line is one.
+    pub(super) async fn message(&mut self) -> io::Result<Option<String>> {
+        if !Self::is_attended() {
+            return tokio::task::spawn_blocking(read).await?;
+        }
+        self.set_aside()?;
+        match std::mem::take(&mut self.ahead).join("\n") {
+            typed if !typed.is_empty() => Ok(Some(typed)),
+            _ if self.has_ended => Ok(None),
+            _ => self.editor.message().await,
+        }
     }
 
-    /// Forgets what was typed so far, so that it cannot answer a question that was not yet shown.
-    pub(super) fn discard(&mut self) -> io::Result<()> {
-        self.reading.take_if(|reading| reading.is_finished());
+    /// The next line from the terminal, or `None` at its end. Nothing is lost if the future is dropped.
+    pub(super) async fn answer(&mut self) -> io::Result<Option<String>> {
+        while !has_line()? {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        read()
+    }
+
+    /// Keeps what was typed so far from answering a question that was not yet shown. Whole lines become the next
+    /// message.
+    pub(super) fn before_question(&mut self) -> io::Result<()> {
+        self.set_aside()?;
         Ok(tcflush(io::stdin(), FlushArg::TCIFLUSH)?)
+    }
+
+    /// Takes the lines that wait at the terminal.
+    fn set_aside(&mut self) -> io::Result<()> {
+        while !self.has_ended && self.ahead.len() < MAX_LINES_AHEAD && has_line()? {
+            match read()? {
+                Some(line) => self.ahead.push(line),
+                None => self.has_ended = true,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_line() -> io::Result<bool> {
+    let input = io::stdin();
+    match poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) {
+        Err(nix::Error::EINTR) => Ok(false),
+        ready => Ok(ready? > 0),
     }
 }
 
@@ -40,6 +84,6 @@ fn read() -> io::Result<Option<String>> {
     match io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut line)? as u64 {
         0 => Ok(None),
         MAX_LINE_BYTES => Err(io::Error::other("a line of input is longer than 4 MiB")),
-        _ => Ok(Some(line.trim().to_owned())),
+        _ => Ok(Some(line.trim_end().to_owned())),
     }
 }

@@ -1,6 +1,7 @@
 //! Shows a run to the person at the terminal, and reads what that person types. This folder must not know the
 //! commands or their flags.
 
+mod editor;
 pub(crate) mod format;
 mod input;
 mod questions;

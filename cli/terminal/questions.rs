@@ -1,33 +1,50 @@
 //! Approval requests, put to the person at the terminal one at a time.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use flyball::{Answer, ApprovalRequest, Approver};
 use tokio::sync::{mpsc, oneshot};
 
 use super::format;
 use super::input::LineReader;
-use crate::output::tell;
+use crate::output::{inert, tell};
 
 pub(super) struct PendingApproval {
     request: ApprovalRequest,
     answer: oneshot::Sender<Answer>,
 }
 
-/// An approver that hands each request to `questions`.
-pub(super) fn approver(questions: mpsc::Sender<PendingApproval>) -> impl Approver {
-    move |request| {
-        let questions = questions.clone();
-        async move {
-            let (question, answered) = PendingApproval::about(request);
-            if questions.send(question).await.is_ok()
-                && let Ok(answer) = answered.await
-            {
-                return answer;
-            }
-            // Nobody at this terminal can answer. The request stays open to other approvers until its timeout.
-            std::future::pending().await
+/// Hands each request to the terminal, through this channel.
+pub(super) struct TerminalApprover {
+    questions: mpsc::Sender<PendingApproval>,
+    /// Whether the last question went unanswered, since the input had ended.
+    has_left: AtomicBool,
+}
+
+impl TerminalApprover {
+    pub(super) fn new(questions: mpsc::Sender<PendingApproval>) -> Self {
+        Self { questions, has_left: false.into() }
+    }
+}
+
+#[flyball::async_trait]
+impl Approver for TerminalApprover {
+    async fn decide(&self, request: ApprovalRequest) -> Answer {
+        let (question, answered) = PendingApproval::about(request);
+        self.has_left.store(false, Ordering::Relaxed);
+        if self.questions.send(question).await.is_ok()
+            && let Ok(answer) = answered.await
+        {
+            return answer;
         }
+        // Nobody at this terminal can answer. The request stays open to other approvers until its timeout.
+        self.has_left.store(true, Ordering::Relaxed);
+        std::future::pending().await
+    }
+
+    fn is_attended(&self) -> bool {
+        LineReader::is_attended() && !self.has_left.load(Ordering::Relaxed)
     }
 }
 
@@ -43,15 +60,23 @@ impl PendingApproval {
             return Ok(());
         }
         tell(&format::request(&self.request));
-        input.discard()?;
+        input.before_question()?;
+        let words = self.request.leading_words();
+        let offer = words
+            .first()
+            .map(|_| format!(", always for the [w]ords `{}`", inert(&words.join("`, `"))));
         loop {
-            write!(io::stderr(), "Run it? [y]es, [n]o (a reason may follow), [a]lways: ")?;
+            write!(
+                io::stderr(),
+                "Run it? [y]es, [n]o (a reason may follow), [a]lways{}: ",
+                offer.as_deref().unwrap_or_default()
+            )?;
             let line = tokio::select! {
-                line = input.line() => line?,
+                line = input.answer() => line?,
                 () = self.answer.closed() => None,
             };
             let Some(line) = line else { return writeln!(io::stderr()) };
-            if let Some(answer) = understand(&line) {
+            if let Some(answer) = understand(line.trim_start()) {
                 // The send fails if the request has ended meanwhile, and the job's events then say how it ended.
                 _ = self.answer.send(answer);
                 return Ok(());
@@ -65,6 +90,7 @@ fn understand(line: &str) -> Option<Answer> {
     match (word.to_lowercase().as_str(), rest.trim()) {
         ("y" | "yes", "") => Some(Answer::grant()),
         ("a" | "always", "") => Some(Answer::grant().always()),
+        ("w" | "words", "") => Some(Answer::grant().always_for_leading_words()),
         ("n" | "no", reason) => Some(Answer::deny(reason)),
         _ => None,
     }

@@ -88,6 +88,12 @@ impl View {
                 let call = self.calls.get(call).unwrap_or(tool);
                 self.line(colour, &format!("  {decision:5} {call}  ({rule})"))
             }
+            EventKind::CallFinished { call, tool, status: CallStatus::Ok, text, .. }
+                if tool == format::PLAN_TOOL =>
+            {
+                self.calls.remove(call);
+                text.lines().try_for_each(|line| self.note(&format!("        {line}")))
+            }
             EventKind::CallFinished { call, status, text, .. } => {
                 self.calls.remove(call);
                 let last = text.lines().last().unwrap_or_default();

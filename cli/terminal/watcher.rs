@@ -1,5 +1,6 @@
 //! Follows a run to its end: shows its events, asks its approval questions, and handles signals.
 
+use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
@@ -7,10 +8,10 @@ use flyball::{Control, Event, EventKind, Job, OnTimeout, Outcome, Running, Statu
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
+use super::format;
 use super::input::LineReader;
-use super::questions::PendingApproval;
+use super::questions::{PendingApproval, TerminalApprover};
 use super::view::View;
-use super::{format, questions};
 use crate::output::{Output, json_line, tell};
 
 pub(crate) struct Watcher {
@@ -24,7 +25,11 @@ pub(crate) struct Watcher {
     pub(super) flag: Option<String>,
     /// Whether no other command can reach the job.
     is_temporary: bool,
+    /// The latest warnings, which are not shown again.
+    warned: VecDeque<String>,
 }
+
+const REMEMBERED_WARNINGS: usize = 256;
 
 enum DisplayMode {
     Json,
@@ -53,7 +58,16 @@ impl Watcher {
         });
         let max_turns = job.settings.budget.max_turns;
         let (input, questions) = (LineReader::default(), mpsc::channel(1));
-        Ok(Self { mode, max_turns, input, questions, signals, flag: None, is_temporary: false })
+        Ok(Self {
+            mode,
+            max_turns,
+            input,
+            questions,
+            signals,
+            flag: None,
+            is_temporary: false,
+            warned: VecDeque::new(),
+        })
     }
 
     /// Shows the run as a terminal would, also into a pipe.
@@ -80,7 +94,7 @@ impl Watcher {
     /// Has the job's requests put to the person at the terminal, if there is one.
     pub(crate) fn attend(&self, job: Job) -> Job {
         match io::stdin().is_terminal() {
-            true => job.approver(questions::approver(self.questions.0.clone())),
+            true => job.approver(TerminalApprover::new(self.questions.0.clone())),
             false => job,
         }
     }
@@ -93,16 +107,13 @@ impl Watcher {
         *self.signals.borrow()
     }
 
-    /// The next line of input that is not empty; `None` at the input's end, or on a signal.
+    /// The next message that is not empty; `None` at the input's end, or on a signal.
     pub(crate) async fn next_message(&mut self) -> io::Result<Option<String>> {
         loop {
-            if self.is_attended() {
-                write!(io::stderr(), "> ")?;
-            }
             tokio::select! {
                 _ = self.signals.changed() => return Ok(None),
-                line = self.input.line() => match line? {
-                    Some(line) if line.is_empty() => {}
+                line = self.input.message() => match line? {
+                    Some(line) if line.trim().is_empty() => {}
                     line => return Ok(line),
                 },
             }
@@ -138,7 +149,9 @@ impl Watcher {
         control: Option<&Control>,
     ) -> io::Result<()> {
         match &event.kind {
-            EventKind::Warning { text, .. } => {
+            EventKind::Warning { text, .. } if !self.warned.contains(text) => {
+                self.warned.truncate(REMEMBERED_WARNINGS);
+                self.warned.push_front(text.clone());
                 if let DisplayMode::Terminal(view) = &mut self.mode {
                     view.end_line()?;
                 }

@@ -9,6 +9,8 @@ mod site;
 
 mod artifacts;
 mod artifacts_in_store;
+mod background;
+mod briefing;
 mod budgets;
 mod clock;
 #[cfg(feature = "cluster")]
@@ -16,6 +18,7 @@ mod cluster;
 mod command;
 mod conversation;
 mod durability;
+mod editing;
 mod first_steps;
 mod gate;
 mod grants;

@@ -77,8 +77,12 @@ impl Site {
     /// The commands that the help of `above` lists.
     pub(crate) fn commands(&self, above: &[&str]) -> Vec<String> {
         let help = self.flyball(&[above, &["-h"]].concat()).exits(0).out;
-        let listed = help.lines().skip_while(|it| *it != "Commands:").skip(1);
-        let names = listed.map_while(|line| line.split_whitespace().next());
+        let is_list = |part: &&str| {
+            let heading = part.lines().next().unwrap_or_default();
+            heading.ends_with(':') && !["Arguments:", "Options:", "Examples:"].contains(&heading)
+        };
+        let listed = help.split("\n\n").filter(is_list).flat_map(|part| part.lines().skip(1));
+        let names = listed.filter_map(|line| line.split_whitespace().next());
         names.filter(|it| *it != "help").map(str::to_owned).collect()
     }
 

@@ -98,3 +98,42 @@ fn ctrl_c_in_a_chat_cuts_the_turn_and_the_conversation_continues() {
     terminal.types("\x04");
     assert_eq!((terminal.exit_code(), model.results().len()), (Some(0), 1));
 }
+
+#[test]
+fn a_chat_has_history_and_arrows_takes_a_paste_whole_and_warns_once() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    site.job_file(&model.model(), "policy.deny_tools = ['no_such_thing']");
+    let mut terminal = Terminal::open(&site, &["chat"]);
+    for (turn, keys) in
+        (1..).zip(["\x1b[200~one\rtwo\rthree\x1b[201~\r", "ac\x1b[Db\r", "\x1b[Ad\r", "\x04"])
+    {
+        terminal.shows("\x1b[?2004h", turn);
+        terminal.types(keys);
+    }
+    let screen = terminal.shows("To go on", 1);
+    let last = model.requests().pop().unwrap();
+    let sent =
+        Vec::from_iter(crate::mock::with_role(&last, "user").map(|it| it["content"].clone()));
+    assert_eq!(sent, ["one\ntwo\nthree", "abc", "abcd"]);
+    assert_eq!((screen.matches("no_such_thing").count(), terminal.exit_code()), (1, Some(0)));
+}
+
+#[test]
+fn remembered_leading_words_cover_other_arguments_and_no_other_command() {
+    let shell = |command| call("shell", json!({ "command": command }));
+    let model = Server::playing([
+        shell("git version"),
+        shell("git version --build-options | head"),
+        shell("git init"),
+    ]);
+    let site = Site::new();
+    site.job_file(&model.model(), "policy.tier = 'automation'");
+    let mut terminal = Terminal::open(&site, &["run", "job.toml"]);
+    terminal.shows("[w]ords `git version`", 1);
+    terminal.types("w\r");
+    terminal.shows("[w]ords `git init`", 1);
+    terminal.types("n\r");
+    assert_eq!(terminal.exit_code(), Some(0));
+    assert!(model.results()[1].contains("exit status 0"), "{:?}", model.results());
+    assert!(site.flyball(&["grants"]).exits(0).out.contains("git version ..."));
+}

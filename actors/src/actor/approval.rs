@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
-use flyball_policies::verdict::{Decision, Verdict};
+use flyball_policies::verdict::Verdict;
 use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use tokio::sync::watch;
@@ -18,12 +19,15 @@ use tracing::Instrument;
 use crate::bus::address::answer;
 use crate::journal::Journal;
 use crate::record::Record;
-use crate::record::approval::{Answer, ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout};
+use crate::record::approval::{
+    Answer, ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout, Remembered,
+};
 use crate::record::ending::{Halt, ParkReason};
 use crate::run::Run;
 
 /// The most calls that wait for an answer at once, in all jobs of this process.
 const MAX_WAITING: usize = 4096;
+const MAX_PERSON_WAIT: Duration = Duration::from_hours(24);
 
 type ApprovalReply<T> = RpcReplyPort<Result<T, Halt>>;
 
@@ -34,6 +38,8 @@ pub(crate) enum ApprovalMessage {
         keys: Arc<dyn Fn() -> MemoryKeys + Send + Sync>,
         reply: ApprovalReply<Option<Verdict>>,
     },
+    /// Lists the remembered leading words for the tool that `keys` are of, each with its answer's id.
+    RecallCommands { keys: MemoryKeys, reply: ApprovalReply<Vec<(String, String)>> },
     /// Opens a request unless it has been opened, and tells how it ended if it has.
     Open {
         run: Arc<Run>,
@@ -52,7 +58,7 @@ pub(crate) enum ApprovalMessage {
 }
 
 pub(crate) struct ApprovalState {
-    remembered: HashMap<String, Decision>,
+    remembered: HashMap<String, Remembered>,
     /// Tells when `remembered` may be out of date.
     signal: watch::Receiver<u64>,
     /// The tasks that wait for answers. They are aborted when the actor stops.
@@ -60,22 +66,36 @@ pub(crate) struct ApprovalState {
 }
 
 impl ApprovalState {
+    async fn refresh(&mut self, journal: &Journal) -> Result<(), Halt> {
+        if self.signal.borrow_and_update().has_changed() {
+            let answers = journal.remembered().await.inspect_err(|_| self.signal.mark_changed())?;
+            self.remembered =
+                answers.into_iter().map(|answer| (answer.id.clone(), answer)).collect();
+        }
+        Ok(())
+    }
+
+    fn commands(&self, keys: &MemoryKeys) -> Vec<(String, String)> {
+        let own = self
+            .remembered
+            .values()
+            .filter(|it| !it.commands.is_empty() && it.id == keys.of_commands(&it.commands));
+        own.flat_map(|it| it.commands.iter().map(|words| (it.id.clone(), words.clone()))).collect()
+    }
+
     async fn recall(
         &mut self,
         journal: &Journal,
         keys: impl Fn() -> MemoryKeys,
     ) -> Result<Option<Verdict>, Halt> {
-        if self.signal.borrow_and_update().has_changed() {
-            let answers = journal.remembered().await.inspect_err(|_| self.signal.mark_changed())?;
-            self.remembered =
-                answers.into_iter().map(|answer| (answer.id, answer.decision)).collect();
-        }
+        self.refresh(journal).await?;
         if self.remembered.is_empty() {
             return Ok(None);
         }
         let MemoryKeys { call, tool } = keys();
-        let found =
-            [tool, call].into_iter().filter_map(|id| Some((*self.remembered.get(&id)?, id)));
+        let found = [tool, call]
+            .into_iter()
+            .filter_map(|id| Some((self.remembered.get(&id)?.decision, id)));
         Ok(found.max().map(|(decision, id)| Verdict::new(decision, format!("remembered:{id}"))))
     }
 
@@ -112,6 +132,7 @@ async fn wait(
     let journal = run.log.journal();
     let mut signal = journal.signal();
     let mut approver = std::pin::pin!(consult(&run, &request));
+    let mut timeout = std::pin::pin!(time_out(&run, deadline));
     let answer = loop {
         if let Some(outcome) = journal.outcome(&request.id).await? {
             return Ok(announce(&run, &request, outcome));
@@ -120,7 +141,7 @@ async fn wait(
             biased;
             halt = run.halted() => return Err(halt),
             answer = &mut approver => break answer,
-            () = sleep_until(deadline) => match run.config.approval.on_timeout {
+            () = &mut timeout => match run.config.approval.on_timeout {
                 OnTimeout::Park => return Err(Halt::parked(ParkReason::Approval, None)),
                 OnTimeout::Defer => return Ok(ApprovalOutcome::TimedOut),
                 OnTimeout::Deny | OnTimeout::Stop => break Answer::once(ApprovalOutcome::TimedOut),
@@ -129,6 +150,19 @@ async fn wait(
         }
     };
     settle(run.clone(), request.clone(), answer).await
+}
+
+/// Ends at `deadline`, or later if a person is being asked. That further wait is not running time.
+async fn time_out(run: &Run, deadline: Instant) {
+    sleep_until(deadline).await;
+    let is_asked = || {
+        run.config.waits_for_person
+            && run.config.approver.as_ref().is_some_and(|it| it.is_attended())
+    };
+    let _paused = is_asked().then(|| run.clock.waiting());
+    while is_asked() && deadline.elapsed() < MAX_PERSON_WAIT {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn consult(run: &Run, request: &ApprovalRequest) -> Answer {
@@ -182,6 +216,9 @@ impl Actor for ApprovalActor {
         match message {
             ApprovalMessage::Recall { keys, reply } => {
                 answer(reply, state.recall(&self.0, &*keys).await)
+            }
+            ApprovalMessage::RecallCommands { keys, reply } => {
+                answer(reply, state.refresh(&self.0).await.map(|()| state.commands(&keys)))
             }
             ApprovalMessage::Open { run, request, reply } => state.spawn(reply, open(run, request)),
             ApprovalMessage::Await { run, request, reply, .. }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flyball_policies::policy::CallFacts;
+use flyball_policies::policy::{CallFacts, CompiledPolicy, Grant};
 use flyball_policies::verdict::{Decision, Verdict};
 use flyball_policies::{duration, taint};
 use jiff::Timestamp;
@@ -74,7 +74,34 @@ impl<'a> PendingApprovalRequest<'a> {
         {
             remembered = self.remembered(call, true).await?;
         }
+        let is_open = remembered.is_none()
+            && verdict.decision == Decision::Ask
+            && verdict.rule != taint::RULE;
+        if is_open && call.arguments["command"].is_string() {
+            remembered = self.remembered_words(call).await?;
+        }
         Ok(verdict.with_remembered(remembered))
+    }
+
+    /// Judges the call with the remembered leading words as further grants.
+    async fn remembered_words(&self, call: &CheckedCall) -> Result<Option<Verdict>, Halt> {
+        let keys = memory_keys(&self.gate.run, call);
+        let recall = |reply| ApprovalMessage::RecallCommands { keys: keys.clone(), reply };
+        let words = self.gate.actors.approval.ask(recall).await??;
+        if words.is_empty() {
+            return Ok(None);
+        }
+        let mut policy = self.gate.rules().await?.policy().clone();
+        let own = policy.grants.len();
+        policy
+            .grants
+            .extend(words.iter().map(|(_, it)| Grant::tool(&call.subject.tool).command(it)));
+        let rules = CompiledPolicy::new(policy, call.tool.workspace.boundary().workspace())
+            .map_err(Halt::failed)?;
+        let facts = CallFacts { paths: &call.paths, arguments: &call.arguments };
+        let Verdict { rule, .. } = rules.judge_with_links(call.tool.manifest(), facts, &has_link);
+        let used = (own..).zip(words).find(|(at, _)| rule.contains(&format!("grants[{at}]")));
+        Ok(used.map(|(_, (id, _))| Verdict::new(Decision::Allow, format!("remembered:{id}"))))
     }
 
     async fn remembered(

@@ -142,9 +142,7 @@ impl RunGate {
 
     /// The contracts of the tools that the present policy does not always deny.
     pub async fn usable(&self) -> Result<Vec<&Contract>, Halt> {
-        let verdicts = self.verdicts().await?.into_iter();
-        let usable = verdicts.filter(|(_, verdict)| verdict.decision != Decision::Deny);
-        Ok(usable.filter_map(|(it, _)| Some(&*self.tools.get(&it.name)?.tool.contract)).collect())
+        Ok(plan::usable(&self.tools, &*self.rules().await?))
     }
 
     pub async fn rules(&self) -> Result<Arc<CompiledPolicy>, Halt> {

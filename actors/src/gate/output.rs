@@ -11,6 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::taint::has_run;
 use crate::record::call::CallResult;
+use crate::record::file_view::FileUse;
+use crate::record::hash::Hash;
 use crate::record::provenance::Provenance;
 use crate::run::tool::CheckedCall;
 use crate::run::{KeptOutput, READ_OUTPUT, Run};
@@ -59,6 +61,7 @@ fn room(origin: ContentCategory, limit: usize) -> usize {
 pub(super) fn presented(
     redactor: &mut Redactor,
     (tool, call): (&str, Option<&CheckedCall>),
+    instruction_digests: &[Hash],
     (result, mut screened): (CallResult, Screened),
     limit: usize,
 ) -> CallResult {
@@ -82,10 +85,13 @@ pub(super) fn presented(
     let status = result.status;
     // An error of a file tool only repeats the path that was asked for.
     let is_content = call.is_some() && (result.is_ok() || category != ContentCategory::File);
+    let is_instructions = call.is_some_and(|call| {
+        matches!(&call.attachments().file_use, Some(FileUse::Read { hash, .. }) if instruction_digests.contains(hash))
+    });
     let text = unmasked(redactor, result.text);
     let (text, findings) = limited(redactor, text, limit);
     let text = redactor.for_model(&text, &findings, file, &mut screened);
-    let inspection = match is_content {
+    let inspection = match is_content && !is_instructions {
         false => Inspection::of("", category, source),
         true if redactor.sends_what_it_stores() => Inspection::of(&text, category, source),
         // The stored form is inspected, since an excerpt of the sent form could end inside a
@@ -152,6 +158,7 @@ mod tests {
         presented(
             &mut Redactor::default(),
             ("tool", None),
+            &[],
             (CallResult::new(CallStatus::Ok, text), Screened::default()),
             limit,
         )

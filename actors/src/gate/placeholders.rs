@@ -70,9 +70,12 @@ impl RunGate {
         });
         let content = content.await.map_err(Halt::failed)?;
         let file = file.to_string_lossy();
-        let mut moved = Vec::new();
+        let (mut moved, mut restored) = (Vec::new(), call.arguments.clone());
+        let fields = restored.as_object_mut().into_iter().flatten();
+        let fields = fields.filter(|(name, _)| texts.contains(&name.as_str()));
+        let texts = Vec::from_iter(fields.flat_map(|(_, value)| strings_in(value)));
         log.redacting(|redactor| {
-            for text in texts.iter().filter_map(|name| call.arguments[*name].as_str()) {
+            for text in &texts {
                 moved.extend(redactor.placeholders().held_in(text));
             }
             moved.sort_by(|a, b| a.placeholder.cmp(&b.placeholder));
@@ -87,16 +90,13 @@ impl RunGate {
         });
         let tracked = committed(call.tool.workspace.boundary(), moved).await;
         let to = Destination { file: &file, content: &content, in_workspace, tracked: &tracked };
-        Ok(log.redacting(|redactor| {
-            let mut restored = call.arguments.clone();
-            for name in texts {
-                if let Some(Value::String(text)) = restored.get_mut(name) {
-                    *text = redactor.placeholders().restore(text, to)?.into_owned();
-                }
+        let done = log.redacting(|redactor| {
+            for text in texts {
+                *text = redactor.placeholders().restore(text, to)?.into_owned();
             }
-            call.restored.get_or_init(|| restored);
             Ok(())
-        }))
+        });
+        Ok(done.map(|()| _ = call.restored.get_or_init(|| restored)))
     }
 
     /// Lets the placeholders in the argument `name` match their values. No other argument may hold one.
@@ -133,6 +133,15 @@ impl RunGate {
             first_in(job, &arguments)
                 .map_or(Ok((arguments, used)), |left| Err(RestoreRefusal::NotAFileTool(left)))
         })
+    }
+}
+
+fn strings_in(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(strings_in).collect(),
+        Value::Object(fields) => fields.values_mut().flat_map(strings_in).collect(),
+        _ => Vec::new(),
     }
 }
 

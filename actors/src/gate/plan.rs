@@ -7,11 +7,11 @@ use std::sync::Arc;
 use flyball_policies::boundary::Boundary;
 use flyball_policies::budget::PerTask;
 use flyball_policies::document::Fault;
-use flyball_policies::manifest::Manifest;
+use flyball_policies::manifest::{Contract, Manifest};
 use flyball_policies::network::Domains;
 use flyball_policies::policy::{CallFacts, CompiledPolicy};
 use flyball_policies::privacy::{Class, Classed, Classes};
-use flyball_policies::verdict::Verdict;
+use flyball_policies::verdict::{Decision, Verdict};
 
 use crate::record::approval::OnTimeout;
 use crate::run::tool::{BoundTool, Registered};
@@ -102,6 +102,11 @@ impl Plan {
             .map(String::as_str)
     }
 
+    /// The contracts of the tools that the policy does not always deny.
+    pub fn usable(&self) -> Vec<&Contract> {
+        usable(&self.tools, &self.rules)
+    }
+
     /// Leaves out what only a job with a loop can have: some tools, tasks, and calls that are made later.
     pub fn without_loop(&mut self) {
         self.config.per_task = PerTask::default();
@@ -175,4 +180,14 @@ pub(super) fn verdicts<'a>(
         .values()
         .map(|tool| (tool.manifest(), rules.judge(tool.manifest(), CallFacts::default())))
         .collect()
+}
+
+pub(super) fn usable<'a>(
+    tools: &'a BTreeMap<String, Arc<BoundTool>>,
+    rules: &CompiledPolicy,
+) -> Vec<&'a Contract> {
+    let usable = tools
+        .values()
+        .filter(|it| rules.judge(it.manifest(), CallFacts::default()).decision != Decision::Deny);
+    usable.map(|it| &*it.tool.contract).collect()
 }

@@ -55,10 +55,20 @@ impl RunGate {
             unanswered: &unanswered,
         };
         let ids = (0..).map(|position| CallId::within(delegate, step, position));
+        let calls = Vec::from_iter(calls.iter().map(|call| self.coerced(call)));
         self.run_calls(
-            ids.zip(calls).map(|(id, call)| PendingCall::new(self, caller, id, call)).collect(),
+            ids.zip(&calls).map(|(id, call)| PendingCall::new(self, caller, id, call)).collect(),
         )
         .await
+    }
+
+    /// The call as its tool's schema means it. This is what is judged, recorded and run.
+    fn coerced(&self, call: &ToolCall) -> ToolCall {
+        let mut call = call.clone();
+        if let Some(bound) = self.tools.get(&call.tool) {
+            bound.tool.contract.coerce(&mut call.arguments);
+        }
+        call
     }
 
     /// Runs a command of the job's author. It is sandboxed, captured and recorded as a call is, but

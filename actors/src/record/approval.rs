@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use flyball_policies::manifest::SideEffect;
 use flyball_policies::verdict::Decision;
-use flyball_policies::{duration, named_enum};
+use flyball_policies::{command, duration, named_enum, taint};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,17 @@ pub struct ApprovalRequest {
     pub(crate) digest: Option<Hash>,
 }
 
+impl ApprovalRequest {
+    /// The leading words of each command in the call, such as `cargo test`. There are none if such words would
+    /// cover too much, as with `rm` or `bash`, or if the job has a scope, whose data must not outlast it.
+    pub fn leading_words(&self) -> Vec<String> {
+        let line = self.arguments["command"]
+            .as_str()
+            .filter(|_| self.scope.is_none() && self.reason != taint::RULE);
+        line.and_then(|line| command::leading_words(line, &self.workspace)).unwrap_or_default()
+    }
+}
+
 /// The ids that a remembered answer has, for this very call and for its whole tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryKeys {
@@ -104,6 +115,11 @@ impl MemoryKeys {
         let tool = short_digest(&json!([place.0.to_string_lossy(), place.1, tool]));
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         Self { call: short_digest(&json!([tool, arguments, paths])), tool }
+    }
+
+    /// The id of a grant for the commands of this tool that start with any of `commands`.
+    pub(crate) fn of_commands(&self, commands: &[String]) -> String {
+        short_digest(&json!([self.tool, commands]))
     }
 }
 
@@ -154,6 +170,7 @@ pub struct Answer {
 enum AnswerScope {
     Once,
     Arguments,
+    LeadingWords,
     Tool,
 }
 
@@ -180,6 +197,13 @@ impl Answer {
         Self { reach: AnswerScope::Tool, ..self }
     }
 
+    /// Remembers a grant for the request's [leading words](ApprovalRequest::leading_words), in that
+    /// workspace. If it has none, or this is a denial, it is as [`always`](Self::always).
+    #[must_use]
+    pub fn always_for_leading_words(self) -> Self {
+        Self { reach: AnswerScope::LeadingWords, ..self }
+    }
+
     pub(crate) fn once(outcome: ApprovalOutcome) -> Self {
         Self { outcome, reach: AnswerScope::Once }
     }
@@ -187,16 +211,21 @@ impl Answer {
     /// What this answer to `request` leaves to be remembered.
     pub(crate) fn remembered(&self, request: &ApprovalRequest) -> Option<Remembered> {
         let granted = self.outcome == ApprovalOutcome::Granted;
+        let has_words = granted && self.reach == AnswerScope::LeadingWords;
+        let commands = if has_words { request.leading_words() } else { Vec::new() };
+        let (memory, own) = (&request.memory, || Some(request.arguments.clone()));
         let (id, arguments) = match self.reach {
+            _ if !commands.is_empty() => (memory.of_commands(&commands), own()),
             _ if granted && request.reason == "confirmation:first_time" => {
-                (&request.memory.tool, None)
+                (memory.tool.clone(), None)
             }
             AnswerScope::Once => return None,
-            AnswerScope::Arguments => (&request.memory.call, Some(request.arguments.clone())),
-            AnswerScope::Tool => (&request.memory.tool, None),
+            AnswerScope::Arguments | AnswerScope::LeadingWords => (memory.call.clone(), own()),
+            AnswerScope::Tool => (memory.tool.clone(), None),
         };
         Some(Remembered {
-            id: id.clone(),
+            id,
+            commands,
             request: request.id.clone(),
             decision: if granted { Decision::Allow } else { Decision::Deny },
             tool: request.tool.clone(),
@@ -222,6 +251,9 @@ pub struct Remembered {
     pub tool: String,
     /// The arguments that it covers; `None` covers all.
     pub arguments: Option<Value>,
+    /// If not empty, the answer also covers the commands that start with these words, as grants do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
     /// The only workspace in which the answer holds.
     pub workspace: PathBuf,
     /// The only scope in which the answer holds.
@@ -236,6 +268,12 @@ pub trait Approver: Send + Sync {
     /// Answers one request. The future is dropped if the request ends first, by its timeout or by
     /// an answer from elsewhere.
     async fn decide(&self, request: ApprovalRequest) -> Answer;
+
+    /// Whether a person has the requests before them now. While that holds, a request waits for up to a
+    /// day, unless the job sets `approval.timeout`.
+    fn is_attended(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]

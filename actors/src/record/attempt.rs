@@ -53,6 +53,8 @@ named_enum! {
         Incomplete = "incomplete",
         /// The results of calls whose approval requests were answered late.
         Approval = "approval",
+        /// The project's instructions for a folder in which the model has begun to work.
+        Project = "project",
     }
 }
 

@@ -37,6 +37,7 @@ impl Record {
             }
             Self::ActorRestarted { .. } | Self::RuntimeFailed { .. } => "supervisor",
             Self::JobBranched { .. } | Self::MessageInherited { .. } => "supervisor",
+            Self::ModelBriefed(_) => "supervisor",
             Self::ToolDeclared { .. } | Self::CallResolved { .. } => "gate",
             Self::ModelReplied { .. } | Self::RequestMade(_) | Self::RequestFailed { .. } => "door",
             Self::ValuesHeld { .. } | Self::ValuesPassed { .. } => "door",
@@ -121,6 +122,7 @@ impl Record {
             ) => AuditLevel::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => AuditLevel::Warning,
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => AuditLevel::Debug,
+            Self::ModelBriefed(_) => AuditLevel::Debug,
             Self::CopyNotRemoved { .. } => AuditLevel::Error,
             Self::ChecksumMismatched { .. } => AuditLevel::Critical,
             Self::StoreRepaired { is_whole: false, .. } | Self::EntriesLost {} => {

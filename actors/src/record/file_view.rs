@@ -13,13 +13,15 @@ use super::hash::Hash;
 pub enum FileUse {
     /// The call showed the part `shown` of a text that has `length` bytes.
     Read { hash: Hash, shown: Range<usize>, length: usize },
-    /// The call put `added` bytes in the place of `removed`.
+    /// The call put `added` bytes in the place of `removed`, and then made the `further` replacements in order.
     Edited {
         #[serde(rename = "digest")]
         before: Hash,
         hash: Hash,
         removed: Range<usize>,
         added: usize,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        further: Vec<(Range<usize>, usize)>,
     },
     /// The call supplied the whole content.
     Replaced { hash: Hash },
@@ -49,11 +51,14 @@ impl FileView {
                 };
                 (*hash, unseen.into_iter().flat_map(around).collect())
             }
-            (FileUse::Edited { before, hash, removed, added }, Some(it)) if it.hash == *before => {
-                let moved = |at: usize| match at.checked_sub(removed.end) {
-                    Some(past) => removed.start + added + past,
-                    None => at.min(removed.start),
+            (FileUse::Edited { before, hash, removed, added, further }, Some(it))
+                if it.hash == *before =>
+            {
+                let shift = |at: usize, (removed, added): &(Range<usize>, usize)| {
+                    at.checked_sub(removed.end)
+                        .map_or(at.min(removed.start), |past| removed.start + added + past)
                 };
+                let moved = |at| further.iter().fold(shift(at, &(removed.clone(), *added)), shift);
                 (*hash, it.unseen.iter().map(|it| moved(it.start)..moved(it.end)).collect())
             }
             // An edit shows nothing of what somebody else has changed, so the view stays out of date.

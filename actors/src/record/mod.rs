@@ -6,6 +6,7 @@
 pub mod approval;
 pub mod attempt;
 mod audited;
+pub mod briefing;
 pub mod call;
 pub mod conversation;
 pub mod ending;
@@ -42,6 +43,7 @@ use serde_json::Value;
 pub use self::audited::AuditLevel;
 use crate::record::approval::{ApprovalOutcome, ApprovalRequest, Remembered};
 use crate::record::attempt::{Attempt, Sender};
+use crate::record::briefing::Briefing;
 use crate::record::call::{CallId, CallResult, Subject};
 use crate::record::conversation::{Message, Usage};
 use crate::record::ending::Ending;
@@ -74,6 +76,7 @@ pub enum Record {
         settings: Option<Value>,
     },
     JobEnded(Ending),
+    ModelBriefed(Box<Briefing>),
     /// The run's own span, to which the next run links.
     RunTraced {
         traceparent: String,

@@ -15,6 +15,10 @@ pub enum DriverTool {
     Wait,
     /// Runs a further conversation.
     Delegate,
+    /// Ends the conversation as failed.
+    GiveUp,
+    /// Replaces the conversation's plan.
+    UpdatePlan,
 }
 
 /// The loop that drives a run.
@@ -41,7 +45,7 @@ impl Executor for DriverTool {
 
     fn resumable(&self) -> Option<Resumable> {
         Some(match self {
-            Self::Wait => Resumable::Alone,
+            Self::Wait | Self::GiveUp | Self::UpdatePlan => Resumable::Alone,
             Self::Delegate => Resumable::Together,
         })
     }

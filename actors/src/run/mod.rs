@@ -2,6 +2,7 @@
 //!
 //! This folder holds what the gate and the actors share. It must not know either of them.
 
+mod background;
 mod clock;
 mod credential_file;
 mod driver;
@@ -20,6 +21,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+pub(crate) use background::BackgroundCommands;
+pub use background::{BackgroundCommand, MAX_BACKGROUND_COMMANDS};
 pub use clock::{Clock, ClockGuard, IdleExemption};
 pub use credential_file::CredentialFile;
 pub use driver::{Driver, DriverTool};
@@ -38,6 +41,7 @@ use crate::journal::JobLog;
 use crate::record::Record;
 use crate::record::approval::{ApprovalSettings, Approver};
 use crate::record::ending::Halt;
+use crate::record::hash::Hash;
 use crate::record::notice::Notice;
 use crate::sandbox::{Confinement, Program, StartError};
 
@@ -54,6 +58,10 @@ pub struct RunConfig {
     pub policy: Policy,
     pub approval: ApprovalSettings,
     pub approver: Option<Arc<dyn Approver>>,
+    /// Whether a request outlasts its timeout while the approver has a person at hand.
+    pub waits_for_person: bool,
+    /// The hashes of the project's instructions and skills, whose text is not marked as an attack.
+    pub instruction_digests: Vec<Hash>,
     pub budget: Budget,
     pub per_task: PerTask,
     pub rates: RateLimits,
@@ -93,6 +101,7 @@ pub struct Run {
     /// The reference is weak because the driver holds the gate, which holds the run.
     driver: OnceLock<Weak<dyn Driver>>,
     pub(crate) overflow: Overflow,
+    pub(crate) background: BackgroundCommands,
     halt: OnceLock<Halt>,
     pub(crate) is_moving: AtomicBool,
     pub(crate) halting: CancellationToken,
@@ -110,6 +119,7 @@ impl Run {
             clock,
             driver: OnceLock::new(),
             overflow: Overflow::default(),
+            background: BackgroundCommands::default(),
             halt: OnceLock::new(),
             is_moving: AtomicBool::new(false),
             halting: CancellationToken::new(),

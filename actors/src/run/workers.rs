@@ -20,10 +20,10 @@ pub(crate) enum WorkerFault {
 
 /// Holds a run's worker once it has started. Dropping the slot kills the worker.
 #[derive(Default)]
-pub(crate) struct WorkerSlot(Mutex<Option<(Arc<Worker>, ServiceTasks)>>);
+pub(crate) struct WorkerSlot(Mutex<Option<(Arc<Worker>, WorkerTasks)>>);
 
-/// The tasks that keep a worker's services running.
-type ServiceTasks = Vec<AbortOnDropHandle<()>>;
+/// The tasks that attend a worker's services and background commands.
+type WorkerTasks = Vec<AbortOnDropHandle<()>>;
 
 impl WorkerSlot {
     pub(crate) async fn run(
@@ -43,6 +43,27 @@ impl WorkerSlot {
             run.log.append(Record::WorkerReplaced { cause: lost.to_string() });
         }
         Err(WorkerFault::Lost(lost))
+    }
+
+    /// Starts `task` as the background command `name`. Returns whether there was room for it.
+    pub(crate) async fn start(
+        &self,
+        run: &Arc<Run>,
+        name: String,
+        task: Task,
+        limits: CallLimits,
+    ) -> Result<bool, WorkerFault> {
+        let worker = self.worker(run).await.map_err(WorkerFault::NotStarted)?;
+        let Some(work) = run.background.add(name, worker, task, limits) else { return Ok(false) };
+        let mut work = Box::pin(work);
+        // The first poll gives the command its hosts and starts it, which must come before any later call.
+        if futures_util::FutureExt::now_or_never(&mut work).is_none()
+            && let Some((_, tasks)) = &mut *self.0.lock().await
+        {
+            tasks.retain(|it| !it.is_finished());
+            tasks.push(AbortOnDropHandle::new(tokio::spawn(work)));
+        }
+        Ok(true)
     }
 
     pub(crate) async fn narrow(&self, domains: &Domains) {

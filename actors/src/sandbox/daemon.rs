@@ -90,6 +90,7 @@ impl Worker {
             work: Work::Program(launch.command),
             env,
             allowed_paths: launch.allowed_paths,
+            in_background: false,
         };
 
         let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);

@@ -41,6 +41,7 @@ pub(crate) use os::is_open_for_writing;
 pub(crate) use output::UNCUT_BYTES;
 pub use program::{Program, worker_main};
 pub(crate) use shell::shell_command;
+pub use shell::shell_name;
 #[cfg(not(target_os = "linux"))]
 use unsupported as os;
 pub use worker::{Worker, check};

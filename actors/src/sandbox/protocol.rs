@@ -15,6 +15,8 @@ pub(super) struct CallRequest {
     pub work: Work,
     pub env: Vec<(String, String)>,
     pub allowed_paths: Vec<String>,
+    /// Whether the job makes other calls while this one runs.
+    pub in_background: bool,
 }
 
 #[derive(Serialize, Deserialize)]

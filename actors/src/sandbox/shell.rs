@@ -7,10 +7,15 @@ use std::sync::LazyLock;
 const BASH: &[&str] =
     &["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/run/current-system/sw/bin/bash"];
 
+static FOUND: LazyLock<Option<&str>> =
+    LazyLock::new(|| BASH.iter().copied().find(|it| Path::new(it).is_file()));
+
+pub fn shell_name() -> &'static str {
+    FOUND.map_or("sh", |_| "bash")
+}
+
 /// The program and arguments that run `line`: bash if the machine has it, and otherwise `/bin/sh`.
 pub(crate) fn shell_command(line: &str) -> Vec<String> {
-    static FOUND: LazyLock<Option<&str>> =
-        LazyLock::new(|| BASH.iter().copied().find(|it| Path::new(it).is_file()));
     // Without `--norc`, bash reads `~/.bashrc` when it believes that sshd has started it.
     let shell = FOUND.map_or(vec!["/bin/sh"], |bash| vec![bash, "--norc"]);
     shell.into_iter().chain(["-c", "--", line]).map(str::to_owned).collect()

@@ -32,6 +32,14 @@ const DRAIN: Duration = Duration::from_millis(100);
 
 const READ_BYTES: usize = 64 << 10;
 
+#[derive(PartialEq)]
+enum Mode<'a> {
+    Plain,
+    /// The task gets these bytes as its input.
+    Fed(&'a [u8]),
+    Background,
+}
+
 /// Tries a confinement on this machine, so that a job can be refused before it starts.
 ///
 /// Gives what would be lost under `allow_weaker`.
@@ -125,7 +133,7 @@ impl Worker {
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
     ) -> Result<Finished, WorkerLost> {
-        let outcome = self.attend(task, None, limits, cancel, on_activity).await;
+        let outcome = self.attend(task, Mode::Plain, limits, cancel, &|_| on_activity()).await;
         outcome.inspect_err(|_| self.process.kill())
     }
 
@@ -138,7 +146,19 @@ impl Worker {
         cancel: &CancellationToken,
         on_activity: &(dyn Fn() + Sync),
     ) -> Result<Finished, WorkerLost> {
-        let outcome = self.attend(task, Some(input), limits, cancel, on_activity).await;
+        let outcome = self.attend(task, Mode::Fed(input), limits, cancel, &|_| on_activity()).await;
+        outcome.inspect_err(|_| self.process.kill())
+    }
+
+    /// Like [`run`](Self::run), for a task beside which others run. `on_output` gets its output as it comes.
+    pub(crate) async fn run_in_background(
+        &self,
+        task: Task,
+        limits: CallLimits,
+        cancel: &CancellationToken,
+        on_output: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<Finished, WorkerLost> {
+        let outcome = self.attend(task, Mode::Background, limits, cancel, on_output).await;
         outcome.inspect_err(|_| self.process.kill())
     }
 
@@ -156,10 +176,10 @@ impl Worker {
     async fn attend(
         &self,
         task: Task,
-        input: Option<&[u8]>,
+        mode: Mode<'_>,
         limits: CallLimits,
         cancel: &CancellationToken,
-        on_activity: &(dyn Fn() + Sync),
+        on_output: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<Finished, WorkerLost> {
         let mut output = CallOutput::new(limits.max_output_bytes);
         if cancel.is_cancelled() {
@@ -191,11 +211,14 @@ impl Worker {
             .chain(limits.trace)
             .chain(own_env)
             .collect();
-        let request = CallRequest { work, env, allowed_paths: limits.allowed_paths };
+        let in_background = mode == Mode::Background;
+        let request = CallRequest { work, env, allowed_paths: limits.allowed_paths, in_background };
         let (reader, writer) = io::pipe()?;
-        let streams = match input {
-            Some(bytes) => Streams::Fed { output: writer.into(), input: os::input_file(bytes)? },
-            None => Streams::Output(writer.into()),
+        let streams = match mode {
+            Mode::Fed(bytes) => {
+                Streams::Fed { output: writer.into(), input: os::input_file(bytes)? }
+            }
+            Mode::Plain | Mode::Background => Streams::Output(writer.into()),
         };
         let call = self.process.begin(&request, streams)?;
         let mut pipe = pipe::Receiver::from_owned_fd(reader.into())?;
@@ -208,8 +231,8 @@ impl Worker {
                 read = pipe.read_buf(&mut buffer), if open => {
                     open = read? > 0;
                     output.push(&buffer);
+                    on_output(&buffer);
                     buffer.clear();
-                    on_activity();
                 }
                 report = call.next() => if let Report::Exited { exit, alone } = report? {
                     break (exit, if alone { CallEnd::Done } else { CallEnd::Release });
@@ -224,8 +247,8 @@ impl Worker {
         let rest = async {
             while pipe.read_buf(&mut buffer).await? > 0 {
                 output.push(&buffer);
+                on_output(&buffer);
                 buffer.clear();
-                on_activity();
             }
             io::Result::Ok(())
         };

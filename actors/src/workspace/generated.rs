@@ -1,8 +1,11 @@
 //! Recognizes the folders that a build or a package manager makes. Undo does not keep them, a search
 //! skips them, and in a fresh copy they are no work.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use super::repository::Repository;
 
 /// What shows that a folder with a generated one's name is generated. People call their own folders
 /// `target` or `build` too.
@@ -35,6 +38,15 @@ fn proof(name: &OsStr) -> Option<&'static Proof> {
 /// Whether generated folders have this folder's name.
 pub fn has_generated_name(folder: &Path) -> bool {
     folder.file_name().and_then(proof).is_some()
+}
+
+/// The folders with such a name in which the repository around `workspace` tracks a file. `None` if there is
+/// no repository.
+pub fn tracked_folders(workspace: &Path) -> Option<HashSet<PathBuf>> {
+    let files = Repository::find(workspace)?
+        .tracked_files(|it| it.ancestors().skip(1).any(has_generated_name));
+    let folders = files.iter().flat_map(|it| it.ancestors().skip(1));
+    Some(folders.filter(|it| has_generated_name(it)).map(Path::to_owned).collect())
 }
 
 /// Whether the folder at an absolute path is generated, beyond doubt. It need not exist yet.

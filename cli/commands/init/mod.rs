@@ -18,12 +18,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use flyball::Job;
 use serde_json::json;
 
 use self::repository::JobDraft;
-use super::job_file::DEFAULT_FILE;
+use super::DEFAULT_FILE;
 use crate::failure::{CommandError, Done};
-use crate::output::Output;
+use crate::output::{Output, tell};
 
 #[derive(Args)]
 pub(crate) struct Init {
@@ -35,9 +36,25 @@ pub(crate) struct Init {
     offline: bool,
 }
 
+/// The job for `folder`, whose first note says which model it uses.
+fn draft(folder: &Path, is_offline: bool) -> JobDraft {
+    let plain = || JobDraft { text: include_str!("job.toml").into(), notes: Vec::new() };
+    let ((keys, found), lookup) = (model::find(), (!is_offline).then_some(hosts::SYSTEM_LOOKUP));
+    let JobDraft { text, notes } = repository::job(folder, lookup).unwrap_or_else(plain);
+    let text = text.replacen("\n# MODEL\n", &format!("\n{keys}\n"), 1);
+    JobDraft { text, notes: [found].into_iter().chain(notes).collect() }
+}
+
+/// The job that `init` would write for the present folder. What it has found is told on standard error.
+pub(super) fn job_here() -> Result<Job, CommandError> {
+    let JobDraft { text, notes } = draft(&std::env::current_dir()?, false);
+    notes.iter().for_each(|note| tell(note));
+    Ok(Job::from_toml(&text)?)
+}
+
 impl Init {
     pub(crate) fn run(self, out: Output) -> Done {
-        let (file, (keys, found)) = (self.file.display().to_string(), model::find());
+        let file = self.file.display().to_string();
         let unwritable = |error: io::Error| {
             let advice = match error.kind() {
                 ErrorKind::NotFound => "make its folder first",
@@ -47,10 +64,7 @@ impl Init {
         };
         let folder = self.file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
         let folder = folder.canonicalize().map_err(unwritable)?;
-        let plain = || JobDraft { text: include_str!("job.toml").into(), notes: Vec::new() };
-        let lookup = (!self.offline).then_some(hosts::SYSTEM_LOOKUP);
-        let JobDraft { text, mut notes } = repository::job(&folder, lookup).unwrap_or_else(plain);
-        let text = text.replacen("\n# MODEL\n", &format!("\n{keys}\n"), 1);
+        let JobDraft { text, mut notes } = draft(&folder, self.offline);
         File::create_new(&self.file)
             .and_then(|mut to| to.write_all(text.as_bytes()))
             .map_err(unwritable)?;
@@ -62,7 +76,7 @@ impl Init {
             });
         }
         let notes: String = notes.iter().map(|note| format!("{note}\n")).collect();
-        let next = format!("Wrote {file}. {found}\n{notes}Set its task, then: flyball run {file}");
+        let next = format!("Wrote {file}. {notes}Set its task, then: flyball run {file}");
         out.item(&json!({ "file": file }), &next)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -14,6 +14,7 @@ export function jobPage(visit) {
   const { id, signal } = visit;
   const [state, actions, about] = [h("div", "state"), h("div", "actions"), h("p", "muted about")];
   const [meters, requests, answer, panel] = [h("div", "meters"), h("div", "stack"), h("div", "stack"), h("div", "stack")];
+  const plan = h("div", "stack");
   const head = heading(id, state, actions);
   const events = timeline(visit);
   const place = { after: 0 };
@@ -43,6 +44,9 @@ export function jobPage(visit) {
     await follow(id, place, signal, (batch) => {
       if (batch.some((it) => it.type === "job_resumed" && it.changes.length > 0)) settings = undefined;
       events.add(batch);
+      // The id of a delegate's call has more parts.
+      const update = batch.findLast((it) => it.type === "call_finished" && it.tool === "update_plan" && it.status === "ok" && it.call.split(".").length === 2);
+      if (update) fill(plan, h("div", "card answer", field("Plan", update.text)));
     });
     following = false;
   }
@@ -90,7 +94,7 @@ export function jobPage(visit) {
   panel.hidden = true;
   visit.onChange(refresh);
   const audit = h("a", { href: `#/audit?job=${encodeURIComponent(id)}` }, "Audit entries");
-  return [head, about, requests, meters, answer, h("div", "tools", tabs, audit), live, panel];
+  return [head, about, requests, meters, answer, plan, h("div", "tools", tabs, audit), live, panel];
 }
 
 /**

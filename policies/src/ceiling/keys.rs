@@ -62,6 +62,7 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
     Some(match key.rsplit_once('.').unwrap_or(("", key)) {
         ("budget", name) if BUDGET.contains(&name) => KeyRule::Free,
         ("", "name" | "task" | "system" | "builtin_tools" | "schedule" | "explicit")
+        | ("", "builtin_prompt" | "project_instructions")
         | ("input.*", "value" | "untrusted")
         | ("approval", "timeout" | "on_timeout")
         | ("rate_limit" | "scope_rate_limit", "model" | "turns" | "tools" | "tool")
@@ -88,7 +89,7 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         ("", "workspace") | ("sandbox" | "mcp.*", "write") => KeyRule::Writable,
         ("setup.*" | "finish.*", "write") => KeyRule::Writable,
         ("setup.*" | "finish.*", "read") => KeyRule::Readable,
-        ("", "plugins") | ("sandbox" | "mcp.*", "read") | ("mcp.*", "pin") => KeyRule::Readable,
+        ("", "plugins" | "skills") | ("sandbox" | "mcp.*", "read") | ("mcp.*", "pin") => KeyRule::Readable,
         ("model", "script") => KeyRule::Readable,
         ("policy", "tier") => KeyRule::Tier,
         ("policy", "grants") => KeyRule::Grants,

@@ -4,6 +4,7 @@
 mod companions;
 mod folders;
 mod granted;
+mod leading;
 mod programs;
 #[cfg(test)]
 mod tests;
@@ -12,5 +13,6 @@ mod words;
 
 pub use folders::{HasLink, LocatedCommand, WorkingFolder, steps};
 pub(crate) use granted::Granted;
+pub use leading::leading_words;
 pub use tokens::Unreadable;
 pub use words::{SimpleCommand, Word};

@@ -101,6 +101,11 @@ fn base_name(word: &str) -> &str {
     if name.starts_with("python") { "python" } else { name }
 }
 
+/// Whether the program runs whatever script or program it is given.
+pub(super) fn runs_its_arguments(program: &str) -> bool {
+    lists(INTERPRETERS, base_name(program)) || lists(WRAPPERS, base_name(program))
+}
+
 fn is_option(word: &str) -> bool {
     word.starts_with('-') && word != "-"
 }

@@ -6,6 +6,7 @@ use globset::Glob;
 use jsonschema::Validator;
 use serde_json::Value;
 
+use super::coerce::coerce;
 use super::{MAX_OUTPUT_BYTES, Manifest};
 use crate::document::Fault;
 
@@ -38,6 +39,11 @@ impl Contract {
 
     pub fn input_schema(&self) -> &Arc<Value> {
         &self.input_schema
+    }
+
+    /// Gives loosely typed `arguments`, such as `"2"` for a number, the types that the schema asks for.
+    pub fn coerce(&self, arguments: &mut Value) {
+        coerce(&self.input_schema, &self.input_schema, arguments);
     }
 
     /// Says what is wrong with `arguments`, naming each argument at fault.

@@ -1,5 +1,6 @@
 //! What a tool declares about itself.
 
+mod coerce;
 mod contract;
 #[cfg(test)]
 mod tests;

@@ -95,7 +95,10 @@ impl<'a> Cuts<'a> {
             if !holds(alone, part.start, found) {
                 excerpt += &self.text[next..found.start.max(next)];
                 excerpt += &format!("[{} left out]", found.kind);
-                next = found.end.min(part.end);
+                let end = found.end.min(part.end);
+                // The lines after the value keep their numbers.
+                excerpt.extend(self.text[found.start.max(next).min(end)..end].matches('\n'));
+                next = end;
             }
         }
         excerpt + &self.text[next..part.end]

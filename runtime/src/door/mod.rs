@@ -26,7 +26,7 @@ use flyball_policies::context;
 pub(crate) use model::Profile;
 pub use model::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
 pub(crate) use reasoning::{closes_reasoning, text_as_written};
-pub(crate) use redact::Prompt;
+pub(crate) use redact::{Prompt, preview};
 use sha2::{Digest, Sha256};
 pub(crate) use verdict::{block, is_too_large};
 

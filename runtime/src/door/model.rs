@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use flyball_actors::record::conversation::{Message, Part, Role, Usage};
+use flyball_policies::manifest::Contract;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -165,6 +166,14 @@ pub struct ToolSchema {
     pub description: String,
     /// The JSON Schema of the tool's arguments.
     pub parameters: Arc<Value>,
+}
+
+impl ToolSchema {
+    pub(crate) fn of(tool: &Contract) -> Self {
+        let (name, description) =
+            (tool.manifest().name.clone(), tool.manifest().description.clone());
+        Self { name, description, parameters: Arc::clone(tool.input_schema()) }
+    }
 }
 
 /// A model's whole answer to one request.

@@ -21,6 +21,8 @@ use super::model::{Request, ToolSchema};
 #[derive(Clone, Copy)]
 pub(crate) struct Prompt<'a> {
     pub(crate) system: &'a Arc<str>,
+    /// The files that `system` draws on.
+    pub(crate) system_files: &'a [PathBuf],
     pub(crate) tools: &'a Arc<[ToolSchema]>,
     pub(crate) messages: &'a [Arc<Message>],
     /// The version of the history. While it stays the same, `messages` are only appended to.
@@ -114,7 +116,7 @@ impl RequestRedactor {
                 && (Arc::ptr_eq(tools, prompt.tools) || tools == prompt.tools)
         };
         if !self.opening.as_ref().is_some_and(is_known) {
-            run.log.redacting(|redactor| self.open(redactor, prompt));
+            run.log.redacting(|redactor| self.open(redactor, prompt.system, prompt.tools));
         }
         let pairs = self.given.iter().zip(prompt.messages);
         let known = match std::mem::replace(&mut self.edition, prompt.edition) {
@@ -124,7 +126,9 @@ impl RequestRedactor {
         if known < self.given.len() {
             self.keep(known);
         }
-        prompt.messages[known..].iter().for_each(|message| self.add(run, message));
+        prompt.messages[known..]
+            .iter()
+            .for_each(|message| self.add(run, message, prompt.system_files));
         self.request.text_bytes = self.contents().text_bytes;
         self.request.max_output_tokens = prompt.max_output_tokens;
     }
@@ -133,7 +137,7 @@ impl RequestRedactor {
         self.given.last().map(|(_, contents)| contents.clone()).unwrap_or_default()
     }
 
-    fn open(&mut self, redactor: &mut Redactor, Prompt { system, tools, .. }: Prompt<'_>) {
+    fn open(&mut self, redactor: &mut Redactor, system: &Arc<str>, tools: &Arc<[ToolSchema]>) {
         let mut pass = RedactionPass { redactor, screened: Screened::default(), changed: false };
         let (mut text, mut offered) = (system.to_string(), tools.to_vec());
         pass.text(&mut text);
@@ -159,7 +163,7 @@ impl RequestRedactor {
         self.logged.take_if(|(_, files)| *files > kept);
     }
 
-    fn add(&mut self, run: &Run, given: &Arc<Message>) {
+    fn add(&mut self, run: &Run, given: &Arc<Message>, system_files: &[PathBuf]) {
         let (mut contents, mut sent) = (self.in_messages(), Arc::clone(given));
         if given.role != Role::Assistant || given.author.as_ref() != Some(&self.author) {
             let mut copy = Message::clone(given);
@@ -177,7 +181,10 @@ impl RequestRedactor {
         for provenance in given.results().filter_map(|result| result.provenance.as_ref()) {
             contents.screened.redacted.add(&provenance.redacted);
         }
-        for file in given.files().filter(|file| self.listed.insert(PathBuf::clone(file))) {
+        let opening = system_files.iter().filter(|_| self.given.is_empty());
+        for file in
+            opening.chain(given.files()).filter(|file| self.listed.insert(PathBuf::clone(file)))
+        {
             // The class is looked up again, since it may be stricter now than when the file was
             // read.
             let class = run.privacy.clearance.classes.of(&workspace.join(file));
@@ -205,6 +212,20 @@ impl RequestRedactor {
         run.log.publish(EventKind::warning(note));
         true
     }
+}
+
+/// The request that opens with `task`, redacted as it would be sent. No model is given it.
+pub(crate) fn preview(
+    redactor: &mut Redactor,
+    system: Arc<str>,
+    tools: Arc<[ToolSchema]>,
+    mut task: Message,
+) -> Request {
+    let mut preview = RequestRedactor::new("".into(), false);
+    preview.open(redactor, &system, &tools);
+    RedactionPass { redactor, screened: Screened::default(), changed: false }.message(&mut task);
+    preview.request.messages.push(task.into());
+    preview.request
 }
 
 fn text_bytes(part: &Part) -> usize {

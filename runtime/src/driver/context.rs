@@ -14,6 +14,7 @@ use flyball_policies::retry::{Persistence, Retry};
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::opening::Opening;
 use super::state::OpenCalls;
 use crate::door::ModelTarget;
 use crate::models::{ModelSettings, Price};
@@ -114,7 +115,7 @@ pub(super) struct DriverContext {
     pub(super) reached: Mutex<HashSet<String>>,
     pub(super) decider: Option<Decider>,
     pub(super) delegate_models: Arc<[ModelConfig]>,
-    pub(super) delegate_system: Arc<str>,
+    pub(super) opening: Opening,
     pub(super) max_depth: usize,
     /// Whether observers have been warned that usage is estimated.
     pub(super) has_warned: AtomicBool,

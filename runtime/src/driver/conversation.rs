@@ -130,7 +130,9 @@ impl Conversation {
                         .await?;
                 }
                 Next::AskModel { step } => {
-                    if !self.advise(policy).await? {
+                    if let Some(instructions) = self.due_instructions() {
+                        self.add(Arc::new(instructions), Sender::Project, None).await?;
+                    } else if !self.advise(policy).await? {
                         self.ask(step).await?;
                     }
                 }
@@ -203,6 +205,17 @@ impl Conversation {
         self.opening_bytes = json_size(&(&self.system, &self.offered));
         self.tier = self.driver.gate.rules().await?.policy().tier;
         Ok(())
+    }
+
+    /// The project's instructions for the folders that the last step was the first to work in.
+    fn due_instructions(&self) -> Option<Message> {
+        let reply = self.state.history.messages().iter().rfind(|it| it.role == Role::Assistant)?;
+        let is_given = |file: &std::path::Path| self.state.instructed.contains(file);
+        self.driver
+            .gate
+            .run()
+            .log
+            .redacting(|it| self.driver.opening.due(reply.calls(), is_given, it))
     }
 
     fn worst_case(&self) -> WorstCase {
@@ -332,10 +345,5 @@ impl Conversation {
 
 /// Returns the tools to offer: those that the current policy does not always deny.
 pub(crate) async fn offered(gate: &RunGate) -> Result<Arc<[ToolSchema]>, Halt> {
-    let schemas = gate.usable().await?.into_iter().map(|tool| ToolSchema {
-        name: tool.manifest().name.clone(),
-        description: tool.manifest().description.clone(),
-        parameters: Arc::clone(tool.input_schema()),
-    });
-    Ok(schemas.collect())
+    Ok(gate.usable().await?.into_iter().map(ToolSchema::of).collect())
 }

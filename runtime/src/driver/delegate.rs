@@ -58,8 +58,8 @@ pub(super) async fn serve(
     let earlier = driver.open().delegates.remove(call);
     let task = earlier.is_none().then(|| Arc::new(task.into()));
     let state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
-    let (models, system) =
-        (Arc::clone(&driver.delegate_models), Arc::clone(&driver.delegate_system));
+    let models = Arc::clone(&driver.delegate_models);
+    let system = run.log.redacting(|redactor| driver.opening.delegate_system(redactor)).into();
     let span = telemetry::Delegated::open(
         run,
         DELEGATE,

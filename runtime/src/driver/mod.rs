@@ -2,8 +2,8 @@
 //! records it.
 //!
 //! `state` decides the next step, with no I/O. `conversation` carries it out, using `model_caller`
-//! for each request and `summary` for a compaction. `wait` and `delegate` are the two tools that
-//! the driver implements.
+//! for each request and `summary` for a compaction. `opening` and `surroundings` word the system
+//! prompt. `wait`, `delegate`, `give_up` and `update_plan` are the tools that the driver implements.
 //!
 //! This folder must not know how a job is planned or started, nor any provider's API. It reaches
 //! tools only through the gate, and models only through the door.
@@ -11,11 +11,15 @@
 mod context;
 mod conversation;
 mod delegate;
+mod give_up;
 mod model_caller;
+mod opening;
 mod output_room;
 mod prompts;
 mod state;
 mod summary;
+mod surroundings;
+mod update_plan;
 mod wait;
 
 use std::panic::AssertUnwindSafe;
@@ -33,6 +37,7 @@ use flyball_policies::answer::{Shape, Stricter};
 use flyball_policies::document::Fault;
 use flyball_policies::retry::Persistence;
 use futures_util::FutureExt;
+pub(crate) use opening::Opening;
 use parking_lot::Mutex;
 use serde_json::Value;
 pub(crate) use state::JobState;
@@ -47,6 +52,7 @@ pub(crate) struct DriverConfig {
     policy: TurnPolicy,
     shape: Option<Shape>,
     decider: Option<Decider>,
+    pub(crate) opening: Opening,
 }
 
 impl DriverConfig {
@@ -66,17 +72,26 @@ impl DriverConfig {
             max_retries: settings.output.max_retries,
         };
         let shape = shape.transpose().map_err(|fault| fault.within("output"))?;
-        Ok(Self { policy, shape, decider })
+        Ok(Self { policy, shape, decider, opening: Opening::default() })
     }
 }
 
-/// Returns the built-in tools that the driver implements, as far as `settings` enable them.
-pub(crate) fn tools(settings: &Settings) -> Result<Vec<Registered>, Fault> {
-    static TOOLS: LazyLock<Result<[Registered; 2], Fault>> =
-        LazyLock::new(|| Ok([wait::tool()?, delegate::tool()?]));
-    let wanted =
-        [settings.builtin_tools, settings.builtin_tools && settings.delegate.max_depth > 0];
-    Ok(TOOLS.clone()?.into_iter().zip(wanted).filter_map(|(tool, it)| it.then_some(tool)).collect())
+/// Returns the built-in tools that the driver implements, as far as `settings` enable them. A tool of the
+/// job's `own` keeps the name `give_up` or `update_plan`.
+pub(crate) fn tools(settings: &Settings, own: &[Registered]) -> Result<Vec<Registered>, Fault> {
+    static TOOLS: LazyLock<Result<[Registered; 4], Fault>> = LazyLock::new(|| {
+        Ok([wait::tool()?, delegate::tool()?, give_up::tool()?, update_plan::tool()?])
+    });
+    let tools = TOOLS.clone()?;
+    let is_free = |tool: &Registered| {
+        own.iter().all(|it| it.contract.manifest().name != tool.contract.manifest().name)
+    };
+    let wanted = [true, settings.delegate.max_depth > 0, is_free(&tools[2]), is_free(&tools[3])];
+    Ok(tools
+        .into_iter()
+        .zip(wanted)
+        .filter_map(|(tool, it)| (it && settings.builtin_tools).then_some(tool))
+        .collect())
 }
 
 #[async_trait::async_trait]
@@ -90,6 +105,8 @@ impl Driver for DriverContext {
         match tool {
             DriverTool::Wait => wait::serve(self, context, arguments).await,
             DriverTool::Delegate => delegate::serve(self, context, arguments).await,
+            DriverTool::GiveUp => Ok(give_up::RESULT.into()),
+            DriverTool::UpdatePlan => update_plan::serve(arguments),
         }
     }
 }
@@ -113,6 +130,7 @@ pub(crate) async fn drive(
     };
     let all = models.own.iter().chain(&*models.delegated).map(|model| &model.target);
     let reached = all.filter(|it| state.replied.contains(&it.name)).map(|it| it.endpoint.clone());
+    let system = gate.run().log.redacting(|redactor| config.opening.system(redactor));
     let driver = Arc::new(DriverContext {
         gate,
         retry: settings.retry.clone(),
@@ -120,13 +138,13 @@ pub(crate) async fn drive(
         reached: Mutex::new(reached.collect()),
         decider: config.decider,
         delegate_models: models.delegated,
-        delegate_system: prompts::delegate_system(&settings).into(),
+        opening: config.opening,
         max_depth: settings.delegate.max_depth,
         has_warned: false.into(),
         open: Mutex::new(std::mem::take(&mut state.open)),
     });
     driver.gate.run().set_driver(&driver);
-    let mut own = Conversation::new(driver, models.own, prompts::system(&settings).into(), state);
+    let mut own = Conversation::new(driver, models.own, system.into(), state);
     // A custom model or an `after_turn` function is the embedding program's code, and may panic.
     let halt = match AssertUnwindSafe(own.run_to_end(&config.policy)).catch_unwind().await {
         Ok(Ok(())) => Halt::completed(),

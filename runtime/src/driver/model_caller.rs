@@ -222,6 +222,7 @@ impl ModelCaller {
         let prompt = Prompt {
             purpose: purpose.as_str(),
             system,
+            system_files: if only.is_some() { &[] } else { &self.driver.opening.files },
             tools,
             messages: only.map_or(history, std::slice::from_ref),
             edition: only.is_none().then_some(state.history.edition),

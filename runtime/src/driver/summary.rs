@@ -73,7 +73,7 @@ pub(super) async fn write(
         "" => transcript(scanner, pieces.get(1..).unwrap_or_default(), summary_bytes),
         text => unblocked(run, abridged(scanner, text, summary_bytes)),
     };
-    let summary = drawn(prompts::summary(&text, took_unseen));
+    let summary = drawn(prompts::summary(&text, took_unseen, state.plan.as_deref()));
     Ok(Record::HistoryCompacted { attempt, usage: reply.usage, replaced: cut.replaced, summary })
 }
 
@@ -90,10 +90,9 @@ pub(super) fn no_room(run: &Run, error: &str) -> Halt {
     }
 }
 
-/// Makes the model's own text safe to quote. Such text never blocks a job, but the door cannot tell
-/// who wrote it once it is quoted.
+/// Makes the model's own text safe to quote.
 pub(super) fn unblocked(run: &Run, words: String) -> String {
-    run.log.redacting(|it| if it.blocks() { it.for_record(&words).into_owned() } else { words })
+    run.log.redacting(|redactor| prompts::unblocked(redactor, words))
 }
 
 /// Renders a message as plain text, since providers refuse tool calls in a request that offers no

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use flyball_actors::record::approval::Approver;
 use flyball_policies::answer::Stricter;
 use flyball_policies::document::{self, Fault};
+use flyball_policies::injection::{ContentCategory, Inspection};
 use flyball_policies::policy::Grant;
 use flyball_policies::privacy::{Detector, Redactor};
 use flyball_policies::scan::Finding;
@@ -267,6 +268,14 @@ impl Job {
             Redactor::new(&self.settings.privacy, &[]).map_err(|it| self.invalid(it))?;
         redactor.set_detector(self.detector.clone());
         Ok(redactor.scan(text))
+    }
+
+    /// The task with its inputs in their places, and the untrusted ones marked.
+    pub(crate) fn first_message(&self) -> Result<String, Error> {
+        let mark = |name: &str, text: &str| {
+            Inspection::of(text, ContentCategory::Input, name).wrap(text).into_owned()
+        };
+        self.settings.prompt(mark).map_err(|fault| self.invalid(fault))
     }
 
     pub(crate) fn require_task(&self) -> Result<(), Error> {

@@ -47,6 +47,7 @@ impl Planner {
         }
         let declared = Declared::read(&settings, &self.registry(), &mut sandbox)?;
         let (extensions, extension_tools) = self.admit(declared, &settings)?;
+        sandbox.read.extend(settings.skills.iter().cloned());
         let (model, caches) = (settings.model.as_ref(), settings.caches()?);
         sandbox.write.extend(caches.iter().map(|(_, folder)| folder.clone()));
         let mut rules = sandbox.rules(&settings.workspace, self.folder())?;
@@ -67,6 +68,8 @@ impl Planner {
             policy: settings.policy.clone(),
             approval: settings.approval.clone(),
             approver: job.approver.clone(),
+            waits_for_person: settings.waits_for_person(),
+            instruction_digests: Vec::new(),
             budget: settings.effective_budget(),
             per_task: settings.per_task(),
             rates: settings.rate_limit.clone(),
@@ -85,7 +88,8 @@ impl Planner {
         job.hosting.vet(&settings, config.confinement.boundary.rules())?;
         let own = job.tools.iter().map(|tool| tool.registered.clone()).chain(extension_tools);
         let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
-        let own = own.chain(driver::tools(&settings)?);
+        let mut own = Vec::from_iter(own);
+        own.extend(driver::tools(&settings, &own)?);
         let mut plan = Plan::new(config, builtin::tools(&settings)?.into_iter().chain(own))?;
         // A job in a cluster is not captured, since its captures would stay on this machine.
         plan.capture = settings.capture().filter(|_| !job.hosting.in_cluster);
@@ -105,6 +109,16 @@ impl Planner {
         warnings.extend(check_grants(&settings, &plan)?);
         warnings.extend(settings.undeclared_input()?);
         let (keys, hosting) = (extensions.secrets(), job.hosting.clone());
-        Ok(Planned { keys, settings, plan, extensions, warnings, hosting, notifier: None })
+        Ok(Planned {
+            keys,
+            settings,
+            plan,
+            extensions,
+            warnings,
+            hosting,
+            notifier: None,
+            instruction_files: Vec::new(),
+            briefing: None,
+        })
     }
 }

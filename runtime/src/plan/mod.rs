@@ -1,10 +1,12 @@
 //! Checks a job and turns it into everything that its run needs, before any of it is stored.
 //!
 //! `build` makes a [`Planned`] from the settings, and `prepare` lists the steps that follow:
-//! `connect` for the models, `privacy`, a trial of the sandbox, `model_pin` and `extensions`.
+//! `connect` for the models, `privacy`, a trial of the sandbox, `model_pin`, `extensions`, and the
+//! `briefing` of the model.
 //!
 //! This folder does not know the Supervisor: it takes no lease, and starts no run.
 
+mod briefing;
 mod build;
 pub(crate) mod classes;
 mod connect;

@@ -7,11 +7,13 @@ use flyball_actors::store::rows::JobSummary;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
 
+use super::briefing::brief;
 use super::classes::near_miss;
 use super::planned::Planned;
 use super::planner::Planner;
 use super::privacy::LogPrivacy;
 use super::workspace_copy::{self, WorkspaceCopy};
+use crate::door::{self, Request, ToolSchema};
 use crate::driver::{DriverConfig, Models};
 use crate::error::Error;
 use crate::job::Job;
@@ -60,8 +62,10 @@ impl Planner {
         planned: &mut Planned,
         past: &[TimedRecord],
     ) -> Result<((Models, DriverConfig), LogPrivacy), Error> {
-        let models = self.connect(job, planned)?;
-        Ok((models, self.prepare_tools(job, planned, past).await?))
+        let (models, mut driver) = self.connect(job, planned)?;
+        let privacy = self.prepare_tools(job, planned, past).await?;
+        driver.opening = brief(job, planned, &privacy.redactor, past).await?;
+        Ok(((models, driver), privacy))
     }
 
     /// The part of [`prepare`](Self::prepare) that a gate without a model needs too.
@@ -78,18 +82,20 @@ impl Planner {
     }
 
     /// Makes the checks of a start without copying the workspace or starting a server, and returns
-    /// the warnings.
-    pub(crate) async fn check(&self, job: &Job) -> Result<Vec<String>, Error> {
+    /// the warnings and the first request.
+    pub(crate) async fn check(&self, job: &Job) -> Result<(Vec<String>, Request), Error> {
         job.require_task()?;
-        job.settings.prompt(|_, text| text.into()).map_err(|fault| job.invalid(fault))?;
+        let task = job.first_message()?;
         let mut planned = self.plan(job, String::new())?;
         workspace_copy::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
         self.connect(job, &mut planned)?;
-        self.protect(job, &mut planned, &[]).await?;
+        let mut redactor = self.protect(job, &mut planned, &[]).await?.redactor;
         self.try_sandbox(&mut planned).await?;
         self.check_pins(job, &planned.extensions).await?;
         planned.warnings.extend(planned.extensions.take_warnings());
-        Ok(planned.warnings)
+        let system = brief(job, &mut planned, &redactor, &[]).await?.system(&mut redactor);
+        let tools = planned.plan.usable().into_iter().map(ToolSchema::of).collect();
+        Ok((planned.warnings, door::preview(&mut redactor, system.into(), tools, task.into())))
     }
 
     /// Makes sure that a worker can start, if one of the tools on offer needs it.

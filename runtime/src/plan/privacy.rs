@@ -38,7 +38,7 @@ impl Planner {
         planned: &mut Planned,
         past: &[TimedRecord],
     ) -> Result<LogPrivacy, Error> {
-        let Planned { settings, plan, warnings, keys, .. } = planned;
+        let Planned { settings, plan, warnings, keys, instruction_files, .. } = planned;
         let variables = given::variables(settings);
         let is_exempt = |key: &&str| settings.privacy.exempt.iter().any(|it| it == key);
         keys.extend(variables.keys().filter(|it| !is_exempt(it)).map(str::to_owned));
@@ -120,6 +120,7 @@ impl Planner {
             checked.await.map_err(|fault| job.invalid(fault))?;
         }
         warnings.append(&mut places.warnings);
+        instruction_files.append(&mut places.instruction_files);
         let obstacle =
             if settings.mcp.values().any(|it| it.url.is_none()) || !settings.plugins.is_empty() {
                 Some("the job's servers and plugins were started without that class")

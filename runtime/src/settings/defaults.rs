@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flyball_actors::record::approval::ApprovalSettings;
 use flyball_policies::budget::{Budget, PerTask};
 use flyball_policies::retry::Retry;
 use serde_json::Value;
@@ -14,6 +15,7 @@ const DURATION: &str = "budget.max_duration";
 const CALLS: &str = "budget.max_total_tool_calls";
 const IDLE: &str = "budget.idle_timeout";
 const ATTEMPTS: &str = "retry.max_attempts";
+const APPROVAL: &str = "approval.timeout";
 /// How much longer the default `idle_timeout` is than a model's own `timeout`, which must come first.
 const IDLE_MARGIN: Duration = Duration::from_mins(1);
 
@@ -31,6 +33,7 @@ impl Settings {
             (DURATION, budget.max_duration == usual.max_duration),
             (CALLS, budget.max_total_tool_calls == usual.max_total_tool_calls),
             (IDLE, budget.idle_timeout == usual.idle_timeout),
+            (APPROVAL, self.approval.timeout == ApprovalSettings::default().timeout),
             (ATTEMPTS, self.retry.max_attempts == Retry::default().max_attempts),
         ];
         let output = ModelSettings::default().max_output_tokens;
@@ -70,6 +73,10 @@ impl Settings {
             budget.idle_timeout = budget.idle_timeout.max(longest + IDLE_MARGIN);
         }
         budget
+    }
+
+    pub(crate) fn waits_for_person(&self) -> bool {
+        self.is_unset(APPROVAL)
     }
 
     pub(crate) fn sets_attempts(&self) -> bool {

@@ -89,6 +89,13 @@ pub struct Settings {
     pub scope: Option<String>,
     /// Whether the job has Flyball's own tools.
     pub builtin_tools: bool,
+    /// Whether a job with those tools tells its model where it works, and by which rules.
+    pub builtin_prompt: bool,
+    /// Whether a job with those tools takes the project's `AGENTS.md` and `.agents/skills`.
+    pub project_instructions: bool,
+    /// Further skills: each a folder that holds `SKILL.md`, or a folder of such folders.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<PathBuf>,
     /// The job's model, unless the program plugs one in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelSettings>,
@@ -165,6 +172,9 @@ impl Default for Settings {
             explicit: BTreeSet::new(),
             scope: None,
             builtin_tools: true,
+            builtin_prompt: true,
+            project_instructions: true,
+            skills: Vec::new(),
             model: None,
             fallback: Vec::new(),
             retry: Retry::default(),
@@ -240,6 +250,15 @@ impl Settings {
         for plugin in &mut self.plugins {
             *plugin = paths::real(&self.workspace, plugin, "plugins")?;
         }
+        for folder in &mut self.skills {
+            *folder = paths::real(&self.workspace, folder, "skills")?;
+            require(folder.is_dir(), "skills", &format!("{} is not a folder", folder.display()))?;
+        }
+        require(
+            self.skills.is_empty() || self.builtin_tools,
+            "skills",
+            "a model reads them with the built-in tools",
+        )?;
         self.schedule.iter().try_for_each(|it| schedule::timetable(it).map(drop))?;
         if self.name.is_empty() {
             self.name = "job".into();

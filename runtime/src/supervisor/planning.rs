@@ -4,6 +4,7 @@ use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::Verdict;
 
 use super::Supervisor;
+use crate::door::Request;
 use crate::error::Error;
 use crate::extension::provenance::Artifacts;
 use crate::job::Job;
@@ -13,7 +14,12 @@ impl Supervisor {
     /// Makes the checks of [`start`](Self::start), keys and sandbox included, and returns the
     /// warnings.
     pub async fn check(&self, job: &Job) -> Result<Vec<String>, Error> {
-        self.planner().check(job).await
+        Ok(self.planner().check(job).await?.0)
+    }
+
+    /// The job's first request, redacted as its model would get it. It makes the same checks, and runs nothing.
+    pub async fn first_request(&self, job: &Job) -> Result<Request, Error> {
+        Ok(self.planner().check(job).await?.1)
     }
 
     /// The job's tools, each with its verdict on a call that no narrow grant covers.

@@ -15,7 +15,6 @@ use flyball_actors::run::ledger::Ledger;
 use flyball_actors::store::StoreError;
 use flyball_actors::telemetry::observer::RunObserver;
 use flyball_policies::document::Fault;
-use flyball_policies::injection::{ContentCategory, Inspection};
 use flyball_policies::taint::TaintDelta;
 use tokio::sync::oneshot;
 use tracing::Instrument;
@@ -64,10 +63,7 @@ impl Supervisor {
         job: &Job,
         message: Option<Message>,
     ) -> Result<Running, Error> {
-        let mark = |name: &str, text: &str| {
-            Inspection::of(text, ContentCategory::Input, name).wrap(text).into_owned()
-        };
-        let prompt = job.settings.prompt(mark).map_err(|fault| job.invalid(fault))?;
+        let prompt = job.first_message()?;
         let mut copy = WorkspaceCopy::default();
         let prepared = async {
             let mut planned = self.planner().plan_new(job, &mut copy).await?;
@@ -77,6 +73,7 @@ impl Supervisor {
         let (first, planned, model, privacy) =
             prepared.await.map_err(|error| copy.abandon(error))?;
         lease.open(&planned, privacy, first);
+        planned.briefing_records().into_iter().for_each(|record| lease.append(record));
         if job.settings.input.values().any(|input| input.untrusted) {
             lease.append(Record::TakenIn(TaintDelta { untrusted: true, ..TaintDelta::default() }));
         }
@@ -100,7 +97,11 @@ impl Supervisor {
         let mut planned = self.planner().plan(job, random_hex(16)?)?;
         let (model, privacy) = self.planner().prepare(job, &mut planned, past).await?;
         lease.open_after(&planned, privacy, planned.start_record()?, past);
-        records.into_iter().for_each(|record| lease.append(record));
+        planned
+            .briefing_records()
+            .into_iter()
+            .chain(records)
+            .for_each(|record| lease.append(record));
         self.drive(lease, planned, model, Some(message)).await
     }
 

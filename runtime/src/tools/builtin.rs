@@ -67,7 +67,7 @@ static FILE_TOOLS: [FileTool; 6] = [
         description: edit::DESCRIPTION,
         side_effect: SideEffect::Write,
         path_use: (Follow::All, Access::Write),
-        write: Some(FileWrite::Edit { old: "old", new: "new" }),
+        write: Some(FileWrite::Edit { texts: &["old", "new", "edits"] }),
         schema: schema_of::<edit::EditFile>,
         run: |files, path, it, caller| edit::edit_file(files, path, typed(it)?, caller),
         preview: Some(|files, path, it| edit::preview(files, path, &typed(it)?)),
@@ -183,6 +183,10 @@ pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
         web::fetch::NAME,
         web::search::NAME,
     ])
+}
+
+pub(crate) fn works_in_workspace(name: &str) -> bool {
+    name == "shell" || FILE_TOOLS.iter().any(|tool| tool.name == name)
 }
 
 pub(crate) fn is_search(name: &str) -> bool {

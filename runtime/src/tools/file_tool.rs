@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::files::{Caller, FileError, version};
+use super::files::{Caller, FileError, near_miss, version};
 use super::typed::failed;
 use super::worker;
 
@@ -87,6 +87,11 @@ impl FileTool {
             match error {
                 FileError::Path(PathError::Violation(it)) => {
                     FileToolError { text, violation: Some(it) }
+                }
+                FileError::Path(it) if it.is_missing() => {
+                    let meant = near_miss::of_path(&request.workspace, &request.path);
+                    let text = meant.into_iter().fold(text, |text, it| format!("{text}. {it}"));
+                    FileToolError { text, violation: None }
                 }
                 _ => FileToolError { text, violation: None },
             }

@@ -17,5 +17,6 @@ mod worker;
 
 pub use custom::{Tool, ToolError};
 pub use entry::{diagnose, worker_main};
+pub(crate) use files::decode_text;
 pub(crate) use typed::{parse, schema_of};
 pub use web::search::{SearchEngine, SearchHit};

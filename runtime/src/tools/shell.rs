@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use flyball_actors::record::call::{CallResult, CallStatus};
 use flyball_actors::run::tool::{Context, Executor};
+use flyball_actors::run::{MAX_BACKGROUND_COMMANDS, READ_OUTPUT};
 use flyball_actors::sandbox::{CallLimits, Exit, Finished, Task};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,8 +32,9 @@ pub(super) struct Command {
     command: String,
     /// Seconds after which the command is killed. Give it for a long build or test run. The job sets a limit.
     #[schemars(range(min = 1))]
-    #[expect(dead_code, reason = "the gate reads it through `asked_timeout`")]
     timeout: Option<f64>,
+    /// Return at once, and leave the command running. `read_output` then reads, awaits or stops it.
+    background: Option<bool>,
 }
 
 /// Runs a line in the job's worker, with these variables.
@@ -41,9 +43,10 @@ pub(super) struct Shell(pub(super) Vec<(String, String)>);
 #[async_trait]
 impl Executor for Shell {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
-        let Command { command, .. } = parse("shell", arguments)?;
-        let refuse =
-            |why| CallResult::new(CallStatus::Invalid, format!("`shell` did not run: {why}."));
+        let Command { command, timeout: asked, background } = parse("shell", arguments)?;
+        let refuse = |why: &str| {
+            CallResult::new(CallStatus::Invalid, format!("`shell` did not run: {why}."))
+        };
         if command.contains('\0') {
             return Err(refuse("`command` cannot hold a NUL character"));
         } else if command.len() >= MAX_COMMAND_BYTES {
@@ -54,6 +57,20 @@ impl Executor for Shell {
         let (limits, name) = (limits(&context), context.manifest().name.as_str());
         let (timeout, task) =
             (limits.timeout, Task::Command { line: command, env: self.0.clone() });
+        let most = context.run().config.max_timeout;
+        if background == Some(true) {
+            let limits = CallLimits { timeout: asked.map_or(most, |_| timeout), ..limits };
+            let name = format!("command-{}", context.id());
+            return match context.in_background(name.clone(), task, limits).await? {
+                true => Ok(format!(
+                    "[It runs in the background. For `{READ_OUTPUT}`, it is output=\"{name}\".]"
+                )
+                .into()),
+                false => Err(refuse(&format!(
+                    "{MAX_BACKGROUND_COMMANDS} commands run in the background already; stop one"
+                ))),
+            };
+        }
         let mut finished = context.in_worker(task, limits).await?;
         finished.uncut.take().into_iter().for_each(|output| context.uncut(output));
         let is_of_network = |hint: &&mut String| hint.contains("`sandbox.allowed_domains`");
@@ -62,7 +79,6 @@ impl Executor for Shell {
         {
             *hint += TAINTED;
         }
-        let most = context.run().config.max_timeout;
         let remedy = match name {
             "shell" if timeout < most => format!(
                 "the default is `sandbox.timeout`; a call may ask for up to {} seconds with `timeout`",

@@ -68,7 +68,7 @@ fn reasoning_in_tags_is_not_shown_and_goes_back_to_its_model() {
             });
         assert_eq!((&*shown, &events.last().unwrap()["output"]), ("Empty.", &json!("Empty.")));
         assert_eq!(
-            server.requests()[1]["messages"][1]["content"].as_str().unwrap().trim(),
+            server.requests()[1]["messages"][2]["content"].as_str().unwrap().trim(),
             thought
         );
     }

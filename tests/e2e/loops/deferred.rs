@@ -132,3 +132,30 @@ fn a_job_whose_until_fails_for_want_of_an_answer_parks_and_runs_the_call_after_i
     site.flyball(&["approve", request]).exits(0);
     site.flyball(&["resume", "j"]).exits(0);
 }
+
+/// Is asked at once, and answers after two hours.
+struct SlowPerson;
+
+#[flyball::async_trait]
+impl flyball::Approver for SlowPerson {
+    async fn decide(&self, _: flyball::ApprovalRequest) -> Answer {
+        tokio::time::pause();
+        for _minute in 0..120 {
+            tokio::time::advance(Duration::from_mins(1)).await;
+        }
+        tokio::time::resume();
+        Answer::grant()
+    }
+
+    fn is_attended(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test]
+async fn a_request_waits_for_a_person_who_is_at_hand_and_that_is_no_running_time() {
+    let (_, mut job, sent) = sending(1, &[]);
+    job.settings.approval = flyball::ApprovalSettings::default();
+    let outcome = run(job.approver(SlowPerson)).await;
+    assert_eq!((ending(&outcome), sent.load(Ordering::SeqCst)), (COMPLETED, 1));
+}

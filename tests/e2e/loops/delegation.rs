@@ -47,7 +47,7 @@ async fn a_child_starts_fresh_and_only_its_answer_comes_back() {
         ("Made it.\n", "Made it.\n", true)
     );
     assert_eq!((requests[1].messages().len(), requests[3].messages().len()), (1, 3));
-    assert!(requests[1].system().starts_with("Be exact."));
+    assert!(requests[1].system().contains("Be exact."));
     assert_eq!((outcome.spent.turns, outcome.spent.steps, outcome.spent.tool_calls), (1, 4, 2));
 }
 

@@ -155,10 +155,11 @@ fn reasoning_goes_back_as_it_came_also_after_a_resume() {
     reply["reasoning_content"] = "Ask ops@mailbox.org first.".into();
     reply["tool_calls"][0]["extra_content"] = json!({ "google": { "thought_signature": "c2ln" } });
     let (site, server) = (Site::new(), Server::playing([reply.clone()]));
-    site.job_file(&server.model(), "budget.max_tokens = 150");
-    site.flyball(&["run", "job.toml", "--id", "j"]).exits(3);
-    site.flyball(&["resume", "j", "--set", "budget.max_tokens=0"]).exits(0);
-    let sent = &server.requests()[1]["messages"][1];
+    site.job_file(&server.model(), "");
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(0);
+    site.flyball(&["post", "j", "More."]).exits(0);
+    site.flyball(&["resume", "j"]).exits(0);
+    let sent = &server.requests()[2]["messages"][2];
     assert_eq!(sent["reasoning_content"], reply["reasoning_content"]);
     assert_eq!(sent["tool_calls"][0]["extra_content"], reply["tool_calls"][0]["extra_content"]);
 }

@@ -178,7 +178,7 @@ fn another_process_posts_into_a_running_job() {
     site.flyball(&["post", "j", " "]).exits(2);
     release.send(()).unwrap();
     assert_eq!(Ran::from(running.wait_with_output().unwrap()).exits(0).out, "Second.\n");
-    assert_eq!(server.requests()[1]["messages"][2]["content"], "Use tabs.");
+    assert_eq!(server.requests()[1]["messages"][3]["content"], "Use tabs.");
 }
 
 #[tokio::test]

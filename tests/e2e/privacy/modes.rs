@@ -40,6 +40,7 @@ async fn call_a_model(way: Way, stream: bool, setting: &str) -> (Seen, String) {
         &format!("task=my key {OPENAI}"),
         &format!("system=I am {EMAIL}"),
         &format!("model.stream={stream}"),
+        "builtin_prompt=false",
         setting,
     ];
     let events = if let Way::Command = way {
@@ -140,7 +141,8 @@ fn what_was_let_through_is_redacted_once_a_resume_says_so() {
 #[test]
 fn a_request_over_the_cap_is_not_sent() {
     let server = Server::answering(|request| {
-        let is_first = !request.to_string().contains("a.txt");
+        let is_first =
+            crate::mock::with_role(request, "user").map(|it| &it["content"]).eq([&json!("Work.")]);
         crate::mock::completion(
             request,
             if is_first { read("a.txt") } else { crate::mock::say("Done.") },
@@ -162,7 +164,7 @@ fn the_log_has_each_request_with_its_bytes_and_files_and_no_content() {
     let (site, script) =
         (Site::new(), [read("a.txt"), call("search", json!({ "pattern": "pear" }))]);
     let server = Server::answering(move |request| {
-        match script.get(request["messages"].as_array().unwrap().len() / 2) {
+        match script.get(crate::mock::with_role(request, "assistant").count()) {
             Some(reply) => crate::mock::completion(request, reply.clone()),
             None => (StatusCode::BAD_REQUEST, format!("walnut {GITHUB}")).into_response(),
         }

@@ -28,7 +28,9 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
     let mut browser = Browser::start();
     let read = call("read_file", json!({ "path": "page.html" }));
     let write = call("write_file", json!({ "path": "page.html", "content": "safe\u{202e}\n" }));
-    let (site, model) = (Site::new(), Server::playing([read, write, say(MARKUP)]));
+    let plan =
+        call("update_plan", json!({ "plan": [{ "step": "Mend the page", "status": "pending" }] }));
+    let (site, model) = (Site::new(), Server::playing([plan, read, write, say(MARKUP)]));
     site.put("page.html", MARKUP);
     site.put("../jobs/broken.toml", format!("'{}' = 1", MARKUP.replace('\'', "")));
     let served = Served::on(&site, "jobs = 'jobs'");
@@ -37,6 +39,7 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
 
     browser.sees("td", "needs approval");
     browser.click("td a", MARKUP);
+    browser.sees(".answer", "[ ] Mend the page");
     browser.click(".row", "read_file");
     browser.sees(".detail pre", MARKUP);
     browser.sees(".row", "ask · tier:operator");
@@ -70,7 +73,7 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
         ("Jobs", "td a", MARKUP),
         ("Approvals", ".empty", "Nothing waits"),
         ("Schedules", ".problem", "<b id=planted>"),
-        ("Spending", ".total", "330"),
+        ("Spending", ".total", "440"),
         ("Audit", ".chain", "intact"),
     ] {
         browser.click("nav a", page);

@@ -20,7 +20,10 @@ fn job_with_marker_words(rest: &str) -> (Site, Server) {
         call("search", json!({ "pattern": format!("almond {SECRET}") })),
         say(&format!("cashew {SECRET}")),
     ]);
-    site.job_file(&model.model(), &format!("system = 'hazelnut {SECRET}'\n{rest}"));
+    site.job_file(
+        &model.model(),
+        &format!("system = 'hazelnut {SECRET}'\nbuiltin_prompt = false\n{rest}"),
+    );
     (site, model)
 }
 

@@ -297,7 +297,7 @@ impl<'a> PendingCall<'a> {
     /// Records what a file tool has shown or changed, for the conversation's later writes.
     fn record_file_use(&self) -> Option<()> {
         let (call, _) = self.admitted.as_ref()?;
-        let used = call.attachments().file_use.take()?;
+        let used = call.attachments().file_use.clone()?;
         let record = self.reader().record(call.paths.first()?, used);
         self.gate.file_views.lock().apply(&record);
         self.gate.run.log.append(record);
@@ -332,7 +332,13 @@ impl<'a> PendingCall<'a> {
                 (CallResult::new(result.status, limited(redactor, result.text, limit).0), false)
             }
             false => (
-                presented(redactor, (&self.asked.tool, call), (result, marked), limit),
+                presented(
+                    redactor,
+                    (&self.asked.tool, call),
+                    &self.gate.run.config.instruction_digests,
+                    (result, marked),
+                    limit,
+                ),
                 redactor.sends_what_it_stores(),
             ),
         });

@@ -17,7 +17,7 @@ use crate::record::Record;
 use crate::record::call::{CallId, CallResult, CallStatus};
 use crate::record::file_view::{ExpectedFile, FileUse};
 use crate::record::image::Image;
-use crate::run::{Run, WorkerFault, WorkerSlot, start_worker};
+use crate::run::{BackgroundCommand, Run, WorkerFault, WorkerSlot, start_worker};
 use crate::sandbox::{CallLimits, Finished, Task};
 use crate::workspace::Workspace;
 
@@ -198,6 +198,21 @@ impl Context {
             .run(&self.run, task, limits, &self.cancel)
             .await
             .map_err(|it| self.fault_result(it))
+    }
+
+    /// Starts `task` in the job's worker, as the background command `name`. Returns whether there was room
+    /// for it.
+    pub async fn in_background(
+        &self,
+        name: String,
+        task: Task,
+        limits: CallLimits,
+    ) -> Result<bool, CallResult> {
+        self.workers.start(&self.run, name, task, limits).await.map_err(|it| self.fault_result(it))
+    }
+
+    pub fn background_command(&self, name: &str) -> Option<Arc<BackgroundCommand>> {
+        self.run.background.get(name)
     }
 
     /// Runs `task` on `input` in a worker that shares only the job's folders, and ends with it.

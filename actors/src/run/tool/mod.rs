@@ -100,8 +100,8 @@ pub enum PlaceholderUse {
 pub enum FileWrite {
     /// The call supplies the whole file, and learns nothing about its earlier content.
     Whole { content: &'static str },
-    /// The call replaces `old` with `new`. Its result reveals whether the file held `old`.
-    Edit { old: &'static str, new: &'static str },
+    /// The call replaces text. Its result reveals whether the file held that text.
+    Edit { texts: &'static [&'static str] },
 }
 
 impl FileWrite {
@@ -109,7 +109,7 @@ impl FileWrite {
     pub(crate) fn text_arguments(self) -> Vec<&'static str> {
         match self {
             Self::Whole { content } => vec![content],
-            Self::Edit { old, new } => vec![old, new],
+            Self::Edit { texts } => texts.to_vec(),
         }
     }
 }

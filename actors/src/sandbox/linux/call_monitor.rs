@@ -42,7 +42,7 @@ impl Assignment {
     /// Runs the call, and returns when the last of its processes has ended.
     pub(super) fn carry_out(self, confined: Option<Confined>, run_tool: RunTool) -> io::Result<()> {
         let Self { request, channel, handover, mut output, input, errors } = self;
-        let CallRequest { work, env, allowed_paths } = request;
+        let CallRequest { work, env, allowed_paths, .. } = request;
         SigSet::empty().thread_set_mask()?;
         prctl::set_child_subreaper(true)?;
         setsid()?;

@@ -76,6 +76,7 @@ struct ServedCall {
     channel: Option<Channel>,
     monitor: Option<Pid>,
     operations: Option<OperationSource>,
+    in_background: bool,
 }
 
 /// Where the server learns of a call's operations on files.
@@ -172,12 +173,13 @@ impl ForkServer {
         self.job_ran = true;
         let monitor = forked.as_ref().ok().copied().flatten();
         let operations = self.confined.is_some().then_some(OperationSource::Handover(ours));
-        self.calls.push(ServedCall { channel: Some(channel), monitor, operations });
+        let in_background = request.in_background;
+        self.calls.push(ServedCall { channel: Some(channel), monitor, operations, in_background });
         forked.map(|_| None)
     }
 
     fn attend_operations(&mut self, at: usize, events: PollFlags) -> io::Result<()> {
-        let in_background = self.calls[at].channel.is_none();
+        let in_background = self.calls[at].in_background || self.calls[at].channel.is_none();
         let source = &mut self.calls[at].operations;
         match (&*source, &mut self.confined) {
             _ if events.is_empty() => {}

@@ -106,7 +106,12 @@ mod tests {
         let planted = vec![Violation::git_control("/work/.git/hooks/run".as_ref())];
         let request = |work| {
             let env = vec![("A".into(), "b".into())];
-            json!(CallRequest { work, env, allowed_paths: vec!["docs/**".into()] })
+            json!(CallRequest {
+                work,
+                env,
+                allowed_paths: vec!["docs/**".into()],
+                in_background: false
+            })
         };
         let samples = [
             request(Work::Program(vec!["sh".into(), "-c".into(), "true".into()])),

@@ -161,8 +161,8 @@ impl History {
             self.last_ask = Some(self.messages.len());
         }
         // A notice stays with the round that it follows, as results do.
-        let is_results =
-            message.role == Role::Tool || matches!(by, Some(Sender::Stuck | Sender::Budget));
+        let is_results = message.role == Role::Tool
+            || matches!(by, Some(Sender::Stuck | Sender::Budget | Sender::Project));
         self.check_pairing(&message);
         let (bytes, images) = (message_size(&message), message.images().count() as u64);
         self.weights.push(MessageSize { bytes, is_results });

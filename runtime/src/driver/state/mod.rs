@@ -11,6 +11,7 @@ mod tests;
 mod turn_policy;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use flyball_actors::record::Record;
@@ -27,7 +28,7 @@ use self::answer::Answer;
 use self::history::{BOUND_FORMAT, History};
 use self::setup_finish::{CommandProgress, FINISH, SETUP};
 use self::turn_policy::Review;
-use super::prompts;
+use super::{give_up, prompts, update_plan};
 
 /// How often in a row a provider may find the context full before the job fails.
 const MAX_OVERFLOWS: u32 = 6;
@@ -39,6 +40,12 @@ pub(crate) struct JobState {
     /// the last message.
     pub(crate) history: History,
     answer: Answer,
+    /// The last result of `update_plan`.
+    pub(super) plan: Option<String>,
+    /// The reason for which the model has given up, until that has ended a run.
+    given_up: Option<String>,
+    /// The nested instructions that were given since the last compaction.
+    pub(super) instructed: BTreeSet<PathBuf>,
     /// Whether a person waits for the answer, since the job was last given a message and not a task.
     pub(super) is_awaited: bool,
     /// Whether the next message that the job receives is its task.
@@ -146,7 +153,10 @@ impl JobState {
                 Next::AddMessage { message: Arc::clone(message), by: Sender::Posted }
             }
             (_, _, Some(message)) => turn(message, Sender::Posted),
-            (Phase::AwaitsReply, ..) => self.before_request(now.overhead),
+            (Phase::AwaitsReply, ..) => match &self.given_up {
+                Some(reason) => Next::Fail(format!("the model gave up: {reason}")),
+                None => self.before_request(now.overhead),
+            },
             (Phase::CutOff(_), ..) if now.has_more_room => self.before_request(now.overhead),
             (Phase::CutOff(_), ..) => self.answer.after_cut_off(),
             (Phase::Answered(review), ..) => self.after_answer(review, policy, now),
@@ -272,6 +282,7 @@ impl JobState {
             Record::HistoryCompacted { attempt, replaced, summary, .. } => {
                 (self.attempts, self.overflow) = (attempt.number, None);
                 self.history.compact(*replaced, summary);
+                self.instructed.clear();
             }
             Record::ReasoningDropped { format, .. } => self.history.drop_reasoning(format),
             Record::CommandRequested { subject, .. } => {
@@ -283,6 +294,7 @@ impl JobState {
                 self.command_ended(&subject.tool, result.clone());
             }
             Record::JobEnded(ending) if ending.halt.status == Status::Failed => {
+                self.given_up = None;
                 let table = ending.halt.reason.split('[').next().unwrap_or_default();
                 self.progress_of(table).into_iter().for_each(CommandProgress::reported);
             }
@@ -329,11 +341,13 @@ impl JobState {
         match by {
             Sender::User => drop(self.inbox.pop_front()),
             Sender::Posted => drop(self.posted.pop_front()),
+            Sender::Project => self.instructed.extend(message.drawn_from.iter().cloned()),
             Sender::Schema => *self.corrections.get_or_insert(0) += 1,
             Sender::Incomplete => self.answer.asked_again(matches!(self.phase, Phase::CutOff(_))),
             _ => {}
         }
         self.answer.is_wrapping_up &= !by.is_person();
+        self.given_up = None;
         match &self.phase {
             Phase::Answered(_) if by != Sender::Incomplete => self.answer.start_anew(),
             // Reasoning that was cut off would be refused, so only the text goes back.
@@ -364,6 +378,11 @@ impl JobState {
         if results.iter().all(Option::is_some) {
             let (mut parts, mut images) = (Vec::new(), Vec::new());
             for (call, mut result) in reply.calls().zip(results.drain(..).flatten()) {
+                if let Some(reason) = give_up::reason_of(call, &result) {
+                    self.given_up = Some(reason.into());
+                } else if call.tool == update_plan::NAME && result.is_ok() {
+                    self.plan = Some(result.plain().into());
+                }
                 images.extend(result.images.first().map(|_| Part::Text(prompts::images_of(call))));
                 images.extend(result.images.drain(..).map(Part::Image));
                 parts.push(Part::ToolResult(ToolResult::of(call, result)));

@@ -32,6 +32,7 @@ use flyball_policies::privacy::{Class, Classed, Classes, PrivacySettings, Tracke
 use self::repository::RepositoryReader;
 use self::role::FileRole;
 use self::survey::Earlier;
+pub(crate) use self::walk::INSTRUCTION_NAMES;
 use crate::settings::paths;
 
 /// The classed places that a job's tools could otherwise reach.
@@ -49,6 +50,8 @@ pub(crate) struct ClassedPlaces {
     /// The files that were in `HEAD` when the job first started.
     tracked: Tracked,
     pub(crate) warnings: Vec<String>,
+    /// The files with the name of a project's instructions that the same walk has met.
+    pub(crate) instruction_files: Vec<PathBuf>,
 }
 
 impl ClassedPlaces {
@@ -68,6 +71,7 @@ impl ClassedPlaces {
             repositories: Vec::new(),
             tracked: earlier.tracked.clone(),
             warnings: Vec::new(),
+            instruction_files: Vec::new(),
         };
         for (class, entries) in
             [(Class::Sensitive, &settings.sensitive), (Class::Restricted, &settings.restricted)]
@@ -84,6 +88,7 @@ impl ClassedPlaces {
             let found = survey::run(boundary, &near, &earlier.survey);
             (places.automatic, places.repositories) = (found.automatic, found.repositories);
             places.chosen.extend(found.links);
+            places.instruction_files = found.instruction_files;
             (places.link_targets, places.system_targets) =
                 (found.link_targets, found.system_targets);
             // Only a link can have put a file with an ordinary name on the list of tracked files.

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use super::repository::RepositoryReader;
 use super::role::is_named;
-use super::walk::{notable_entries, walk};
+use super::walk::{INSTRUCTION_NAMES, notable_entries, walk};
 
 /// Cargo and Go keep their clones of published packages in these.
 const PACKAGE_CLONES: &[&str] = &["git/db", "cache/vcs"];
@@ -59,6 +59,7 @@ pub(super) struct SurveyResult {
     /// The files that such links lead to in the system's folders, which every command can read.
     pub(super) system_targets: Vec<PathBuf>,
     pub(super) repositories: Vec<RepositoryReader>,
+    pub(super) instruction_files: Vec<PathBuf>,
 }
 
 pub(super) fn run(boundary: &Boundary, chosen: &[Classed], earlier: &Earlier) -> SurveyResult {
@@ -67,8 +68,11 @@ pub(super) fn run(boundary: &Boundary, chosen: &[Classed], earlier: &Earlier) ->
     let is_entered = |folder: &Path, name: &OsStr| {
         !GENERATED_FOLDERS.iter().any(|it| name == *it) && Some(folder) != state
     };
-    let mut targets = BTreeSet::new();
+    let (mut targets, mut instruction_files) = (BTreeSet::new(), Vec::new());
     for (path, kind) in notable_entries(roots(boundary), is_entered) {
+        if INSTRUCTION_NAMES.iter().any(|name| path.ends_with(name)) {
+            instruction_files.push(path.clone());
+        }
         if kind.is_symlink() {
             targets.extend(credentials_behind(boundary, &path, earlier));
         } else if path.ends_with(".git") {
@@ -103,7 +107,7 @@ pub(super) fn run(boundary: &Boundary, chosen: &[Classed], earlier: &Earlier) ->
     repositories.extend(boundary.roots(Access::Read).filter_map(RepositoryReader::bare_at));
     let repositories = RepositoryReader::with_modules(repositories);
     let links = other_names(boundary, chosen);
-    SurveyResult { automatic, links, link_targets, system_targets, repositories }
+    SurveyResult { automatic, links, link_targets, system_targets, repositories, instruction_files }
 }
 
 /// The files that `link` leads to, if a person made it and it has a credential's name.

@@ -11,6 +11,10 @@ use flyball_policies::boundary::{SYSTEM_FOLDERS, is_ordinary_name};
 const MIN_FOLDERS_PER_THREAD: usize = 64;
 const MAX_THREADS: usize = 4;
 
+/// The names of a project's instructions, in order of preference.
+pub(crate) const INSTRUCTION_NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const NOTABLE_NAMES: [&str; 3] = ["HEAD", INSTRUCTION_NAMES[0], INSTRUCTION_NAMES[1]];
+
 fn entries(folder: &Path) -> impl Iterator<Item = (DirEntry, FileType)> {
     let listed = fs::read_dir(folder).into_iter().flatten().flatten();
     listed.filter_map(|entry| entry.file_type().ok().map(|kind| (entry, kind)))
@@ -33,8 +37,8 @@ pub(super) fn walk(mut folders: Vec<PathBuf>, mut visit: impl FnMut(&DirEntry)) 
     }
 }
 
-/// The links under `folders`, and the entries that are called `HEAD` or that a built-in rule may know by
-/// name. `is_entered` gets each inner folder's path and name.
+/// The links under `folders`, and the entries that have one of [`NOTABLE_NAMES`] or that a built-in
+/// rule may know by name. `is_entered` gets each inner folder's path and name.
 pub(super) fn notable_entries(
     mut folders: Vec<PathBuf>,
     is_entered: impl Fn(&Path, &OsStr) -> bool + Sync,
@@ -43,7 +47,10 @@ pub(super) fn notable_entries(
         let (mut notable, mut inner) = (Vec::new(), Vec::new());
         for (entry, kind) in folders.iter().flat_map(|it| entries(it)) {
             let name = entry.file_name();
-            if kind.is_symlink() || name == "HEAD" || !is_ordinary_name(&name) {
+            if kind.is_symlink()
+                || NOTABLE_NAMES.iter().any(|it| name == *it)
+                || !is_ordinary_name(&name)
+            {
                 notable.push((entry.path(), kind));
             }
             let folder = kind.is_dir().then(|| entry.path());

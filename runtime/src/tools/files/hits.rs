@@ -29,8 +29,8 @@ impl Hits {
     pub(super) fn add(&mut self, line: impl FnOnce() -> String) -> ControlFlow<()> {
         if self.seen + 1 >= self.first {
             let line = line();
-            if self.seen + 1 - self.first == PAGE_HITS || self.page.len() + line.len() >= PAGE_BYTES
-            {
+            let is_full = !self.page.is_empty() && self.page.len() + line.len() >= PAGE_BYTES;
+            if self.seen + 1 - self.first == PAGE_HITS || is_full {
                 return ControlFlow::Break(());
             }
             self.page += &line;

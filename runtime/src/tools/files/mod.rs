@@ -11,6 +11,7 @@ mod error;
 mod hits;
 mod line_endings;
 pub(super) mod list;
+pub(super) mod near_miss;
 mod preview;
 pub(super) mod read;
 pub(super) mod search;
@@ -22,3 +23,4 @@ pub(super) mod write;
 
 pub(crate) use caller::Caller;
 pub(super) use error::FileError;
+pub(crate) use text::decode_text;

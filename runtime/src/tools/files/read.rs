@@ -16,9 +16,11 @@ use super::error::{FileError, as_given};
 use super::text::{FileText, counted, line_at};
 
 /// What the model is told about the tool.
-pub(crate) const DESCRIPTION: &str = "Read a text file of up to 32 MiB. Gives the text exactly as it is, without line \
-    numbers, up to about 48,000 bytes at a time. When only a part is shown, a last line in square brackets says \
+pub(crate) const DESCRIPTION: &str = "Read a text file of up to 32 MiB. Gives the text exactly as it is, \
+    up to about 48,000 bytes at a time. When only a part is shown, a last line in square brackets says \
     which and how to read on; that line is not in the file. Nor is a line of that kind which names the encoding.";
+/// The most bytes that a line's number takes, with its tab.
+const NUMBER_BYTES: usize = 9;
 
 /// The arguments of `read_file`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -35,6 +37,9 @@ pub(crate) struct ReadFile {
     /// Only for reading on in a very long line: the byte of the first line to start at, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) column: Option<usize>,
+    /// Put each line's number and a tab before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) line_numbers: Option<bool>,
 }
 
 /// Reads one page of a file.
@@ -68,8 +73,17 @@ fn page(
     arguments: &ReadFile,
     caller: &dyn Caller,
 ) -> Result<(Range<usize>, String), FileError> {
-    let wanted = wanted(text, arguments)?;
-    if wanted.len() == text.len() && text.len() <= PAGE_BYTES {
+    let (mut wanted, is_numbered) =
+        (wanted(text, arguments)?, arguments.line_numbers == Some(true));
+    if is_numbered {
+        let mut room = PAGE_BYTES;
+        let fits = |(index, line): &(usize, &str)| {
+            room = room.saturating_sub(line.len() + NUMBER_BYTES);
+            room > 0 || *index == 0
+        };
+        let lines = text[wanted.clone()].split_inclusive('\n').enumerate().take_while(fits);
+        wanted.end = wanted.start + lines.map(|(_, line)| line.len()).sum::<usize>();
+    } else if wanted.len() == text.len() && text.len() <= PAGE_BYTES {
         return Ok((wanted, text.to_owned()));
     }
     let scanner = caller.scanner();
@@ -78,10 +92,13 @@ fn page(
     let start = cuts.around(wanted.start).map_or(wanted.start, |value| value.start);
     let end = cuts.around(wanted.end).map_or(wanted.end, |value| line_end(text, value.end));
     let page = start..end.min(page_end(text, start, &cuts));
-    if page.len() == text.len() {
-        return Ok((page, text.to_owned()));
+    let shown = if page.len() == text.len() { text.to_owned() } else { cuts.excerpt(page.clone()) };
+    if !is_numbered {
+        return Ok((page, shown));
     }
-    Ok((page.clone(), cuts.excerpt(page).to_string()))
+    let numbers = line_at(text.as_bytes(), page.start)..;
+    let lines = numbers.zip(shown.split_inclusive('\n'));
+    Ok((page, lines.map(|(number, line)| format!("{number}\t{line}")).collect()))
 }
 
 fn encoding_note(file: &FileText) -> Option<String> {
@@ -114,7 +131,7 @@ fn picture(
 
 /// The bytes that the arguments ask for.
 fn wanted(text: &str, arguments: &ReadFile) -> Result<Range<usize>, FileError> {
-    let ReadFile { path, offset, limit, column } = arguments;
+    let ReadFile { path, offset, limit, column, .. } = arguments;
     // Models write 0 for "from the top" and for "no limit".
     let (first, limit) =
         (offset.unwrap_or(1).max(1), limit.filter(|lines| *lines > 0).unwrap_or(usize::MAX));

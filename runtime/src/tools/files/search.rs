@@ -1,15 +1,19 @@
 //! The `search` tool, which finds lines or files in a tree.
 
+use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use flyball_actors::workspace::generated::{MARKERS, has_generated_name};
+use flyball_actors::workspace::generated::{
+    MARKERS, has_generated_name, is_generated, tracked_folders,
+};
 use flyball_actors::workspace::{
     EntryKind, Folder, FolderEntry, IgnoreRules, PathError, Workspace,
 };
 use flyball_policies::scan::{Cuts, Scanner};
 use globset::{GlobBuilder, GlobMatcher};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,24 +27,32 @@ use super::text::FileText;
 const MAX_PATTERN_BYTES: usize = 10_000;
 
 /// What the model is told about the tool.
-pub(crate) const DESCRIPTION: &str = "Search text files for lines that match a regex. Gives `path:line:text`, up to 500 \
+pub(crate) const DESCRIPTION: &str = "Search text files for lines that match a regex, or find files by `glob`. Gives `path:line:text`, up to 500 \
     matches at a time. It passes over binary files, links, what `.gitignore` and `.ignore` list, and generated \
     folders such as `node_modules` and `target`, unless `path` names them.";
+const MAX_CONTEXT_LINES: usize = 20;
 
 /// The arguments of `search`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Search {
-    /// A regex, matched against each line, with no look-around or backreferences. Start it with `(?i)` to
-    /// ignore case, and escape literal punctuation: `main\(`.
+    /// A regex, matched against each line, with no look-around or backreferences. Escape literal
+    /// punctuation: `main\(`. Leave it out to list the files that match `glob`.
+    #[serde(default)]
     pub(crate) pattern: String,
+    /// Match in any letter case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ignore_case: Option<bool>,
+    /// How many lines to show before and after each match, up to 20. They read `path-line-text`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<usize>,
     /// The folder or file to search. Leave it out to search the workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) path: Option<String>,
     /// Search only files that match, such as `*.rs` or `src/**/*.{ts,tsx}`. A leading `!` leaves them out instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) glob: Option<String>,
-    /// Give only the paths of the files that match. With an empty `pattern`, this finds files by `glob` alone.
+    /// Give only the paths of the files that match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) files_only: Option<bool>,
     /// The first match to show, counted from 1, for reading on.
@@ -59,14 +71,16 @@ pub(crate) fn search(
     let mut walk = SearchWalk {
         workspace,
         start: path,
-        regex: compile(&arguments.pattern)?,
+        regex: compile(&arguments.pattern, arguments.ignore_case == Some(true))?,
+        context: arguments.context.unwrap_or(0).min(MAX_CONTEXT_LINES),
+        tracked: OnceCell::new(),
         filter: arguments
             .glob
             .as_deref()
             .filter(|glob| !glob.is_empty())
             .map(GlobFilter::new)
             .transpose()?,
-        files_only: arguments.files_only.unwrap_or(false),
+        files_only: arguments.files_only.unwrap_or(arguments.pattern.is_empty()),
         ignores: Vec::new(),
         hits: Hits::starting_at(arguments.offset.unwrap_or(1).max(1)),
         scanner: caller.scanner(),
@@ -88,11 +102,11 @@ pub(crate) fn search(
     }
 }
 
-fn compile(pattern: &str) -> Result<Regex, FileError> {
+fn compile(pattern: &str, ignores_case: bool) -> Result<Regex, FileError> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(FileError::Argument("`pattern` is longer than 10,000 bytes".to_owned()));
     }
-    Regex::new(pattern).map_err(|error| {
+    RegexBuilder::new(pattern).case_insensitive(ignores_case).build().map_err(|error| {
         FileError::Argument(format!(
             "`pattern` is not valid; escape literal punctuation with `\\`. {error}"
         ))
@@ -139,6 +153,9 @@ struct SearchWalk<'a> {
     regex: Regex,
     filter: Option<GlobFilter>,
     files_only: bool,
+    context: usize,
+    /// The folders with a generated one's name that git tracks. It is `None` outside a repository.
+    tracked: OnceCell<Option<HashSet<PathBuf>>>,
     /// The ignore rules of the folders that the walk is in, outermost first.
     ignores: Vec<IgnoreRules>,
     hits: Hits,
@@ -179,13 +196,12 @@ impl SearchWalk<'_> {
         path: &Path,
     ) -> Result<ControlFlow<()>, FileError> {
         let root = self.workspace.boundary().workspace();
-        if IgnoreRules::is_ignored(self.ignores.iter().rev(), path, entry.kind == EntryKind::Folder)
-        {
+        if self.is_skipped(path, entry.kind == EntryKind::Folder) {
             return Ok(Continue(()));
         }
         let name = label(self.workspace, path);
         Ok(match entry.kind {
-            EntryKind::Folder if !is_skipped(path.strip_prefix(root).unwrap_or(path)) => {
+            EntryKind::Folder => {
                 let inner = folder.folder(&entry.name).map_err(as_given(&name))?;
                 let entries = inner.entries(MAX_ENTRIES).map_err(as_given(&name))?;
                 if entries.iter().any(|entry| MARKERS.iter().any(|it| entry.name == *it)) {
@@ -210,38 +226,65 @@ impl SearchWalk<'_> {
         })
     }
 
+    fn is_skipped(&self, path: &Path, is_folder: bool) -> bool {
+        let is_ignored = || IgnoreRules::is_ignored(self.ignores.iter().rev(), path, is_folder);
+        let is_called = |names: &[&str]| is_folder && names.iter().any(|it| path.ends_with(it));
+        if !is_folder || !has_generated_name(path) {
+            return is_called(&[".git", ".hg", ".svn", ".jj"]) || is_ignored();
+        }
+        let root = self.workspace.boundary().workspace();
+        match self.tracked.get_or_init(|| tracked_folders(root)) {
+            Some(tracked) => !tracked.contains(path) && (is_ignored() || is_generated(path)),
+            // Without a repository's rules, only the name and the place tell.
+            None => {
+                let is_source =
+                    path.strip_prefix(root).is_ok_and(|it| it.iter().any(|it| it == "src"));
+                is_ignored() || !(is_source && is_called(&["target", "build", "dist"]))
+            }
+        }
+    }
+
     fn text(&mut self, path: &Path, text: &str) -> ControlFlow<()> {
         let name = label(self.workspace, path);
-        let (mut cuts, mut start) = (None, 0);
-        for (index, whole) in text.split_inclusive('\n').enumerate() {
-            if index % 4096 == 4095 && self.caller.is_cancelled() {
+        let lines = text.split_inclusive('\n').enumerate().scan(0, |start, (index, whole)| {
+            let line = *start..*start + whole.trim_end_matches(['\r', '\n']).len();
+            *start += whole.len();
+            Some((index + 1, line))
+        });
+        // `trailing` starts at the first line that may still be shown before a match.
+        let (mut cuts, mut trailing, mut rest) = (None, lines.clone().peekable(), lines);
+        let mut last_shown = None;
+        while let Some((number, line)) = rest.next() {
+            if number % 4096 == 0 && self.caller.is_cancelled() {
                 return Break(());
             }
-            let line = whole.trim_end_matches(['\r', '\n']);
-            if let Some(found) = self.regex.find(line) {
-                if self.files_only {
-                    // A match reveals something about the file's content, even if only its name is shown.
-                    self.caller.shows(path);
-                    return self.hits.add(|| name);
-                }
-                self.hits.add(|| {
-                    let cuts = cuts.get_or_insert_with(|| {
-                        self.caller.shows(path);
-                        Cuts::new(&self.scanner, text, 0..text.len())
-                    });
-                    let shown = excerpt(text, start..start + line.len(), found.start(), cuts);
-                    format!("{name}:{}:{shown}", index + 1)
-                })?;
+            let Some(found) = self.regex.find(&text[line.clone()]) else { continue };
+            if self.files_only {
+                // A match reveals something about the file's content, even if only its name is shown.
+                self.caller.shows(path);
+                return self.hits.add(|| name);
             }
-            start += whole.len();
+            self.hits.add(|| {
+                let cuts = cuts.get_or_insert_with(|| {
+                    self.caller.shows(path);
+                    Cuts::new(&self.scanner, text, 0..text.len())
+                });
+                let before = std::iter::from_fn(|| trailing.next_if(|it| it.0 < number));
+                let before =
+                    before.filter(|it| it.0 + self.context >= number && Some(it.0) > last_shown);
+                let after = rest.clone().take(self.context);
+                let after = after.take_while(|it| !self.regex.is_match(&text[it.1.clone()]));
+                let all = Vec::from_iter(before.chain([(number, line)]).chain(after));
+                let is_apart = self.context > 0 && last_shown.is_some_and(|it| it + 1 < all[0].0);
+                last_shown = all.last().map(|it| it.0);
+                let shown = all.into_iter().map(|(at, line)| {
+                    let (mark, column) = if at == number { (':', found.start()) } else { ('-', 0) };
+                    format!("{name}{mark}{at}{mark}{}", excerpt(text, line, column, cuts))
+                });
+                Vec::from_iter(is_apart.then(|| "--".to_owned()).into_iter().chain(shown))
+                    .join("\n")
+            })?;
         }
         Continue(())
     }
-}
-
-/// Whether a search passes over this folder, given by its path from where the search starts.
-fn is_skipped(folder: &Path) -> bool {
-    let is_called = |names: &[&str]| names.iter().any(|it| folder.ends_with(it));
-    let is_module = is_called(&["target", "build", "dist"]) && folder.iter().any(|it| it == "src");
-    is_called(&[".git", ".hg", ".svn", ".jj"]) || (has_generated_name(folder) && !is_module)
 }

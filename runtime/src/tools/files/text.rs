@@ -154,6 +154,11 @@ impl FileText {
     }
 }
 
+/// The text that `read_file` would show of a file with these bytes. `None` if it is binary.
+pub(crate) fn decode_text(bytes: Vec<u8>) -> Option<String> {
+    FileText::decode(bytes).map(FileText::into_string)
+}
+
 /// The line, from 1, that holds this byte.
 pub(super) fn line_at(text: &[u8], at: usize) -> usize {
     memchr::memchr_iter(b'\n', &text[..at]).count() + 1

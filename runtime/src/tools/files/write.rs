@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{FileError, as_given, not_changed};
 use super::preview::{diff, label, replacement};
 use super::text::{FileText, MAX_FILE_BYTES, counted};
-use super::{Caller, line_endings, version};
+use super::{Caller, line_endings, near_miss, version};
 
 /// What the model is told about the tool.
 pub(crate) const DESCRIPTION: &str = "Create a file, or replace all of its content. Missing folders are made. To change a \
@@ -71,6 +71,9 @@ pub(crate) fn write_file(
 ) -> Result<String, FileError> {
     arguments.validate()?;
     let WriteFile { path: given, content } = &arguments;
+    if let Some(twin) = near_miss::twin_of(workspace, path) {
+        return Err(not_changed(given, format!("its name exists in another Unicode form. {twin}")));
+    }
     let lock = version::lock(workspace, path, given, caller)?;
     let exists = matches!(workspace.kind(path), Ok(EntryKind::File(_)));
     // A file that cannot be read as text has no form to keep.

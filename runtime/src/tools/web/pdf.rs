@@ -4,9 +4,7 @@ use lopdf::{Document, LoadOptions};
 use tokio_util::sync::CancellationToken;
 
 use super::MAX_TEXT_BYTES;
-
-/// The most bytes that one compressed stream may expand to.
-const MAX_STREAM_BYTES: usize = 16 << 20;
+use super::pdf_page::{self, MAX_STREAM_BYTES};
 
 /// Extracts each page's text, headed by its page number.
 pub(super) fn text(bytes: &[u8], cancel: &CancellationToken) -> Result<String, String> {
@@ -14,18 +12,14 @@ pub(super) fn text(bytes: &[u8], cancel: &CancellationToken) -> Result<String, S
     let document = Document::load_mem_with_options(bytes, options)
         .map_err(|error| format!("it is a PDF that cannot be opened ({error})"))?;
     let (mut text, mut has_words) = (String::new(), false);
-    for number in document.get_pages().into_keys() {
+    for (number, page) in document.get_pages() {
         if text.len() > MAX_TEXT_BYTES || cancel.is_cancelled() {
             break;
         }
         text += &format!("[Page {number}]\n");
-        let mut whole = true;
-        for chunk in document.extract_text_chunks_with_limit(&[number], MAX_STREAM_BYTES) {
-            whole &= chunk.is_ok();
-            let words = chunk.unwrap_or_default();
-            has_words |= !words.trim().is_empty();
-            text += &words;
-        }
+        let (words, whole) = pdf_page::text(&document, page).unwrap_or_default();
+        has_words |= !words.trim().is_empty();
+        text += &words;
         text.truncate(text.trim_end().len());
         text += if whole { "\n\n" } else { "\n[Some of this page could not be read.]\n\n" };
     }

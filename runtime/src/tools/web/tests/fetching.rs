@@ -133,7 +133,9 @@ async fn binary_content_is_refused_by_its_type() {
 fn pdf(pages: &[&str]) -> Vec<u8> {
     let mut document = Document::with_version("1.5");
     let root = document.new_object_id();
-    let font = dictionary! { "Type" => "Font", "Subtype" => "Type1", "BaseFont" => "Courier" };
+    let font = dictionary! {
+        "Type" => "Font", "Subtype" => "Type1", "BaseFont" => "Courier", "Widths" => vec![Object::from(600); 128],
+    };
     let resources = dictionary! { "Font" => dictionary! { "F1" => document.add_object(font) } };
     let mut page = |text: &&str| {
         let drawn = format!("BT /F1 12 Tf 10 10 Td ({text}) Tj ET").into_bytes();
@@ -159,4 +161,17 @@ async fn a_pdf_gives_its_text_by_page_or_says_why_not() {
     assert_eq!(read(pdf(&["apple", "pear"])).await.unwrap(), "[Page 1]\napple\n\n[Page 2]\npear");
     assert!(read(pdf(&[""])).await.unwrap_err().contains("no text"));
     assert!(read(b"%PDF-1.5\nnothing".into()).await.unwrap_err().contains("PDF"));
+}
+
+#[tokio::test]
+async fn the_words_of_a_pdf_are_parted_by_where_they_are_drawn() {
+    for (drawn, text) in [
+        (") Tj [(Pl)20.5(ain)-341.8(wor)-15(ds)] TJ (", "Plain words"),
+        ("Plai) Tj 3 Tc (nw) Tj 0 Tc 46.2 0 Td (ords", "Plain words"),
+        ("Pla) Tj 21.6 0 Td (in) Tj 20 0 Td (words", "Plain words"),
+        ("Plain) Tj 0 -14 Td (words", "Plain\nwords"),
+    ] {
+        let read = Site::of("application/pdf", pdf(&[drawn])).await.get("/").await;
+        assert_eq!(read.unwrap(), format!("[Page 1]\n{text}"));
+    }
 }
