@@ -52,6 +52,8 @@ enum CliCommand {
     Doctor(commands::doctor::Doctor),
     /// List a job's tools, each with the verdict that it would get
     Tools(job_file::ToolsArgs),
+    /// List the models whose limits and prices are known, or update that catalogue
+    Models(commands::models::ModelsArgs),
     /// Consent to the MCP servers and plugins that a job names, and pin them
     Trust(trust::Trust),
     /// Serve a job's tools over MCP on standard input and output, behind its gate
@@ -123,6 +125,7 @@ impl CliCommand {
             Self::Check(command) => command.run(out).await,
             Self::Doctor(command) => command.run(out).await,
             Self::Tools(command) => command.run(out).await,
+            Self::Models(command) => command.run(out).await,
             Self::Trust(command) => command.run(out).await,
             Self::Mcp(command) => command.run().await,
             Self::Artifacts(command) => command.run(out).await,

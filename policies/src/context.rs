@@ -1,5 +1,8 @@
 //! How large the next request is, and where a history that outgrows its context is cut.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 /// The bytes in a token of prose or code, rounded down so that estimates err on the high side.
@@ -67,6 +70,37 @@ impl InputRoom {
     /// The bytes that probably fill the room.
     pub fn bytes(self) -> u64 {
         self.0.saturating_mul(USUAL_BYTES)
+    }
+}
+
+/// The limits that a provider's errors have stated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StatedLimits {
+    pub context: Option<u64>,
+    pub output: Option<u64>,
+}
+
+const STATED_CONTEXT: &str = concat!(
+    r"(?i)(?:maximum (?:context|prompt|model) length (?:is|of)|context (?:size|length|window|limit)(?: is| of|:| \()",
+    r"|maximum number of tokens allowed \(|token limit:|\(TPM\): Limit|\(\d+ of|\d tokens >|\+ \d+ >) ?([\d,]{4,})",
+);
+const STATED_OUTPUT: &str = concat!(
+    r"(?i)max_?(?:completion_|output_?|new_)?tokens\b[^\n]{0,80}?",
+    r"(?:at most|: \d+ >|\[1,|less than or equal to|<=|between 1 and|maximum (?:value )?(?:is|of)|limit of)\W{0,2}([\d,]{3,})",
+);
+
+impl StatedLimits {
+    /// Takes the limits that `error` states, which `is_of_context` or not. Returns whether one is lower than was known.
+    pub fn learn(&mut self, error: &str, is_of_context: bool) -> bool {
+        static PATTERNS: LazyLock<[Option<Regex>; 2]> =
+            LazyLock::new(|| [STATED_OUTPUT, STATED_CONTEXT].map(|it| Regex::new(it).ok()));
+        let found = PATTERNS[usize::from(is_of_context)].as_ref().and_then(|it| it.captures(error));
+        let stated =
+            found.and_then(|it| it[1].replace(',', "").parse().ok()).filter(|it| *it >= 256);
+        let known = if is_of_context { &mut self.context } else { &mut self.output };
+        let is_lower = stated.is_some_and(|new| known.is_none_or(|old| new < old));
+        *known = if is_lower { stated } else { *known };
+        is_lower
     }
 }
 
@@ -151,6 +185,57 @@ mod tests {
             let share = fair_share(sizes.iter().copied(), total);
             prop_assert!(capped(share) <= total);
             prop_assert!(share == usize::MAX || capped(share + 1) > total);
+        }
+    }
+
+    #[test]
+    fn a_limit_is_read_from_each_hosts_words() {
+        for (error, is_of_context, limit) in [
+            (
+                "This model's maximum context length is 8192 tokens. However, you requested 33000 tokens",
+                true,
+                Some(8192),
+            ),
+            ("prompt is too long: 210000 tokens > 200000 maximum", true, Some(200_000)),
+            (
+                "request (3000 tokens) exceeds the available context size (2048 tokens)",
+                true,
+                Some(2048),
+            ),
+            (
+                "The input token count (9000) exceeds the maximum number of tokens allowed (4096).",
+                true,
+                Some(4096),
+            ),
+            (
+                "Request too large for m on tokens per min (TPM): Limit 30,000, Requested 45000.",
+                true,
+                Some(30_000),
+            ),
+            (
+                "max_tokens: 32768 > 8192, which is the maximum allowed number of output tokens",
+                false,
+                Some(8192),
+            ),
+            (
+                "max_tokens is too large: 32768. This model supports at most 16384 completion tokens",
+                false,
+                Some(16_384),
+            ),
+            (
+                "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+                false,
+                Some(8192),
+            ),
+            ("the request has 40000 tokens", true, None),
+        ] {
+            let mut limits = StatedLimits::default();
+            assert_eq!(limits.learn(error, is_of_context), limit.is_some(), "{error}");
+            assert_eq!(
+                (limits.context.or(limits.output), limits.learn(error, is_of_context)),
+                (limit, false),
+                "{error}"
+            );
         }
     }
 }

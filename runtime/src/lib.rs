@@ -88,7 +88,10 @@ pub use flyball_policies::stuck::StuckLimits;
 pub use flyball_policies::tier::Tier;
 pub use flyball_policies::verdict::{Decision, Verdict};
 pub use job::Job;
-pub use models::{Effort, Locality, ModelPin, ModelSettings, Price, Provider, Script};
+pub use models::{
+    Catalogue, Effort, KnownModel, Locality, ModelPin, ModelSettings, Price, PriceTier, Provider,
+    Script,
+};
 pub use net::key::KeySource;
 pub use plan::Proposal;
 pub use review::{

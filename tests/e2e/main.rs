@@ -33,6 +33,7 @@ mod overwriting;
 mod plugins;
 mod privacy;
 mod promises;
+mod providers;
 mod recipes;
 mod replay;
 mod repositories;

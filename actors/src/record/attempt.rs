@@ -1,6 +1,7 @@
 //! One request to a model, as the journal tells of it.
 
 use flyball_policies::named_enum;
+use flyball_policies::context::StatedLimits;
 use serde::{Deserialize, Serialize};
 
 use super::call::CallId;
@@ -18,11 +19,16 @@ pub struct Attempt {
     pub model: String,
     /// The size of the system prompt and the tools.
     pub opening_bytes: u64,
+    /// A short hash of the system prompt and the tools, which signed reasoning is bound to.
+    pub opening_hash: u64,
     /// What the attempt cost. In a reservation, this is the most that it can cost.
     pub cost_usd: f64,
     /// In a reservation under a limit on tokens, the most input and output that the attempt can use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_tokens: Option<(u64, u64)>,
+    /// In a failure, the limits that the model's provider has stated so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stated: Option<StatedLimits>,
 }
 
 named_enum! {

@@ -3,22 +3,27 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use flyball::{Catalogue, Provider};
 use serde_json::json;
 
-/// Each entry has a provider, the variable with its key, and one of its models that can use tools.
-const HOSTED: [(&str, &str, &str); 6] = [
-    ("anthropic", "ANTHROPIC_API_KEY", "claude-sonnet-5-5"),
-    ("openai", "OPENAI_API_KEY", "gpt-5"),
-    ("gemini", "GEMINI_API_KEY", "gemini-flash-latest"),
-    ("openrouter", "OPENROUTER_API_KEY", "openrouter/auto"),
-    ("mistral", "MISTRAL_API_KEY", "mistral-large-latest"),
-    ("deepseek", "DEEPSEEK_API_KEY", "deepseek-chat"),
+/// Each provider with the variable that holds its key.
+const HOSTED: [(Provider, &str); 6] = [
+    (Provider::Anthropic, "ANTHROPIC_API_KEY"),
+    (Provider::OpenAiResponses, "OPENAI_API_KEY"),
+    (Provider::Gemini, "GEMINI_API_KEY"),
+    (Provider::OpenRouter, "OPENROUTER_API_KEY"),
+    (Provider::Mistral, "MISTRAL_API_KEY"),
+    (Provider::DeepSeek, "DEEPSEEK_API_KEY"),
 ];
 
 /// The keys of `[model]`, and how they were chosen.
 pub(super) fn find() -> (String, String) {
     let is_set = |name: &str| env::var_os(name).is_some_and(|key| !key.is_empty());
-    if let Some((provider, key, name)) = HOSTED.into_iter().find(|(_, key, _)| is_set(key)) {
+    let suggested =
+        |(provider, key)| Some((provider, key, Catalogue::built_in().suggestion(provider)?));
+    if let Some((provider, key, name)) =
+        HOSTED.into_iter().filter(|(_, key)| is_set(key)).find_map(suggested)
+    {
         let keys = format!("provider = \"{provider}\"\nname = \"{name}\"\napi_key = \"env:{key}\"");
         return (keys, format!("It uses {name}, since {key} is set."));
     }

@@ -95,7 +95,9 @@ impl Judge<'_> {
             }
             KeyRule::Key => each(value, "`key_sources`", |source: &String| {
                 is_key(source)
-                    || !["env:", "file:", "keychain:"].iter().any(|it| source.starts_with(it))
+                    || !["env:", "file:", "keychain:", "command:"]
+                        .iter()
+                        .any(|it| source.starts_with(it))
             }),
             KeyRule::Price => value.as_object()?.iter().try_for_each(|(name, rate)| {
                 let least =

@@ -135,6 +135,7 @@ fn what_is_above_it_is_refused_with_its_key() {
         ("model.api_key", json!("env:OTHER")),
         ("model.api_key", json!("file:/srv/work/key")),
         ("model.headers.x-key", json!("keychain:other")),
+        ("model.api_key", json!("command:cat token")),
         ("model.script", json!("/etc/replies.toml")),
         ("model.locality", json!("local")),
         ("model.price", json!({ "input": 0.0, "output": 0.0 })),

@@ -154,6 +154,16 @@ impl Redactor {
         }
     }
 
+    /// Learns a key of the job's own that was fetched after its start.
+    pub fn know_key(&mut self, key: &str) {
+        if key.len() >= SHORTEST_EXACT && self.keys.iter().all(|it| it != key) {
+            self.keys.push(key.into());
+            let mut credentials = Credentials::default();
+            credentials.add_variable("API_KEY", key);
+            self.know(credentials);
+        }
+    }
+
     /// Sets whether the content of credential files is kept from the model in every mode, as it is from a cloud
     /// model.
     pub fn withhold_credentials(&mut self, withholds: bool) {

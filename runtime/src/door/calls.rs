@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use flyball_actors::record::conversation::{Message, Part, Role, ToolCall};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 /// JSON is read back only 128 levels deep, and an entry adds levels of its own.
 const MAX_DEPTH: usize = 64;
@@ -33,6 +34,19 @@ impl CallIds {
             bound_depth(call);
         }
     }
+}
+
+/// Gives the calls and results in `message`, which are another model's, ids that every provider takes. Returns
+/// whether it changed any.
+pub(super) fn make_ids_portable(message: &mut Message) -> bool {
+    let ids = message.parts.iter_mut().filter_map(|part| match part {
+        Part::ToolCall(call) => Some(&mut call.id),
+        Part::ToolResult(result) => Some(&mut result.id),
+        _ => None,
+    });
+    let foreign =
+        ids.filter(|id| id.len() != 9 || !id.bytes().all(|it| it.is_ascii_alphanumeric()));
+    foreign.map(|id| *id = hex::encode(Sha256::digest(&id))[..9].to_owned()).count() > 0
 }
 
 /// Makes a call unreadable if its arguments are nested too deeply to be stored.

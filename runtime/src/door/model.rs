@@ -71,6 +71,9 @@ pub trait TextStream: Send {
 
     /// Reports a sign of life that is no part of the reply, such as a ping.
     fn alive(&mut self) {}
+
+    /// Tells the job of a key that the model has fetched, which must then appear in no text.
+    fn uses_secret(&mut self, _secret: &str) {}
 }
 
 impl TextStream for String {
@@ -89,6 +92,8 @@ pub struct Request {
     pub(super) text_bytes: usize,
     #[serde(skip)]
     pub(super) max_output_tokens: Option<u64>,
+    #[serde(skip)]
+    pub(super) answer_schema: Option<Arc<Value>>,
     #[serde(skip)]
     lineage: u64,
 }
@@ -110,6 +115,7 @@ impl Request {
             messages,
             text_bytes: 0,
             max_output_tokens: None,
+            answer_schema: None,
             lineage: new_lineage(),
         }
     }
@@ -144,6 +150,11 @@ impl Request {
     /// when a budget leaves no more, and `budget.max_tokens` holds only for a model that keeps to it.
     pub fn max_output_tokens(&self) -> Option<u64> {
         self.max_output_tokens
+    }
+
+    /// The JSON Schema that an answer must fit, if a model may be held to it. The system prompt has it too.
+    pub fn answer_schema(&self) -> Option<&Value> {
+        self.answer_schema.as_deref()
     }
 
     #[cfg(test)]
@@ -217,6 +228,10 @@ pub enum ModelError {
     /// The request does not fit the model's context.
     #[error("{0}")]
     ContextFull(String),
+    /// The provider refuses the request as it stands, for a cause that is not known. It cost nothing. A long history
+    /// is compacted once before this counts as permanent.
+    #[error("{0}")]
+    Rejected(String),
     /// No attempt can succeed, as with a bad key or a spent quota.
     #[error("{0}")]
     Permanent(String),

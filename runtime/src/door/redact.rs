@@ -15,6 +15,7 @@ use flyball_policies::privacy::{Class, Classed, Redactor, Screened, Tally};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::calls::make_ids_portable;
 use super::model::{Request, ToolSchema};
 
 /// The input for a request, before the door has redacted and checked it.
@@ -33,6 +34,7 @@ pub(crate) struct Prompt<'a> {
     pub(crate) shown: bool,
     /// The limit on the reply's tokens, if it is not the model's own.
     pub(crate) max_output_tokens: Option<u64>,
+    pub(crate) answer_schema: Option<&'a Arc<Value>>,
 }
 
 /// Running totals of what a request holds, up to some message.
@@ -131,6 +133,10 @@ impl RequestRedactor {
             .for_each(|message| self.add(run, message, prompt.system_files));
         self.request.text_bytes = self.contents().text_bytes;
         self.request.max_output_tokens = prompt.max_output_tokens;
+        // A schema with a private value in it is left to the system prompt, where that is redacted.
+        let is_clean =
+            |schema: &&Arc<Value>| run.log.redacting(|it| it.scan(&schema.to_string()).is_empty());
+        self.request.answer_schema = prompt.answer_schema.filter(is_clean).cloned();
     }
 
     fn in_messages(&self) -> Contents {
@@ -165,9 +171,14 @@ impl RequestRedactor {
 
     fn add(&mut self, run: &Run, given: &Arc<Message>, system_files: &[PathBuf]) {
         let (mut contents, mut sent) = (self.in_messages(), Arc::clone(given));
-        if given.role != Role::Assistant || given.author.as_ref() != Some(&self.author) {
+        let is_own =
+            |it: &Message| it.role == Role::Assistant && it.author.as_ref() == Some(&self.author);
+        if !is_own(given) {
             let mut copy = Message::clone(given);
-            let changed = self.leave_out_images(run, &mut copy);
+            let answers_own = given.role == Role::Tool
+                && self.given.last().is_some_and(|(before, _)| is_own(before));
+            let changed = self.leave_out_images(run, &mut copy)
+                | (!answers_own && make_ids_portable(&mut copy));
             let (screened, changed) = run.log.redacting(|redactor| {
                 let mut pass = RedactionPass { redactor, screened: Screened::default(), changed };
                 pass.message(&mut copy);
@@ -271,8 +282,11 @@ impl RedactionPass<'_> {
                 true
             }
             Part::Image(_) => true,
-            // Another model's signed reasoning cannot be altered, only left out.
-            Part::Opaque { data, .. } => !self.json(data) || role != Role::Assistant,
+            Part::Opaque { data, .. } if role != Role::Assistant => {
+                self.json(data);
+                true
+            }
+            // Another model's reasoning is left out, since it is sealed for the address that made it.
             _ => {
                 self.changed = true;
                 false

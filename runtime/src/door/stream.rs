@@ -78,6 +78,10 @@ impl TextStream for ReplyStream<'_> {
         self.counted = Some(usage);
     }
 
+    fn uses_secret(&mut self, secret: &str) {
+        self.run.log.redacting(|redactor| redactor.know_key(secret));
+    }
+
     fn alive(&mut self) {
         self.run.clock.touch();
     }

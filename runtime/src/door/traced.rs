@@ -100,7 +100,7 @@ pub(super) fn error_type(error: &ModelError) -> &'static str {
     match error {
         ModelError::Transient { .. } | ModelError::Unreachable(_) => "transient",
         ModelError::ContextFull(_) => "context_full",
-        ModelError::Permanent(_) => "permanent",
+        ModelError::Permanent(_) | ModelError::Rejected(_) => "permanent",
     }
 }
 
@@ -157,6 +157,10 @@ impl TextStream for RequestSpan<'_> {
 
     fn counted(&mut self, usage: Usage) {
         self.stream.counted(usage);
+    }
+
+    fn uses_secret(&mut self, secret: &str) {
+        self.stream.uses_secret(secret);
     }
 
     fn alive(&mut self) {

@@ -1,6 +1,6 @@
 //! What the conversations of one run share: the gate, the models, and the calls left open.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -8,16 +8,17 @@ use flyball_actors::gate::RunGate;
 use flyball_actors::record::call::{CallId, CallResult, CallStatus};
 use flyball_actors::record::conversation::Usage;
 use flyball_policies::budget::Spent;
-use flyball_policies::context::InputRoom;
+use flyball_policies::context::{InputRoom, StatedLimits};
 use flyball_policies::reservation::WorstCase;
 use flyball_policies::retry::{Persistence, Retry};
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
+use serde_json::Value;
 
 use super::opening::Opening;
 use super::state::OpenCalls;
 use crate::door::ModelTarget;
-use crate::models::{ModelSettings, Price};
+use crate::models::{ModelSettings, Tariff};
 
 /// The name of the tool that starts a child conversation.
 pub(super) const DELEGATE: &str = "delegate";
@@ -36,67 +37,74 @@ pub struct Turn {
 
 pub(crate) type Decider = Arc<dyn Fn(Turn) -> BoxFuture<'static, Option<String>> + Send + Sync>;
 
-/// The most output that a reply is given when the default limit has cut it off.
-const MAX_RAISED_OUTPUT: u64 = 65_536;
-
-/// What a model's `max_output_tokens` means.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum OutputLimit {
-    /// The job has not set it, so it may be raised.
-    Default,
-    Set,
-    /// The model is the program's own, and may keep to this limit whatever a request says.
-    Advisory,
-}
-
 /// A model, with the limits and prices that the driver needs.
 #[derive(Clone)]
 pub(crate) struct ModelConfig {
     pub(super) target: ModelTarget,
     pub(super) window: String,
-    pub(super) room: InputRoom,
+    context_tokens: u64,
     pub(super) output_limit: u64,
     /// The most that `output_limit` may be raised to.
     pub(super) most_output: u64,
+    /// A limit that the provider is not expected to refuse.
+    pub(super) safe_output: u64,
     least_paid_output: u64,
     reasoning_tokens: u64,
-    price: Price,
+    tariff: Tariff,
 }
 
 impl ModelConfig {
+    /// A model that `is_custom` is the program's own, and may keep to its limit on output whatever a request says.
     pub(crate) fn new(
         target: ModelTarget,
         settings: Option<&ModelSettings>,
-        limit: OutputLimit,
+        is_custom: bool,
     ) -> Self {
         let (window, unset) = (settings.map(ModelSettings::window), ModelSettings::default());
         let settings = settings.unwrap_or(&unset);
         let output_limit = settings.output_limit();
+        let most_output = settings.knowledge.most_output.max(output_limit);
         Self {
             target,
             window: window.unwrap_or_default(),
-            room: InputRoom(settings.context_tokens.saturating_sub(output_limit)),
+            context_tokens: settings.context_tokens,
             output_limit,
-            most_output: if limit == OutputLimit::Default {
-                MAX_RAISED_OUTPUT
+            most_output,
+            safe_output: if most_output > output_limit {
+                output_limit.min(unset.max_output_tokens)
             } else {
                 output_limit
             },
-            least_paid_output: if limit == OutputLimit::Advisory { output_limit } else { 0 },
+            least_paid_output: if is_custom { output_limit } else { 0 },
             reasoning_tokens: (settings.body.get("thinking"))
                 .and_then(|it| it["budget_tokens"].as_u64())
                 .unwrap_or(0),
-            price: settings.price.unwrap_or(Price::new(0.0, 0.0)),
+            tariff: Tariff::new(settings.price, &settings.knowledge.tiers),
         }
     }
 
+    /// The model within the limits that its provider has `stated`.
+    pub(super) fn within(&self, stated: StatedLimits) -> Self {
+        let context_tokens =
+            stated.context.map_or(self.context_tokens, |it| it.min(self.context_tokens));
+        let fitting = (context_tokens < self.context_tokens).then_some(context_tokens / 4);
+        let most = [stated.output, fitting].into_iter().flatten().min().unwrap_or(u64::MAX);
+        let [output_limit, most_output, safe_output] =
+            [self.output_limit, self.most_output, self.safe_output].map(|it| it.min(most));
+        Self { context_tokens, output_limit, most_output, safe_output, ..self.clone() }
+    }
+
+    pub(super) fn room(&self) -> InputRoom {
+        InputRoom(self.context_tokens.saturating_sub(self.output_limit))
+    }
+
     pub(super) fn cost(&self, usage: &Usage) -> f64 {
-        self.price.cost(usage)
+        self.tariff.cost(usage)
     }
 
     pub(super) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> WorstCase {
         let (prices, &Self { least_paid_output, reasoning_tokens, .. }) =
-            (self.price.highest(), self);
+            (self.tariff.highest(input_tokens), self);
         WorstCase { input_tokens, output_tokens, reasoning_tokens, prices, least_paid_output }
     }
 }
@@ -113,6 +121,10 @@ pub(super) struct DriverContext {
     pub(super) persistence: Persistence,
     /// The addresses at which a model's server has answered in this job.
     pub(super) reached: Mutex<HashSet<String>>,
+    /// The limits that providers have stated in this job, by the model's name.
+    pub(super) stated: Mutex<BTreeMap<String, StatedLimits>>,
+    /// The schema that the job's own answer may be held to.
+    pub(super) answer_schema: Option<Arc<Value>>,
     pub(super) decider: Option<Decider>,
     pub(super) delegate_models: Arc<[ModelConfig]>,
     pub(super) opening: Opening,

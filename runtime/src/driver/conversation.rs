@@ -14,10 +14,11 @@ use flyball_policies::budget::{Limit, RequestForecast};
 use flyball_policies::reservation::WorstCase;
 use flyball_policies::tier::Tier;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::context::{DELEGATE, DriverContext, ModelConfig, Turn, depth};
 use super::model_caller::{ModelCaller, ModelQuery, Purpose};
-use super::state::{Cut, JobState, Next, RequestOverhead, Situation, TurnPolicy, json_size};
+use super::state::{Cut, JobState, Next, RequestOverhead, Situation, TurnPolicy};
 use super::{prompts, summary};
 use crate::door::{ModelReply, ToolSchema};
 
@@ -39,6 +40,7 @@ pub(super) struct Conversation {
     /// provider's prompt cache keeps hitting.
     offered: Arc<[ToolSchema]>,
     opening_bytes: u64,
+    opening_hash: u64,
     tier: Tier,
 }
 
@@ -57,6 +59,7 @@ impl Conversation {
             system,
             offered: Arc::default(),
             opening_bytes: 0,
+            opening_hash: 0,
             tier: Tier::default(),
         }
     }
@@ -70,12 +73,13 @@ impl Conversation {
             self.look_for_messages().await?;
             let deferrals =
                 if self.state.has_answered() { gate.deferrals().await? } else { Deferrals::None };
-            let ModelConfig { target, room, .. } = self.caller.likely();
+            let model = self.caller.likely();
             let overhead = RequestOverhead {
-                model: &target.name,
-                room: *room,
+                model: &model.target.name,
+                room: model.room(),
                 max_bytes: summary::max_request_bytes(gate.run()),
                 opening_bytes: self.opening_bytes,
+                opening_hash: self.opening_hash,
             };
             let now = Situation {
                 overhead,
@@ -202,7 +206,11 @@ impl Conversation {
         if is_deepest {
             self.offered = self.offered.iter().filter(|it| it.name != DELEGATE).cloned().collect();
         }
-        self.opening_bytes = json_size(&(&self.system, &self.offered));
+        let opening = serde_json::to_vec(&(&self.system, &self.offered)).map_err(Halt::failed)?;
+        // Six bytes make a number that JSON holds exactly.
+        self.opening_hash =
+            Sha256::digest(&opening)[..6].iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte));
+        self.opening_bytes = opening.len() as u64;
         self.tier = self.driver.gate.rules().await?.policy().tier;
         Ok(())
     }
@@ -270,6 +278,7 @@ impl Conversation {
             system: &self.system,
             tools: &self.offered,
             opening_bytes: self.opening_bytes,
+            opening_hash: self.opening_hash,
             only: None,
         };
         match self.caller.ask(&mut self.state, query).await? {

@@ -26,7 +26,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
 
 pub use context::Turn;
-pub(crate) use context::{Decider, ModelConfig, Models, OutputLimit};
+pub(crate) use context::{Decider, ModelConfig, Models};
 pub(crate) use conversation::{UNTIL, offered};
 use flyball_actors::gate::RunGate;
 use flyball_actors::record::call::CallResult;
@@ -136,6 +136,14 @@ pub(crate) async fn drive(
         retry: settings.retry.clone(),
         persistence,
         reached: Mutex::new(reached.collect()),
+        stated: Mutex::new(std::mem::take(&mut state.stated)),
+        // An answer that is held to a schema could not have the stop phrase.
+        answer_schema: settings
+            .output
+            .schema
+            .clone()
+            .filter(|_| settings.auto_chat.is_none())
+            .map(Arc::new),
         decider: config.decider,
         delegate_models: models.delegated,
         opening: config.opening,

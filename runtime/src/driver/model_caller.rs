@@ -14,6 +14,7 @@ use flyball_actors::record::ending::{Halt, ParkReason};
 use flyball_actors::run::ClockGuard;
 use flyball_policies::budget::Amount;
 use flyball_policies::context::Size;
+use flyball_policies::context::StatedLimits;
 use flyball_policies::reservation::WorstCase;
 use flyball_policies::retry::{Failover, FailureKind, Move};
 use jiff::Timestamp;
@@ -49,6 +50,7 @@ pub(super) struct ModelQuery<'a> {
     pub(super) system: &'a Arc<str>,
     pub(super) tools: &'a Arc<[ToolSchema]>,
     pub(super) opening_bytes: u64,
+    pub(super) opening_hash: u64,
     /// If set, this one message is sent instead of the history.
     pub(super) only: Option<&'a Arc<Message>>,
 }
@@ -59,7 +61,9 @@ pub(super) struct ContextFull(pub(super) String);
 /// Calls the models of one conversation, with retries and failover.
 pub(super) struct ModelCaller {
     driver: Arc<DriverContext>,
-    models: Arc<[ModelConfig]>,
+    /// The models as the job has them, and as their providers' errors have corrected them.
+    configured: Arc<[ModelConfig]>,
+    models: Vec<ModelConfig>,
     failover: Failover,
     since: Instant,
     /// The door to the model that was asked last, with its index. Only one is kept, since another
@@ -68,6 +72,14 @@ pub(super) struct ModelCaller {
     output_rooms: Vec<OutputRoom>,
     /// Whether the last reply was cut off, and the next may be longer.
     pub(super) has_more_room: bool,
+}
+
+enum Remedy {
+    /// The next request asks for less output.
+    AskAgain,
+    /// The reasoning of this format is no longer sent.
+    DropReasoning(String),
+    Compact,
 }
 
 /// An attempt that the budgets have admitted.
@@ -80,11 +92,16 @@ struct Admitted {
 }
 
 impl ModelCaller {
-    pub(super) fn new(driver: Arc<DriverContext>, models: Arc<[ModelConfig]>) -> Self {
+    pub(super) fn new(driver: Arc<DriverContext>, configured: Arc<[ModelConfig]>) -> Self {
+        let stated = |model: &ModelConfig| {
+            driver.stated.lock().get(&model.target.name).copied().unwrap_or_default()
+        };
+        let models = Vec::from_iter(configured.iter().map(|model| model.within(stated(model))));
         Self {
             failover: Failover::new(models.len(), driver.persistence),
             output_rooms: models.iter().map(OutputRoom::of).collect(),
             driver,
+            configured,
             models,
             since: Instant::now(),
             door: None,
@@ -150,18 +167,25 @@ impl ModelCaller {
                     let billed = counted.or(may_be_billed.then(|| guessed(admitted.size)));
                     reported = counted.map_or(0, |it| it.input_tokens).max(reported);
                     let silence = if had_begun { Duration::ZERO } else { began.elapsed() };
-                    let asks_less = billed.is_none()
-                        && matches!(error, ModelError::Permanent(_) | ModelError::ContextFull(_))
-                        && self.output_rooms[model].refused(admitted.worst.output_tokens);
-                    let kind =
-                        self.kind(model, &error, billed.is_some(), silence).filter(|_| !asks_less);
-                    let is_full = kind.is_none() && !asks_less;
+                    let remedy = billed
+                        .is_none()
+                        .then(|| self.remedy(state, &admitted, &error, query.purpose))
+                        .flatten();
+                    let kind = self
+                        .kind(model, &error, billed.is_some(), silence)
+                        .filter(|_| remedy.is_none());
+                    let is_full = kind.is_none() && matches!(remedy, None | Some(Remedy::Compact));
                     let overflows = is_full && query.purpose != Purpose::Summary;
                     let record = self.failed(admitted, &error, kind, billed, overflows);
                     outage = self.failover.is_in_outage().then(|| run.clock.waiting());
                     driver.gate.budgets().spend(&record).await?;
                     state.apply(&record);
-                    if is_full {
+                    if let Some(Remedy::DropReasoning(format)) = remedy {
+                        let record =
+                            Record::ReasoningDropped { delegate: state.delegate.clone(), format };
+                        driver.gate.budgets().spend(&record).await?;
+                        state.apply(&record);
+                    } else if is_full {
                         break Err(ContextFull(error.to_string()));
                     }
                     errors.insert(model, error);
@@ -170,6 +194,47 @@ impl ModelCaller {
         };
         self.failover.begin();
         Ok(outcome)
+    }
+
+    /// What may make a request pass that the provider has refused as it stood.
+    fn remedy(
+        &mut self,
+        state: &JobState,
+        admitted: &Admitted,
+        error: &ModelError,
+        purpose: Purpose,
+    ) -> Option<Remedy> {
+        let (said, is_of_context) = match error {
+            ModelError::ContextFull(said) => (said, true),
+            ModelError::Rejected(said) => (said, false),
+            _ => return None,
+        };
+        let &Admitted { model, size, worst, .. } = admitted;
+        let mut stated = self.driver.stated.lock();
+        let limits = stated.entry(self.configured[model].target.name.clone()).or_default();
+        limits.learn(said, is_of_context);
+        let corrected = self.configured[model].within(*limits);
+        if corrected.most_output < worst.output_tokens
+            || corrected.room() != self.models[model].room()
+        {
+            let fits =
+                corrected.most_output < worst.output_tokens && size.likely() <= corrected.room().0;
+            (self.output_rooms[model], self.models[model]) =
+                (OutputRoom::of(&corrected), corrected);
+            return (fits || !is_of_context).then_some(Remedy::AskAgain);
+        }
+        let is_of_reasoning = ["signature", "thinking", "encrypted", "reasoning"]
+            .iter()
+            .any(|it| said.to_lowercase().contains(it));
+        if self.output_rooms[model].refused(&self.models[model], worst.output_tokens, said) {
+            Some(Remedy::AskAgain)
+        } else if is_of_context || purpose == Purpose::Summary {
+            None
+        } else if let Some(format) = state.history.reasoning_format().filter(|_| is_of_reasoning) {
+            Some(Remedy::DropReasoning(format.into()))
+        } else {
+            state.may_be_too_long().then_some(Remedy::Compact)
+        }
     }
 
     fn next_move(&self) -> Move {
@@ -183,7 +248,7 @@ impl ModelCaller {
         &self,
         state: &JobState,
         model: usize,
-        ModelQuery { opening_bytes, only, .. }: ModelQuery<'_>,
+        ModelQuery { opening_bytes, opening_hash, only, .. }: ModelQuery<'_>,
         reported: u64,
     ) -> Result<Admitted, Halt> {
         let config = &self.models[model];
@@ -194,12 +259,13 @@ impl ModelCaller {
             None => state.history.size(&config.target.name, opening_bytes),
         };
         let output =
-            self.output_rooms[model].limit(config, config.room.0.saturating_sub(size.likely()));
+            self.output_rooms[model].limit(config, config.room().0.saturating_sub(size.likely()));
         let attempt = Attempt {
             delegate: state.delegate.clone(),
             number: state.attempts + 1,
             model: config.target.name.clone(),
             opening_bytes,
+            opening_hash,
             ..Attempt::default()
         };
         let worst = config.worst_case(size.at_most().max(reported), output);
@@ -227,7 +293,14 @@ impl ModelCaller {
             messages: only.map_or(history, std::slice::from_ref),
             edition: only.is_none().then_some(state.history.edition),
             shown: purpose == Purpose::Step,
-            max_output_tokens: Some(worst.output_tokens).filter(|it| *it != config.output_limit),
+            max_output_tokens: Some(worst.output_tokens)
+                .filter(|it| *it != self.configured[model].output_limit),
+            // After a notice to wrap up, the answer must be free to say that nothing is left.
+            answer_schema: self
+                .driver
+                .answer_schema
+                .as_ref()
+                .filter(|_| purpose == Purpose::Step && !state.is_wrapping_up()),
         };
         door.ask(self.driver.gate.run(), prompt, outage).await
     }
@@ -272,7 +345,9 @@ impl ModelCaller {
         let retry_after = match error {
             ModelError::Transient { retry_after, .. } => *retry_after,
             ModelError::Unreachable(_) => None,
-            ModelError::Permanent(_) => return Some(FailureKind::Permanent),
+            ModelError::Permanent(_) | ModelError::Rejected(_) => {
+                return Some(FailureKind::Permanent);
+            }
             ModelError::ContextFull(_) => return None,
         };
         Some(match self.is_reached(model, !matches!(error, ModelError::Unreachable(_))) {
@@ -291,6 +366,8 @@ impl ModelCaller {
         context_full: bool,
     ) -> Record {
         let (run, mut usage) = (Arc::clone(self.driver.gate.run()), billed.unwrap_or_default());
+        let stated = self.driver.stated.lock().get(&attempt.model).copied();
+        attempt.stated = stated.filter(|it| *it != StatedLimits::default());
         // A failed reply has no final token count, so a limit must assume its worst case.
         if billed.is_some() {
             let worst =

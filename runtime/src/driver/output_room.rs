@@ -11,7 +11,7 @@ pub(super) struct OutputRoom {
 
 impl OutputRoom {
     pub(super) fn of(model: &ModelConfig) -> Self {
-        Self { limit: model.output_limit, proven: model.output_limit, most: model.most_output }
+        Self { limit: model.output_limit, proven: model.safe_output, most: model.most_output }
     }
 
     /// The limit for a request that leaves `spare` tokens of the context beside the model's own limit.
@@ -30,10 +30,20 @@ impl OutputRoom {
         grows
     }
 
-    /// Takes the refusal of a request with the limit `used`. Returns whether that limit may be the cause,
-    /// and is not tried again.
-    pub(super) fn refused(&mut self, used: u64) -> bool {
-        let is_suspect = used > self.proven;
+    /// Takes the refusal, in the words `said`, of a request with the limit `used`. Returns whether that limit may
+    /// be the cause, and is not tried again.
+    pub(super) fn refused(&mut self, model: &ModelConfig, used: u64, said: &str) -> bool {
+        let is_named = [
+            "max_tokens",
+            "completion_tokens",
+            "completion tokens",
+            "output",
+            "Output",
+            "new_tokens",
+        ]
+        .iter()
+        .any(|it| said.contains(it));
+        let is_suspect = used > self.proven && (used > model.output_limit || is_named);
         if is_suspect {
             (self.limit, self.most) = (self.proven, self.proven);
         }

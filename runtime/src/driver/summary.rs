@@ -46,7 +46,7 @@ pub(super) async fn write(
         Arc::new(message)
     };
     let scanner = &run.log.redacting(|redactor| redactor.scanner().clone());
-    let room = usize::try_from(caller.likely().room.bytes().min(max_request_bytes(run)) / 4 * 3)
+    let room = usize::try_from(caller.likely().room().bytes().min(max_request_bytes(run)) / 4 * 3)
         .unwrap_or(usize::MAX);
     let mut most = room.saturating_sub(2 * SYSTEM.len()).min(MAX_RECORD_BYTES);
     let (summary_bytes, mut halvings) = (cut.summary_bytes.max(MIN_SUMMARY_BYTES), 0);
@@ -58,6 +58,7 @@ pub(super) async fn write(
             system: &SYSTEM,
             tools: &Arc::default(),
             opening_bytes: json_size(&*SYSTEM),
+            opening_hash: 0,
             only: Some(&message),
         };
         match caller.ask(state, query).await? {

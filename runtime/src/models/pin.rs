@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::connect::headers;
 use super::ollama::Ollama;
 use super::settings::{ModelSettings, digits};
-use super::wire::Api;
+use super::wire::{Api, headers};
 use crate::net::causes::with_causes;
 use crate::net::http::Http;
 

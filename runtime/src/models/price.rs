@@ -42,7 +42,7 @@ impl Price {
     }
 
     /// Returns the highest prices of input, however it is cached, and of output.
-    pub(crate) fn highest(&self) -> (f64, f64) {
+    fn highest(&self) -> (f64, f64) {
         let [input, output, read, write] = self.rates();
         (input.max(read).max(write), output)
     }
@@ -55,6 +55,42 @@ impl Price {
     fn rates(&self) -> [f64; 4] {
         let write = self.cache_write.unwrap_or(self.input * CACHE_WRITE_FACTOR);
         [self.input, self.output, self.cache_read.unwrap_or(self.input), write]
+    }
+}
+
+/// The prices of a request with more input than a threshold. They hold for all of its tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PriceTier {
+    /// The threshold, in tokens of input.
+    pub above_tokens: u64,
+    /// The prices above it.
+    pub price: Price,
+}
+
+/// A model's prices at every size of request. The default is free.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tariff(Vec<PriceTier>);
+
+impl Tariff {
+    pub(crate) fn new(base: Option<Price>, tiers: &[PriceTier]) -> Self {
+        let base = base.map(|price| PriceTier { above_tokens: 0, price });
+        Self(base.into_iter().chain(tiers.iter().copied()).collect())
+    }
+
+    fn reached(&self, input_tokens: u64) -> impl Iterator<Item = &Price> {
+        self.0.iter().filter(move |it| it.above_tokens < input_tokens.max(1)).map(|it| &it.price)
+    }
+
+    pub(crate) fn cost(&self, usage: &Usage) -> f64 {
+        self.reached(usage.input_tokens).last().map_or(0.0, |price| price.cost(usage))
+    }
+
+    /// The highest prices of input and of output for a request of up to `input_tokens`.
+    pub(crate) fn highest(&self, input_tokens: u64) -> (f64, f64) {
+        self.reached(input_tokens)
+            .map(Price::highest)
+            .fold((0.0, 0.0), |a, b| (b.0.max(a.0), b.1.max(a.1)))
     }
 }
 

@@ -16,6 +16,12 @@ flyball_policies::named_enum! {
         Gemini = "gemini",
         /// Ollama's own API, by default on this machine.
         Ollama = "ollama",
+        /// Azure OpenAI, by the Responses API. It needs a `base_url`.
+        Azure = "azure",
+        /// Claude on Amazon Bedrock. It needs a `base_url`.
+        Bedrock = "bedrock",
+        /// Claude or Gemini on Google's Vertex AI. It needs a `base_url`.
+        Vertex = "vertex",
         /// Cerebras, by Chat Completions.
         Cerebras = "cerebras",
         /// DeepSeek, by Chat Completions.
@@ -69,8 +75,13 @@ impl Provider {
             Self::LlamaCpp => ("http://127.0.0.1:8080/v1", None),
             Self::LmStudio => ("http://127.0.0.1:1234/v1", None),
             Self::Vllm => ("http://127.0.0.1:8000/v1", None),
-            Self::Script => ("", None),
+            Self::Azure | Self::Bedrock | Self::Vertex | Self::Script => ("", None),
         }
+    }
+
+    /// Whether its models run on a server of the user's own, whose limits no catalogue knows.
+    pub(super) fn is_self_hosted(self) -> bool {
+        matches!(self, Self::Ollama | Self::LlamaCpp | Self::LmStudio | Self::Vllm | Self::Script)
     }
 }
 

@@ -13,8 +13,9 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::error::ConnectError;
-use super::price::Price;
+use super::price::{Price, PriceTier};
 use super::provider::Provider;
+use super::rules::Rule;
 use crate::net::key;
 use crate::net::key::KeySource;
 
@@ -103,12 +104,12 @@ pub struct ModelSettings {
     /// Whether the model is sent images, which cannot be scanned for secrets. Otherwise a note
     /// replaces each image.
     pub images: bool,
-    /// The size of the model's context, in tokens.
+    /// The size of the model's context, in tokens. If this is not set, the catalogue gives it.
     pub context_tokens: u64,
-    /// The most tokens in one reply. If this is not set, a reply that is cut off is asked for again with
-    /// more. See [`output_limit`](Self::output_limit).
+    /// The most tokens in one reply. If this is not set, it follows the catalogue, and a reply that is cut off
+    /// is asked for again with more. See [`output_limit`](Self::output_limit).
     pub max_output_tokens: u64,
-    /// The model's prices.
+    /// The model's prices. If they are not set, the catalogue gives them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
     /// The weights that the model must have.
@@ -134,6 +135,19 @@ pub struct ModelSettings {
     /// Further fields of each request, merged over Flyball's own.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub body: Map<String, Value>,
+    #[serde(skip)]
+    pub(crate) knowledge: Knowledge,
+}
+
+/// What is known of a model beside its settings. It is never stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Knowledge {
+    pub(super) rules: Vec<Rule>,
+    /// The prices above the settings' own.
+    pub(crate) tiers: Vec<PriceTier>,
+    /// The most that the limit on output may be raised to.
+    pub(crate) most_output: u64,
+    pub(crate) retired: Option<jiff::civil::Date>,
 }
 
 /// The weights that a local model must have. They are checked before each run.
@@ -218,12 +232,23 @@ impl ModelSettings {
             timeout: None,
             headers: BTreeMap::new(),
             body: Map::new(),
+            knowledge: Knowledge::default(),
         }
     }
 
     /// The address that requests go to: `base_url`, or else the provider's own.
     pub(crate) fn endpoint(&self) -> &str {
         self.base_url.as_deref().map_or(self.provider.preset().0, str::trim)
+    }
+
+    /// The provider whose API the model speaks, which also names the format of its reasoning.
+    pub(super) fn api(&self) -> Provider {
+        match self.provider {
+            Provider::Azure => Provider::OpenAiResponses,
+            Provider::Vertex if !self.name.contains("claude") => Provider::Gemini,
+            Provider::Vertex | Provider::Bedrock => Provider::Anthropic,
+            own => own,
+        }
     }
 
     /// Returns the name of the model's rate window, which all jobs that use this model share.
@@ -296,7 +321,10 @@ impl ModelSettings {
         let lowered = (limit != self.max_output_tokens).then(|| {
             format!("{table}.max_output_tokens would fill the context, so {limit} is used instead")
         });
-        raw.chain(lowered).collect()
+        let retired = self.knowledge.retired.map(|day| {
+            format!("{table}.name: `{}` was retired on {day}; see `flyball models`", self.name)
+        });
+        raw.chain(lowered).chain(retired).collect()
     }
 
     /// Checks the settings without reading a key or a file.
@@ -305,6 +333,11 @@ impl ModelSettings {
             require(self.script.is_some(), "script", "give the file that holds the replies")?;
         } else {
             require(!self.name.trim().is_empty(), "name", "give the name of the model")?;
+            require(
+                !self.endpoint().is_empty(),
+                "base_url",
+                "give the address of your resource, project or region",
+            )?;
             self.validate_locality(&self.url()?)?;
         }
         self.pin.iter().try_for_each(|pin| pin.validate(self.provider))?;

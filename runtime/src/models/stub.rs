@@ -73,6 +73,7 @@ impl Stub {
         let mut settings = ModelSettings::new(provider, "m");
         settings.base_url = Some(format!("http://{}/base", listener.local_addr().unwrap()));
         settings.api_key = Some(KEY.into());
+        settings.knowledge.rules = super::rules::of(provider, "m", None);
         adjust(&mut settings);
         let exchanges = Arc::<Mutex<Exchanges>>::default();
         let shared = exchanges.clone();

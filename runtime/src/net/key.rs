@@ -10,11 +10,14 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use super::key_command;
+
 /// What is stored and shown in the place of a raw key.
 const NOT_STORED: &str = "<raw key, not stored>";
 const MAX_KEY_FILE_BYTES: u64 = 16 * 1024;
 
-/// A key, or where to find it: `"env:NAME"`, `"file:PATH"`, `"keychain:ENTRY"` or the key itself.
+/// A key, or where to find it: `"env:NAME"`, `"file:PATH"`, `"keychain:ENTRY"`, `"command:LINE"` or the key
+/// itself.
 ///
 /// A raw key is never serialised or shown by `Debug`.
 #[derive(Clone)]
@@ -25,6 +28,8 @@ enum KeyLocation {
     Env(String),
     File(PathBuf),
     Keychain(String),
+    /// A shell line, and the job's workspace once that is known.
+    Command(String, Option<PathBuf>),
     Raw(SecretString),
     NotStored,
 }
@@ -52,8 +57,10 @@ impl KeySource {
     }
 
     pub(crate) fn anchor(&mut self, folder: &Path) {
-        if let KeyLocation::File(path) = &mut self.0 {
-            *path = anchored(path, folder);
+        match &mut self.0 {
+            KeyLocation::File(path) => *path = anchored(path, folder),
+            KeyLocation::Command(_, workspace) => *workspace = Some(folder.into()),
+            _ => {}
         }
     }
 
@@ -79,8 +86,16 @@ impl KeySource {
                 let (service, account) = entry.split_once('/').unwrap_or(("flyball", entry));
                 let key = keyring::Entry::new(service, account).and_then(|it| it.get_password());
                 let place = format!("keychain entry `{account}` of the service `{service}`");
-                (key.map_err(|error| error.to_string()), place)
+                let in_desktop = |error| {
+                    key_command::from_desktop(service, account)
+                        .map_err(|why| format!("{error}; and `secret-tool` {why}"))
+                };
+                (key.or_else(in_desktop), place)
             }
+            KeyLocation::Command(line, workspace) => (
+                key_command::run(line, workspace.as_deref()).map_err(|why| format!("it {why}")),
+                "output of the command".into(),
+            ),
         };
         match found.map_err(|error| format!("cannot read the {place}: {error}"))?.trim() {
             "" => Err(format!("the {place} is empty")),
@@ -141,6 +156,7 @@ impl<T: AsRef<str>> From<T> for KeySource {
             "env" => KeyLocation::Env(rest.trim_start().into()),
             "file" => KeyLocation::File(rest.trim_start().into()),
             "keychain" => KeyLocation::Keychain(rest.trim_start().into()),
+            "command" => KeyLocation::Command(rest.trim_start().into(), None),
             _ if text == NOT_STORED => KeyLocation::NotStored,
             _ => KeyLocation::Raw(text.into()),
         })
@@ -153,6 +169,7 @@ impl fmt::Display for KeySource {
             KeyLocation::Env(name) => write!(f, "env:{name}"),
             KeyLocation::File(path) => write!(f, "file:{}", path.display()),
             KeyLocation::Keychain(entry) => write!(f, "keychain:{entry}"),
+            KeyLocation::Command(line, _) => write!(f, "command:{line}"),
             KeyLocation::Raw(key) if key.expose_secret().is_empty() => Ok(()),
             KeyLocation::Raw(_) | KeyLocation::NotStored => f.write_str(NOT_STORED),
         }

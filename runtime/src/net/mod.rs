@@ -6,4 +6,5 @@
 pub(crate) mod causes;
 pub(crate) mod http;
 pub(crate) mod key;
+mod key_command;
 pub(crate) mod post;

@@ -103,9 +103,7 @@ impl Planner {
         }
         let commands = setup_finish::commands(&settings, &sandbox, self.folder())?;
         commands.into_iter().for_each(|command| plan.add_command(command));
-        let mut warnings =
-            Vec::from_iter(settings.models().flat_map(|(key, it)| it.warnings(&key)));
-        warnings.extend(check_names(&settings, &plan)?);
+        let mut warnings = check_names(&settings, &plan)?;
         warnings.extend(check_grants(&settings, &plan)?);
         warnings.extend(settings.undeclared_input()?);
         let (keys, hosting) = (extensions.secrets(), job.hosting.clone());

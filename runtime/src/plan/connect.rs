@@ -9,11 +9,11 @@ use super::notify::Notifier;
 use super::planned::Planned;
 use super::planner::Planner;
 use crate::door::{Model, ModelTarget};
-use crate::driver::{DriverConfig, ModelConfig, Models, OutputLimit};
+use crate::driver::{DriverConfig, ModelConfig, Models};
 use crate::error::Error;
 use crate::job::Job;
-use crate::models::{Locality, ModelSettings, connect};
-use crate::settings::Rights;
+use crate::models::{Catalogue, Locality, ModelSettings, connect};
+use crate::settings::{Rights, Settings};
 
 impl Planner {
     /// Fetches the job's keys, and returns its connected models with the driver's configuration.
@@ -28,47 +28,80 @@ impl Planner {
         both.map_err(|fault| job.invalid(fault))
     }
 
+    /// The job's settings, with the catalogue's limits and prices where it gives none. A program's own model has
+    /// only what the job gives.
+    fn with_catalogue(&self, job: &Job, planned: &Planned) -> Result<Settings, Fault> {
+        let (mut settings, catalogue) = (planned.settings.clone(), self.catalogue()?);
+        let tables = planned.settings.models().map(|(table, _)| table);
+        for (table, model) in tables.zip(settings.models_mut()) {
+            if table != "model" || job.model.is_none() {
+                *model = model.effective(&catalogue, planned.settings.unset_limits(&table));
+            }
+        }
+        if settings.cost_limit().is_some() {
+            // A ceiling's lowest prices hold for those from the catalogue too, since a client chooses the name.
+            job.hosting.vet(&settings, planned.plan.config.confinement.boundary.rules())?;
+        }
+        Ok(settings)
+    }
+
+    pub(crate) fn catalogue(&self) -> Result<Catalogue, Fault> {
+        Catalogue::of(self.classes.other.as_deref().unwrap_or(self.folder()))
+            .map_err(|why| Fault::new("model", why))
+    }
+
     fn models(&self, job: &Job, planned: &mut Planned) -> Result<Models, Fault> {
-        let Planned { settings, keys, .. } = planned;
-        let mut configure =
-            |key: &str, model: Option<&ModelSettings>, own: Option<&Arc<dyn Model>>| {
-                let (connected, provider) = match (own, model) {
-                    (Some(own), _) => (Arc::clone(own), "custom"),
-                    (None, Some(model)) => {
-                        let connected = connect(model, &self.http);
-                        let connected =
-                            connected.map_err(|it| Fault::new(it.key, it.message).within(key))?;
-                        keys.extend(connected.secrets);
-                        (connected.model, model.provider.as_str())
-                    }
-                    (None, None) => {
-                        let advice = "give it a `[model]` table with a `provider` and a `name`";
-                        return Err(Fault::new(key, format!("the job has none; {advice}")));
-                    }
-                };
-                if let Some(limit) = settings.cost_limit()
-                    && model.is_none_or(|it| it.price.is_none())
-                {
-                    let advice =
-                        "give `price = { input = ..., output = ... }` in dollars a million tokens";
-                    let why = format!("needs the price of each model; in `{key}`, {advice}");
-                    return Err(Fault::new(limit, why));
+        let settings = &self.with_catalogue(job, planned)?;
+        let (offered, keys) = (planned.plan.usable().len(), &mut planned.keys);
+        planned.warnings.extend(settings.models().flat_map(|(table, it)| it.warnings(&table)));
+        let mut configure = |key: &str,
+                             model: Option<&ModelSettings>,
+                             own: Option<&Arc<dyn Model>>| {
+            if let Some(most) =
+                model.and_then(ModelSettings::max_tools).filter(|most| offered > *most)
+            {
+                let advice = "name fewer in `policy.allow_tools`, or in a server's `tools`";
+                return Err(Fault::new(
+                    key,
+                    format!(
+                        "it takes at most {most} tools, and the job offers {offered}; {advice}"
+                    ),
+                ));
+            }
+            let (connected, provider) = match (own, model) {
+                (Some(own), _) => (Arc::clone(own), "custom"),
+                (None, Some(model)) => {
+                    let connected = connect(model, &self.http);
+                    let connected =
+                        connected.map_err(|it| Fault::new(it.key, it.message).within(key))?;
+                    keys.extend(connected.secrets);
+                    (connected.model, model.provider.as_str())
                 }
-                let to = ModelTarget {
-                    model: connected,
-                    provider: provider.into(),
-                    endpoint: model.map(|it| it.endpoint().into()).unwrap_or_default(),
-                    name: model.map(|it| it.name.clone()).unwrap_or_default(),
-                    local: model.is_some_and(|it| it.locality == Locality::Local),
-                    images: model.is_none_or(|it| it.images),
-                };
-                let output = match own {
-                    Some(_) => OutputLimit::Advisory,
-                    None if settings.may_raise_output(key) => OutputLimit::Default,
-                    None => OutputLimit::Set,
-                };
-                Ok(ModelConfig::new(to, model, output))
+                (None, None) => {
+                    let advice = "give it a `[model]` table with a `provider` and a `name`";
+                    return Err(Fault::new(key, format!("the job has none; {advice}")));
+                }
             };
+            if let Some(limit) = settings.cost_limit()
+                && model.is_none_or(|it| it.price.is_none())
+            {
+                let advice =
+                    "give `price = { input = ..., output = ... }` in dollars a million tokens";
+                let why = format!(
+                    "needs the price of each model, and the catalogue lacks one; in `{key}`, {advice}"
+                );
+                return Err(Fault::new(limit, why));
+            }
+            let to = ModelTarget {
+                model: connected,
+                provider: provider.into(),
+                endpoint: model.map(|it| it.endpoint().into()).unwrap_or_default(),
+                name: model.map(|it| it.name.clone()).unwrap_or_default(),
+                local: model.is_some_and(|it| it.locality == Locality::Local),
+                images: model.is_none_or(|it| it.images),
+            };
+            Ok(ModelConfig::new(to, model, own.is_some()))
+        };
         let mut all = vec![configure("model", settings.model.as_ref(), job.model.as_ref())?];
         for (key, model) in settings.models().skip(usize::from(settings.model.is_some())) {
             all.push(configure(&key, Some(model), None)?);

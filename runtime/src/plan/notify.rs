@@ -188,9 +188,9 @@ impl NotifyTarget {
             return Ok(Self::Command(notify.command.clone().unwrap_or_default(), rights));
         };
         let (source, fault) = (KeySource::from(given.as_str()), |why| Fault::new("url", why));
-        if source.file().is_some() {
+        if source.file().is_some() || source.to_string().starts_with("command:") {
             return Err(fault(
-                "the job could read that file; use `env:NAME` or `keychain:ENTRY`".into(),
+                "the job could read that file, or run that command; use `env:NAME` or `keychain:ENTRY`".into(),
             ));
         }
         let text = source.fetch().map_err(fault)?;

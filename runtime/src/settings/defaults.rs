@@ -8,7 +8,7 @@ use flyball_policies::retry::Retry;
 use serde_json::Value;
 
 use super::Settings;
-use crate::models::ModelSettings;
+use crate::models::{ModelSettings, Unset};
 
 const TURNS: &str = "budget.max_turns";
 const DURATION: &str = "budget.max_duration";
@@ -36,10 +36,16 @@ impl Settings {
             (APPROVAL, self.approval.timeout == ApprovalSettings::default().timeout),
             (ATTEMPTS, self.retry.max_attempts == Retry::default().max_attempts),
         ];
-        let output = ModelSettings::default().max_output_tokens;
-        let models = self.models().filter(move |(_, model)| model.max_output_tokens == output);
+        let models = self.models().flat_map(|(table, model)| {
+            let usual = ModelSettings::default();
+            let context = (model.context_tokens == usual.context_tokens)
+                .then(|| format!("{table}.context_tokens"));
+            let output = (model.max_output_tokens == usual.max_output_tokens)
+                .then(|| format!("{table}.max_output_tokens"));
+            context.into_iter().chain(output)
+        });
         let keys = keys.into_iter().filter(|(_, is_same)| *is_same).map(|(key, _)| key.to_owned());
-        keys.chain(models.map(|(table, _)| format!("{table}.max_output_tokens")))
+        keys.chain(models)
     }
 
     /// Remembers each of the keys that `document` sets to its default value. `document` is the value
@@ -83,9 +89,11 @@ impl Settings {
         !self.is_unset(ATTEMPTS)
     }
 
-    /// Whether the model in `table` may be given more output than its `max_output_tokens`.
-    pub(crate) fn may_raise_output(&self, table: &str) -> bool {
-        self.is_unset(&format!("{table}.max_output_tokens"))
+    /// The limits of the model in `table` that the job has not set.
+    pub(crate) fn unset_limits(&self, table: &str) -> Unset {
+        let [context, output] = ["context_tokens", "max_output_tokens"]
+            .map(|key| self.is_unset(&format!("{table}.{key}")));
+        Unset { context, output }
     }
 }
 
@@ -105,7 +113,10 @@ mod tests {
         let stored: Settings = document::from_value(settings.to_value().unwrap()).unwrap();
         let PerTask { turns, duration, calls } = stored.per_task();
         assert_eq!([turns, duration, calls, stored.sets_attempts()], [false, false, true, true]);
-        assert_eq!(["model", "fallback[0]"].map(|it| stored.may_raise_output(it)), [true, false]);
+        assert_eq!(
+            ["model", "fallback[0]"].map(|it| stored.unset_limits(it).output),
+            [true, false]
+        );
     }
 
     #[test]

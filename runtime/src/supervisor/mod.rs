@@ -6,6 +6,7 @@
 //!
 //! This folder does not know the service, the cluster or how a job is reviewed.
 
+mod catalogue;
 mod lease;
 mod planning;
 mod query;

@@ -85,24 +85,24 @@ fn a_refusal_fails_the_job_with_the_models_words() {
 
 #[test]
 fn a_reply_that_the_default_limit_cut_off_gets_more_room() {
-    let server = Server::answering(|request| match request["max_tokens"].as_u64() < Some(20_000) {
+    let server = Server::answering(|request| match request["max_tokens"].as_u64() < Some(40_000) {
         true => cut_off("Half of"),
         false => mock::completion(request, mock::say("Whole.")),
     });
     let site = Site::new();
     site.job_file(&server.model(), "");
     assert_eq!(site.flyball(&["run", "job.toml"]).exits(0).out, "Whole.\n");
-    assert_eq!(limits(&server), [8192, 16_384, 32_768]);
+    assert_eq!(limits(&server), [32_768, 65_536]);
 }
 
 #[test]
 fn a_reply_is_continued_where_the_job_or_the_provider_allows_no_more_room() {
     for (keys, expected) in
-        [("\nmax_output_tokens = 8192", &[8192; 2][..]), ("", &[8192, 16_384, 8192, 8192])]
+        [("\nmax_output_tokens = 32768", &[32_768; 2][..]), ("", &[32_768, 65_536, 32_768, 32_768])]
     {
         let server =
             Server::answering(|request| match mock::with_role(request, "assistant").count() {
-                _ if request["max_tokens"] != 8192 => {
+                _ if request["max_tokens"] != 32_768 => {
                     (StatusCode::BAD_REQUEST, "too large").into_response()
                 }
                 0 => cut_off("The first half, "),

@@ -177,7 +177,7 @@ fn is_location(value: &[u8]) -> bool {
     let extension =
         value.rsplit(|&byte| byte == b'.').next().filter(|last| last.len() < value.len());
     (rooted && !(has_both_cases(value) && is_random(value)))
-        || mentions(value, ":// :\\ arn: env: file: keychain:")
+        || mentions(value, ":// :\\ arn: env: file: keychain: command:")
         || extension.is_some_and(|last| {
             is_among(last, "pem key txt json yml yaml crt der html php py js rs")
         })

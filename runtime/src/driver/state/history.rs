@@ -30,6 +30,7 @@ pub(crate) struct RequestOverhead<'a> {
     pub(crate) max_bytes: u64,
     /// The size of the system prompt and the tools.
     pub(crate) opening_bytes: u64,
+    pub(crate) opening_hash: u64,
 }
 
 /// Which messages a summary replaces, and how long the summary may be.
@@ -115,9 +116,29 @@ impl History {
     }
 
     /// Whether the history holds reasoning that its provider would now refuse.
-    pub(super) fn has_stale_reasoning(&self, opening_bytes: u64) -> bool {
-        let opened_otherwise = |it: &LastReply| it.attempt.opening_bytes != opening_bytes;
+    pub(super) fn has_stale_reasoning(&self, opening_hash: u64) -> bool {
+        let opened_otherwise = |it: &LastReply| it.attempt.opening_hash != opening_hash;
         self.bound.is_some_and(|cut| cut || self.last_reply.as_ref().is_some_and(opened_otherwise))
+    }
+
+    /// The format of the latest reasoning in the history.
+    pub(crate) fn reasoning_format(&self) -> Option<&str> {
+        let parts = self
+            .messages
+            .iter()
+            .rev()
+            .filter(|it| it.role == Role::Assistant)
+            .flat_map(|it| &it.parts);
+        parts
+            .filter_map(|part| {
+                if let Part::Opaque { format, .. } = part { Some(&format[..]) } else { None }
+            })
+            .next()
+    }
+
+    /// How often the model has replied since the last summary.
+    pub(super) fn rounds(&self) -> usize {
+        self.messages.iter().skip(self.fresh).filter(|it| it.role == Role::Assistant).count()
     }
 
     /// Returns where to compact, if a compaction is due and would gain anything. `overflows` counts

@@ -19,6 +19,7 @@ use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallResult};
 use flyball_actors::record::conversation::{Message, Part, Role, ToolResult};
 use flyball_actors::record::ending::Status;
+use flyball_policies::context::StatedLimits;
 pub(super) use history::{Cut, RequestOverhead, json_size};
 use jiff::Timestamp;
 pub(super) use next::{Next, Situation};
@@ -32,6 +33,7 @@ use super::{give_up, prompts, update_plan};
 
 /// How often in a row a provider may find the context full before the job fails.
 const MAX_OVERFLOWS: u32 = 6;
+const MIN_ROUNDS_TO_COMPACT: usize = 3;
 
 /// The state of the job's own conversation, or of one `delegate` call.
 #[derive(Debug, Default)]
@@ -52,6 +54,8 @@ pub(crate) struct JobState {
     expects_task: bool,
     /// The models that have replied to any conversation of the job.
     pub(super) replied: BTreeSet<String>,
+    /// The limits that providers have stated to any conversation of the job, by the model's name.
+    pub(super) stated: BTreeMap<String, StatedLimits>,
     /// The messages posted from outside that the conversation has not taken yet.
     pub(crate) posted: VecDeque<Arc<Message>>,
     /// The progress of the calls that have no result yet. Only the job's own state holds any.
@@ -125,6 +129,11 @@ impl JobState {
         self.answer.is_wrapping_up
     }
 
+    /// Whether a refusal with no known cause may be one of a full context, and has not been taken for that yet.
+    pub(super) fn may_be_too_long(&self) -> bool {
+        self.overflows == 0 && self.history.rounds() >= MIN_ROUNDS_TO_COMPACT
+    }
+
     pub(super) fn has_answered(&self) -> bool {
         matches!(self.phase, Phase::Answered(_))
     }
@@ -170,7 +179,7 @@ impl JobState {
             _ if self.history.is_unpaired => Next::Fail(prompts::UNPAIRED.into()),
             (Some(cut), _) if overflows < MAX_OVERFLOWS => Next::Compact(cut),
             (_, Some(error)) => Next::NoRoom(error.clone()),
-            _ if self.history.has_stale_reasoning(overhead.opening_bytes) => {
+            _ if self.history.has_stale_reasoning(overhead.opening_hash) => {
                 Next::DropReasoning { format: BOUND_FORMAT }
             }
             _ => Next::AskModel { step: self.step + 1 },
@@ -183,11 +192,15 @@ impl JobState {
             Record::ModelReplied { attempt, .. } if !self.replied.contains(&attempt.model) => {
                 self.replied.insert(attempt.model.clone());
             }
+            Record::AttemptFailed { attempt, .. } => {
+                self.stated.extend(attempt.stated.map(|it| (attempt.model.clone(), it)));
+            }
             // A model's name says nothing of an address that has changed.
             Record::JobResumed { changes, .. }
                 if changes.iter().any(|key| key.ends_with("base_url") || key == "fallback") =>
             {
                 self.replied.clear();
+                self.stated.clear();
             }
             _ => {}
         }

@@ -14,6 +14,7 @@ const FRAME: Situation = Situation {
         room: InputRoom(2000),
         max_bytes: u64::MAX,
         opening_bytes: 0,
+        opening_hash: 0,
     },
     offered: &[],
     has_more_room: false,

@@ -10,9 +10,11 @@ use url::Url;
 
 use super::reply::AnthropicReply;
 use crate::door::ToolSchema;
+use crate::models::provider::Provider;
+use crate::models::rules::ReasoningOff;
 use crate::models::settings::{Effort, ModelSettings};
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, declare_tools, kept, object, or_no_text, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, closed, declare_tools, kept, object, or_no_text, under, wire_name,
 };
 
 pub(crate) struct Anthropic;
@@ -24,8 +26,18 @@ struct AnthropicMessage {
 }
 
 impl Api for Anthropic {
-    fn url(&self, base: Url, _: &ModelSettings) -> Url {
-        under(base, "/messages")
+    fn url(&self, base: Url, settings: &ModelSettings) -> Url {
+        let method = if settings.stream { "streamRawPredict" } else { "rawPredict" };
+        match settings.provider {
+            Provider::Vertex => {
+                under(base, &format!("/publishers/anthropic/models/{}:{method}", settings.name))
+            }
+            // Amazon's own examples leave out the version.
+            Provider::Bedrock if base.path().trim_end_matches('/').ends_with("/anthropic") => {
+                under(base, "/v1/messages")
+            }
+            _ => under(base, "/messages"),
+        }
     }
 
     fn key_header(&self) -> (&'static str, &'static str) {
@@ -43,14 +55,20 @@ impl Api for Anthropic {
         system: Option<&str>,
         tools: &[ToolSchema],
     ) -> Value {
-        let (thinking, effort) = match settings.reasoning_effort {
+        let (thinking, effort) = match settings.effort() {
             None => (None, None),
+            Some(Effort::None) if settings.reasoning_off() == ReasoningOff::BetweenTools => {
+                (Some("between_tools"), None)
+            }
             Some(Effort::None) => (Some("disabled"), None),
             Some(Effort::Minimal) => (Some("adaptive"), Some(Effort::Low)),
             effort => (Some("adaptive"), effort),
         };
+        // Vertex has the model in the address, and the version in the body.
+        let is_vertex = settings.provider == Provider::Vertex;
         object(json!({
-            "model": settings.name,
+            "model": (!is_vertex).then_some(&settings.name),
+            "anthropic_version": is_vertex.then_some("vertex-2023-10-16"),
             "stream": settings.stream,
             "max_tokens": settings.output_limit(),
             // At the top level this marks the last block for caching, so no earlier message is ever
@@ -63,6 +81,12 @@ impl Api for Anthropic {
             "output_config": effort.map(|effort| json!({ "effort": effort })),
             "tools": declare_tools(tools, "input_schema", identity),
         }))
+    }
+
+    fn answer_format(&self, schema: &Value) -> Option<Value> {
+        Some(
+            json!({ "output_config": { "format": { "type": "json_schema", "schema": closed(schema)? } } }),
+        )
     }
 
     fn encode(

@@ -259,7 +259,9 @@ fn tokens(counts: &Value) -> Option<Usage> {
     let beyond_input = count(&counts["total_tokens"]).saturating_sub(input);
     let read =
         [&details["cached_tokens"], &counts["prompt_cache_hit_tokens"], &counts["cached_tokens"]];
-    let read = read.into_iter().find_map(Value::as_u64).unwrap_or(0);
+    let of_mistral =
+        [&counts["num_cached_tokens"], &counts["prompt_token_details"]["cached_tokens"]];
+    let read = read.into_iter().chain(of_mistral).map(count).max().unwrap_or(0);
     let output = count(&counts["completion_tokens"]).max(beyond_input);
     usage(input, output, read, count(&details["cache_write_tokens"]))
 }

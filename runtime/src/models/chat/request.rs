@@ -8,11 +8,11 @@ use url::Url;
 
 use super::reply::{ChatOpaqueFields, ChatReply};
 use crate::door::{ToolSchema, text_as_written};
-use crate::models::provider::Provider;
+use crate::models::rules::Rule;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, function_tools, has_only_results, kept, object, or_no_text,
-    under, user_content, wire_name,
+    Api, Decoder, Items, NO_TEXT, function_tools, has_only_results, kept, object, openai_format,
+    or_no_text, under, user_content, wire_name,
 };
 
 pub(crate) struct Chat;
@@ -23,8 +23,7 @@ impl Api for Chat {
     }
 
     fn fields(&self, settings: &ModelSettings, _: Option<&str>, tools: &[ToolSchema]) -> Value {
-        // Mistral reports usage unasked, and refuses fields that it does not know.
-        let ask_usage = settings.stream && settings.provider != Provider::Mistral;
+        let ask_usage = settings.stream && !settings.has(Rule::NoStreamOptions);
         let mut fields = json!({
             "model": settings.name,
             "stream": settings.stream,
@@ -32,10 +31,17 @@ impl Api for Chat {
             limit_field(settings): settings.output_limit(),
             "temperature": settings.temperature,
             "top_p": settings.top_p,
-            "reasoning_effort": settings.reasoning_effort,
+            "reasoning_effort": settings.effort(),
+            "cache_control": settings.has(Rule::CacheControl).then(|| json!({ "type": "ephemeral" })),
         });
         fields["tools"] = function_tools(tools).into();
         object(fields)
+    }
+
+    fn answer_format(&self, schema: &Value) -> Option<Value> {
+        Some(
+            json!({ "response_format": { "type": "json_schema", "json_schema": openai_format(schema)? } }),
+        )
     }
 
     fn system_is_a_message(&self) -> bool {
@@ -60,10 +66,9 @@ impl Api for Chat {
         if has_only_results(message) {
             return Ok(());
         }
-        // Mistral refuses a user message directly after a tool result.
         let after_results =
             message.role == Role::Tool || before.is_some_and(|it| it.role == Role::Tool);
-        if after_results && settings.provider == Provider::Mistral {
+        if after_results && settings.has(Rule::NoUserAfterResults) {
             items.push(&json!({ "role": "assistant", "content": NO_TEXT }))?;
         }
         let image = |url| json!({ "type": "image_url", "image_url": { "url": url } });
@@ -75,14 +80,15 @@ impl Api for Chat {
     }
 }
 
-/// Returns the name of the field that limits output. OpenAI's reasoning models refuse the old name,
-/// while many other servers silently ignore the new one, which would leave the reply without a
-/// limit.
+/// Returns the name of the field that limits output.
 fn limit_field(settings: &ModelSettings) -> &'static str {
     let url = settings.url().ok();
     let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
     let is_openai = host.ends_with(".openai.com") || host.ends_with(".openai.azure.com");
-    if is_openai || settings.body.contains_key("max_completion_tokens") {
+    if is_openai
+        || settings.has(Rule::CompletionTokens)
+        || settings.body.contains_key("max_completion_tokens")
+    {
         "max_completion_tokens"
     } else {
         "max_tokens"
@@ -144,6 +150,9 @@ fn assistant<'a>(
             }
             None => {}
         }
+    }
+    if settings.has(Rule::ReasoningContent) && !wire.tool_calls.is_empty() {
+        wire.reasoning_content.get_or_insert_default();
     }
     let text = Some(text_as_written(message)).filter(|text| !text.trim().is_empty());
     wire.content = text.or_else(|| wire.tool_calls.is_empty().then(|| NO_TEXT.to_owned()));

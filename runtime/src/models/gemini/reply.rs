@@ -152,6 +152,11 @@ impl GeminiReply {
             | "PROHIBITED_CONTENT"
             | "SPII"
             | "LANGUAGE"
+            | "IMAGE_SAFETY"
+            | "IMAGE_PROHIBITED_CONTENT"
+            | "MODEL_ARMOR"
+            | "ESCALATION"
+            | "PUP_LIMITED_DISABLED"
             | "MISSING_THOUGHT_SIGNATURE" => return Err(ReplyError::Refused(why())),
             // A malformed call or a recitation happens by chance, so another attempt may succeed.
             _ => return Err(ReplyError::Broken(why())),

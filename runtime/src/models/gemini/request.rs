@@ -10,9 +10,11 @@ use url::Url;
 
 use super::reply::{GeminiOpaqueFields, GeminiReply};
 use crate::door::ToolSchema;
+use crate::models::provider::Provider;
+use crate::models::rules::ReasoningOff;
 use crate::models::settings::{Effort, ModelSettings};
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, declare_tools, kept, object, under, wire_name,
+    Api, Decoder, Items, NO_TEXT, closed, declare_tools, kept, object, under, wire_name,
 };
 
 /// The signature that Google prescribes for a call made by another model. Gemini refuses a step
@@ -29,7 +31,11 @@ struct RequestContent {
 
 impl Api for Gemini {
     fn url(&self, base: Url, settings: &ModelSettings) -> Url {
-        let folder = if settings.name.contains('/') { "" } else { "models/" };
+        let folder = match settings.provider {
+            _ if settings.name.contains('/') => "",
+            Provider::Vertex => "publishers/google/models/",
+            _ => "models/",
+        };
         let method = if settings.stream { "streamGenerateContent" } else { "generateContent" };
         let mut url = under(base, &format!("/{folder}{}:{method}", settings.name));
         if settings.stream {
@@ -50,8 +56,11 @@ impl Api for Gemini {
     ) -> Value {
         // The field `parameters` would accept only a subset of JSON Schema.
         let tools = declare_tools(tools, "parametersJsonSchema", identity);
-        let thinking = settings.reasoning_effort.map(|effort| match effort {
-            Effort::None => json!({ "thinkingBudget": 0 }),
+        let thinking = settings.effort().map(|effort| match effort {
+            Effort::None => match settings.reasoning_off() {
+                ReasoningOff::Budget(least) => json!({ "thinkingBudget": least }),
+                _ => json!({ "thinkingBudget": 0 }),
+            },
             Effort::XHigh | Effort::Max => json!({ "thinkingLevel": Effort::High }),
             effort => json!({ "thinkingLevel": effort }),
         });
@@ -65,6 +74,12 @@ impl Api for Gemini {
             })),
             "tools": tools.map(|tools| json!([{ "functionDeclarations": tools }])),
         }))
+    }
+
+    fn answer_format(&self, schema: &Value) -> Option<Value> {
+        Some(
+            json!({ "generationConfig": { "responseMimeType": "application/json", "responseJsonSchema": closed(schema)? } }),
+        )
     }
 
     fn history_field(&self) -> &'static str {

@@ -131,7 +131,9 @@ impl ResponsesReply {
     fn add(&mut self, json: Box<RawValue>, stream: &mut dyn TextStream) -> Result<(), ReplyError> {
         check_call_count(self.items.len())?;
         let item: Value = serde_json::from_str(json.get())?;
-        if !self.streamed && item["type"] == "message" {
+        if self.items.iter().any(|(_, other)| is_same(other, &item)) {
+            return Ok(());
+        } else if !self.streamed && item["type"] == "message" {
             stream.push(&content(&item, "text"));
         }
         self.items.push((json, item));
@@ -160,9 +162,19 @@ impl ResponsesReply {
                 )));
             }
         }
-        for item in response.output.into_iter().flatten().skip(self.items.len()) {
-            self.add(item, stream)?;
+        // The last event has the order. An item that was streamed is kept as it came then.
+        let mut streamed = std::mem::take(&mut self.items);
+        for json in response.output.into_iter().flatten() {
+            let item = serde_json::from_str(json.get())?;
+            match streamed
+                .iter()
+                .position(|(_, other)| is_same(other, &item) || says_the_same(other, &item))
+            {
+                Some(at) => self.items.extend(streamed.drain(..=at)),
+                None => self.add(json, stream)?,
+            }
         }
+        self.items.append(&mut streamed);
         let (counts, details) = (&response.usage, &response.usage["input_tokens_details"]);
         self.usage = usage(
             count(&counts["input_tokens"]),
@@ -173,6 +185,24 @@ impl ResponsesReply {
         self.over = true;
         Ok(())
     }
+}
+
+/// Whether two items have one id. Some servers give all the calls of a reply the same, so their content counts too.
+fn is_same(one: &Value, other: &Value) -> bool {
+    let id =
+        if one["type"] == "function_call" && one["call_id"].is_string() { "call_id" } else { "id" };
+    !text(&one[id]).is_empty()
+        && one[id] == other[id]
+        && ["type", "name", "arguments"].iter().all(|it| one[it] == other[it])
+}
+
+/// Some servers leave out the ids, or make new ones for the last event.
+fn says_the_same(one: &Value, other: &Value) -> bool {
+    let parsed = |item: &Value| serde_json::from_str::<Value>(text(&item["arguments"])).ok();
+    ["type", "name"].iter().all(|it| one[it] == other[it])
+        && content(one, "text") == content(other, "text")
+        && (parsed(one) == parsed(other)
+            || (one["call_id"].is_string() && one["call_id"] == other["call_id"]))
 }
 
 /// Joins the `field` of each part of a message.

@@ -9,8 +9,8 @@ use super::reply::{ResponsesOpaqueFields, ResponsesReply};
 use crate::door::ToolSchema;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
-    Api, Decoder, Items, NO_TEXT, declare_tools, has_only_results, kept, object, or_no_text, under,
-    user_content, wire_name,
+    Api, Decoder, Items, NO_TEXT, declare_tools, has_only_results, kept, object, openai_format,
+    or_no_text, under, user_content, wire_name,
 };
 
 pub(crate) struct Responses;
@@ -40,9 +40,15 @@ impl Api for Responses {
             "instructions": system,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
-            "reasoning": settings.reasoning_effort.map(|effort| json!({ "effort": effort })),
+            "reasoning": settings.effort().map(|effort| json!({ "effort": effort })),
             "tools": tools,
         }))
+    }
+
+    fn answer_format(&self, schema: &Value) -> Option<Value> {
+        let mut format = openai_format(schema)?;
+        format["type"] = "json_schema".into();
+        Some(json!({ "text": { "format": format } }))
     }
 
     fn history_field(&self) -> &'static str {

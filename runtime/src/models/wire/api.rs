@@ -31,6 +31,11 @@ pub(crate) trait Api: Send + Sync {
     fn fields(&self, settings: &ModelSettings, system: Option<&str>, tools: &[ToolSchema])
     -> Value;
 
+    /// The fields that hold the answer to `schema`, if the API takes that schema. They are merged into the others.
+    fn answer_format(&self, _schema: &Value) -> Option<Value> {
+        None
+    }
+
     /// The name of the field that holds the history.
     fn history_field(&self) -> &'static str {
         "messages"
@@ -154,7 +159,7 @@ pub(crate) fn kept<T: DeserializeOwned>(
     part: &Part,
 ) -> serde_json::Result<Option<T>> {
     match part {
-        Part::Opaque { format, data } if format == settings.provider.as_str() => {
+        Part::Opaque { format, data } if format == settings.api().as_str() => {
             T::deserialize(data).map(Some)
         }
         _ => Ok(None),

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::api::{Api, Items};
 use crate::door::{Request, ToolSchema};
+use crate::models::rules::Rule;
 use crate::models::settings::{ModelSettings, OUTPUT_LIMITS};
 
 /// The last request's body, and what it was made from.
@@ -26,6 +27,7 @@ struct RequestPrefix {
     system: Arc<str>,
     tools: Arc<[ToolSchema]>,
     max_output_tokens: Option<u64>,
+    has_schema: bool,
     end: usize,
 }
 
@@ -46,7 +48,8 @@ impl RequestBody {
             Some(it)
                 if same(&it.system, request.system())
                     && same(&it.tools, request.tools())
-                    && it.max_output_tokens == request.max_output_tokens() =>
+                    && it.max_output_tokens == request.max_output_tokens()
+                    && it.has_schema == request.answer_schema().is_some() =>
             {
                 it
             }
@@ -55,7 +58,8 @@ impl RequestBody {
                 bytes = open(api, settings, request)?;
                 let (system, tools) = (request.system().clone(), request.tools().clone());
                 let max_output_tokens = request.max_output_tokens();
-                RequestPrefix { system, tools, max_output_tokens, end: bytes.len() }
+                let has_schema = request.answer_schema().is_some();
+                RequestPrefix { system, tools, max_output_tokens, has_schema, end: bytes.len() }
             }
         };
         let pairs = messages.iter().zip(request.messages());
@@ -89,6 +93,10 @@ fn same<T: PartialEq + ?Sized>(old: &Arc<T>, new: &Arc<T>) -> bool {
 fn open(api: &dyn Api, settings: &ModelSettings, request: &Request) -> serde_json::Result<Vec<u8>> {
     let system = Some(&**request.system()).filter(|it| !it.trim().is_empty());
     let mut fields = api.fields(settings, system, request.tools());
+    let schema = request.answer_schema().filter(|_| settings.has(Rule::Structured));
+    if let Some(Value::Object(format)) = schema.and_then(|it| api.answer_format(it)) {
+        merge(&mut fields, &format);
+    }
     merge(&mut fields, &settings.body);
     if let Some(most) = request.max_output_tokens() {
         for place in OUTPUT_LIMITS {

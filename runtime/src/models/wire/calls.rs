@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::api::text;
 use super::failure::ReplyError;
+use super::schema::portable;
 use crate::door::ToolSchema;
 
 const MAX_CALLS: usize = 4096;
@@ -88,7 +89,7 @@ pub(crate) fn declare_tools(
     let declarations = tools.iter().map(|tool| {
         let mut declaration = json!({ "name": tool.name, "description": tool.description });
         // The schema is assigned, since `json!` would copy it.
-        declaration[schema_field] = parameters(tool);
+        declaration[schema_field] = portable(&tool.parameters);
         wrap(declaration)
     });
     (!tools.is_empty()).then(|| declarations.collect())
@@ -99,12 +100,4 @@ pub(crate) fn function_tools(tools: &[ToolSchema]) -> Option<Value> {
     declare_tools(tools, "parameters", |function| {
         Value::from_iter([("type", "function".into()), ("function", function)])
     })
-}
-
-/// Returns a tool's schema, with the `type` and `properties` that providers require.
-fn parameters(tool: &ToolSchema) -> Value {
-    let mut schema = tool.parameters.as_object().cloned().unwrap_or_default();
-    schema.entry("type").or_insert_with(|| json!("object"));
-    schema.entry("properties").or_insert_with(|| json!({}));
-    schema.into()
 }

@@ -38,6 +38,30 @@ const CONTEXT_FULL: &[&str] = &[
     "exceeded model token limit",
     "exceeds the maximum number of tokens",
     "reduce the length of the messages",
+    "context length exceeded",
+    "context window exceeded",
+    "context limit exceeded",
+    "context_length",
+    "model_context_window",
+    "maximum context",
+    "exceeds context",
+    "exceeds the model's context",
+    "exceeds the model's maximum",
+    "exceeds the maximum allowed input",
+    "exceeds max_prompt_tokens",
+    "exceed the configured limit",
+    "input token count",
+    "input length",
+    "input tokens exceed",
+    "`inputs` tokens",
+    "too many tokens in",
+    "too many input tokens",
+    "too large for model",
+    "token limit exceeded",
+    "tokens_limit_reached",
+    "prompt exceeds",
+    "context overflow",
+    "greater than the max_model_len",
 ];
 /// The phrases by which providers report an error that no retry will fix. "exceeded your current
 /// quota" is not listed: OpenAI uses it for a spent quota, but Gemini for a temporary limit.
@@ -54,6 +78,15 @@ const PERMANENT: &[&str] = &[
     "invalid_api_key",
     "authentication_error",
     "permission_error",
+    "model_not_found",
+    "api key not valid",
+    // Refusals by policy.
+    "invalid_prompt",
+    "bio_policy",
+    "cyber_policy",
+    "policy_violation",
+    "content_filter",
+    "data_residency_mismatch",
 ];
 
 /// Why a response with a success status gave no reply.
@@ -153,6 +186,11 @@ impl Failures {
                 format!("HTTP {code}: redirects are not followed; correct `model.base_url`")
             }
             401 => format!("HTTP {code}: {said} (check `model.api_key`)"),
+            400 | 404
+                if said.contains("/responses") && self.server.ends_with("/chat/completions") =>
+            {
+                format!("HTTP {code}: {said} (set `model.provider` to `openai_responses`)")
+            }
             404 => format!("HTTP {code}: {said} (check `model.name` and `model.base_url`)"),
             _ => format!("HTTP {code}: {said}"),
         });
@@ -168,11 +206,16 @@ impl Failures {
                     || says(&["tool_use_failed"])
             }
         };
-        if code == 413 || (code != 429 && says(CONTEXT_FULL)) {
+        // A request above a minute's whole allowance never passes, however long it waits.
+        let is_too_large =
+            if code == 429 { says(&["request too large"]) } else { says(CONTEXT_FULL) };
+        if code == 413 || (is_too_large && !says(PERMANENT)) {
             ModelError::ContextFull(message)
         } else if may_pass && !says(PERMANENT) {
             let retry_after = retry_after(headers).or_else(|| retry_delay(error));
             ModelError::Transient { message, retry_after, is_free: !status.is_success() }
+        } else if matches!(code, 400 | 422) && !says(PERMANENT) && !said.contains("/responses") {
+            ModelError::Rejected(message)
         } else {
             ModelError::Permanent(message)
         }

@@ -10,7 +10,9 @@ mod failure;
 mod frames;
 #[cfg(test)]
 mod fuzz;
+mod headers;
 mod remote;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -23,4 +25,8 @@ pub(super) use calls::{
     call_from_text, call_from_value, check_call_count, declare_tools, function_tools, wire_name,
 };
 pub(super) use failure::ReplyError;
+#[cfg(feature = "mcp")]
+pub(crate) use headers::fetch_header;
+pub(crate) use headers::headers;
 pub(super) use remote::Remote;
+pub(crate) use schema::{closed, openai_format};

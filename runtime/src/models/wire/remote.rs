@@ -1,5 +1,6 @@
 //! One attempt to get a reply from a server.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,8 +15,11 @@ use super::api::Api;
 use super::body::RequestBody;
 use super::failure::{Failures, ReplyError};
 use super::frames::Frames;
+use super::headers::headers;
+use super::schema::restore_names;
 use super::traced;
 use crate::door::{Model, ModelError, Profile, Reply, Request, TextStream};
+use crate::models::rules::Rule;
 use crate::models::settings::ModelSettings;
 use crate::net::causes::{is_bad_certificate, with_causes};
 
@@ -37,10 +41,16 @@ pub(crate) struct Remote {
     settings: ModelSettings,
     client: Client,
     url: Url,
+    /// The headers with the keys as they were last fetched.
+    keys: Mutex<Arc<Keys>>,
+    /// The settings as the server's refusals have corrected them, and the last body made from those.
+    body: Mutex<(ModelSettings, RequestBody)>,
+    profile: Profile,
+}
+
+struct Keys {
     headers: HeaderMap,
     failures: Failures,
-    body: Mutex<RequestBody>,
-    profile: Profile,
 }
 
 impl Remote {
@@ -54,26 +64,108 @@ impl Remote {
     ) -> Self {
         let failures = Failures { server: url[..Position::AfterPath].to_owned(), secrets };
         let profile = traced::profile(&settings, &url);
-        Self { api, settings, client, url, headers, failures, body: Mutex::default(), profile }
+        let (keys, body) = (
+            Arc::new(Keys { headers, failures }).into(),
+            (settings.clone(), RequestBody::default()).into(),
+        );
+        Self { api, settings, client, url, keys, body, profile }
     }
 
     fn encode(&self, request: &Request) -> serde_json::Result<Bytes> {
         // A panic while encoding leaves the cached body empty, so the next request is still
         // correct.
-        let mut body = self.body.lock();
-        body.encode(self.api, &self.settings, request)
+        let (settings, body) = &mut *self.body.lock();
+        body.encode(self.api, settings, request)
     }
 
-    async fn attempt(&self, body: Bytes, stream: &mut dyn TextStream) -> Result<Reply, ModelError> {
-        let sent = self.client.post(self.url.clone()).headers(self.headers.clone()).body(body);
-        let response =
-            self.await_server(sent.send()).await.map_err(|it| self.failures.of_fault(it))?;
-        traced::answered(response.status());
-        if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+    /// Makes the request, and once more after each refusal that can be met.
+    async fn exchange(
+        &self,
+        request: &Request,
+        stream: &mut dyn TextStream,
+    ) -> Result<Reply, ModelError> {
+        let mut has_new_keys = false;
+        loop {
+            let body = self.encode(request).map_err(|error| {
+                ModelError::Permanent(format!("the stored conversation cannot be encoded: {error}"))
+            })?;
+            let keys = Arc::clone(&self.keys.lock());
+            let sent = self.client.post(self.url.clone()).headers(keys.headers.clone()).body(body);
+            let response =
+                self.await_server(sent.send()).await.map_err(|it| keys.failures.of_fault(it))?;
+            let status = response.status();
+            traced::answered(status);
+            if status.is_success() {
+                stream.alive();
+                let mut reply =
+                    self.read(response, stream).await.map_err(|it| keys.failures.of_fault(it))?;
+                restore_names(&mut reply.message, request.tools());
+                return Ok(reply);
+            }
+            let error = refusal(response, &keys.failures).await;
+            let is_met = match &error {
+                ModelError::Rejected(said) => self.correct(said),
+                _ if matches!(status.as_u16(), 401 | 403)
+                    && !std::mem::replace(&mut has_new_keys, true) =>
+                {
+                    self.fetch_keys(&keys, stream).await?
+                }
+                _ => false,
+            };
+            if !is_met {
+                return Err(error);
+            }
         }
-        stream.alive();
-        self.read(response, stream).await.map_err(|it| self.failures.of_fault(it))
+    }
+
+    /// Changes a rule that the server has `said` is wrong for it. Returns whether there was one. No rule changes twice.
+    fn correct(&self, said: &str) -> bool {
+        let (settings, body) = &mut *self.body.lock();
+        let (rules, said) = (&mut settings.knowledge.rules, said.to_lowercase());
+        let is_of_format = [
+            "response_format",
+            "text.format",
+            "output_config",
+            "output format",
+            "response_json_schema",
+            "response_mime_type",
+        ]
+        .iter()
+        .any(|it| said.contains(it));
+        if said.contains("max_tokens")
+            && said.contains("max_completion_tokens")
+            && !rules.contains(&Rule::CompletionTokens)
+        {
+            rules.push(Rule::CompletionTokens);
+        } else if is_of_format && rules.contains(&Rule::Structured) {
+            rules.retain(|it| *it != Rule::Structured);
+        } else {
+            return false;
+        }
+        *body = RequestBody::default();
+        true
+    }
+
+    /// Fetches the keys again, since the `old` ones may have expired. Returns whether they differ now.
+    async fn fetch_keys(
+        &self,
+        old: &Keys,
+        stream: &mut dyn TextStream,
+    ) -> Result<bool, ModelError> {
+        let (api, settings) = (self.api, self.settings.clone());
+        let fetched =
+            tokio::task::spawn_blocking(move || headers(api, &settings).map_err(|it| it.message))
+                .await;
+        let (headers, new) = fetched.map_err(|it| it.to_string()).flatten().map_err(|why| {
+            ModelError::Permanent(format!(
+                "the key was refused, and cannot be fetched again: {why}"
+            ))
+        })?;
+        new.iter().for_each(|secret| stream.uses_secret(secret));
+        let failures = Failures { server: old.failures.server.clone(), secrets: new };
+        let differs = headers != old.headers;
+        *self.keys.lock() = Arc::new(Keys { headers, failures });
+        Ok(differs)
     }
 
     /// Waits for the server, and fails if it is silent for too long.
@@ -105,7 +197,7 @@ impl Remote {
         stream: &mut dyn TextStream,
     ) -> Result<Reply, ReplyError> {
         let (mut frames, mut decoder) = (Frames::default(), self.api.decoder());
-        let format = self.settings.provider.as_str();
+        let format = self.settings.api().as_str();
         let (mut size, mut first) = (0, Some(traced::began));
         let kind = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let is_stream = kind.is_some_and(|it| it.contains("stream") || it.contains("ndjson"));
@@ -157,19 +249,19 @@ impl Remote {
         rest_of(&mut response, DRAIN_TIMEOUT).await;
         decoder.finish(format)
     }
+}
 
-    async fn refusal(&self, mut response: Response) -> ModelError {
-        let (mut body, whole) = rest_of(&mut response, ERROR_BODY_TIMEOUT).await;
-        if !whole {
-            // The body may have been cut inside a secret, which would then not be recognised.
-            let secrets = self.failures.secrets.iter().map(String::as_bytes);
-            let starts = secrets.flat_map(|secret| (1..secret.len()).map(|end| &secret[..end]));
-            let open = starts.filter(|start| body.ends_with(start)).map(<[u8]>::len).max();
-            body.truncate(body.len() - open.unwrap_or(0));
-        }
-        let body = String::from_utf8_lossy(&body);
-        self.failures.of_response(response.status(), response.headers(), &body)
+async fn refusal(mut response: Response, failures: &Failures) -> ModelError {
+    let (mut body, whole) = rest_of(&mut response, ERROR_BODY_TIMEOUT).await;
+    if !whole {
+        // The body may have been cut inside a secret, which would then not be recognised.
+        let secrets = failures.secrets.iter().map(String::as_bytes);
+        let starts = secrets.flat_map(|secret| (1..secret.len()).map(|end| &secret[..end]));
+        let open = starts.filter(|start| body.ends_with(start)).map(<[u8]>::len).max();
+        body.truncate(body.len() - open.unwrap_or(0));
     }
+    let body = String::from_utf8_lossy(&body);
+    failures.of_response(response.status(), response.headers(), &body)
 }
 
 /// Reads the rest of a response, within limits on size and time. Also returns whether it was read
@@ -196,14 +288,16 @@ impl Model for Remote {
         request: &Request,
         stream: &mut dyn TextStream,
     ) -> Result<Reply, ModelError> {
-        let body = self.encode(request).map_err(|error| {
-            ModelError::Permanent(format!("the stored conversation cannot be encoded: {error}"))
-        })?;
         let longest = REPLY_TIMEOUT.max(self.settings.longest_silence());
-        let mut replied = timeout(longest, self.attempt(body, stream)).await.unwrap_or_else(|_| {
-            let longest = humantime::format_duration(longest);
-            Err(self.failures.transient(&format!("the reply took longer than {longest}")))
-        });
+        let mut replied =
+            timeout(longest, self.exchange(request, stream)).await.unwrap_or_else(|_| {
+                let longest = humantime::format_duration(longest);
+                Err(self
+                    .keys
+                    .lock()
+                    .failures
+                    .transient(&format!("the reply took longer than {longest}")))
+            });
         // A stream that had begun is charged all the same, by what `stream` has seen of it.
         if let Err(ModelError::Transient { is_free, .. }) = &mut replied {
             *is_free |= self.settings.stream;

@@ -18,7 +18,7 @@ fn kind(error: &ModelError) -> &'static str {
     match error {
         ModelError::Transient { .. } | ModelError::Unreachable(_) => "transient",
         ModelError::ContextFull(_) => "full",
-        ModelError::Permanent(_) => "permanent",
+        ModelError::Permanent(_) | ModelError::Rejected(_) => "permanent",
     }
 }
 

@@ -7,6 +7,7 @@ use tracing::Span;
 use url::Url;
 
 use crate::door::Profile;
+use crate::models::price::Tariff;
 use crate::models::settings::ModelSettings;
 use crate::telemetry::plain;
 
@@ -23,6 +24,7 @@ struct ReplyIdentity {
 
 pub(super) fn profile(settings: &ModelSettings, url: &Url) -> Profile {
     let host = url.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
+    let tariff = Tariff::new(settings.price, &settings.knowledge.tiers);
     Profile {
         provider: settings.provider.as_str(),
         name: settings.name.clone(),
@@ -31,7 +33,7 @@ pub(super) fn profile(settings: &ModelSettings, url: &Url) -> Profile {
         max_tokens: Some(settings.output_limit()),
         temperature: settings.temperature,
         top_p: settings.top_p,
-        price: settings.price.map(|price| Box::new(move |usage: &_| price.cost(usage)) as _),
+        price: settings.price.map(|_| Box::new(move |usage: &_| tariff.cost(usage)) as _),
     }
 }
 
