@@ -81,7 +81,12 @@ impl BuiltinSearch {
             let claim = self.try_rules(&text, at, classes, &mut followed);
             let may_head = classes & prefilter::NAME != 0 && claim.is_none() && !self.is_in_table();
             let table = if may_head { Table::headed_at(&text, at) } else { None };
-            let further = if claim.is_none() { further_on(&text, at, classes) } else { Vec::new() };
+            let mut further =
+                if claim.is_none() { further_on(&text, at, classes) } else { Vec::new() };
+            let own = if let Some(Claim::Found(found)) = claim { Some(found) } else { None };
+            for found in further.clone().into_iter().chain(own) {
+                rules::replacements(&text, found, &mut further);
+            }
             let statement =
                 (classes & prefilter::KEYWORD != 0).then(|| self.tables.statement(&text, at));
             if text.ran_out() && !complete {
@@ -135,14 +140,14 @@ impl BuiltinSearch {
             claims.extend(found.map(Claim::Found));
         }
         while let Some(table) = self.table.as_mut().filter(|table| table.next <= until) {
-            let (found, next) = table.row(text);
+            let row = table.row(text);
             if text.ran_out() && !complete {
                 return Some(table.next);
             }
-            if !table.pass(found.is_some(), next) {
+            if !table.pass(&row) {
                 self.table = None;
             }
-            claims.extend(found.into_iter().flatten().map(Claim::Found));
+            claims.extend(row.found.into_iter().map(Claim::Found));
         }
         None
     }

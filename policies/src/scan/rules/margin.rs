@@ -32,9 +32,7 @@ pub(super) struct Line {
 impl Margin {
     /// The margin of the line that holds `at`, and that line.
     pub(super) fn of(text: &ScanText, at: usize) -> (Self, Line) {
-        let starts_line = |&at: &usize| text.back(at, 1) == b'\n' || text.before(at, 2) == b"\\n";
-        let least = at.saturating_sub(2 * LONGEST_MARGIN);
-        let start = (least..=at).rfind(starts_line).unwrap_or(least);
+        let start = line_start(text, at).unwrap_or(at.saturating_sub(2 * LONGEST_MARGIN));
         let word = text.slice(start, text.run(start, at - start, |it| it > b' ' && it != b':'));
         let is_path = start + word.len() < at
             && text.at(start + word.len()) == b':'
@@ -126,6 +124,18 @@ impl Margin {
         }
         end
     }
+}
+
+/// The start of the line that holds `at`, if that is near.
+pub(super) fn line_start(text: &ScanText, at: usize) -> Option<usize> {
+    let starts_line = |&at: &usize| text.back(at, 1) == b'\n' || text.before(at, 2) == b"\\n";
+    (at.saturating_sub(2 * LONGEST_MARGIN)..=at).rfind(starts_line)
+}
+
+/// The end of the line above, if the first word of its own line starts at `at`.
+pub(super) fn end_above(text: &ScanText, at: usize) -> Option<usize> {
+    let start = line_start(text, at).filter(|_| Margin::of(text, at).1.start == at)?;
+    (start.saturating_sub(4)..start).find(|&end| line_break(text, end) == Some(start))
 }
 
 /// The end of the line break at `at`, which may be escaped as in a JSON string.

@@ -5,6 +5,7 @@ mod block;
 mod call;
 mod card;
 mod credential;
+mod diff;
 mod email;
 mod issuer;
 mod line;
@@ -27,6 +28,7 @@ pub(super) use card::card_in_thousands;
 pub(super) use credential::{
     address_password, authorization, directive, password_flag, url_password, user_flag,
 };
+pub(super) use diff::replacements;
 pub(super) use email::email;
 pub(super) use issuer::{ISSUERS, issued};
 pub(super) use name::secret_word;

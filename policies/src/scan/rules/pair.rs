@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::diff::is_marked;
 use super::line::ends_line;
 use super::name::secret_word_in;
 use super::setting::judge;
@@ -42,9 +43,13 @@ fn name_before(text: &ScanText, value: usize) -> Option<Range<usize>> {
     if text.before(value, 2) == b"- " && text.back(value, 3) != b'\n' {
         return None;
     }
+    // An added line belongs with the lines above the removed ones.
+    let is_added = is_marked(text, value, b'+');
+    let ends_item = |at| b"{}".contains(&text.at(at)) || is_value_field(text, at);
+    let is_gone = |at| is_added && is_marked(text, at, b'-');
     let item = (value.saturating_sub(REACH)..value).rev();
-    item.take_while(|&at| !b"{}".contains(&text.at(at)) && !is_value_field(text, at))
-        .find_map(|at| name_field(text, at))
+    item.take_while(|&at| !ends_item(at) || is_gone(at))
+        .find_map(|at| name_field(text, at).filter(|_| !is_gone(at)))
 }
 
 fn name_after(text: &ScanText, value_end: usize) -> Option<Range<usize>> {

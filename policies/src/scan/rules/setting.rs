@@ -150,7 +150,8 @@ fn is_program(text: &ScanText, name_start: usize, name_end: usize, value: &Value
             && parts(bytes).last().is_some_and(shared)
             && parts(name).count() > 1;
     }
-    let is_number = bytes.starts_with(b"0x") && bytes.len() < 18;
+    let is_number =
+        bytes.strip_prefix(b"-").unwrap_or(bytes).starts_with(b"0x") && bytes.len() < 18;
     let is_borrowed = matches!(bytes, [b'&' | b'*' | b'$', rest @ ..] if rest[0] == b'[' || rest[0] == b':' || is_code(rest));
     let in_statement =
         b",;)".contains(&next) || text.after(value.start + bytes.len(), " =").is_some();

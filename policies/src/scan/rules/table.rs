@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::name::{NameStrength, strength_of};
 use super::setting::column_secret;
+use super::shape::{has_digit, has_letter};
 use crate::scan::kind::Finding;
 use crate::scan::text::{ScanText, is_base64_url};
 
@@ -27,6 +28,15 @@ pub(in crate::scan) struct Table {
     /// Whether the table is the content of a JSON string, so that its line breaks are escaped.
     escaped: bool,
     strays: usize,
+    /// Whether the last line had as many cells as the header.
+    was_whole: bool,
+}
+
+/// A line below a table's header.
+pub(in crate::scan) struct Row {
+    pub(in crate::scan) found: Vec<Finding>,
+    is_whole: bool,
+    next: usize,
 }
 
 /// What `grep -n`, `cat -n`, `git blame` or a diff has put before each line.
@@ -69,12 +79,19 @@ impl Table {
             memchr::memmem::rfind(before, mark).map(|found| line + found + mark.len())
         });
         let in_string = opening.max().and_then(|start| Self::read(text, start, delimiter, true));
-        in_string.or_else(|| Self::read(text, line, delimiter, false))
+        in_string.or_else(|| Self::read(text, line, delimiter, false)).or_else(|| {
+            // Git repeats a table's header at the end of a hunk's own, where no row starts with a letter.
+            let mark = memchr::memmem::rfind(before, b" @@ ")?;
+            let start = line + mark + " @@ ".len();
+            let table = Self::read(text, start, delimiter, true)
+                .or_else(|| Self::read(text, start, delimiter, false))?;
+            Some(Self { prefix: Prefix { has_sign: true, ..table.prefix }, ..table })
+        })
     }
 
     fn read(text: &ScanText, start: usize, delimiter: u8, escaped: bool) -> Option<Self> {
         let (mut titles, mut prefix) = (Vec::new(), Prefix::default());
-        let (mut at, mut is_indented) = (start, false);
+        let (mut at, mut is_indented, mut is_spaced) = (start, false, false);
         let next = loop {
             let (mut cell, next_row) = cell(text, at, delimiter, escaped, at + HEADER_REACH);
             at = cell.end + 1 + usize::from(text.at(cell.end) == b'\\');
@@ -82,17 +99,24 @@ impl Table {
                 prefix = Prefix::of(text.slice(cell.start, cell.end));
                 cell.start += prefix.length_in(text.slice(cell.start, cell.end));
                 is_indented = text.at(cell.start) == b' ' || text.at(start) == b'\t';
-            } else if delimiter != b'|'
-                && (cell.is_empty() || (is_indented && text.at(cell.start) == b' '))
-            {
+            } else if delimiter != b'|' {
                 // A list in a program is indented and has a space after each comma, or a comma at its end.
-                return None;
+                let has_space = text.at(cell.start) == b' ';
+                is_spaced |= has_space;
+                let is_unnamed = content(text, cell.clone()).is_empty();
+                let has_word = || {
+                    titles.iter().any(|it: &Range<usize>| has_letter(text.slice(it.start, it.end)))
+                };
+                if (is_indented && has_space)
+                    || (is_unnamed && (is_indented || is_spaced || !has_word()))
+                {
+                    return None;
+                }
             }
             let title = content(text, cell);
-            let is_plain = |byte: &u8| is_base64_url(*byte) || b" ./".contains(byte) || *byte > 127;
             if title.len() > LONGEST_TITLE
                 || at - start > LONGEST_ROW
-                || !text.slice(title.start, title.end).iter().all(is_plain)
+                || !is_title(text.slice(title.start, title.end))
             {
                 return None;
             }
@@ -110,14 +134,20 @@ impl Table {
             memchr::memmem::find(below, b"---")?;
         }
         let width = titles.len();
+        // One word after a tab is an indented line.
+        let words = titles.iter().filter(|it| has_letter(text.slice(it.start, it.end))).count();
+        if delimiter == b'\t' && words < 2 {
+            return None;
+        }
         let strengths = titles.into_iter().map(|title| strength_of(text, title)).enumerate();
         let secrets: Vec<_> = strengths.filter_map(|(at, it)| Some((at, it?))).collect();
-        let table = Self { next, delimiter, width, secrets, prefix, escaped, strays: 0 };
+        let table =
+            Self { next, delimiter, width, secrets, prefix, escaped, strays: 0, was_whole: true };
         (width > 1 && !table.secrets.is_empty()).then_some(table)
     }
 
-    /// Reads the next row. Returns its secrets and its end, or `None` for them if it is no row.
-    pub(in crate::scan) fn row(&self, text: &ScanText) -> (Option<Vec<Finding>>, usize) {
+    /// Reads the next line.
+    pub(in crate::scan) fn row(&self, text: &ScanText) -> Row {
         let (mut found, mut at, mut column) = (Vec::new(), self.next, 0);
         loop {
             let (mut cell, next) =
@@ -134,22 +164,41 @@ impl Table {
                 // A tool's note in brackets may have as many commas as a row.
                 let line = text.slice(self.next, next).trim_ascii_end();
                 let is_note = line.starts_with(b"[") && line.ends_with(b"]");
-                return ((column == self.width && !is_note).then_some(found), next);
+                let is_whole = column == self.width && !is_note;
+                // A row may leave out its last cells. Such a line may also be prose, so only a clear secret counts.
+                let may_be_short =
+                    (2..self.width).contains(&column) && self.strays == 0 && !is_note;
+                let is_clear = |it: &Finding| {
+                    let value = text.slice(it.start, it.end);
+                    has_digit(value) && has_letter(value) && !value.contains(&b' ')
+                };
+                found.retain(|it| is_whole || (may_be_short && is_clear(it)));
+                return Row { found, is_whole, next };
             }
         }
     }
 
-    /// Whether the last line that was read belongs to the table.
+    /// Whether the last line that was read is a whole row, and so no header of another table.
     pub(in crate::scan) fn was_in_row(&self) -> bool {
-        self.strays == 0
+        self.was_whole
     }
 
-    /// Moves on to the line at `next`. Returns whether the table may go on there.
-    pub(in crate::scan) fn pass(&mut self, was_row: bool, next: usize) -> bool {
-        let has_moved = next > self.next;
-        (self.next, self.strays) = (next, if was_row { 0 } else { self.strays + 1 });
+    /// Moves past `row`. Returns whether the table may go on there.
+    pub(in crate::scan) fn pass(&mut self, row: &Row) -> bool {
+        let has_moved = row.next > self.next;
+        self.strays = if row.is_whole || !row.found.is_empty() { 0 } else { self.strays + 1 };
+        (self.next, self.was_whole) = (row.next, row.is_whole);
         has_moved && self.strays <= MAX_STRAYS
     }
+}
+
+/// Whether `title` is words, such as `Cost ($)`, and no piece of a program.
+fn is_title(title: &[u8]) -> bool {
+    let count = |wanted| memchr::memchr_iter(wanted, title).count();
+    title.iter().all(|byte| is_base64_url(*byte) || b" ./()#$%?&'".contains(byte) || *byte > 127)
+        && count(b'(') == count(b')')
+        && count(b'(') == memchr::memmem::find_iter(title, b" (").count()
+        && !matches!(title, [b'$' | b'&' | b'\'' | b'%', b'A'..=b'z', ..] | [b'#', b' ', ..])
 }
 
 /// The delimiter after the title that holds `at`, or before it if it is the last of its line.
@@ -168,7 +217,10 @@ fn delimiter_beside(text: &ScanText, at: usize) -> Option<u8> {
                 (byte, _) => byte,
             }
         }
-        b',' | b';' if text.at(end + 1) < b' ' => return None,
+        byte @ (b',' | b';') if text.at(end + 1) < b' ' => {
+            let start = text.run_back(at, LONGEST_TITLE, |it| is_base64_url(it) || it == b'"');
+            Some(byte).filter(|it| text.back(start, 1) == *it)?
+        }
         byte => byte,
     };
     DELIMITERS.contains(&delimiter).then_some(delimiter)

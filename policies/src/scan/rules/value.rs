@@ -1,5 +1,6 @@
 //! Reads the value that follows a setting's name, in the syntaxes that settings are written in.
 
+use super::margin::{Margin, end_above};
 use super::shape::{has_both_cases, is_among, is_jumble, is_random, mentions};
 use crate::scan::text::{ScanText, is_alnum, is_base64_url, is_word};
 
@@ -111,7 +112,9 @@ fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, 
             if let Some(end) = text.after(at, ", default=") {
                 return literal(Joint::Field, end);
             }
-            let open = text.run_back(name_start.checked_sub(1)?, 8, |byte| b" \\".contains(&byte));
+            let first = text.run_back(name_start.checked_sub(1)?, 3, |byte| byte == b'\\');
+            let above = end_above(text, first);
+            let open = above.unwrap_or_else(|| text.run_back(first, 8, |byte| byte == b' '));
             let callee = text.slice(text.run_back(open.checked_sub(1)?, 24, is_word), open - 1);
             let reads_variable = || {
                 is_variable(text.slice(name_start, name_end))
@@ -121,8 +124,13 @@ fn joint(text: &ScanText, name_start: usize, name_end: usize) -> Option<(Joint, 
                 mentions(callee, "define setenv putenv put_env setproperty setdefault")
                     || reads_variable()
             };
-            let joint = || if sets() { Joint::Field } else { Joint::Loose };
-            (text.back(open, 1) == b'(').then(|| literal(joint(), at + 1))?
+            match text.back(open, 1) {
+                b'(' if sets() => {
+                    literal(Joint::Field, Margin::of(text, at).0.next_word(text, at + 1))
+                }
+                b'(' if above.is_none() => literal(Joint::Loose, at + 1),
+                _ => None,
+            }
         }
         // A row of a table of settings.
         b',' if at == name_end && is_variable(text.slice(name_start, name_end)) => {

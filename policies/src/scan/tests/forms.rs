@@ -17,6 +17,12 @@ pub(super) const FORMS: &[&str] = &[
     "<name>db.password</name>\n<value>«Tq7madeup»</value>",
     "define( 'DB_PASSWORD', '«correcthorse»' );",
     "user,password\nkim,«correcthorse»\nlee,«Tq7madeup»",
+    "#,user,password,Cost ($),Active?\n1,kim,«correcthorse»,1,yes",
+    "user,,password,\nkim,,«correcthorse»,",
+    "user,password,note\nkim,«Tq7madeup»\nlee,«sesame»,new",
+    "define(\n  'DB_PASSWORD',\n  '«correcthorse»'\n);",
+    "os.environ.get(\n    \"DB_PASSWORD\", \"«correcthorse»\"\n)",
+    "const (\n\tStateIdle = iota\n\tStatePassword\n\tStateDone\n\tStateError\n)",
     "password;user\n«correcthorse»;kim",
     "\"Full name\",\"API key\",note\n\"Lee, Kim\",\"«made4up7token»\",",
     "user\tpassword\trole\nkim\t«correcthorse»\tadmin",
@@ -130,4 +136,21 @@ fn a_column_is_known_far_below_its_header() {
         (Scanner::default(), format!("user,password\n{}", "kim,sesame\n".repeat(9000)));
     let last = text.len() - 11..text.len();
     assert_eq!(Cuts::new(&scanner, &text, last.clone()).excerpt(last), "kim,[password left out]\n");
+}
+
+#[test]
+fn a_diff_gives_away_neither_the_old_value_nor_the_new() {
+    for form in [
+        " - name: DB_PASSWORD\n-  value: «Old9xk2Lmq1»\n+  value: «correcthorse»\n - name: A\n+  value: other",
+        " - name: DB_PASSWORD\n-  value: ''\n+  value: «correcthorse»",
+        " smtp.login(\n     user,\n-    '«Old9xk2Lmq1»',\n+    '«correcthorse»',\n )",
+        " password:\n-  «Old9xk2Lmq1»\n+  «correcthorse»\n+mode: other",
+        "@@ -29,2 +29,3 @@ id,user,password\n 28,kim,«sesame»\n+29,lee,«correcthorse»",
+    ] {
+        let wanted = Vec::from_iter(form.split(['«', '»']).skip(1).step_by(2));
+        let plain = format!("diff\n{}\n", unmarked(form));
+        for text in [serde_json::json!({ "text": plain }).to_string(), plain] {
+            assert_eq!(values(&text), wanted, "{text}");
+        }
+    }
 }
