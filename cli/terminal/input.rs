@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, raise};
 use nix::sys::termios::{FlushArg, tcflush};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
@@ -33,6 +34,11 @@ impl LineReader {
 
     /// The next message, or `None` at the end of the input. From a pipe, each line is one.
     pub(super) async fn message(&mut self) -> io::Result<Option<String>> {
+        if tcgetpgrp(io::stdin()).is_ok_and(|it| it != getpgrp()) {
+            // A read would stop the process too, but with the store in its hands.
+            let stop = || flyball::while_suspended(|| raise(Signal::SIGTTIN));
+            tokio::task::spawn_blocking(stop).await??;
+        }
         if !Self::is_attended() {
             return tokio::task::spawn_blocking(read).await?;
         }

@@ -3,7 +3,7 @@
 use flyball_policies::privacy::{PrivacySettings, Redactor};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Journal;
 use crate::record::approval::{Answer, ApprovalOutcome, ApprovalRequest, Remembered};
@@ -118,13 +118,17 @@ impl Journal {
         // The remembered answer goes first and in the same commit, since the store remembers only
         // the answer to an open request.
         let mut remembered = answer.remembered(request);
-        // A remembered answer is looked up by its id, so its arguments are only for display.
-        if let Some(Remembered { arguments: Some(arguments), .. }) = &mut remembered {
-            *arguments = match request.scope {
+        // A remembered answer is looked up by its id, so its arguments and workspace are only for display.
+        if let Some(Remembered { arguments, workspace, .. }) = &mut remembered {
+            let shown = match request.scope {
                 // The store's own chain is never erased, so a scope's data stays in its job's.
-                Some(_) => json!({}),
-                None => self.shown_arguments(&request.id).await?,
+                Some(_) => {
+                    workspace.clear();
+                    json!({})
+                }
+                None => self.as_shown(&request.id).await?.map_or(json!({}), |it| it.arguments),
             };
+            *arguments = arguments.as_ref().map(|_| shown);
         }
         let remembered = remembered.map(|it| AuditEntry::of(None, &Record::AnswerRemembered(it)));
         self.push_together(remembered.into_iter().chain([ended]), None);
@@ -158,17 +162,18 @@ impl Journal {
         let mut answers: Vec<Remembered> =
             self.table(keys::REMEMBERED).await?.into_iter().map(|(_, it)| it).collect();
         answers.sort_by_key(|answer| answer.since);
-        for answer in answers.iter_mut().filter(|it| it.arguments == Some(json!({}))) {
-            answer.arguments = Some(self.shown_arguments(&answer.request).await?);
+        for answer in answers.iter_mut().filter(|it| it.scope.is_some()) {
+            if let Some(request) = self.as_shown(&answer.request).await? {
+                answer.arguments = answer.arguments.as_ref().map(|_| request.arguments);
+                answer.workspace = request.workspace;
+            }
         }
         Ok(answers)
     }
 
-    async fn shown_arguments(&self, request: &str) -> Result<Value, StoreError> {
-        Ok(match self.approval_row(request).await? {
-            Some(row) => self.request_of(&row, false).await?.arguments,
-            None => json!({}),
-        })
+    async fn as_shown(&self, request: &str) -> Result<Option<ApprovalRequest>, StoreError> {
+        let Some(row) = self.approval_row(request).await? else { return Ok(None) };
+        self.request_of(&row, false).await.map(Some)
     }
 
     /// Forgets a remembered answer, and tells whether there was one.

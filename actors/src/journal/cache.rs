@@ -2,11 +2,13 @@
 //!
 //! It is no part of the journal: it is not exported, and a row that is lost is only worked out again.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::Journal;
+use crate::record::notice::FileVersion;
 use crate::store::protocol::{Get, Keep};
 use crate::store::{StoreError, keys};
 
@@ -24,6 +26,15 @@ impl Journal {
     pub async fn cache(&self, name: &[u8], value: &impl Serialize) -> Result<(), StoreError> {
         let (key, owner) = place_of(name);
         let rows = [(key, Some(serde_json::to_string(&(owner, value))?))].into();
+        self.ask(Keep { rows }).await
+    }
+
+    /// Removes every row that may name a file or a commit, since a row does not say whose it is.
+    pub(super) async fn uncache_names(&self) -> Result<(), StoreError> {
+        let mut rows = self.table::<Value>(keys::CACHE).await?;
+        rows.retain(|(_, row)| Vec::<FileVersion>::deserialize(&row[1]).is_err());
+        let rows =
+            rows.into_iter().map(|(key, _)| (keys::named(keys::CACHE, &key), None)).collect();
         self.ask(Keep { rows }).await
     }
 }

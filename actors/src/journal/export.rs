@@ -181,7 +181,7 @@ impl Journal {
 
     /// Binds every job's last entry into the store's chain, and keeps retention away from them.
     async fn seal(&self) -> Result<(Header, Lock), StoreError> {
-        let kept = self.store().lock_history(false).await?;
+        let kept = self.store().share_history().await?;
         self.sync().await?;
         let (last_id, head) = self.ask(Seal).await?;
         Ok((Header { flyball_export: FORMAT, last_id, head }, kept))
@@ -199,13 +199,27 @@ fn hold(staging: &mut Staging, live: &[String], spent: CountSpent) -> Result<(),
         if let Some(JobRow { summary: JobSummary { status, reason, .. }, .. }) =
             staging.row(&keys::named(keys::JOBS, job))?
             && !status.is_finished()
-            && ParkReason::of(status, &reason) != Some(ParkReason::Approval)
+            && !(ParkReason::of(status, &reason) == Some(ParkReason::Approval)
+                && is_unanswered(staging, job)?)
         {
             let records = [Record::EntriesLost {}, held::ending(staging, job, spent)?];
             entries.extend(records.iter().map(|record| AuditEntry::of(Some(job), record)));
         }
     }
     if entries.is_empty() { Ok(()) } else { staging.append(entries) }
+}
+
+/// Whether a parked job has an open request, and no answer since it parked that would let it go on.
+fn is_unanswered(staging: &mut Staging, job: &str) -> Result<bool, StoreError> {
+    let (mut after, mut is_answered) = (0, false);
+    loop {
+        let page = staging.entries(job, after)?;
+        let Some(last) = page.last() else { break };
+        after = last.seq;
+        let turning = page.iter().rfind(|it| it.kind == "approval_ended" || it.kind == "job_ended");
+        is_answered = turning.map_or(is_answered, |it| it.kind == "approval_ended");
+    }
+    Ok(!is_answered && !staging.table::<u64>(&keys::open(job))?.is_empty())
 }
 
 /// An export that was read into memory and verified, ready to be imported.

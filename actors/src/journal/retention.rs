@@ -1,6 +1,7 @@
 //! Retention and erasure remove finished jobs, and then their bytes. Each job leaves the hash of its
 //! last entry in the store's chain.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -16,6 +17,8 @@ use crate::workspace::undo::ChangeLog;
 /// one in this many jobs, or when the bytes of a job have been there for [`MAX_COMPACTION_DELAY`].
 const COMPACTED_SHARE: usize = 10;
 const MAX_COMPACTION_DELAY: SignedDuration = SignedDuration::from_hours(24);
+/// How long a removal waits for an export or a verification.
+const MAX_READER_WAIT: Duration = Duration::from_secs(30);
 
 impl Journal {
     /// Removes the finished jobs whose last entry is older than `age`, with their bytes, and gives them.
@@ -23,7 +26,8 @@ impl Journal {
         self.prune_old(age, true).await
     }
 
-    /// Does what [`prune`](Self::prune) does, but may leave the bytes of a few jobs to a later call.
+    /// Does what [`prune`](Self::prune) does, but may leave the bytes of a few jobs to a later call, and
+    /// all of the work while the journal is being read.
     pub async fn expire(&self, age: Duration) -> Result<Vec<JobSummary>, StoreError> {
         self.prune_old(age, false).await
     }
@@ -41,7 +45,13 @@ impl Journal {
         if old.is_empty() && pruned_since().await?.is_none() {
             return Ok(old);
         }
-        let _no_reader = self.store().lock_history(true).await?;
+        let wait = if at_once { MAX_READER_WAIT } else { Duration::from_secs(1) };
+        let _no_reader = match self.store().lock_history(true, wait).await {
+            Err(error) if !at_once && error.kind() == ErrorKind::ResourceBusy => {
+                return Ok(Vec::new());
+            }
+            locked => locked?,
+        };
         let pruned = self.remove(old, before).await?;
         if let Some(since) = pruned_since().await?
             && (at_once
@@ -61,7 +71,8 @@ impl Journal {
             self.revoke(&answer.id).await?;
         }
         self.ask(ClearScope { scope: scope.into() }).await?;
-        let _no_reader = self.store().lock_history(true).await?;
+        let _no_reader = self.store().lock_history(true, MAX_READER_WAIT).await?;
+        self.uncache_names().await?;
         let erased = self.remove(self.jobs_in(scope).await?, Timestamp::MAX).await?;
         // Even with no job left, an earlier call may have been killed before this step.
         self.compact().await?;

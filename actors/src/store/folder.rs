@@ -25,7 +25,7 @@ pub(super) const REPAIR_ADVICE: &str =
     "`flyball repair NEW_FOLDER` saves what can be read, or you can import a backup";
 
 /// How long a process waits for a lock that can be shared or exclusive.
-const SHARED_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const SHARED_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub(super) struct StateFolder {
@@ -111,20 +111,21 @@ impl StateFolder {
 
     /// Locks the captured content. Captures share the lock, and a sweep takes it alone.
     pub(super) fn lock_objects(&self, alone: bool) -> io::Result<Lock> {
-        self.share("objects", "the captured content", alone)
+        self.share("objects", "the captured content locked", alone, SHARED_LOCK_TIMEOUT)
     }
 
     /// Locks past entries. Readers of the whole journal share the lock, and retention takes it alone.
-    pub(super) fn lock_history(&self, alone: bool) -> io::Result<Lock> {
-        self.share("history", "the audit trail", alone)
+    pub(super) fn lock_history(&self, alone: bool, wait: Duration) -> io::Result<Lock> {
+        let what = "the audit trail locked, to export, verify or erase; if it is suspended, let it go on or end it";
+        self.share("history", what, alone, wait)
     }
 
     /// Takes the lock that serializes changes to local rows which first read them.
     pub(super) fn lock_local_rows(&self) -> io::Result<Lock> {
-        self.share("local", "the consents and trusted sources", true)
+        self.share("local", "the consents and trusted sources locked", true, SHARED_LOCK_TIMEOUT)
     }
 
-    fn share(&self, name: &str, what: &str, alone: bool) -> io::Result<Lock> {
+    fn share(&self, name: &str, what: &str, alone: bool, wait: Duration) -> io::Result<Lock> {
         let file = match self.is_read_only {
             false => private_file(&self.path.join(name))?,
             // Where no writer has made the lock's file, any other file can be shared in its place.
@@ -133,7 +134,7 @@ impl StateFolder {
             }
             true => return Err(self.read_only()),
         };
-        let deadline = Instant::now() + SHARED_LOCK_TIMEOUT;
+        let deadline = Instant::now() + wait;
         loop {
             match if alone { file.try_lock() } else { file.try_lock_shared() } {
                 Ok(()) => return Ok(Lock(file)),
@@ -141,7 +142,10 @@ impl StateFolder {
                     std::thread::sleep(Duration::from_millis(5));
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(io::Error::other(format!("another process keeps {what} locked")));
+                    return Err(io::Error::new(
+                        ErrorKind::ResourceBusy,
+                        format!("another process keeps {what}"),
+                    ));
                 }
                 Err(TryLockError::Error(error)) => return Err(error),
             }

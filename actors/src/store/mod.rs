@@ -119,11 +119,19 @@ impl Store {
         self.folder.writer().to_owned()
     }
 
-    /// Locks out retention while all entries are read. Retention itself passes `alone`.
-    pub(crate) async fn lock_history(&self, alone: bool) -> Result<Lock, StoreError> {
+    /// Locks out retention while all entries are read.
+    pub(crate) async fn share_history(&self) -> Result<Lock, StoreError> {
+        Ok(self.lock_history(false, folder::SHARED_LOCK_TIMEOUT).await?)
+    }
+
+    /// Locks the past entries, `alone` to remove some. After `wait` it fails with `ResourceBusy`.
+    pub(crate) async fn lock_history(
+        &self,
+        alone: bool,
+        wait: std::time::Duration,
+    ) -> std::io::Result<Lock> {
         let folder = Arc::clone(&self.folder);
-        let locked = tokio::task::spawn_blocking(move || folder.lock_history(alone)).await;
-        Ok(locked.map_err(|_| StoreError::Closed)??)
+        tokio::task::spawn_blocking(move || folder.lock_history(alone, wait)).await?
     }
 
     pub(crate) async fn ask<R: Request>(&self, request: R) -> Result<R::Response, StoreError> {

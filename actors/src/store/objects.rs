@@ -1,11 +1,12 @@
 //! Captured content, which is raw data: it is kept apart from the entries, and goes with its jobs.
 //!
 //! A job pins the captures that its entries name. What no pin leads to is removed by a sweep, which
-//! waits until no capture is under way, since a capture's objects arrive before its pin.
+//! removes only while no capture is under way, since a capture's objects arrive before its pin.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
@@ -22,21 +23,48 @@ const DEFLATE_FROM_BYTES: usize = 512;
 /// A smaller batch is sent whole, since asking which objects are missing would cost more.
 const ASK_FROM_BYTES: usize = 64 << 10;
 
+/// How many objects a sweep removes before it lets captures go on, and for how long.
+const SWEPT_AT_ONCE: usize = 1000;
+const SWEEP_PAUSE: Duration = Duration::from_millis(20);
+
 /// These methods block, and must not be called from an async task.
 impl Store {
-    /// Opens the captured content, for reading and for `job` to add to. No sweep runs while it is open.
+    /// Opens the captured content, for reading and for `job` to add to. Nothing is removed while it is open.
     pub fn objects(&self, job: &str) -> io::Result<Objects> {
-        let _lock = self.folder.lock_objects(false)?;
+        let _lock = Some(self.folder.lock_objects(false)?);
         Ok(Objects::new(StoredObjects { store: self.clone(), job: job.to_owned(), _lock }))
     }
 
     /// Removes the captured content that no job needs any more.
     pub fn sweep(&self) -> io::Result<()> {
-        let _lock = self.folder.lock_objects(true)?;
-        // Every capture waits for that lock.
-        let _not_suspended = suspend::postpone();
         let objects =
-            Objects::new(StoredObjects { store: self.clone(), job: String::new(), _lock });
+            Objects::new(StoredObjects { store: self.clone(), job: String::new(), _lock: None });
+        let (mut marked, mut needed, mut unneeded) = (HashSet::new(), HashSet::new(), Vec::new());
+        let mut mark_new_pins = |needed: &mut HashSet<Hash>| {
+            let mut roots = self.pinned()?;
+            roots.retain(|root| marked.insert(*root));
+            reachable(&objects, &roots).map(|found| needed.extend(found))
+        };
+        let is_needed = |key: &str, needed: &HashSet<Hash>| {
+            key[keys::OBJECTS.len()..].parse().is_ok_and(|it| needed.contains(&it))
+        };
+        mark_new_pins(&mut needed)?;
+        self.each_page(keys::OBJECTS, |page| {
+            unneeded.extend(page.into_iter().filter(|key| !is_needed(key, &needed)));
+            Ok(())
+        })?;
+        for batch in unneeded.chunks(SWEPT_AT_ONCE) {
+            std::thread::sleep(SWEEP_PAUSE);
+            // Every capture waits for this lock, so the process is not suspended with it.
+            let (_not_suspended, _lock) = (suspend::postpone(), self.folder.lock_objects(true)?);
+            mark_new_pins(&mut needed)?;
+            let gone = batch.iter().filter(|key| !is_needed(key, &needed));
+            self.keep(gone.map(|key| (key.clone(), None)).collect())?;
+        }
+        Ok(())
+    }
+
+    fn pinned(&self) -> io::Result<Vec<Hash>> {
         let mut roots = Vec::new();
         self.each_page(keys::PINS, |page| {
             for key in page {
@@ -46,15 +74,7 @@ impl Store {
             }
             Ok(())
         })?;
-        let needed = reachable(&objects, &roots)?;
-        self.each_page(keys::OBJECTS, |page| {
-            let is_needed = |key: &String| {
-                key[keys::OBJECTS.len()..].parse().is_ok_and(|it| needed.contains(&it))
-            };
-            self.keep(
-                page.into_iter().filter(|key| !is_needed(key)).map(|key| (key, None)).collect(),
-            )
-        })
+        Ok(roots)
     }
 
     /// The last whole capture of this folder that was noted, if its job is still kept.
@@ -105,7 +125,7 @@ impl Store {
 struct StoredObjects {
     store: Store,
     job: String,
-    _lock: Lock,
+    _lock: Option<Lock>,
 }
 
 impl ObjectStore for StoredObjects {

@@ -108,7 +108,10 @@ impl Store {
         } else if self.ask_blocking(Get { key: keys::LAST_ID.into() })?.is_some() {
             return Err(StoreError::NotEmpty.into());
         }
-        let _alone = self.folder.lock_history(true).map_err(StoreError::from)?;
+        let _alone = self
+            .folder
+            .lock_history(true, super::folder::SHARED_LOCK_TIMEOUT)
+            .map_err(StoreError::from)?;
         self.remove_staged()?;
         let filled = self.stage_and_adopt(add);
         let removed = self.remove_staged();

@@ -183,6 +183,7 @@ impl Original {
         let found = lines(&supervisor).await.unwrap_or_else(|error| panic!("{case}: {error}"));
         self.effects.resume_all(&supervisor, case).await;
         let listed = supervisor.jobs().await.unwrap();
+        supervisor.erase("nobody").await.unwrap_or_else(|error| panic!("{case}: {error}"));
         supervisor.shutdown().await.unwrap();
         assert_eq!(listed.len() as u64, repaired.jobs, "{case}");
         assert!(!repaired.is_whole || found == self.lines, "{case}: {repaired:?}");

@@ -84,3 +84,45 @@ async fn pruning_and_retention_give_the_room_back() {
         assert!(size(&site) < 50_000, "{}", size(&site));
     }
 }
+
+#[test]
+fn an_erased_scope_leaves_no_name_of_its_workspace_or_its_files() {
+    let (site, write) = (Site::new(), json!({ "path": "n", "content": "" }));
+    site.put(&format!("{MARK}/{MARK}.pem"), "fixture");
+    site.sh(&format!(
+        "cd {MARK}; git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a"
+    ));
+    let server = crate::mock::Server::playing([crate::mock::call("write_file", write)]);
+    site.job_file(
+        &server.model(),
+        "scope = 'u'\napproval = { timeout = '0s', on_timeout = 'park' }",
+    );
+    site.flyball(&[
+        "run",
+        "job.toml",
+        "--set",
+        &format!("workspace={}", site.workspace().join(MARK).display()),
+    ]);
+    let asked = site.flyball(&["approvals", "--json"]).last();
+    site.flyball(&["approve", asked["id"].as_str().unwrap(), "--always"]).exits(0);
+    assert!(site.flyball(&["grants", "--json"]).out.contains(MARK));
+    site.flyball(&["erase", "--scope", "u"]).exits(0);
+    assert_eq!(holds_mark(&site), [false, false]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn retention_does_not_wait_for_a_stalled_export() {
+    let site = Site::new();
+    let supervisor = site.supervisor().await;
+    fill(&supervisor, &site, "old", 200).await;
+    let (to, mut from) = tokio::io::duplex(1);
+    let retain = async {
+        tokio::io::AsyncReadExt::read_u8(&mut from).await.unwrap();
+        let builder = Supervisor::builder().folder(site.root().join("state"));
+        builder.retention(Duration::ZERO).start().await.unwrap().jobs().await.unwrap()
+    };
+    tokio::select! {
+        ended = supervisor.export(to, false) => panic!("{ended:?}"),
+        jobs = retain => assert_eq!(jobs.len(), 1),
+    }
+}

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::served::Served;
+use super::served::{Latch, Served, TOKEN, job, parking};
 use crate::mock::{Server, call};
 use crate::site::{Ran, Site, wait_for};
 
@@ -69,4 +69,25 @@ fn a_job_of_the_service_cannot_read_the_backups() {
         .is(201);
     wait_for("the result", || (server.requests().len() == 2).then_some(()));
     assert!(!server.results()[0].contains("walnut"), "{:?}", server.results());
+}
+
+#[test]
+fn a_job_that_was_approved_and_still_queued_is_held_when_its_backup_is_restored() {
+    let (site, latch) = (Site::new(), Latch::default());
+    let writer = Server::playing([call("write_file", json!({ "path": "paid", "content": "" }))]);
+    let served = Served::by(
+        &site,
+        Served::command(&site, "").env("FLYBALL_TOKEN", TOKEN).args(["--max-running", "1"]),
+    );
+    let (id, slow) = (served.submit(&job(&site, &writer, parking())), latch.model([]));
+    served.until(&id, "parked");
+    served.until(&served.submit(&job(&site, &slow, json!({}))), "running");
+    site.flyball(&["approve", &served.request()]).exits(0);
+    site.put("../backup", site.flyball(&["export", "--raw"]).exits(0).out);
+    drop(served);
+    latch.open();
+    std::fs::remove_dir_all(site.root().join("state")).unwrap();
+    site.flyball(&["import", "backup"]).exits(0);
+    site.flyball(&["resume", &id]).exits(2);
+    assert_eq!(site.read("paid"), None);
 }

@@ -90,7 +90,15 @@ impl Objects {
     }
 }
 
-/// Every object that these captures and change sets need.
+/// What was loaded, or `None` if the store has lost it.
+fn unless_lost<T>(loaded: io::Result<T>) -> io::Result<Option<T>> {
+    match loaded {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
+        loaded => loaded.map(Some),
+    }
+}
+
+/// Every object that these captures and change sets need. What a repair could not save leads to nothing.
 pub fn reachable(objects: &Objects, roots: &[Hash]) -> io::Result<HashSet<Hash>> {
     let content = |state: &PathState| match state {
         PathState::File { content, .. } => Some(*content),
@@ -101,9 +109,10 @@ pub fn reachable(objects: &Objects, roots: &[Hash]) -> io::Result<HashSet<Hash>>
     let mut opened = HashSet::new();
     let mut ahead = Vec::new();
     for root in roots {
-        match objects.load(*root)? {
-            Root::Capture(item, _) => ahead.push(item),
-            Root::Changes(changes) => {
+        match unless_lost(objects.load(*root))? {
+            None => {}
+            Some(Root::Capture(item, _)) => ahead.push(item),
+            Some(Root::Changes(changes)) => {
                 needed.extend(
                     changes.iter().flat_map(|it| [&it.before, &it.after]).filter_map(content),
                 );
@@ -111,7 +120,9 @@ pub fn reachable(objects: &Objects, roots: &[Hash]) -> io::Result<HashSet<Hash>>
         }
         while let Some(item) = ahead.pop() {
             needed.extend(content(&item.state));
-            ahead.extend(objects.items(item.pages.iter().filter(|page| opened.insert(**page)))?);
+            for page in item.pages.iter().filter(|page| opened.insert(**page)) {
+                ahead.extend(unless_lost(objects.items([page]))?.into_iter().flatten());
+            }
         }
     }
     needed.extend(opened);

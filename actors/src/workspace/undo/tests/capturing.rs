@@ -102,6 +102,7 @@ fn only_what_a_root_needs_is_reachable_from_it() {
     let needed = reachable(&site.objects, &[second]).unwrap();
     let changes = site.objects.between(first, second).unwrap();
     let changes = site.objects.keep_changes(changes).unwrap().unwrap();
+    assert!(reachable(&site.objects, &[Hash::of(b"lost"), second]).unwrap().is_superset(&needed));
     assert!(reachable(&site.objects, &[changes]).unwrap().contains(&Hash::of(b"old\n")));
     site.store.0.lock().unwrap().retain(|hash, _| needed.contains(hash));
     assert!(site.holds("same\n") && site.holds("new\n") && !site.holds("old\n"));
