@@ -7,6 +7,7 @@ mod executors;
 pub(crate) mod fetch;
 mod html;
 mod pdf;
+mod pdf_lines;
 mod pdf_page;
 pub(crate) mod search;
 #[cfg(test)]

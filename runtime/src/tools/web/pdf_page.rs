@@ -2,16 +2,19 @@
 //! where each glyph is drawn, as section 9.4 of ISO 32000-1 computes that.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use lopdf::content::{Content, Operation};
 use lopdf::{Dictionary, Document, Encoding, Object, ObjectId};
 
 use super::MAX_TEXT_BYTES;
+use super::pdf_lines::Lines;
 
 /// The most bytes that one compressed stream may expand to.
 pub(super) const MAX_STREAM_BYTES: usize = 16 << 20;
-/// A gap of more than this part of the font's size parts two words. Kerning is less.
-const WORD_GAP: f32 = 0.14;
+/// How deep forms may lie in one another, and how many one page may draw.
+const MAX_FORM_DEPTH: usize = 12;
+const MAX_FORMS: usize = 10_000;
 const MAX_SAVED_STATES: usize = 256;
 
 type Matrix = [f32; 6];
@@ -94,10 +97,10 @@ impl<'a> Font<'a> {
 }
 
 /// The part of the graphics state that places text.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct State<'a> {
     transform: Matrix,
-    font: Option<&'a Font<'a>>,
+    font: Option<Rc<Font<'a>>>,
     size: f32,
     letter_spacing: f32,
     word_spacing: f32,
@@ -106,7 +109,14 @@ struct State<'a> {
 }
 
 struct PageReader<'a> {
-    fonts: &'a BTreeMap<Vec<u8>, Font<'a>>,
+    document: &'a Document,
+    /// Where names are looked up, the innermost last.
+    resources: Vec<&'a Dictionary>,
+    fonts: BTreeMap<*const Dictionary, Option<Rc<Font<'a>>>>,
+    /// What the page's forms may still take.
+    form_bytes: usize,
+    forms: usize,
+    depth: usize,
     state: State<'a>,
     saved: Vec<State<'a>>,
     line: Matrix,
@@ -115,15 +125,14 @@ struct PageReader<'a> {
     end: Option<(f32, f32)>,
     /// Whether a glyph of unknown width has been drawn since the pen was last set.
     is_guessed: bool,
-    text: String,
+    lines: Lines,
     is_whole: bool,
 }
 
 /// Returns the page's text, and whether all of it could be read.
 pub(super) fn text(document: &Document, page: ObjectId) -> lopdf::Result<(String, bool)> {
-    let fonts = document.get_page_fonts(page)?.into_iter();
-    let fonts =
-        fonts.filter_map(|(name, font)| Some((name, Font::read(document, font).ok()?))).collect();
+    let (own, inherited) = document.get_page_resources(page)?;
+    let inherited = inherited.into_iter().rev().filter_map(|id| document.get_dictionary(id).ok());
     let content = Content::decode(&document.get_page_content_with_limit(page, MAX_STREAM_BYTES)?)?;
     let state = State {
         transform: IDENTITY,
@@ -134,36 +143,78 @@ pub(super) fn text(document: &Document, page: ObjectId) -> lopdf::Result<(String
         stretch: 1.0,
         leading: 0.0,
     };
-    let (saved, end, is_guessed, text) = Default::default();
+    let (fonts, depth, saved, end, is_guessed, lines) = Default::default();
     let mut reader = PageReader {
-        fonts: &fonts,
+        document,
+        resources: inherited.chain(own).collect(),
+        fonts,
+        form_bytes: MAX_STREAM_BYTES,
+        forms: MAX_FORMS,
+        depth,
         state,
         saved,
         line: IDENTITY,
         pen: IDENTITY,
         end,
         is_guessed,
-        text,
+        lines,
         is_whole: true,
     };
     content.operations.iter().for_each(|operation| reader.apply(operation));
-    Ok((reader.text, reader.is_whole))
+    Ok((reader.lines.finish(), reader.is_whole))
 }
 
-impl PageReader<'_> {
+impl<'a> PageReader<'a> {
+    /// The resource of this `kind` that the first operand names.
+    fn named(&self, kind: &[u8], operands: &[Object]) -> Option<&'a Object> {
+        let (name, document) = (operands.first()?.as_name().ok()?, self.document);
+        self.resources.iter().rev().find_map(|it| {
+            it.get_deref(kind, document).ok()?.as_dict().ok()?.get_deref(name, document).ok()
+        })
+    }
+
+    fn font(&mut self, operands: &[Object]) -> Option<Rc<Font<'a>>> {
+        let font = self.named(b"Font", operands)?.as_dict().ok()?;
+        let read = || Font::read(self.document, font).ok().map(Rc::new);
+        self.fonts.entry(std::ptr::from_ref(font)).or_insert_with(read).clone()
+    }
+
+    /// Reads a form, which is a part of the page in a stream of its own. `None` if that fails.
+    fn draw(&mut self, operands: &[Object]) -> Option<()> {
+        let form = self.named(b"XObject", operands)?.as_stream().ok()?;
+        let field = |key: &[u8]| form.dict.get_deref(key, self.document).ok();
+        if field(b"Subtype")?.as_name().ok()? != b"Form" {
+            return Some(());
+        }
+        self.forms = self.forms.checked_sub(1).filter(|_| self.depth < MAX_FORM_DEPTH)?;
+        let most = std::mem::take(&mut self.form_bytes);
+        let bytes = form.get_plain_content_with_limit(most).ok()?;
+        self.form_bytes = most.checked_sub(bytes.len())?;
+        let content = Content::decode(&bytes).ok()?;
+        let matrix = field(b"Matrix").into_iter().flat_map(Object::as_array).flatten();
+        let matrix =
+            Vec::from_iter(matrix.flat_map(Object::as_float)).try_into().unwrap_or(IDENTITY);
+        let outer = (self.state.clone(), std::mem::take(&mut self.saved), self.resources.clone());
+        self.resources.extend(field(b"Resources").and_then(|it| it.as_dict().ok()));
+        self.state.transform = times(matrix, self.state.transform);
+        self.depth += 1;
+        content.operations.iter().for_each(|operation| self.apply(operation));
+        self.depth -= 1;
+        (self.state, self.saved, self.resources) = outer;
+        Some(())
+    }
+
     fn apply(&mut self, Operation { operator, operands }: &Operation) {
         let numbers = Vec::from_iter(operands.iter().filter_map(|it| it.as_float().ok()));
         let state = &mut self.state;
         match (operator.as_str(), &numbers[..]) {
-            ("q", _) if self.saved.len() < MAX_SAVED_STATES => self.saved.push(*state),
-            ("Q", _) => *state = self.saved.pop().unwrap_or(*state),
+            ("q", _) if self.saved.len() < MAX_SAVED_STATES => self.saved.push(state.clone()),
+            ("Q", _) => self.saved.pop().into_iter().for_each(|saved| *state = saved),
+            ("Do", _) => self.is_whole &= self.draw(operands).is_some(),
             ("cm", &[a, b, c, d, e, f]) => {
                 state.transform = times([a, b, c, d, e, f], state.transform)
             }
-            ("Tf", &[size]) => {
-                state.font = operands.first().and_then(|it| self.fonts.get(it.as_name().ok()?));
-                state.size = size;
-            }
+            ("Tf", &[size]) => (self.state.font, self.state.size) = (self.font(operands), size),
             ("Tc", &[spacing]) => state.letter_spacing = spacing,
             ("Tw", &[spacing]) => state.word_spacing = spacing,
             ("Tz", &[percent]) => state.stretch = percent / 100.0,
@@ -180,7 +231,7 @@ impl PageReader<'_> {
                 }
                 let line = moved(self.line, 0.0, -state.leading);
                 self.start_line(line);
-                self.part('\n');
+                self.lines.end_line();
                 operands.last().into_iter().for_each(|it| self.show(it));
             }
             ("Tj", _) => operands.iter().for_each(|it| self.show(it)),
@@ -194,20 +245,14 @@ impl PageReader<'_> {
     fn start_line(&mut self, line: Matrix) {
         (self.line, self.pen) = (line, line);
         if std::mem::take(&mut self.is_guessed) {
-            self.part(' ');
-        }
-    }
-
-    fn part(&mut self, by: char) {
-        self.text.truncate(self.text.trim_end_matches(' ').len());
-        if !self.text.is_empty() && !self.text.ends_with('\n') {
-            self.text.push(by);
+            self.lines.end_word();
         }
     }
 
     /// Draws a string, or moves the pen back by a number of thousandths of the font's size.
     fn show(&mut self, item: &Object) {
-        let State { transform, font, size, letter_spacing, word_spacing, stretch, .. } = self.state;
+        let State { transform, font, size, letter_spacing, word_spacing, stretch, .. } =
+            self.state.clone();
         let (Ok(codes), Some(font)) = (item.as_str(), font) else {
             self.is_whole &= item.as_float().is_ok();
             self.pen =
@@ -215,25 +260,26 @@ impl PageReader<'_> {
             return;
         };
         for code in
-            codes.chunks(font.code_bytes).take(MAX_TEXT_BYTES.saturating_sub(self.text.len()))
+            codes.chunks(font.code_bytes).take(MAX_TEXT_BYTES.saturating_sub(self.lines.bytes()))
         {
-            let [a, b, c, d, x, y] = times(self.pen, transform);
-            if let Some((dx, dy)) = self.end.map(|end| (x - end.0, y - end.1)) {
-                // The way from the last glyph's end, along the line and across it, in font sizes.
-                let scale = (a * d - b * c) * size;
-                let (along, across) = ((dx * d - dy * c) / scale, (dy * a - dx * b) / scale);
-                if across.abs() > 0.6 {
-                    self.part('\n');
-                } else if !(-1.5..=WORD_GAP).contains(&along) {
-                    self.part(' ');
-                }
+            let (mut glyph, [a, b, c, d, x, y]) = (String::new(), times(self.pen, transform));
+            self.is_whole &= font.encoding.write_to_string(code, &mut glyph).is_ok();
+            // The way from the last glyph's end, along the line and across it, in font sizes.
+            let (dx, dy) = self.end.map_or((0.0, 0.0), |end| (x - end.0, y - end.1));
+            let scale = (a * d - b * c) * size;
+            let (along, across) = ((dx * d - dy * c) / scale, (dy * a - dx * b) / scale);
+            if across.abs() > 0.6 {
+                self.lines.end_line();
+                self.end = Some((x, y));
             }
-            self.is_whole &= font.encoding.write_to_string(code, &mut self.text).is_ok();
+            self.lines.add(&glyph, along);
             let width = font.width(code.iter().fold(0, |sum, byte| sum << 8 | u32::from(*byte)));
             self.is_guessed |= width.is_none();
             self.pen = moved(self.pen, width.unwrap_or(500.0) / 1000.0 * size * stretch, 0.0);
-            let [.., x, y] = times(self.pen, transform);
-            self.end = Some((x, y));
+            if glyph != " " {
+                let [.., x, y] = times(self.pen, transform);
+                self.end = Some((x, y));
+            }
             let spacing = letter_spacing + if code == b" " { word_spacing } else { 0.0 };
             self.pen = moved(self.pen, spacing * stretch, 0.0);
         }

@@ -136,7 +136,12 @@ fn pdf(pages: &[&str]) -> Vec<u8> {
     let font = dictionary! {
         "Type" => "Font", "Subtype" => "Type1", "BaseFont" => "Courier", "Widths" => vec![Object::from(600); 128],
     };
-    let resources = dictionary! { "Font" => dictionary! { "F1" => document.add_object(font) } };
+    let part =
+        Stream::new(dictionary! { "Subtype" => "Form" }, b"BT 10 90 Td (words) Tj ET".into());
+    let resources = dictionary! {
+        "Font" => dictionary! { "F1" => document.add_object(font) },
+        "XObject" => dictionary! { "Part" => document.add_object(part) },
+    };
     let mut page = |text: &&str| {
         let drawn = format!("BT /F1 12 Tf 10 10 Td ({text}) Tj ET").into_bytes();
         let contents = document.add_object(Stream::new(dictionary! {}, drawn));
@@ -167,6 +172,9 @@ async fn a_pdf_gives_its_text_by_page_or_says_why_not() {
 async fn the_words_of_a_pdf_are_parted_by_where_they_are_drawn() {
     for (drawn, text) in [
         (") Tj [(Pl)20.5(ain)-341.8(wor)-15(ds)] TJ (", "Plain words"),
+        (") Tj 2 Tc (Plain words", "Plain words"),
+        (") Tj -7 Tw (copyr ight", "copyright"),
+        ("Plain) Tj ET /Part Do BT (", "Plain\nwords"),
         ("Plai) Tj 3 Tc (nw) Tj 0 Tc 46.2 0 Td (ords", "Plain words"),
         ("Pla) Tj 21.6 0 Td (in) Tj 20 0 Td (words", "Plain words"),
         ("Plain) Tj 0 -14 Td (words", "Plain\nwords"),
