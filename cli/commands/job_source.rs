@@ -24,7 +24,7 @@ impl JobSource {
     pub(super) fn job(&self) -> Result<Job, CommandError> {
         let mut job = match &self.file {
             Some(file) => Job::from_file(file)?,
-            None => init::job_here()?,
+            None => init::job_here(self.overrides.set.iter().any(|it| it.starts_with("model.")))?,
         };
         if let Some(task) = &self.task {
             job.settings.task.clone_from(task);

@@ -211,3 +211,32 @@ fn a_task_runs_with_no_job_file() {
     );
     assert_eq!((site.read("tested").is_some(), site.read("job.toml")), (true, None));
 }
+
+#[test]
+fn a_long_until_is_not_cut_within_a_secret() {
+    let token = ["ghp", "_aB3dE6gH9jK2mN5pQ8rS1tU4vW7xY0zA3bC6"].concat();
+    for padding in [140, 160, 175] {
+        let prompt =
+            first_prompt(&Site::new(), &format!("until = 'echo {} {token}'", "a".repeat(padding)));
+        assert!(prompt.contains("echo aaa") && !prompt.contains("ghp_"), "{prompt}");
+    }
+}
+
+#[test]
+fn a_nested_file_comes_however_its_folder_is_named() {
+    for reply in [
+        call("shell", json!({ "command": "ls 'my web'" })),
+        call("search", json!({ "glob": "my web/**" })),
+        call("list_dir", json!({ "path": "link" })),
+    ] {
+        let site = Site::new();
+        site.put("my web/AGENTS.md", "Use damson.");
+        site.sh("ln -s 'my web' link");
+        assert!(
+            requests(&site, SHELL, std::slice::from_ref(&reply))[1]
+                .to_string()
+                .contains("Use damson."),
+            "{reply}"
+        );
+    }
+}

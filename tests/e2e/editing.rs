@@ -136,3 +136,33 @@ fn a_loose_argument_is_read_before_the_gate_judges_it() {
     );
     assert_eq!(site.read("a").unwrap(), "xy");
 }
+
+#[test]
+fn a_near_miss_keeps_the_indentation_and_quotes_no_secret() {
+    let site = Site::new();
+    site.put("a", "def f():\n\tx = 1\n\treturn x\n\npassword:  Zq8£vLm3xTw9kk\n");
+    let edit = |old| ("edit_file", json!({ "path": "a", "old": old, "new": "" }));
+    let read = ("read_file", json!({ "path": "a" }));
+    let said = results(
+        &site,
+        &[read, edit("  x = 1\n  return x\n"), edit("password: [REDACTED:password]")],
+    );
+    assert!(said[1].ends_with(r#""\tx = 1\n\treturn x\n""#), "{said:?}");
+    assert!(said[2].contains("Line 5") && !said[2].contains("vLm3"), "{said:?}");
+}
+
+#[test]
+fn line_numbers_stay_out_of_a_value_of_several_lines() {
+    let (site, mut dice) = (Site::new(), fastrand::Rng::with_seed(3));
+    let mut line = || String::from_iter((0..64).map(|_| dice.alphanumeric()));
+    let key =
+        format!("-----BEGIN {0}-----\n{1}\n{2}\n-----END {0}-----", "PRIVATE KEY", line(), line());
+    site.put("a", format!("top\n{key}\nend\n"));
+    let read = ("read_file", json!({ "path": "a", "line_numbers": true }));
+    let said = results(
+        &site,
+        &[read, ("write_file", json!({ "path": "a", "content": "[REDACTED:private_key]" }))],
+    );
+    assert!(said[0].ends_with("\n6\tend\n"), "{said:?}");
+    assert_eq!(site.read("a").unwrap(), key);
+}

@@ -152,14 +152,14 @@ async fn wait(
     settle(run.clone(), request.clone(), answer).await
 }
 
-/// Ends at `deadline`, or later if a person is being asked. That further wait is not running time.
+/// Ends at `deadline`, or later if a person is being asked. A wait for a person is not running time.
 async fn time_out(run: &Run, deadline: Instant) {
-    sleep_until(deadline).await;
     let is_asked = || {
         run.config.waits_for_person
             && run.config.approver.as_ref().is_some_and(|it| it.is_attended())
     };
     let _paused = is_asked().then(|| run.clock.waiting());
+    sleep_until(deadline).await;
     while is_asked() && deadline.elapsed() < MAX_PERSON_WAIT {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

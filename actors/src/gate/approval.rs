@@ -367,8 +367,7 @@ impl<'a> PendingApprovalRequest<'a> {
                 format!("the approver said no: {}", reason.trim_end_matches('.'))
             }
             ApprovalOutcome::TimedOut if on_timeout == OnTimeout::Defer => {
-                "it needs approval, and the request timed out. It did not run, and may run later if \
-                 someone approves it"
+                "it needs approval, and the request timed out. It may run later if someone approves it"
                     .into()
             }
             ApprovalOutcome::TimedOut => "it needs approval, and the request timed out".into(),

@@ -1,7 +1,7 @@
 //! One request to a model, as the journal tells of it.
 
-use flyball_policies::named_enum;
 use flyball_policies::context::StatedLimits;
+use flyball_policies::named_enum;
 use serde::{Deserialize, Serialize};
 
 use super::call::CallId;

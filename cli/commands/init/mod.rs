@@ -46,9 +46,9 @@ fn draft(folder: &Path, is_offline: bool) -> JobDraft {
 }
 
 /// The job that `init` would write for the present folder. What it has found is told on standard error.
-pub(super) fn job_here() -> Result<Job, CommandError> {
+pub(super) fn job_here(has_own_model: bool) -> Result<Job, CommandError> {
     let JobDraft { text, notes } = draft(&std::env::current_dir()?, false);
-    notes.iter().for_each(|note| tell(note));
+    notes.iter().skip(has_own_model.into()).for_each(|note| tell(note));
     Ok(Job::from_toml(&text)?)
 }
 

@@ -102,7 +102,7 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
         folder.tests_with(&test);
     }
     let environment = environment.unwrap_or(".venv");
-    for program in ["python", "python3", "pytest", "pip"] {
+    for program in ["python", "python3", "pytest", "pip", "ruff", "mypy"] {
         folder.grants(&format!("{environment}/bin/{program}"));
     }
     for command in ["source", "."] {

@@ -48,12 +48,21 @@ pub(super) fn job(folder: &Path, lookup: Option<Lookup>) -> Option<JobDraft> {
         true => "# until = \"make test\"       # the job goes on until this passes".into(),
         false => format!("until = {}    # the job goes on until this passes", Value::from(&*test)),
     };
+    let system = test.split([' ', '(']).find(|it| it.ends_with("/bin/activate")).map(|file| {
+        let advice = format!(
+            "Start each command that needs the project's Python environment with `. {file} &&`."
+        );
+        format!("system = {}\n", Value::from(advice))
+    });
     let caches = Value::from(Vec::from_iter(caches.iter().map(|cache| cache.as_str())));
     // A whole line is replaced, so that text from the repository is never taken for a marker.
     let filled = |line: &str| match line {
         "# UNTIL" => format!("{until}\n"),
+        "# SYSTEM" => system.clone().unwrap_or_default(),
         "# TRUSTED" => format!("trusted_domains = {domains}\n"),
-        "# GRANTS" => format!("grants = [\n{grants}]\n"),
+        "# GRANTS" => format!(
+            "grants = [\n{grants}  {{ tool = \"delete_file\" }},     # `flyball undo` brings a file back\n]\n"
+        ),
         "# DOMAINS" => format!("allowed_domains = {domains}\n"),
         "# CACHES" => format!("caches = {caches}\n"),
         line => format!("{line}\n"),

@@ -10,6 +10,9 @@ const CONNECTIVES: &[&str] = &["run", "exec", "-m"];
 /// Programs whose first word is always a subcommand. Without one, a grant would cover them all.
 const WITH_SUBCOMMANDS: &[&str] =
     &["git", "docker", "kubectl", "npm", "pnpm", "yarn", "cargo", "go", "gh"];
+/// Programs that an option or an operand makes run any code, or remove files.
+const SCRIPTABLE: &str = "find fd awk gawk mawk sed perl lua deno bun java Rscript sqlite3 psql mysql tar zip rsync \
+    ssh scp vi vim ed dd truncate install cp tee watch parallel";
 
 /// The program and subcommand of each command in `line`. `None` if those of any would cover removing files or
 /// running any program, or if the line cannot be granted.
@@ -35,6 +38,8 @@ fn of_step(LocatedCommand { command, .. }: &LocatedCommand) -> Option<String> {
     let start = SimpleCommand { words: command.words[..count].to_vec() };
     let is_wide =
         runs_its_arguments(word(count - 1)) || (count == 1 && WITH_SUBCOMMANDS.contains(&word(0)));
+    let program = word(0).rsplit('/').next().unwrap_or_default();
+    let is_wide = is_wide || SCRIPTABLE.split_whitespace().any(|it| it == program);
     let removes =
         [command, &start].iter().any(|it| CommandMeaning::of(it).removal != Removal::Never);
     (!is_wide && !removes).then(|| start.text())
@@ -55,9 +60,17 @@ mod tests {
         ] {
             assert_eq!(words(line).unwrap(), wanted);
         }
-        for line in
-            ["rm -r build", "bash -c x", "python a.py", "git -C a log", "uv run python", "ls > a"]
-        {
+        for line in [
+            "rm -r build",
+            "bash -c x",
+            "python a.py",
+            "git -C a log",
+            "uv run python",
+            "ls > a",
+            "find src",
+            "awk 1 f",
+            "/bin/sed -n 1p",
+        ] {
             assert_eq!(words(line), None, "{line}");
         }
     }

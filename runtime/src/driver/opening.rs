@@ -6,6 +6,7 @@ use flyball_actors::gate::Plan;
 use flyball_actors::record::briefing::{Briefing, Instructions};
 use flyball_actors::record::conversation::{Message, ToolCall};
 use flyball_policies::privacy::Redactor;
+use flyball_policies::scan::Scanner;
 
 use super::{prompts, surroundings};
 use crate::settings::Settings;
@@ -34,14 +35,19 @@ fn quoted(Instructions { path, text, .. }: &Instructions) -> String {
 }
 
 impl Opening {
-    pub(crate) fn new(settings: &Settings, plan: &Plan, briefing: Option<&Briefing>) -> Self {
+    pub(crate) fn new(
+        settings: &Settings,
+        plan: &Plan,
+        briefing: Option<&Briefing>,
+        scanner: &Scanner,
+    ) -> Self {
         let (own, delegated) = (prompts::system(settings), prompts::delegate_system(settings));
         let mut opening =
             Self { own, delegated, workspace: settings.workspace.clone(), ..Self::default() };
         let Some(briefing) = briefing else { return opening };
         if settings.builtin_prompt {
             opening.rules = surroundings::rules(settings, plan, briefing);
-            opening.ending = surroundings::ending(settings, plan);
+            opening.ending = surroundings::ending(settings, plan, scanner);
         }
         let is_nested =
             |it: &Instructions| !it.path.starts_with("..") && it.path.iter().count() > 1;
@@ -103,7 +109,7 @@ impl Opening {
         Some(message)
     }
 
-    /// The call's path, and each word of its command, as a path from the workspace.
+    /// The call's path and glob, and each word or quoted text of its command, as a path from the workspace.
     fn paths_in(&self, call: &ToolCall) -> Vec<PathBuf> {
         let line = call.arguments["command"].as_str().unwrap_or_default();
         let words = line.split(|it: char| it.is_whitespace() || "\"'=;&|()<>".contains(it));
@@ -115,6 +121,9 @@ impl Opening {
             });
             self.name_of(&path)
         };
-        call.arguments["path"].as_str().into_iter().chain(words).map(folded).collect()
+        let [path, glob] = ["path", "glob"].map(|name| call.arguments[name].as_str());
+        let real = path.and_then(|it| self.workspace.join(it).canonicalize().ok());
+        let given = path.into_iter().chain(glob).chain(words).chain(line.split(['"', '\'']));
+        given.map(folded).chain(real.map(|it| self.name_of(&it))).collect()
     }
 }

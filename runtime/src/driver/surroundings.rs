@@ -8,28 +8,36 @@ use flyball_actors::sandbox::shell_name;
 use flyball_policies::isolation::SandboxLevel;
 use flyball_policies::policy::Grant;
 use flyball_policies::privacy::Mode;
+use flyball_policies::scan::{Cuts, Scanner};
 use flyball_policies::verdict::Decision;
 
 use super::give_up;
 use crate::settings::Settings;
 
-/// The most bytes for each part that the job decides. They keep the whole prompt under 700 tokens.
-const GRANTS_BYTES: usize = 450;
-const TOOLS_BYTES: usize = 110;
-const HOSTS_BYTES: usize = 130;
-const UNTIL_BYTES: usize = 160;
+/// The most [`weight`] for each part that the job decides. They keep the whole prompt under 700 tokens.
+const GRANTS_WEIGHT: usize = 520;
+const TOOLS_WEIGHT: usize = 130;
+const HOSTS_WEIGHT: usize = 150;
+const UNTIL_WEIGHT: usize = 190;
 
-/// As many of `items` as fit into `most` bytes, and the number of the others.
-fn listed(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
-    let (mut text, mut others) = (String::new(), 0);
+/// A letter is about a third of a token, and a digit or a sign is often a whole one.
+fn weight(letter: char) -> usize {
+    if letter.is_ascii_alphabetic() || letter == ' ' { 1 } else { 3 }
+}
+
+/// As many of `items` as weigh at most `room`, and the number of the others.
+fn listed(items: impl IntoIterator<Item = impl AsRef<str>>, mut room: usize) -> String {
+    let (mut shown, mut others) = (Vec::new(), 0);
     for item in items {
-        match text.len() + item.as_ref().len() <= most {
-            true => {
-                text += &format!("{}{}", if text.is_empty() { "" } else { ", " }, item.as_ref())
+        match room.checked_sub(item.as_ref().chars().chain(", ".chars()).map(weight).sum()) {
+            Some(left) => {
+                room = left;
+                shown.push(item.as_ref().to_owned());
             }
-            false => others += 1,
+            None => others += 1,
         }
     }
+    let text = shown.join(", ");
     if others == 0 { text } else { format!("{text} and {others} more") }
 }
 
@@ -44,7 +52,9 @@ fn described<'a>(grants: impl Iterator<Item = &'a Grant>) -> Vec<String> {
             .filter(|it| is_plain && !it.1.contains(' '));
         let program = std::mem::replace(&mut last_program, subcommand.map(|it| it.0));
         match (subcommand, all.last_mut()) {
-            (Some((same, word)), Some(last)) if program == Some(same) => {
+            (Some((same, word)), Some(last))
+                if program == Some(same) && last.len() < GRANTS_WEIGHT / 4 =>
+            {
                 *last += &format!("|{word}")
             }
             _ => {
@@ -74,17 +84,17 @@ fn permissions(settings: &Settings, plan: &Plan) -> String {
         .grants
         .iter()
         .filter(|it| it.tool.ends_with('*') || asking.contains(&&it.tool));
-    let mut text = format!("Calls of {} need approval", listed(&asking, TOOLS_BYTES));
+    let mut text = format!("Calls of {} need approval", listed(&asking, TOOLS_WEIGHT));
     if grants.clone().next().is_some() {
         text += &format!(
             ", unless they start with or match a grant: {}",
-            listed(described(grants.clone()), GRANTS_BYTES)
+            listed(described(grants.clone()), GRANTS_WEIGHT)
         );
     }
     text += ". Your other tools need none.";
     if grants.clone().any(|it| it.command.is_some()) {
-        text += " Granted commands can be joined with && or ; and piped to head, tail or grep, and `cd` is free. \
-            Variables, $(...) and redirects to files need approval.";
+        text += " Granted commands can be joined with && or ; and piped to head, tail or grep, after a `cd` within the workspace too. \
+            Variables, $(...) and redirects to files may need approval.";
     }
     text
 }
@@ -96,7 +106,10 @@ pub(super) fn rules(settings: &Settings, plan: &Plan, briefing: &Briefing) -> St
     let hosts = match &settings.sandbox.allowed_domains[..] {
         _ if !has_network || settings.sandbox.level < SandboxLevel::Full => None,
         [] => Some("You have no network.".into()),
-        hosts => Some(format!("You can reach only these hosts: {}.", listed(hosts, HOSTS_BYTES))),
+        hosts => Some(format!(
+            "You can reach only these hosts, and once you have read files that may need approval: {}.",
+            listed(hosts, HOSTS_WEIGHT)
+        )),
     };
     let place = format!(
         "You are an agent with tools. Your workspace is {}, and relative paths start there.\n\
@@ -134,11 +147,17 @@ pub(super) fn rules(settings: &Settings, plan: &Plan, briefing: &Briefing) -> St
 }
 
 /// How the job's own conversation ends.
-pub(super) fn ending(settings: &Settings, plan: &Plan) -> String {
+pub(super) fn ending(settings: &Settings, plan: &Plan, scanner: &Scanner) -> String {
     let mut text =
         "To end, reply without a tool call, and say what is done and what is not.".to_owned();
     if let Some(until) = &settings.until {
-        let command = &until.command[..until.command.floor_char_boundary(UNTIL_BYTES)];
+        let (whole, mut sum) = (&until.command[..], 0);
+        let end = whole.find(|it| {
+            sum += weight(it);
+            sum > UNTIL_WEIGHT
+        });
+        let end = end.map(|end| Cuts::new(scanner, whole, end..end).before(end, 0).unwrap_or(0));
+        let command = &whole[..end.unwrap_or(whole.len())];
         let more = if command.len() < until.command.len() { "..." } else { "" };
         text += &format!(
             " Then `{command}{more}` runs, and you must go on until it passes. Do not weaken that check."
@@ -168,6 +187,9 @@ mod tests {
             listed(described(grants.iter()), 99),
             "git add|diff, npm run build, ls, delete_file on out/**"
         );
-        assert_eq!(listed(described(grants.iter()), 16), "git add|diff, ls and 2 more");
+        assert_eq!(listed(described(grants.iter()), 24), "git add|diff, ls and 2 more");
+        let many =
+            Vec::from_iter((0..60).map(|n| Grant::tool("shell").command(format!("make t{n}"))));
+        assert!(listed(described(many.iter()), GRANTS_WEIGHT).starts_with("make t0|t1|"));
     }
 }

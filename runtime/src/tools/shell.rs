@@ -63,7 +63,7 @@ impl Executor for Shell {
             let name = format!("command-{}", context.id());
             return match context.in_background(name.clone(), task, limits).await? {
                 true => Ok(format!(
-                    "[It runs in the background. For `{READ_OUTPUT}`, it is output=\"{name}\".]"
+                    "[It runs in the background until you give your answer. For `{READ_OUTPUT}`, it is output=\"{name}\".]"
                 )
                 .into()),
                 false => Err(refuse(&format!(

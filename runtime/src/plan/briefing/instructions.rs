@@ -50,7 +50,8 @@ pub(super) fn read_all(
             })?;
         let limit = most.min(*room);
         if text.len() > limit {
-            let end = text[..text.floor_char_boundary(limit)].rfind('\n').unwrap_or(0);
+            let end = text.floor_char_boundary(limit);
+            let end = text[..end].rfind('\n').filter(|at| *at > end / 2).unwrap_or(end);
             text.truncate(Cuts::new(scanner, &text, end..end).before(end, 0).unwrap_or(0));
             warnings.push(format!(
                 "the model is given only the first {} bytes of {}",

@@ -22,6 +22,7 @@ use super::planned::Planned;
 use crate::driver::Opening;
 use crate::error::Error;
 use crate::job::Job;
+use crate::settings::Settings;
 use crate::tools::{builtin, decode_text};
 
 /// No larger file is taken as instructions or as a skill.
@@ -94,10 +95,22 @@ pub(super) async fn brief(
         let is_open =
             |file: &Path| settings.is_local() || plan.clearance.classes.of(file) == Class::Standard;
         briefing.instructions.retain(|it| settings.project_instructions && is_open(&it.file));
-        briefing.skills.retain(|it| is_open(&it.file));
+        let is_named = |file: &Path| settings.skills.iter().any(|it| file.starts_with(it));
+        briefing.skills.retain(|it| {
+            (settings.project_instructions || is_named(&it.file)) && is_open(&it.file)
+        });
+        briefing.audience = audience(job, settings);
         plan.config.instruction_digests = briefing.files().map(|(_, digest)| digest).collect();
     }
-    Ok(Opening::new(settings, plan, briefing.as_ref()))
+    Ok(Opening::new(settings, plan, briefing.as_ref(), redactor.scanner()))
+}
+
+fn audience(job: &Job, settings: &Settings) -> Audience {
+    match (settings.task.is_empty(), &job.approver) {
+        (true, _) => Audience::Person,
+        (false, Some(_)) => Audience::Approver,
+        (false, None) => Audience::Nobody,
+    }
 }
 
 async fn gather(
@@ -106,11 +119,7 @@ async fn gather(
     redactor: &Redactor,
     can_read: bool,
 ) -> Result<Briefing, Error> {
-    let audience = match (planned.settings.task.is_empty(), &job.approver) {
-        (true, _) => Audience::Person,
-        (false, Some(_)) => Audience::Approver,
-        (false, None) => Audience::Nobody,
-    };
+    let audience = audience(job, &planned.settings);
     let (settings, scanner) = (planned.settings.clone(), redactor.scanner().clone());
     let (boundary, found) =
         (planned.plan.config.confinement.boundary.clone(), planned.instruction_files.clone());

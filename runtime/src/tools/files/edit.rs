@@ -6,6 +6,7 @@ use std::path::Path;
 use flyball_actors::record::file_view::FileUse;
 use flyball_actors::record::hash::Hash;
 use flyball_actors::workspace::Workspace;
+use flyball_policies::scan::Scanner;
 use memchr::memmem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -78,7 +79,8 @@ pub(crate) fn edit_file(
     let given = &arguments.path;
     let lock = version::lock(workspace, path, given, caller)?;
     let before = FileText::load(workspace, path, given)?;
-    let Edit { encoded, mut replaced, lines, .. } = Edit::plan(&before, &arguments)?;
+    let Edit { encoded, mut replaced, lines, .. } =
+        Edit::plan(&before, &arguments, &caller.scanner())?;
     workspace.write_locked(path, &encoded, lock).map_err(as_given(given))?;
     let (count, further) = (replaced.len(), replaced.split_off(1));
     let (removed, added) = replaced.pop().unwrap_or_default();
@@ -104,7 +106,7 @@ pub(crate) fn preview(
     arguments: &EditFile,
 ) -> Result<String, FileError> {
     let before = FileText::load(workspace, path, &arguments.path)?;
-    let after = Edit::plan(&before, arguments)?.text;
+    let after = Edit::plan(&before, arguments, &Scanner::default())?.text;
     Ok(diff(&label(workspace, path), Some(&before.shown()), Some(&String::from_utf8_lossy(&after))))
 }
 
@@ -120,14 +122,17 @@ struct Edit {
 }
 
 impl Edit {
-    fn plan(before: &FileText, arguments: &EditFile) -> Result<Self, FileError> {
+    fn plan(before: &FileText, arguments: &EditFile, scanner: &Scanner) -> Result<Self, FileError> {
         let refuse = |why: String| not_changed(&arguments.path, why);
         let mut edit = Self { text: before.bytes().to_vec(), ..Self::default() };
         let wanted = arguments.replacements().map_err(refuse)?;
         for (number, replacement) in (1..).zip(&wanted) {
-            edit.apply(replacement).map_err(|why| match wanted.len() {
-                1 => refuse(why),
-                _ => refuse(format!("in edit {number} of {}, {why}", wanted.len())),
+            edit.apply(replacement, scanner).map_err(|why| match (number, wanted.len()) {
+                (_, 1) => refuse(why),
+                (1, count) => refuse(format!("in edit 1 of {count}, {why}")),
+                (_, count) => refuse(format!(
+                    "in edit {number} of {count}, on the text as the edits before it leave it, {why}"
+                )),
             })?;
         }
         edit.encoded = before.encode(&edit.text).map_err(refuse)?;
@@ -137,9 +142,9 @@ impl Edit {
         Ok(edit)
     }
 
-    fn apply(&mut self, replacement: &Replacement) -> Result<(), String> {
+    fn apply(&mut self, replacement: &Replacement, scanner: &Scanner) -> Result<(), String> {
         let (mut text, mut done) = (Vec::with_capacity(self.text.len()), 0);
-        for (range, new) in locate(&self.text, replacement)? {
+        for (range, new) in locate(&self.text, replacement, scanner)? {
             text.extend_from_slice(&self.text[done..range.start]);
             if self.replaced.len() == MAX_REPLACEMENTS {
                 return Err(format!(
@@ -162,7 +167,7 @@ impl Edit {
 /// The bytes of a file to remove, and those to put in their place.
 type Splice = (Range<usize>, Vec<u8>);
 
-fn locate(file: &[u8], wanted: &Replacement) -> Result<Vec<Splice>, String> {
+fn locate(file: &[u8], wanted: &Replacement, scanner: &Scanner) -> Result<Vec<Splice>, String> {
     let (old, new, all) = (wanted.old.as_bytes(), wanted.new.as_bytes(), wanted.all == Some(true));
     if old.is_empty() {
         return Err(
@@ -176,7 +181,7 @@ fn locate(file: &[u8], wanted: &Replacement) -> Result<Vec<Splice>, String> {
     let no_crlf = plain.len() == file.len() && plain_old.len() == old.len();
     // An edit that is about line endings, or takes one apart, is meant byte for byte.
     if no_crlf || plain_old == plain_new || old.ends_with(b"\r") {
-        let found = matches(file, old, new, all)?.into_iter();
+        let found = matches(file, old, new, all, scanner)?.into_iter();
         return Ok(found.map(|at| (at..at + old.len(), new.to_vec())).collect());
     }
 
@@ -196,7 +201,7 @@ fn locate(file: &[u8], wanted: &Replacement) -> Result<Vec<Splice>, String> {
         let range = in_file(at + head)..in_file(at + plain_old.len() - tail);
         (range.clone(), with_endings(file, range, &plain_new[head..plain_new.len() - tail]))
     };
-    Ok(matches(&plain, &plain_old, &plain_new, all)?.into_iter().map(splice).collect())
+    Ok(matches(&plain, &plain_old, &plain_new, all, scanner)?.into_iter().map(splice).collect())
 }
 
 /// `new` with the line endings of the `range` of `file` that it replaces.
@@ -232,14 +237,20 @@ fn with_lf(text: &[u8]) -> Vec<u8> {
 }
 
 /// Where `old` is to be replaced: at its one match, or at `all` of them.
-fn matches(file: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<Vec<usize>, String> {
+fn matches(
+    file: &[u8],
+    old: &[u8],
+    new: &[u8],
+    all: bool,
+    scanner: &Scanner,
+) -> Result<Vec<usize>, String> {
     // For a single match, those that overlap count too: `aa` in `aaa` is ambiguous.
     let (step, most) = if all { (old.len(), MAX_REPLACEMENTS) } else { (1, NAMED_MATCHES) };
     let from = |start: usize| memmem::find(&file[start..], old).map(|at| start + at);
     let found: Vec<_> =
         std::iter::successors(from(0), |at| from(at + step)).take(most + 1).collect();
     match found.len() {
-        0 => Err(format!("`old` was not found. {}", near_miss::of_text(file, old, new))),
+        0 => Err(format!("`old` was not found. {}", near_miss::of_text(file, old, new, scanner))),
         count if file.len() + count * new.len() > MAX_FILE_BYTES + count * old.len() => {
             Err("it would be over the file tools' limit of 32 MiB".into())
         }

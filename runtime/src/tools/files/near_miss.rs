@@ -1,8 +1,10 @@
 //! Finds the text or the file name that was probably meant, when the one given is not there.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use flyball_actors::workspace::Workspace;
+use flyball_policies::scan::Scanner;
 use icu_normalizer::DecomposingNormalizerBorrowed;
 use memchr::memmem;
 
@@ -37,9 +39,23 @@ fn spelt_out(text: &str) -> String {
     serde_json::Value::from(text).to_string().chars().map(escaped).collect()
 }
 
-/// The part of `text` that differs from `wanted` only in spaces and in characters that look alike.
-fn lookalike<'a>(text: &'a str, wanted: &str) -> Option<(usize, &'a str)> {
-    let wanted = Some(fold(wanted)).filter(|it| !it.is_empty())?;
+/// How many bytes of the whitespace that `found` starts with stand for the whitespace that `wanted` starts with.
+fn spaces_like(wanted: impl Iterator<Item = char>, found: impl Iterator<Item = char>) -> usize {
+    let edge = Vec::from_iter(wanted.take_while(|it| it.is_whitespace()));
+    let Some(&outermost) = edge.last() else { return 0 };
+    let (mut breaks, mut bytes) = (edge.iter().filter(|it| **it == '\n').count(), 0);
+    for letter in found.take_while(|it| it.is_whitespace()) {
+        if breaks == 0 && (letter == '\n' || outermost == '\n') {
+            break;
+        }
+        (breaks, bytes) = (breaks - usize::from(letter == '\n'), bytes + letter.len_utf8());
+    }
+    bytes
+}
+
+/// The part of `text` that differs from `old` only in spaces and in characters that look alike.
+fn lookalike(text: &str, old: &str) -> Option<Range<usize>> {
+    let wanted = Some(fold(old)).filter(|it| !it.is_empty())?;
     let start = fold(text).find(&wanted)?;
     let mut places = text.char_indices().scan(0, |passed, (at, letter)| {
         *passed += folded(letter).map(char::len_utf8).sum::<usize>();
@@ -47,23 +63,28 @@ fn lookalike<'a>(text: &'a str, wanted: &str) -> Option<(usize, &'a str)> {
     });
     let first = places.clone().find(|(passed, _)| *passed > start)?.1;
     let last = places.find(|(passed, _)| *passed >= start + wanted.len())?.1;
-    Some((first.start, &text[first.start..last.end]))
+    let lead = &old[..old.len() - old.trim_start().len()];
+    let before = spaces_like(lead.chars().rev(), text[..first.start].chars().rev());
+    let after = spaces_like(old[old.trim_end().len()..].chars(), text[last.end..].chars());
+    Some(first.start - before..last.end + after)
 }
 
 /// The likeliest reason why `old` is not in `file`. It quotes only text that `old` nearly is.
-pub(super) fn of_text(file: &[u8], old: &[u8], new: &[u8]) -> String {
+pub(super) fn of_text(file: &[u8], old: &[u8], new: &[u8], scanner: &Scanner) -> String {
     let find = |part: &[u8]| memmem::find(file, part).filter(|_| !part.is_empty());
     let first_line = old.trim_ascii().split(|byte| *byte == b'\n').next().unwrap_or_default();
     let (text, wanted) = (String::from_utf8_lossy(file), String::from_utf8_lossy(old));
     if wanted.contains('\u{FFFD}') {
         "It holds U+FFFD, which stands for a byte that is not UTF-8; match the text beside that."
             .to_owned()
-    } else if let Some((at, found)) = lookalike(&text, &wanted) {
-        let quote = match found.chars().count() > MAX_QUOTED_CHARS {
+    } else if let Some(Range { start, end }) = lookalike(&text, &wanted) {
+        // The door would not know a secret whose characters are escaped.
+        let has_secret = || scanner.find(&text).iter().any(|it| it.start < end && start < it.end);
+        let quote = match text[start..end].chars().count() > MAX_QUOTED_CHARS || has_secret() {
             true => "; read the file there.".into(),
-            false => format!(". As a JSON string it is {}", spelt_out(found)),
+            false => format!(". As a JSON string it is {}", spelt_out(&text[start..end])),
         };
-        let line = line_at(text.as_bytes(), at);
+        let line = line_at(text.as_bytes(), start);
         format!(
             "Line {line} starts the same text with other whitespace, quotes or characters{quote}"
         )

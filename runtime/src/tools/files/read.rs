@@ -96,9 +96,17 @@ fn page(
     if !is_numbered {
         return Ok((page, shown));
     }
-    let numbers = line_at(text.as_bytes(), page.start)..;
-    let lines = numbers.zip(shown.split_inclusive('\n'));
-    Ok((page, lines.map(|(number, line)| format!("{number}\t{line}")).collect()))
+    // A number within a value of several lines would become part of its placeholder.
+    let (values, mut numbered, mut at) = (scanner.find(&shown), String::new(), 0);
+    for (number, line) in (line_at(text.as_bytes(), page.start)..).zip(shown.split_inclusive('\n'))
+    {
+        if values.get(values.partition_point(|it| it.end <= at)).is_none_or(|it| it.start >= at) {
+            numbered += &format!("{number}\t");
+        }
+        numbered += line;
+        at += line.len();
+    }
+    Ok((page, numbered))
 }
 
 fn encoding_note(file: &FileText) -> Option<String> {
