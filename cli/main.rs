@@ -78,7 +78,7 @@ enum CliCommand {
     Post(jobs::Post),
     /// End a job, running or not
     Cancel(jobs::Cancel),
-    /// Remove all the jobs and remembered answers of one user or tenant
+    /// Remove one job, or all the jobs and remembered answers of one user or tenant
     Erase(jobs::Erase),
     /// Show what a job changed in its workspace, as a patch
     Diff(undo::DiffArgs),
@@ -94,6 +94,10 @@ enum CliCommand {
     Approve(approvals::Approve),
     /// Refuse a call
     Deny(approvals::Deny),
+    /// List the calls that wait for a result from outside
+    Calls(commands::calls::Calls),
+    /// Give a waiting call its result
+    Reply(commands::calls::Reply),
     /// List or revoke remembered answers
     Grants(approvals::GrantsArgs),
     /// Give folders a privacy class, and list what was sent to models
@@ -147,6 +151,8 @@ impl CliCommand {
             Self::Approvals(command) => command.run(out).await,
             Self::Approve(command) => command.run(out).await,
             Self::Deny(command) => command.run(out).await,
+            Self::Calls(command) => command.run(out).await,
+            Self::Reply(command) => command.run(out).await,
             Self::Grants(command) => command.run(out).await,
             Self::Privacy(command) => command.run(out).await,
             Self::Scan(command) => command.run(out),

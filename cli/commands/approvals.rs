@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use flyball::Answer;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::backend::Backend;
 use crate::failure::{CommandError, Done};
@@ -96,13 +96,18 @@ impl AnswerFlags {
 
 #[derive(Args)]
 pub(crate) struct Approve {
+    /// Run the call with these arguments in the place of its own. They are judged again
+    #[arg(long, value_name = "JSON", conflicts_with_all = ["always", "whole_tool"], value_parser = |text: &str| text.parse::<Value>())]
+    arguments: Option<Value>,
     #[command(flatten)]
     reach: AnswerFlags,
 }
 
 impl Approve {
     pub(crate) async fn run(self, out: Output) -> Done {
-        self.reach.give(Answer::grant(), "granted", out).await
+        self.reach
+            .give(self.arguments.map_or_else(Answer::grant, Answer::grant_with), "granted", out)
+            .await
     }
 }
 

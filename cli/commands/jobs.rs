@@ -163,17 +163,22 @@ impl Cancel {
 
 #[derive(Args)]
 pub(crate) struct Erase {
+    /// The job's id
+    #[arg(required_unless_present = "scope", conflicts_with = "scope")]
+    id: Option<String>,
     /// The user or tenant
     #[arg(long)]
-    scope: String,
+    scope: Option<String>,
 }
 
 impl Erase {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
-            let ids = Vec::from_iter(
-                supervisor.erase(&self.scope).await?.into_iter().map(|id| json!({ "id": id })),
-            );
+            let ids = match self.id {
+                Some(id) => supervisor.delete(&id).await.map(|()| vec![id])?,
+                None => supervisor.erase(&self.scope.unwrap_or_default()).await?,
+            };
+            let ids = Vec::from_iter(ids.into_iter().map(|id| json!({ "id": id })));
             out.table(&ids, "The scope has no jobs.", ["ERASED"], |it| {
                 [it["id"].as_str().unwrap_or_default().into()]
             })?;

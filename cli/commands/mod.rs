@@ -6,6 +6,7 @@ pub(crate) mod artifacts;
 pub(crate) mod audit;
 mod backend;
 pub(crate) mod backup;
+pub(crate) mod calls;
 pub(crate) mod chat;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;

@@ -1,9 +1,9 @@
-//! Approval requests, put to the person at the terminal one at a time.
+//! Approval requests and the model's questions, put to the person at the terminal one at a time.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use flyball::{Answer, ApprovalRequest, Approver};
+use flyball::{Answer, ApprovalRequest, Approver, WaitingCall};
 use tokio::sync::{mpsc, oneshot};
 
 use super::format;
@@ -15,15 +15,48 @@ pub(super) struct PendingApproval {
     answer: oneshot::Sender<Answer>,
 }
 
+pub(super) enum Question {
+    Approval(Box<PendingApproval>),
+    /// The text of an `ask_user` call.
+    Text(String, oneshot::Sender<String>),
+}
+
+impl Question {
+    pub(super) async fn ask(self, input: &mut LineReader) -> io::Result<()> {
+        let (text, mut answer) = match self {
+            Self::Approval(request) => return request.ask(input).await,
+            Self::Text(_, answer) if answer.is_closed() || !LineReader::is_attended() => {
+                return Ok(());
+            }
+            Self::Text(text, answer) => (text, answer),
+        };
+        input.before_question()?;
+        write!(
+            io::stderr(),
+            "The model asks:\n  {}\nYour reply: ",
+            inert(&text).replace('\n', "\n  ")
+        )?;
+        let line = tokio::select! {
+            line = input.answer() => line?,
+            () = answer.closed() => None,
+        };
+        // The send fails if a reply has come from elsewhere meanwhile.
+        line.map_or_else(
+            || writeln!(io::stderr()),
+            |line| Ok(answer.send(line).unwrap_or_default()),
+        )
+    }
+}
+
 /// Hands each request to the terminal, through this channel.
 pub(super) struct TerminalApprover {
-    questions: mpsc::Sender<PendingApproval>,
+    questions: mpsc::Sender<Question>,
     /// Whether the last question went unanswered, since the input had ended.
     has_left: AtomicBool,
 }
 
 impl TerminalApprover {
-    pub(super) fn new(questions: mpsc::Sender<PendingApproval>) -> Self {
+    pub(super) fn new(questions: mpsc::Sender<Question>) -> Self {
         Self { questions, has_left: false.into() }
     }
 }
@@ -33,7 +66,7 @@ impl Approver for TerminalApprover {
     async fn decide(&self, request: ApprovalRequest) -> Answer {
         let (question, answered) = PendingApproval::about(request);
         self.has_left.store(false, Ordering::Relaxed);
-        if self.questions.send(question).await.is_ok()
+        if self.questions.send(Question::Approval(question.into())).await.is_ok()
             && let Ok(answer) = answered.await
         {
             return answer;
@@ -41,6 +74,13 @@ impl Approver for TerminalApprover {
         // Nobody at this terminal can answer. The request stays open to other approvers until its timeout.
         self.has_left.store(true, Ordering::Relaxed);
         std::future::pending().await
+    }
+
+    async fn reply_to(&self, call: WaitingCall) -> Option<String> {
+        let question = call.arguments["question"].as_str().filter(|_| call.tool == "ask_user")?;
+        let (answer, answered) = oneshot::channel();
+        self.questions.send(Question::Text(question.into(), answer)).await.ok()?;
+        answered.await.ok()
     }
 
     fn is_attended(&self) -> bool {

@@ -102,6 +102,21 @@ impl View {
                     _ => self.note(&format!("        {status}: {}", brief(last, 200))),
                 }
             }
+            EventKind::CallProgress { text, .. } => {
+                self.note(&format!("        {}", brief(text, 200)))
+            }
+            EventKind::CallChanged { call, tool, arguments, .. } => {
+                self.calls
+                    .insert(call.clone(), format!("{}, as changed", format::call(tool, arguments)));
+                Ok(())
+            }
+            EventKind::HookActed { point, action, reason, .. } => self.line(
+                YELLOW,
+                format!("  hook at {point}: {action} {}", brief(reason, 200)).trim_end(),
+            ),
+            EventKind::AgentChosen { agent, .. } => {
+                self.note(&format!("  agent {}", agent.as_deref().unwrap_or("main")))
+            }
             EventKind::RateWaited { window, wait_ms, .. } => {
                 self.note(&format!("  waiting {}s for rate_limit.{window}", wait_ms.div_ceil(1000)))
             }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::format;
 use super::input::LineReader;
-use super::questions::{PendingApproval, TerminalApprover};
+use super::questions::{Question, TerminalApprover};
 use super::view::View;
 use crate::output::{Output, json_line, tell};
 
@@ -18,7 +18,7 @@ pub(crate) struct Watcher {
     mode: DisplayMode,
     max_turns: u64,
     pub(super) input: LineReader,
-    questions: (mpsc::Sender<PendingApproval>, mpsc::Receiver<PendingApproval>),
+    questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     /// Changes at each SIGINT or SIGTERM, and is `true` from the first SIGTERM on.
     pub(super) signals: watch::Receiver<bool>,
     /// The flag that another command needs to reach the job, if the job runs in a cluster.
@@ -222,6 +222,9 @@ impl Watcher {
             (Status::Parked, "approval") => {
                 tell(&format!("To go on: flyball approvals, and then flyball resume {job}"))
             }
+            (Status::Parked, "reply") => tell(&format!(
+                "To go on: flyball calls, flyball reply, and then flyball resume {job}"
+            )),
             (Status::Parked | Status::Interrupted, _) => {
                 tell(&format!("To go on: flyball resume {job}"))
             }

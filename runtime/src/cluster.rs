@@ -42,12 +42,19 @@ impl Submission {
     pub fn of(job: &Job) -> Result<Self, Error> {
         let id = job.id.clone().map_or_else(|| random_hex(6), Ok)?;
         check_id(&id)?;
+        if let Some(part) = job.program_parts().first() {
+            return Err(Error::Unfit(format!("a cluster's workers lack a program's {part}")));
+        }
         Self::pack(id, job.settings.clone()).map_err(|fault| job.invalid(fault))
     }
 
     fn pack(id: String, mut settings: Settings) -> Result<Self, Fault> {
         if settings.undo.capture == Some(true) {
             return Err(Fault::new("undo.capture", "a job in a cluster cannot be undone"));
+        }
+        if settings.ask_user || !settings.external.is_empty() {
+            let key = if settings.ask_user { "ask_user" } else { "external" };
+            return Err(Fault::new(key, "a cluster has no way to take a reply; run the job with `flyball serve`"));
         }
         settings.prompt(|_, text| text.into())?;
         settings.schedule.iter().try_for_each(|it| schedule::timetable(it).map(drop))?;

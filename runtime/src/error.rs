@@ -104,6 +104,7 @@ impl From<AnswerError> for Error {
     fn from(error: AnswerError) -> Self {
         match error {
             AnswerError::Store(error) => Self::Store(error),
+            other @ AnswerError::NoObject => Fault::new("arguments", other).into(),
             other => Self::NotOpen(other.to_string()),
         }
     }

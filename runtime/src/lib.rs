@@ -59,10 +59,12 @@ pub use flyball_actors::record::conversation::{Message, Part, Role, ToolCall, To
 pub use flyball_actors::record::ending::Status;
 pub use flyball_actors::record::entry::AuditEntry;
 pub use flyball_actors::record::image::Image;
+pub use flyball_actors::record::outside::WaitingCall;
 pub use flyball_actors::record::protection::{Mechanism, Protection};
 pub use flyball_actors::record::provenance::Provenance;
 pub use flyball_actors::record::service::JobOrigin;
 pub use flyball_actors::record::transmission::Delivery;
+pub use flyball_actors::run::hook::{Action, Hook, HookContext, HookResult};
 pub use flyball_actors::run::tool::Context;
 pub use flyball_actors::sandbox::{Diagnosis, Trial};
 pub use flyball_actors::store::rows::JobSummary;
@@ -99,11 +101,13 @@ pub use review::{
     Undo, Undone,
 };
 pub use settings::{
-    AutoChat, Cache, Chore, CommandSettings, DelegateSettings, Fresh, Input, JobService,
-    McpSettings, McpToolSettings, Notify, OutputSettings, SandboxSettings, Settings, UndoSettings,
-    WebSearchSettings,
+    Agent, AgentPolicy, AutoChat, Cache, Chore, CommandSettings, DelegateSettings, External, Fresh,
+    HookCommand, HookPoint, Input, JobService, McpSettings, McpToolSettings, Notify,
+    OutputSettings, PastMessage, SandboxSettings, Settings, UndoSettings, WebSearchSettings,
 };
-pub use supervisor::{Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder};
+pub use supervisor::{
+    Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder, TranscriptEntry,
+};
 #[cfg(feature = "otel")]
 pub use telemetry::Telemetry;
 #[cfg(feature = "prometheus")]

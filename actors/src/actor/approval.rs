@@ -22,6 +22,7 @@ use crate::record::Record;
 use crate::record::approval::{
     Answer, ApprovalOutcome, ApprovalRequest, MemoryKeys, OnTimeout, Remembered,
 };
+use crate::record::conversation::is_arguments;
 use crate::record::ending::{Halt, ParkReason};
 use crate::run::Run;
 
@@ -168,7 +169,8 @@ async fn time_out(run: &Run, deadline: Instant) {
 async fn consult(run: &Run, request: &ApprovalRequest) -> Answer {
     let Some(approver) = &run.config.approver else { return std::future::pending().await };
     let decided = AssertUnwindSafe(approver.decide(request.clone())).catch_unwind().await;
-    decided.unwrap_or_else(|_| Answer::deny("the approver failed"))
+    let decided = decided.ok().filter(|it| it.arguments.as_ref().is_none_or(is_arguments));
+    decided.unwrap_or_else(|| Answer::deny("the approver failed"))
 }
 
 async fn settle(

@@ -1,6 +1,6 @@
 //! The PolicyActor: tiers, lists, grants, boundaries and taint.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flyball_policies::boundary::{Access, Violation, arguments};
@@ -211,12 +211,29 @@ pub(crate) fn judge(
         return Judgement { verdict, violation: None };
     }
     let boundary = call.tool.workspace.boundary();
-    let mut paths = manifest.paths_in(&call.arguments).zip(&call.paths);
+    // A page's address such as `/pricing` names no host, and no file that a tool could read.
+    let is_page = |given: &str| {
+        call.tool.is_judged_by_names()
+            && given.strip_prefix('/').is_some_and(|it| it.starts_with(char::is_alphanumeric))
+            && !given.contains("..")
+    };
+    let is_no_file = |given: &str| {
+        let top = PathBuf::from_iter(Path::new(given).iter().take(2));
+        manifest.path_arguments.is_none()
+            && access == Access::Read
+            && is_page(given)
+            && top.symlink_metadata().is_err()
+    };
+    let mut paths =
+        manifest.paths_in(&call.arguments).zip(&call.paths).filter(|((_, it), _)| !is_no_file(it));
     let files = paths.try_for_each(|((_, given), path)| {
         boundary.check(path, access).map_err(|it| it.named(given))
     });
-    let mut urls =
-        manifest.urls_in(&call.arguments).filter(|_| manifest.side_effect != SideEffect::None);
+    let is_address = |url| {
+        manifest.side_effect != SideEffect::None
+            && (manifest.url_arguments.is_some() || !is_page(url))
+    };
+    let mut urls = manifest.urls_in(&call.arguments).filter(|(_, url)| is_address(url));
     match files.and(urls.try_for_each(|(_, url)| arguments::check_url(url, &call.tool.domains))) {
         Ok(()) => Judgement { verdict, violation: None },
         Err(violation) => Judgement::refusing(violation),

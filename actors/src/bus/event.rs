@@ -7,7 +7,7 @@ use flyball_policies::budget::Spent;
 use flyball_policies::verdict::Decision;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -17,6 +17,7 @@ use crate::record::attempt::{Attempt, Sender};
 use crate::record::call::{CallId, CallStatus};
 use crate::record::conversation::Usage;
 use crate::record::ending::{Ending, Halt, Status};
+use crate::record::outside::WaitingCall;
 
 /// The most events that wait for one observer. Further ones are counted and left out.
 const BACKLOG: usize = 16_384;
@@ -24,7 +25,7 @@ const BACKLOG: usize = 16_384;
 const RESERVE: usize = 2;
 
 /// Something that happened in a job or in the runtime.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Event {
     /// What happened.
@@ -36,7 +37,7 @@ pub struct Event {
 }
 
 /// The kinds of [`Event`]. In JSON the variant is the `type`, in snake case.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's text describes its fields")]
@@ -60,7 +61,13 @@ pub enum EventKind {
     /// The next piece of the model's text.
     #[non_exhaustive]
     TextDelta { text: String },
-    /// The reply broke off, so the text deltas since the last complete reply are void.
+    /// The next piece of the model's reasoning, where its provider shows that.
+    #[non_exhaustive]
+    ReasoningDelta { text: String },
+    /// The next piece of the JSON arguments of the call at `position` in the reply that is arriving.
+    #[non_exhaustive]
+    ArgumentsDelta { position: usize, tool: String, text: String },
+    /// The reply broke off, or a hook has changed it, so the deltas since the last complete reply are void.
     #[non_exhaustive]
     TextDiscarded,
     /// The model's reply is complete.
@@ -114,6 +121,21 @@ pub enum EventKind {
     /// The call passed the gate, and its tool is running.
     #[non_exhaustive]
     CallStarted { call: CallId, tool: String },
+    /// The call's tool tells how far it has come.
+    #[non_exhaustive]
+    CallProgress { call: CallId, tool: String, text: String },
+    /// A hook or an approver has given the call other `arguments`. `by` is `hook`, or the rule of the approval.
+    #[non_exhaustive]
+    CallChanged { call: CallId, tool: String, by: String, arguments: Value },
+    /// A call has passed the gate, and waits for its result from outside.
+    #[non_exhaustive]
+    ReplyAwaited { waiting: Box<WaitingCall> },
+    /// At this `point`, a hook took the `action` `rewrite`, `refuse` or `stop`.
+    #[non_exhaustive]
+    HookActed { point: String, action: String, reason: String },
+    /// From here on, this `agent` leads the conversation. `None` is the job's own prompt and model.
+    #[non_exhaustive]
+    AgentChosen { agent: Option<String> },
     /// The call has ended. Each call gets exactly one result.
     #[non_exhaustive]
     CallFinished { call: CallId, tool: String, status: CallStatus, text: String },
@@ -132,7 +154,7 @@ pub enum EventKind {
     /// The job goes on, but something does not work as its author may expect.
     #[non_exhaustive]
     Warning { text: String },
-    /// This observer was too slow for `count` events. All but `text_delta` are in the journal.
+    /// This observer was too slow for `count` events. All but deltas and progress are in the journal.
     #[non_exhaustive]
     Missed { count: u64 },
     /// The run is over. A job that is parked for a time can resume at `resume_at`. This is the
@@ -142,7 +164,7 @@ pub enum EventKind {
         status: Status,
         reason: String,
         /// What happened and what to do, in sentences. It is empty for a completed job.
-        #[serde(skip_serializing_if = "String::is_empty")]
+        #[serde(default, skip_serializing_if = "String::is_empty")]
         explanation: String,
         output: String,
         spent: Spent,
@@ -152,12 +174,34 @@ pub enum EventKind {
         #[serde(skip_serializing_if = "Option::is_none")]
         copy: Option<std::path::PathBuf>,
     },
+    /// An event of a later version, which this one has read from JSON.
+    #[serde(other)]
+    Unknown,
 }
 
 impl EventKind {
     #[doc(hidden)]
     pub fn text_delta(text: String) -> Self {
         Self::TextDelta { text }
+    }
+
+    #[doc(hidden)]
+    pub fn reasoning_delta(text: String) -> Self {
+        Self::ReasoningDelta { text }
+    }
+
+    #[doc(hidden)]
+    pub fn arguments_delta(position: usize, tool: String, text: String) -> Self {
+        Self::ArgumentsDelta { position, tool, text }
+    }
+
+    /// Whether the event is a piece of a reply that is arriving.
+    #[doc(hidden)]
+    pub fn is_delta(&self) -> bool {
+        matches!(
+            self,
+            Self::TextDelta { .. } | Self::ReasoningDelta { .. } | Self::ArgumentsDelta { .. }
+        )
     }
 
     #[doc(hidden)]
@@ -201,6 +245,14 @@ impl EventKind {
                 messages: replaced,
                 summary: summary.text(),
             },
+            Record::CallReviewed { subject, by, arguments: Some(arguments), .. } => {
+                Self::CallChanged { call: subject.call, tool: subject.tool, by, arguments }
+            }
+            Record::ReplyAwaited(waiting) => Self::ReplyAwaited { waiting },
+            Record::HookActed { point, action, reason } => {
+                Self::HookActed { point, action, reason }
+            }
+            Record::AgentChosen { agent } => Self::AgentChosen { agent },
             Record::WaitStarted { call, until } => Self::WaitStarted { call, until },
             Record::CallRequested { subject, arguments, .. }
             | Record::CommandRequested { subject, arguments } => {

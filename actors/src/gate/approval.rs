@@ -62,6 +62,10 @@ impl<'a> PendingApprovalRequest<'a> {
         Self { gate, request, opened: false, reader, grants: 0, approved: None }
     }
 
+    pub(super) fn request_id(&self) -> Option<&str> {
+        self.request.as_ref().map(|(request, _)| request.id.as_str())
+    }
+
     /// Applies a remembered answer to `verdict`. A grant for a whole tool does not override taint.
     pub(super) async fn with_remembered(
         &self,

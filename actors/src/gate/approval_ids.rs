@@ -22,7 +22,9 @@ pub(super) fn request_id(
 }
 
 pub(super) fn memory_keys(run: &Run, call: &CheckedCall) -> MemoryKeys {
-    let place = (call.tool.workspace.boundary().workspace(), run.config.scope.as_deref());
+    let workspace =
+        run.config.first_workspace.as_deref().unwrap_or(call.tool.workspace.boundary().workspace());
+    let place = (workspace, run.config.scope.as_deref());
     // The resolved paths are part of the key, so their spelling in the arguments is blanked out.
     let mut arguments = call.asked_arguments().clone();
     let spelt = Vec::from_iter(call.tool.manifest().paths_in(call.asked_arguments()));

@@ -5,11 +5,13 @@
 //! call's arguments, `output` on its result, and `capture` on the workspace around it. `budgets`
 //! has the budgets and rate limits, and `file_views` what the model has seen of each file.
 //! `deferred` has the requests that got no answer in time, whose calls `repeat` makes again.
+//! `agents` narrows the policy for named agents, and `outside` waits for a result from outside.
 //! `recovery` reads how far the calls of an earlier run had come,
 //! and `replay` judges again the calls that `recorded` reads from the journal.
 //!
 //! The gate must not know what a tool does, or how a model is asked.
 
+mod agents;
 mod approval;
 mod approval_ids;
 mod budgets;
@@ -19,6 +21,7 @@ mod committed;
 mod deferred;
 mod file_views;
 mod output;
+mod outside;
 mod pending_call;
 mod placeholders;
 mod plan;
@@ -36,10 +39,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use agents::AgentRules;
 pub use budgets::Budgets;
 pub use deferred::RepeatedCall;
 use flyball_policies::document::Fault;
-use flyball_policies::manifest::{Contract, Manifest};
+use flyball_policies::manifest::Manifest;
 use flyball_policies::policy::{CallFacts, CompiledPolicy, Policy};
 use flyball_policies::verdict::{Decision, Verdict};
 use parking_lot::Mutex;
@@ -60,6 +64,7 @@ pub use crate::actor::loop_guard::Advice;
 use crate::actor::loop_guard::{GuardMessage, GuardState};
 use crate::actor::policy::{PolicyMessage, PolicyState};
 use crate::journal::{JobLog, TimedRecord};
+use crate::record::call::CallId;
 use crate::record::ending::{Ending, Halt};
 use crate::run::ledger::Ledger;
 use crate::run::tool::BoundTool;
@@ -74,6 +79,8 @@ pub struct RunGate {
     /// Held by a delegate's call that changes something, so that each capture shows one call's work.
     changing: tokio::sync::Mutex<()>,
     recovery: Recovery,
+    /// The named agent of the job's own conversation, and that of each `delegate` call.
+    agents: Mutex<BTreeMap<Option<CallId>, Arc<AgentRules>>>,
     deferred: Mutex<Deferred>,
     file_views: Mutex<FileViews>,
     /// Whether the model is offered `read_output`, which reads the rest of a long output.
@@ -119,6 +126,7 @@ impl RunGate {
             commands: plan.commands,
             changing: tokio::sync::Mutex::default(),
             recovery,
+            agents: Mutex::default(),
             deferred: Mutex::new(Deferred::of(past)),
             file_views: Mutex::new(FileViews::of(past)),
             offers_read_output,
@@ -138,11 +146,6 @@ impl RunGate {
     /// Returns each tool, sorted by name, with the verdict that the present policy gives it.
     pub async fn verdicts(&self) -> Result<Vec<(&Manifest, Verdict)>, Halt> {
         Ok(verdicts(&self.tools, &*self.rules().await?))
-    }
-
-    /// The contracts of the tools that the present policy does not always deny.
-    pub async fn usable(&self) -> Result<Vec<&Contract>, Halt> {
-        Ok(plan::usable(&self.tools, &*self.rules().await?))
     }
 
     pub async fn rules(&self) -> Result<Arc<CompiledPolicy>, Halt> {

@@ -113,7 +113,9 @@ impl Plan {
         if self.config.approval.on_timeout == OnTimeout::Defer {
             self.config.approval.on_timeout = OnTimeout::Deny;
         }
-        self.tools.retain(|_, held| held.tool.executor.resumable().is_none());
+        self.tools.retain(|_, held| {
+            held.tool.executor.resumable().is_none() && held.outside_wait().is_none()
+        });
     }
 
     /// Hides classed paths from every tool as far as their classes demand, and makes the `tracked`

@@ -149,6 +149,14 @@ impl<'a> RecordReader<'a> {
                 self.tools.insert(&manifest.name, (Arc::new(Manifest::clone(manifest)), *access));
             }
             Record::CallRequested { subject, arguments, .. } => self.requested(subject, arguments),
+            Record::CallReviewed { subject, arguments: Some(arguments), .. } => {
+                let workspace = self.workspace.clone();
+                self.change(&subject.call, |call| {
+                    call.paths = as_written(&workspace, &call.manifest, arguments);
+                    (call.arguments, call.resolution) =
+                        (arguments.clone(), PathResolution::AsWritten);
+                });
+            }
             Record::CallResolved { call, paths } => self.change(call, |call| match paths {
                 Some(paths) => {
                     (call.paths, call.resolution) =

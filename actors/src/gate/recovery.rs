@@ -21,6 +21,11 @@ pub(super) struct CallProgress {
     pub(super) started: bool,
     /// The value of `started` before the last intent, which `CallPostponed` restores.
     started_before: bool,
+    /// The records of what hooks and approvers have made of the call.
+    pub(super) reviews: Vec<Record>,
+    /// Whether the call was handed outside, and the reply if one has come.
+    pub(super) is_outside: bool,
+    reply: Option<CallResult>,
     pub(super) result: Option<CallResult>,
 }
 
@@ -61,6 +66,15 @@ impl Recovery {
             Record::CallStarted { subject, .. } => self.change(&subject.call, |call| {
                 (call.started_before, call.started) = (call.started, true)
             }),
+            Record::CallReviewed { subject, .. } => {
+                self.change(&subject.call, |call| call.reviews.push(record.clone()))
+            }
+            Record::ReplyAwaited(waiting) => {
+                self.change(&waiting.call, |call| call.is_outside = true)
+            }
+            Record::ReplyGiven(reply) => {
+                self.change(&reply.call, |call| call.reply = Some(reply.clone().into()))
+            }
             Record::CallPostponed { subject } => {
                 self.change(&subject.call, |call| call.started = call.started_before)
             }
@@ -78,6 +92,9 @@ impl Recovery {
             asked: None,
             started: false,
             started_before: false,
+            reviews: Vec::new(),
+            is_outside: false,
+            reply: None,
             result: None,
         };
         self.0.entry(subject.call.clone()).or_insert_with(new).subject = subject.clone();
@@ -93,7 +110,16 @@ impl Recovery {
 impl CallProgress {
     /// The result of a call that is given up where it stands.
     pub(super) fn given_up(&self, why: &str) -> CallResult {
-        if self.started {
+        if let Some(CallResult { status, .. }) = self.reply {
+            // The text has not passed the gate.
+            let text = format!(
+                "This `{}` call has ended, but its result was not read: {why}.",
+                self.subject.tool
+            );
+            CallResult::new(status, text)
+        } else if self.is_outside {
+            CallResult::unknown(&self.subject.tool, format!("it still had no reply when {why}"))
+        } else if self.started {
             CallResult::unknown(&self.subject.tool, "it had started when the job's process died")
         } else {
             CallResult::not_run(&self.subject.tool, why)

@@ -1,10 +1,12 @@
 //! What a caller is told when a call does not run.
 
+use flyball_policies::boundary::Scope;
 use flyball_policies::taint;
 use flyball_policies::verdict::{Decision, Verdict};
 
 use crate::actor::policy::Judgement;
 use crate::record::call::{CallResult, CallStatus};
+use crate::run::tool::BoundTool;
 
 /// A call that goes no further, with the rule that says so.
 pub(super) struct CallRefusal {
@@ -20,6 +22,23 @@ impl CallRefusal {
 
     pub(super) fn denied(tool: &str, rule: &str, why: &str) -> Self {
         Self::new(CallStatus::Denied, rule, format!("`{tool}` was denied and did not run: {why}."))
+    }
+
+    /// Names the way out, if only an argument's name has made the boundary judge it.
+    pub(super) fn with_advice(mut self, tool: &BoundTool) -> Self {
+        let (manifest, scope) =
+            (tool.manifest(), self.judgement.violation.as_ref().map(|it| it.scope));
+        let (named, what, key) = match scope.filter(|_| tool.is_judged_by_names()) {
+            Some(Scope::Network) => (&manifest.url_arguments, "host", "url_arguments"),
+            Some(_) => (&manifest.path_arguments, "file", "path_arguments"),
+            None => return self,
+        };
+        if named.is_none() {
+            self.result.text += &format!(
+                " If that argument names no {what}, the tool's author can set `{key} = []`."
+            );
+        }
+        self
     }
 
     pub(super) fn of(tool: &str, judgement: Judgement) -> Self {

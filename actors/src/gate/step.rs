@@ -123,6 +123,9 @@ impl RunGate {
         for pending in &mut *calls {
             pending.enter(tier).await?;
         }
+        for pending in &mut *calls {
+            pending.ask_hooks().await?;
+        }
         if calls.len() > 1 {
             let mut asked = 0;
             for pending in &mut *calls {

@@ -3,10 +3,11 @@
 use flyball_policies::privacy::{PrivacySettings, Redactor};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Journal;
 use crate::record::approval::{Answer, ApprovalOutcome, ApprovalRequest, Remembered};
+use crate::record::conversation::is_arguments;
 use crate::record::entry::AuditEntry;
 use crate::record::{Record, redact};
 use crate::store::rows::ApprovalRow;
@@ -19,6 +20,8 @@ pub enum AnswerError {
     NoSuchRequest(String),
     #[error("the request `{0}` is no longer open: it was {1}")]
     Ended(String, ApprovalOutcome),
+    #[error("a call's arguments are a JSON object, nested at most 64 deep")]
+    NoObject,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -81,12 +84,21 @@ impl Journal {
 
     /// Answers an open request, durably. The first answer stands.
     pub async fn answer(&self, id: &str, answer: &Answer) -> Result<ApprovalRequest, AnswerError> {
+        if !answer.arguments.as_ref().is_none_or(is_arguments) {
+            return Err(AnswerError::NoObject);
+        }
         let row =
             self.approval_row(id).await?.ok_or_else(|| AnswerError::NoSuchRequest(id.into()))?;
         let request = self.request_of(&row, true).await?;
         match row.ended {
             None => match self.settle(&request, answer).await? {
-                outcome if outcome == answer.outcome => Ok(request),
+                outcome
+                    if outcome == answer.outcome
+                        && self.edited_arguments(id).await?.is_some()
+                            == answer.arguments.is_some() =>
+                {
+                    Ok(request)
+                }
                 earlier => Err(AnswerError::Ended(id.into(), earlier)),
             },
             Some((_, earlier)) => Err(AnswerError::Ended(id.into(), earlier)),
@@ -105,8 +117,14 @@ impl Journal {
             ApprovalOutcome::Denied { reason } if !reason.is_empty() => {
                 self.redactor_of(&request.job).await?
             }
+            _ if answer.arguments.is_some() => self.redactor_of(&request.job).await?,
             _ => Redactor::default(),
         };
+        let edit = answer
+            .arguments
+            .clone()
+            .map(|arguments| Record::ApprovalEdited { id: id.clone(), arguments });
+        let edit = edit.map(|it| redact::entry(&mut redactor, Some(&request.job), &it, false));
         let mut ended = redact::entry(
             &mut redactor,
             Some(&request.job),
@@ -131,7 +149,7 @@ impl Journal {
             *arguments = arguments.as_ref().map(|_| shown);
         }
         let remembered = remembered.map(|it| AuditEntry::of(None, &Record::AnswerRemembered(it)));
-        self.push_together(remembered.into_iter().chain([ended]), None);
+        self.push_together(remembered.into_iter().chain(edit).chain([ended]), None);
         self.sync().await?;
         Ok(self.outcome(&request.id).await?.unwrap_or(ApprovalOutcome::Withdrawn))
     }
@@ -203,17 +221,33 @@ impl Journal {
         row: &ApprovalRow,
         raw: bool,
     ) -> Result<ApprovalRequest, StoreError> {
-        let entry = self.row::<AuditEntry>(keys::numbered(keys::ENTRIES, row.entry)).await?;
-        let mut entry =
-            entry.ok_or_else(|| StoreError::Damaged(format!("entry {} was removed", row.entry)))?;
-        if raw {
-            entry.raw = self.row(keys::raw(row.entry)).await?;
-        }
-        match entry.record()? {
-            Some(Record::ApprovalRequested(request)) => Ok(*request),
+        match self.record_at(row.entry, raw).await? {
+            Record::ApprovalRequested(request) => Ok(*request),
             _ => {
                 Err(StoreError::Damaged(format!("entry {} is not an approval request", row.entry)))
             }
         }
+    }
+
+    /// The arguments that the approver has given in the place of those of the request `id`.
+    pub(crate) async fn edited_arguments(&self, id: &str) -> Result<Option<Value>, StoreError> {
+        let Some(entry) = self.approval_row(id).await?.and_then(|it| it.edit) else {
+            return Ok(None);
+        };
+        match self.record_at(entry, true).await? {
+            Record::ApprovalEdited { arguments, .. } => Ok(Some(arguments)),
+            _ => Err(StoreError::Damaged(format!("entry {entry} holds no arguments"))),
+        }
+    }
+
+    /// The record of the entry `id`, with its `raw` values or as it is shown.
+    pub(super) async fn record_at(&self, id: u64, raw: bool) -> Result<Record, StoreError> {
+        let missing = || StoreError::Damaged(format!("entry {id} was removed"));
+        let mut entry =
+            self.row::<AuditEntry>(keys::numbered(keys::ENTRIES, id)).await?.ok_or_else(missing)?;
+        if raw {
+            entry.raw = self.row(keys::raw(id)).await?;
+        }
+        entry.record()?.ok_or_else(missing)
     }
 }

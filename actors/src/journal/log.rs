@@ -14,6 +14,7 @@ use super::Journal;
 use crate::bus::event::{Event, EventKind, Events, Observers};
 use crate::record::ending::Ending;
 use crate::record::entry::AuditEntry;
+use crate::record::outside::WaitingCall;
 use crate::record::{Record, redact};
 use crate::store::{Lease, StoreError};
 use crate::telemetry::observer::RunObserver;
@@ -163,9 +164,13 @@ impl JobLog {
         self.redacting(|redactor| redact::entry(redactor, Some(&self.job), record, screened))
     }
 
+    pub fn is_observed(&self) -> bool {
+        self.observers.any() || self.relays.any() || self.journal.observers.any()
+    }
+
     fn event(&self, record: Record, entry: &AuditEntry) -> Option<EventKind> {
         self.observer().into_iter().for_each(|observer| observer.saw(&record, &entry.data));
-        if !self.observers.any() && !self.relays.any() && !self.journal.observers.any() {
+        if !self.is_observed() {
             return None;
         }
         let shown = match record {
@@ -208,18 +213,32 @@ impl JobLog {
         self.event(record, &entry).into_iter().for_each(|kind| self.publish(kind));
     }
 
+    /// Tells the observers of a waiting call. Only the job's owner gets its real arguments.
+    pub(crate) fn announce_waiting(&self, call: WaitingCall) {
+        let record = Record::ReplyAwaited(Box::new(call));
+        let event = |kind| Event::new(Some(Arc::clone(&self.job)), kind);
+        if let Some(shown) = self.event(record.clone(), &self.entry(&record, false)).map(event) {
+            self.relays.publish(&shown);
+            self.journal.observers.publish(&shown);
+        }
+        EventKind::of(record).into_iter().for_each(|kind| self.observers.publish(&event(kind)));
+    }
+
     /// Tells the observers of an event that the journal does not keep.
     pub fn publish(&self, mut kind: EventKind) {
-        if let EventKind::Warning { text } = &mut kind {
+        if let EventKind::Warning { text } | EventKind::CallProgress { text, .. } = &mut kind {
             *text = self.redacting(|redactor| redactor.for_record(text).into_owned());
         }
         let mut event = Event::new(Some(Arc::clone(&self.job)), kind);
         self.relays.publish(&event);
         self.journal.observers.publish(&event);
-        if let EventKind::TextDelta { text } | EventKind::ModelReplied { text, .. } =
-            &mut event.kind
-        {
-            *text = self.redacting(|redactor| redactor.for_owner(text));
+        match &mut event.kind {
+            EventKind::TextDelta { text }
+            | EventKind::ReasoningDelta { text }
+            | EventKind::ModelReplied { text, .. } => {
+                *text = self.redacting(|redactor| redactor.for_owner(text));
+            }
+            _ => {}
         }
         self.observers.publish(&event);
     }

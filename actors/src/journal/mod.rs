@@ -15,6 +15,7 @@ mod jobs;
 mod log;
 pub(crate) mod messages;
 pub(crate) mod outbox;
+mod outside;
 mod privacy;
 mod recent;
 mod rechain;

@@ -79,6 +79,15 @@ impl Journal {
         Ok(erased)
     }
 
+    /// Removes one job, if it has finished, with its bytes. Gives the job.
+    pub async fn delete(&self, job: &str) -> Result<Vec<JobSummary>, StoreError> {
+        let _no_reader = self.store().lock_history(true, MAX_READER_WAIT).await?;
+        self.uncache_names().await?;
+        let deleted = self.remove(Vec::from_iter(self.job(job).await?), Timestamp::MAX).await?;
+        self.compact().await?;
+        Ok(deleted)
+    }
+
     async fn remove(
         &self,
         old: Vec<JobSummary>,

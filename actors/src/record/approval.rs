@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 use super::call::CallId;
 use super::hash::Hash;
+use super::outside::WaitingCall;
 
 /// How long a job waits for an answer, and what it does without one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,6 +165,7 @@ impl std::fmt::Display for ApprovalOutcome {
 pub struct Answer {
     pub(crate) outcome: ApprovalOutcome,
     reach: AnswerScope,
+    pub(crate) arguments: Option<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,6 +180,12 @@ impl Answer {
     /// Lets the call run.
     pub fn grant() -> Self {
         Self::once(ApprovalOutcome::Granted)
+    }
+
+    /// Lets the call run with `arguments` in the place of its own. They are checked and judged again, and the model is
+    /// told of them. Such an answer is never remembered.
+    pub fn grant_with(arguments: Value) -> Self {
+        Self { arguments: Some(arguments), ..Self::grant() }
     }
 
     /// Refuses the call. The model sees `reason`.
@@ -205,7 +213,7 @@ impl Answer {
     }
 
     pub(crate) fn once(outcome: ApprovalOutcome) -> Self {
-        Self { outcome, reach: AnswerScope::Once }
+        Self { outcome, reach: AnswerScope::Once, arguments: None }
     }
 
     /// What this answer to `request` leaves to be remembered.
@@ -215,6 +223,7 @@ impl Answer {
         let commands = if has_words { request.leading_words() } else { Vec::new() };
         let (memory, own) = (&request.memory, || Some(request.arguments.clone()));
         let (id, arguments) = match self.reach {
+            _ if self.arguments.is_some() => return None,
             _ if !commands.is_empty() => (memory.of_commands(&commands), own()),
             _ if granted && request.reason == "confirmation:first_time" => {
                 (memory.tool.clone(), None)
@@ -268,6 +277,12 @@ pub trait Approver: Send + Sync {
     /// Answers one request. The future is dropped if the request ends first, by its timeout or by
     /// an answer from elsewhere.
     async fn decide(&self, request: ApprovalRequest) -> Answer;
+
+    /// Gives the result of a call that is answered from outside, such as a person's answer to `ask_user`. With
+    /// `None`, the call waits for a reply from elsewhere. The future is dropped if one comes first.
+    async fn reply_to(&self, _call: WaitingCall) -> Option<String> {
+        None
+    }
 
     /// Whether a person has the requests before them now. While that holds, a request waits for up to a
     /// day, unless the job sets `approval.timeout`.

@@ -29,6 +29,12 @@ pub struct Attempt {
     /// In a failure, the limits that the model's provider has stated so far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stated: Option<StatedLimits>,
+    /// In a reply that a hook has withheld, the reason that the model is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    /// In a reply, whether a hook has written the whole answer, so that it continues no earlier part.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_rewritten: bool,
 }
 
 named_enum! {
@@ -61,6 +67,8 @@ named_enum! {
         Approval = "approval",
         /// The project's instructions for a folder in which the model has begun to work.
         Project = "project",
+        /// The reason for which a hook has refused a reply.
+        Hook = "hook",
     }
 }
 

@@ -37,7 +37,10 @@ impl Record {
             }
             Self::ActorRestarted { .. } | Self::RuntimeFailed { .. } => "supervisor",
             Self::JobBranched { .. } | Self::MessageInherited { .. } => "supervisor",
-            Self::ModelBriefed(_) => "supervisor",
+            Self::ModelBriefed(_) | Self::AgentChosen { .. } => "supervisor",
+            Self::RequestReviewed { .. } | Self::HookActed { .. } => "hook",
+            Self::CallReviewed { .. } | Self::ReplyAwaited(_) | Self::ReplyGiven(_) => "gate",
+            Self::ApprovalEdited { .. } => "approval",
             Self::ToolDeclared { .. } | Self::CallResolved { .. } => "gate",
             Self::ModelReplied { .. } | Self::RequestMade(_) | Self::RequestFailed { .. } => "door",
             Self::ValuesHeld { .. } | Self::ValuesPassed { .. } => "door",
@@ -122,7 +125,9 @@ impl Record {
             ) => AuditLevel::Info,
             Self::SandboxNoticed(_) | Self::SandboxWeakened { .. } => AuditLevel::Warning,
             Self::ToolDeclared { .. } | Self::MessageInherited { .. } => AuditLevel::Debug,
-            Self::ModelBriefed(_) => AuditLevel::Debug,
+            Self::ModelBriefed(_) | Self::RequestReviewed { text: None, .. } => AuditLevel::Debug,
+            Self::CallReviewed { arguments: None, refusal: None, .. } => AuditLevel::Debug,
+            Self::HookActed { action, .. } if action != "rewrite" => AuditLevel::Warning,
             Self::CopyNotRemoved { .. } => AuditLevel::Error,
             Self::ChecksumMismatched { .. } => AuditLevel::Critical,
             Self::StoreRepaired { is_whole: false, .. } | Self::EntriesLost {} => {

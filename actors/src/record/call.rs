@@ -45,6 +45,11 @@ impl CallId {
         Self { step: self.step, positions: [&self.positions[..], &[position]].concat() }
     }
 
+    /// Whether this call is made within `other`, at any depth.
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        self.step == other.step && self.positions.starts_with(&other.positions) && self != other
+    }
+
     /// Returns the id and the position from which [`child`](Self::child) would make this id.
     pub(crate) fn parent(&self) -> Option<(Self, usize)> {
         let (position, above) = self.positions.split_last().filter(|it| !it.1.is_empty())?;

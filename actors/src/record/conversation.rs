@@ -116,6 +116,18 @@ pub struct Usage {
     pub estimated: bool,
 }
 
+/// Whether `value` can be a call's arguments. A deeper one could not be read back from the journal.
+pub(crate) fn is_arguments(value: &Value) -> bool {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
+            Value::Object(fields) => levels > 0 && fields.values().all(|it| fits(it, levels - 1)),
+            _ => true,
+        }
+    }
+    value.is_object() && fits(value, 64)
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -20,8 +20,8 @@ named_enum! {
         Completed = "completed",
         /// Something broke; the reason is the cause.
         Failed = "failed",
-        /// A limit or a person stopped the job; the reason is the budget's key, `stuck`, `approval`
-        /// or `cancelled`.
+        /// A limit or a person stopped the job; the reason is the budget's key, `stuck`, `approval`,
+        /// `hook` or `cancelled`.
         Stopped = "stopped",
         /// The job waits, with no process, for what the reason names.
         Parked = "parked",
@@ -48,6 +48,8 @@ named_enum! {
         RateLimited = "rate_limited",
         /// The job has yet to get its turn to run.
         Queued = "queued",
+        /// A call of the job waits for its result from outside.
+        Reply = "reply",
     }
 }
 
@@ -113,6 +115,11 @@ impl Halt {
     /// The job stops because an approval request got no answer in time.
     pub fn unanswered() -> Self {
         Self::new(Status::Stopped, "approval")
+    }
+
+    pub fn by_hook(reason: &str) -> Self {
+        Self::new(Status::Stopped, "hook")
+            .with_detail(format!("Its reason: {}.", reason.trim_end_matches('.')))
     }
 
     pub fn stuck() -> Self {

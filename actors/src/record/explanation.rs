@@ -39,6 +39,13 @@ pub(super) fn of(status: &str, reason: &str) -> (String, String) {
             "The job waits for an answer to an approval request.",
             "Approve or deny each open request, and the job can go on.",
         ),
+        ("stopped", "hook") => {
+            ("A hook stopped the job.", "A resume or a new message lets it go on.")
+        }
+        ("parked", "reply") => (
+            "The job waits for the result of a call from outside.",
+            "Reply to each waiting call, and the job can go on.",
+        ),
         ("parked", "waiting") => (
             "The model chose to wait.",
             "The job can go on at the time shown, or for a new message.",

@@ -16,6 +16,7 @@ pub mod file_view;
 pub mod hash;
 pub mod image;
 pub mod notice;
+pub mod outside;
 mod places;
 pub mod protection;
 pub mod provenance;
@@ -50,6 +51,7 @@ use crate::record::ending::Ending;
 use crate::record::file_view::FileUse;
 use crate::record::hash::Hash;
 use crate::record::notice::Notice;
+use crate::record::outside::{GivenReply, WaitingCall};
 use crate::record::protection::Protection;
 use crate::record::service::{Firing, JobOrigin, ScheduleFile};
 use crate::record::transmission::Outgoing;
@@ -144,6 +146,27 @@ pub enum Record {
         #[serde(rename = "resume_at")]
         until: Timestamp,
     },
+    /// The hooks have seen the messages that are new since the last reply. `text` takes the place of those that
+    /// are no results, and with `is_refused` the results are withheld too.
+    RequestReviewed {
+        #[serde(rename = "within", default, skip_serializing_if = "Option::is_none")]
+        delegate: Option<CallId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_refused: bool,
+    },
+    /// A hook did more than observe.
+    HookActed {
+        point: String,
+        action: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        reason: String,
+    },
+    /// From the next request on, this agent leads the job's own conversation. `None` is the job's own prompt and model.
+    AgentChosen {
+        agent: Option<String>,
+    },
     /// The job takes up the conversation that the job `from` had before one of its steps.
     JobBranched {
         from: String,
@@ -190,6 +213,17 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         over_budget: Option<Limit>,
     },
+    /// The hooks or an approver have seen the call, and may have given it other `arguments`, or refused it. `by` is
+    /// `hook`, or the rule of the approval.
+    CallReviewed {
+        #[serde(flatten)]
+        subject: Subject,
+        by: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        arguments: Option<Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        refusal: Option<String>,
+    },
     CallDecided {
         #[serde(flatten)]
         subject: Subject,
@@ -202,6 +236,9 @@ pub enum Record {
         subject: Subject,
         in_process: bool,
     },
+    ReplyAwaited(Box<WaitingCall>),
+    /// Only the entry's raw data has the text, since only the job's run can redact it.
+    ReplyGiven(GivenReply),
     /// Takes back the last intent: the job halted before the call could start.
     CallPostponed {
         #[serde(flatten)]
@@ -294,6 +331,11 @@ pub enum Record {
     UndoFinished {},
 
     ApprovalRequested(Box<ApprovalRequest>),
+    /// The grant that follows is for these arguments, and not for those that were asked about.
+    ApprovalEdited {
+        id: String,
+        arguments: Value,
+    },
     ApprovalEnded {
         id: String,
         tool: String,

@@ -48,7 +48,7 @@ pub(super) const RECORD: Place = Table(&[
     ("decision", Own), ("outcome", Own), ("rule", Own), ("format", Own), ("side_effect", Own),
     ("kind", Own), ("class", Own), ("over_budget", Own), ("side", Own), ("access", Own), ("by", Own),
     ("limit", Own), ("within", Own), ("resume_at", Own), ("traceparent", Own), ("digest", Own),
-    ("date", Own), ("audience", Own),
+    ("date", Own), ("audience", Own), ("point", Own), ("action", Own), ("agent", Own),
     ("arguments", Foreign),
     ("attempt", Table(&[("within", Own)])),
     ("automatic", CLASSED),

@@ -23,6 +23,8 @@ pub enum JobOrigin {
         /// The schedule's name.
         name: String,
     },
+    /// The program that the service is part of has started the job.
+    Program,
 }
 
 /// A scheduled job's file, as the service last read it.

@@ -19,6 +19,8 @@ pub enum DriverTool {
     GiveUp,
     /// Replaces the conversation's plan.
     UpdatePlan,
+    /// Lets another agent lead the conversation.
+    HandOff,
 }
 
 /// The loop that drives a run.
@@ -45,7 +47,7 @@ impl Executor for DriverTool {
 
     fn resumable(&self) -> Option<Resumable> {
         Some(match self {
-            Self::Wait | Self::GiveUp | Self::UpdatePlan => Resumable::Alone,
+            Self::Wait | Self::GiveUp | Self::UpdatePlan | Self::HandOff => Resumable::Alone,
             Self::Delegate => Resumable::Together,
         })
     }

@@ -6,6 +6,7 @@ mod background;
 mod clock;
 mod credential_file;
 mod driver;
+pub mod hook;
 pub mod ledger;
 pub(crate) mod loop_detector;
 mod overflow;
@@ -17,6 +18,7 @@ mod workers;
 
 use std::any::Any;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -58,6 +60,9 @@ pub struct RunConfig {
     pub policy: Policy,
     pub approval: ApprovalSettings,
     pub approver: Option<Arc<dyn Approver>>,
+    /// The workspace that approvals are tied to, if the job has left it for another folder.
+    pub first_workspace: Option<PathBuf>,
+    pub hooks: Vec<Arc<dyn hook::Hook>>,
     /// Whether a request outlasts its timeout while the approver has a person at hand.
     pub waits_for_person: bool,
     /// The hashes of the project's instructions and skills, whose text is not marked as an attack.
@@ -137,6 +142,11 @@ impl Run {
         let halt = self.halt.get_or_init(|| halt).clone();
         self.halting.cancel();
         halt
+    }
+
+    /// Whether a reply's text is shown only after the hooks have seen it.
+    pub fn holds_text(&self) -> bool {
+        self.config.hooks.iter().any(|it| it.holds_text())
     }
 
     /// Makes the run end before its next step, so that another machine can take the job over.

@@ -47,6 +47,8 @@ pub(crate) const PRUNED_SINCE: &str = "m/pruned";
 /// The jobs that were going on while an export was made. Only an export has these rows.
 pub(crate) const LIVE: &str = "live/";
 /// The token of the import that filled the store.
+/// The calls that were handed outside, by job and id.
+pub(crate) const WAITING: &str = "q/";
 pub(crate) const IMPORT: &str = "m/import";
 pub(crate) const LAST_ID: &str = "m/last";
 pub(crate) const SIGNAL: &str = "m/signal";
@@ -71,6 +73,15 @@ pub(crate) fn chain(job: &str) -> String {
 
 pub(crate) fn open(job: &str) -> String {
     format!("{OPEN}{job}/")
+}
+
+pub(crate) fn waiting_in(job: &str) -> String {
+    format!("{WAITING}{job}/")
+}
+
+/// The row of the waiting call `id`, which starts with the id of its job and an `@`.
+pub(crate) fn waiting(id: &str) -> String {
+    named(&waiting_in(id.rsplit_once('@').map_or("", |it| it.0)), id)
 }
 
 /// The number of the last entry that `writer` committed.

@@ -61,6 +61,16 @@ pub(crate) struct ApprovalRow {
     /// The redacted reason for a denial. The reason in `ended` is raw, and only the job's door reads it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) denial: String,
+    /// The id of the entry that holds the approver's own arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) edit: Option<u64>,
+}
+
+/// A call that was handed outside, by the ids of the entries that hold it and its reply.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct WaitingRow {
+    pub(crate) entry: u64,
+    pub(crate) reply: Option<u64>,
 }
 
 /// The end of a chain.

@@ -3,13 +3,13 @@
 use flyball_policies::privacy::Class;
 
 use super::error::StoreError;
-use super::rows::{ApprovalRow, ChainHead, JobRow, JobSummary};
+use super::rows::{ApprovalRow, ChainHead, JobRow, JobSummary, WaitingRow};
 use super::txn::Txn;
 use super::{keys, service_tables};
 use crate::record::Record;
 use crate::record::approval::ApprovalOutcome;
 use crate::record::attempt::Sender;
-use crate::record::ending::{Ending, Status};
+use crate::record::ending::{Ending, Halt, Status};
 use crate::record::entry::AuditEntry;
 use crate::record::service::ScheduleRow;
 
@@ -17,7 +17,7 @@ use crate::record::service::ScheduleRow;
 pub(super) fn tabled(entry: &AuditEntry) -> Result<Option<Record>, StoreError> {
     let is_tabled = ["job_", "cancel_", "approval_", "answer_", "folder_", "message_", "turn_"]
         .iter()
-        .chain(&["schedule_", "webhook_", "store_"])
+        .chain(&["schedule_", "webhook_", "store_", "reply_"])
         .any(|start| entry.kind.starts_with(start));
     Ok(if is_tabled { entry.record()? } else { None })
 }
@@ -27,7 +27,13 @@ pub(super) fn is_too_late(txn: &mut Txn<'_>, record: &Record) -> Result<bool, St
     let mut row = |id| txn.get::<ApprovalRow>(&keys::named(keys::APPROVALS, id));
     Ok(match record {
         Record::ApprovalRequested(request) => row(&request.id)?.is_some(),
-        Record::ApprovalEnded { id, .. } => row(id)?.is_none_or(|row| row.ended.is_some()),
+        Record::ApprovalEnded { id, .. } | Record::ApprovalEdited { id, .. } => {
+            row(id)?.is_none_or(|row| row.ended.is_some())
+        }
+        Record::ReplyAwaited(call) => txn.get::<WaitingRow>(&keys::waiting(&call.id))?.is_some(),
+        Record::ReplyGiven(reply) => {
+            txn.get::<WaitingRow>(&keys::waiting(&reply.id))?.is_none_or(|row| row.reply.is_some())
+        }
         Record::AnswerRemembered(answer) => {
             row(&answer.request)?.is_none_or(|row| row.ended.is_some())
         }
@@ -77,6 +83,9 @@ pub(super) fn update(
                     end_approval(txn, entry, &id, ApprovalOutcome::Withdrawn)?;
                 }
             }
+            if halt.status == Status::Completed || halt.reason == Halt::CANCELLED {
+                clear_waiting(txn, job)?;
+            }
             change_job(txn, job, |row| {
                 row.cancel_requested &= !halt.status.is_finished();
                 let summary = &mut row.summary;
@@ -105,10 +114,27 @@ pub(super) fn update(
                 tool: request.tool,
                 ended: None,
                 denial: String::new(),
+                edit: None,
             };
             txn.put(keys::named(keys::APPROVALS, &request.id), &row)
         }
         Record::ApprovalEnded { id, outcome, .. } => end_approval(txn, entry, &id, outcome),
+        Record::ApprovalEdited { id, .. } => {
+            let key = keys::named(keys::APPROVALS, &id);
+            txn.get(&key)?
+                .map_or(Ok(()), |row| txn.put(key, &ApprovalRow { edit: Some(entry.id), ..row }))
+        }
+        Record::ReplyAwaited(call) => {
+            txn.put(keys::waiting(&call.id), &WaitingRow { entry: entry.id, reply: None })
+        }
+        Record::ReplyGiven(reply) => {
+            let key = keys::waiting(&reply.id);
+            txn.get(&key)?
+                .map_or(Ok(()), |row| txn.put(key, &WaitingRow { reply: Some(entry.id), ..row }))?;
+            signal(txn, entry)
+        }
+        // A new message ends the calls that are open.
+        Record::MessageReceived { .. } => clear_waiting(txn, job),
         Record::AnswerRemembered(answer) => {
             txn.put(keys::named(keys::REMEMBERED, &answer.id), &entry.data)?;
             signal(txn, entry)
@@ -148,6 +174,13 @@ pub(super) fn update(
 /// Tells every process to look again at what its jobs wait for.
 fn signal(txn: &mut Txn<'_>, entry: &AuditEntry) -> Result<(), StoreError> {
     txn.put(keys::SIGNAL.into(), &entry.id)
+}
+
+fn clear_waiting(txn: &mut Txn<'_>, job: &str) -> Result<(), StoreError> {
+    txn.table::<WaitingRow>(&keys::waiting_in(job))?
+        .iter()
+        .for_each(|(id, _)| txn.remove(keys::waiting(id)));
+    Ok(())
 }
 
 fn change_job(
@@ -194,6 +227,7 @@ pub(super) fn remove_job(txn: &mut Txn<'_>, job: &str) -> Result<(), StoreError>
     for (root, ()) in txn.table(&pins)? {
         txn.remove(keys::named(&pins, &root));
     }
+    clear_waiting(txn, job)?;
     txn.remove(keys::named(keys::HEADS, job));
     txn.remove(keys::named(keys::JOBS, job));
     Ok(())

@@ -21,8 +21,12 @@ pub(super) struct Judge<'a> {
 impl Judge<'_> {
     /// Checks one value. `place` is its path in the job, and `key` is that path as the rules write it.
     pub(super) fn walk(&self, place: &str, key: &str, value: &Value) -> Result<(), Fault> {
-        // Fallback and delegate models are judged by the rules of the main model.
-        let key = if matches!(key, "fallback.*" | "delegate.model") { "model" } else { key };
+        // All further models are judged by the rules of the main model.
+        let key = if matches!(key, "fallback.*" | "delegate.model" | "agent.*.model") {
+            "model"
+        } else {
+            key
+        };
         let default = key.split('.').fold(self.defaults, |table, name| &table[name]);
         let (is_open, is_optional) =
             (self.ceiling.open_keys.iter().any(|it| it == key), OPTIONAL.contains(&key));

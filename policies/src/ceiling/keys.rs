@@ -31,11 +31,13 @@ pub(super) enum KeyRule {
 /// The keys that run code, or send text out, without the policy being asked. A job may set one only if
 /// `open_keys` lists it, and the keys inside it still have their rules.
 pub(super) const OPTIONAL: &[&str] =
-    &["until", "setup", "finish", "service", "notify", "mcp", "plugins", "model.headers"];
+    &["until", "setup", "finish", "service", "notify", "mcp", "plugins", "hook", "model.headers"];
 
 /// Lists and tables whose entries the job names.
 pub(super) const COLLECTIONS: &[&str] = &[
     "input",
+    "agent",
+    "hook",
     "fallback",
     "model.headers",
     "setup",
@@ -63,12 +65,16 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         ("budget", name) if BUDGET.contains(&name) => KeyRule::Free,
         ("", "name" | "task" | "system" | "builtin_tools" | "schedule" | "explicit")
         | ("", "builtin_prompt" | "project_instructions")
+        | ("", "external" | "ask_user" | "history" | "needs")
+        // An agent's policy only narrows the job's.
+        | ("agent.*", "description" | "system" | "tools" | "policy")
+        | ("hook.*", "command" | "on" | "timeout")
         | ("input.*", "value" | "untrusted")
         | ("approval", "timeout" | "on_timeout")
         | ("rate_limit" | "scope_rate_limit", "model" | "turns" | "tools" | "tool")
         | ("scope_budget", "period" | "max_tokens" | "max_cost_usd")
         | ("retry", "max_attempts" | "first_delay" | "max_delay")
-        | ("auto_chat", "prompt" | "stop_phrase")
+        | ("auto_chat", "prompt" | "stop_phrase" | "agents")
         | ("output", "max_retries" | "redacted")
         | ("privacy", "needs_detector")
         | ("delegate", "max_depth")
@@ -94,8 +100,8 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         ("policy", "tier") => KeyRule::Tier,
         ("policy", "grants") => KeyRule::Grants,
         ("sandbox", "level") => KeyRule::Level,
-        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "mcp.*", "env") => KeyRule::Variables,
-        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "mcp.*", "allowed_domains") => KeyRule::Domains,
+        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "hook.*" | "mcp.*", "env") => KeyRule::Variables,
+        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "hook.*" | "mcp.*", "allowed_domains") => KeyRule::Domains,
         ("model", "base_url") => KeyRule::ModelEndpoint,
         ("mcp.*", "url") | ("web_search", "endpoint") => KeyRule::Url,
         ("notify.*", "url") => KeyRule::UrlOrKey,

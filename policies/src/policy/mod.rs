@@ -76,6 +76,28 @@ impl Policy {
         Self { tier, ..Self::default() }
     }
 
+    /// This policy without what `other` does not allow too, as far as tiers, denials and grants can tell.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(mut self, other: &Self) -> Self {
+        (self.tier, self.on_taint) = (self.tier.min(other.tier), self.on_taint.max(other.on_taint));
+        self.deny_tools.extend(Vec::from_iter(
+            other.deny_tools.iter().filter(|it| !self.deny_tools.contains(it)).cloned(),
+        ));
+        self.grants.retain(|it| other.grants.iter().any(|wider| wider.includes(it)));
+        self.trusted_domains.retain(|it| other.trusted_domains.contains(it));
+        if self.allow_tools.is_empty() {
+            self.allow_tools.clone_from(&other.allow_tools);
+        } else if !other.allow_tools.is_empty() {
+            let lost = self
+                .allow_tools
+                .iter()
+                .filter(|it| !other.allow_tools.contains(it) && !self.deny_tools.contains(it));
+            self.deny_tools.extend(Vec::from_iter(lost.cloned()));
+        }
+        self
+    }
+
     /// Each tool name or pattern in it, after its key.
     #[doc(hidden)]
     pub fn tool_names(&self) -> impl Iterator<Item = (String, &str)> {

@@ -10,6 +10,7 @@ mod calls;
 mod model;
 mod reasoning;
 mod redact;
+mod side_stream;
 mod stream;
 mod traced;
 mod verdict;

@@ -65,6 +65,12 @@ pub trait TextStream: Send {
     /// else, such as reasoning or a call's arguments.
     fn push(&mut self, text: &str);
 
+    /// Adds the next piece of the model's reasoning.
+    fn reasoning(&mut self, _text: &str) {}
+
+    /// Adds the next piece of the arguments of a call of `tool`. `call` tells the reply's calls apart.
+    fn arguments(&mut self, _call: usize, _tool: &str, _json: &str) {}
+
     /// Reports the usage that the server has counted so far. If the reply then fails, the job is
     /// charged at least that much.
     fn counted(&mut self, _usage: Usage) {}

@@ -10,6 +10,7 @@ use flyball_policies::privacy::ReplyRedactor;
 use flyball_policies::reply::LeadingReasoning;
 
 use super::model::TextStream;
+use super::side_stream::SideStreams;
 
 pub(super) struct ReplyStream<'a> {
     run: &'a Run,
@@ -18,6 +19,8 @@ pub(super) struct ReplyStream<'a> {
     /// The start of a placeholder, which observers get only whole, so that its value can be put back.
     open: String,
     reasoning: LeadingReasoning,
+    /// It is `None` if nobody would be shown them.
+    side: Option<SideStreams>,
     /// Stops the running time until the reply begins, if all models were down.
     outage: Option<ClockGuard>,
     /// Whether the model has produced any output yet.
@@ -32,6 +35,7 @@ impl<'a> ReplyStream<'a> {
             output: shown.then(|| run.log.redacting(|redactor| ReplyRedactor::new(redactor))),
             open: String::new(),
             reasoning: LeadingReasoning::default(),
+            side: (shown && run.log.is_observed() && !run.holds_text()).then(SideStreams::default),
             outage,
             has_begun: false,
             counted: None,
@@ -41,6 +45,7 @@ impl<'a> ReplyStream<'a> {
     /// Shows the rest of `reply`: the text that was not streamed, and the text that the redactor
     /// held back.
     pub(super) fn finish(mut self, reply: &mut Message, cut_off: bool) {
+        self.side.iter_mut().for_each(|it| it.finish(self.run, cut_off));
         let text = reply.text();
         let streamed = self.output.as_ref().map_or("", ReplyRedactor::written);
         if let Some(rest) = text.strip_prefix(streamed) {
@@ -78,6 +83,20 @@ impl TextStream for ReplyStream<'_> {
         self.counted = Some(usage);
     }
 
+    fn reasoning(&mut self, text: &str) {
+        self.side
+            .iter_mut()
+            .filter(|_| !text.is_empty())
+            .for_each(|it| it.reasoning(self.run, text));
+    }
+
+    fn arguments(&mut self, call: usize, tool: &str, json: &str) {
+        self.side
+            .iter_mut()
+            .filter(|_| !json.is_empty())
+            .for_each(|it| it.arguments(self.run, call, tool, json));
+    }
+
     fn uses_secret(&mut self, secret: &str) {
         self.run.log.redacting(|redactor| redactor.know_key(secret));
     }
@@ -90,12 +109,16 @@ impl TextStream for ReplyStream<'_> {
         self.alive();
         (self.has_begun, self.outage) = (true, None);
         let answer = self.reasoning.push(text);
+        self.side
+            .iter_mut()
+            .filter(|_| !answer.is_empty())
+            .for_each(|it| it.end_reasoning(self.run, false));
         self.show(&answer);
     }
 }
 
 fn publish(run: &Run, text: String) {
-    if !text.is_empty() {
+    if !text.is_empty() && !run.holds_text() {
         run.log.publish(EventKind::text_delta(text));
     }
 }

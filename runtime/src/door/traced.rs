@@ -155,6 +155,14 @@ impl TextStream for RequestSpan<'_> {
         self.stream.push(text);
     }
 
+    fn reasoning(&mut self, text: &str) {
+        self.stream.reasoning(text);
+    }
+
+    fn arguments(&mut self, call: usize, tool: &str, json: &str) {
+        self.stream.arguments(call, tool, json);
+    }
+
     fn counted(&mut self, usage: Usage) {
         self.stream.counted(usage);
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use flyball_actors::gate::RunGate;
+use flyball_actors::gate::{AgentRules, RunGate};
+use flyball_actors::record::Record;
 use flyball_actors::record::call::{CallId, CallResult, CallStatus};
 use flyball_actors::record::conversation::Usage;
 use flyball_policies::budget::Spent;
@@ -113,6 +114,7 @@ impl ModelConfig {
 pub(crate) struct Models {
     pub(crate) own: Arc<[ModelConfig]>,
     pub(crate) delegated: Arc<[ModelConfig]>,
+    pub(crate) agents: BTreeMap<String, Arc<[ModelConfig]>>,
 }
 
 pub(super) struct DriverContext {
@@ -126,7 +128,10 @@ pub(super) struct DriverContext {
     /// The schema that the job's own answer may be held to.
     pub(super) answer_schema: Option<Arc<Value>>,
     pub(super) decider: Option<Decider>,
-    pub(super) delegate_models: Arc<[ModelConfig]>,
+    pub(super) models: Models,
+    pub(super) agents: BTreeMap<String, Arc<AgentRules>>,
+    /// The record of a `hand_off` call, until the job's own conversation has taken it.
+    pub(super) handed: Mutex<Option<Record>>,
     pub(super) opening: Opening,
     pub(super) max_depth: usize,
     /// Whether observers have been warned that usage is estimated.

@@ -10,17 +10,19 @@ use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallStatus};
 use flyball_actors::record::conversation::{Message, Part, Role, ToolCall};
 use flyball_actors::record::ending::{Halt, ParkReason};
+use flyball_actors::run::hook::HookContext;
 use flyball_policies::budget::{Limit, RequestForecast};
 use flyball_policies::reservation::WorstCase;
 use flyball_policies::tier::Tier;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::context::{DELEGATE, DriverContext, ModelConfig, Turn, depth};
+use super::agents::{self, HAND_OFF};
+use super::context::{DELEGATE, DriverContext, Turn, depth};
 use super::model_caller::{ModelCaller, ModelQuery, Purpose};
 use super::state::{Cut, JobState, Next, RequestOverhead, Situation, TurnPolicy};
-use super::{prompts, summary};
-use crate::door::{ModelReply, ToolSchema};
+use super::{hooks, prompts, summary};
+use crate::door::{ModelReply, ModelTarget, ToolSchema};
 
 /// The tool name under which the journal records the `until` command.
 pub(crate) const UNTIL: &str = "until";
@@ -35,6 +37,8 @@ pub(super) struct Conversation {
     caller: ModelCaller,
     /// Only the job's own conversation takes messages from outside.
     inbox: Option<Inbox>,
+    /// The agent that `caller` and `system` are those of.
+    agent: Option<String>,
     system: Arc<str>,
     /// The tools offered to the model. They change only with a new turn or a compaction, so that a
     /// provider's prompt cache keeps hitting.
@@ -45,15 +49,12 @@ pub(super) struct Conversation {
 }
 
 impl Conversation {
-    pub(super) fn new(
-        driver: Arc<DriverContext>,
-        models: Arc<[ModelConfig]>,
-        system: Arc<str>,
-        state: JobState,
-    ) -> Self {
+    pub(super) fn new(driver: Arc<DriverContext>, mut state: JobState) -> Self {
+        let (caller, system) = seat_agent(&driver, &mut state);
         Self {
             inbox: state.delegate.is_none().then(|| Inbox::of(&driver.gate.run().log)),
-            caller: ModelCaller::new(Arc::clone(&driver), models),
+            agent: state.agent.clone(),
+            caller,
             state,
             driver,
             system,
@@ -64,12 +65,21 @@ impl Conversation {
         }
     }
 
+    pub(super) fn first_model(&self) -> &ModelTarget {
+        &self.caller.likely().target
+    }
+
     /// Takes steps until the conversation is complete. Its answer is then the state's `output`.
     pub(super) async fn run_to_end(&mut self, policy: &TurnPolicy) -> Result<(), Halt> {
         let gate = Arc::clone(&self.driver.gate);
         self.offer_tools().await?;
         let (mut has_services, mut lost) = (self.inbox.is_none(), 0);
         loop {
+            if self.agent != self.state.agent {
+                (self.caller, self.system) = seat_agent(&self.driver, &mut self.state);
+                self.agent.clone_from(&self.state.agent);
+                self.offer_tools().await?;
+            }
             self.look_for_messages().await?;
             let deferrals =
                 if self.state.has_answered() { gate.deferrals().await? } else { Deferrals::None };
@@ -86,6 +96,7 @@ impl Conversation {
                 offered: &self.offered,
                 has_more_room: self.caller.has_more_room,
                 deferrals,
+                has_hooks: !gate.run().config.hooks.is_empty(),
             };
             let next = self.state.next(policy, now);
             let is_work = !matches!(
@@ -94,6 +105,7 @@ impl Conversation {
                     | Next::CutShort
                     | Next::NoRoom(_)
                     | Next::Fail(_)
+                    | Next::Stop(_)
                     | Next::Complete(_)
             );
             if is_work && !std::mem::replace(&mut has_services, true) {
@@ -123,10 +135,21 @@ impl Conversation {
                             false => halt,
                         }
                     })?;
+                    if let Some(name) = policy.speaker(turn) {
+                        self.choose_agent(agents::chosen(name));
+                    }
                     self.record(Record::TurnStarted { turn, message, by }).await?;
                     self.offer_tools().await?;
                 }
                 Next::AddMessage { message, by } => self.add(message, by, None).await?,
+                Next::ReviewRequest => {
+                    let (record, halt) =
+                        hooks::review_request(&self.hook_context(), &self.state).await?;
+                    self.state.apply(&record);
+                    gate.run().log.append(record);
+                    halt.map_or(Ok(()), Err)?;
+                }
+                Next::Stop(halt) => return Err(halt),
                 Next::Compact(cut) => self.compact(cut).await?,
                 Next::DropReasoning { format } => {
                     let delegate = self.state.delegate.clone();
@@ -145,6 +168,9 @@ impl Conversation {
                         (Vec::from_iter(reply.calls()), self.state.delegate.as_ref());
                     let caller = if delegate.is_some() { DELEGATE } else { "model" };
                     let results = gate.step_within(delegate, step, caller, &calls).await?;
+                    if self.inbox.is_some() {
+                        self.driver.handed.lock().take().iter().for_each(|it| self.state.apply(it));
+                    }
                     (0..).zip(results).for_each(|(at, result)| self.state.answer(at, result));
                 }
                 Next::RunUntil { call, command } => {
@@ -191,6 +217,19 @@ impl Conversation {
         Ok(())
     }
 
+    fn choose_agent(&mut self, record: Record) {
+        self.state.apply(&record);
+        self.driver.gate.run().log.append(record);
+    }
+
+    fn hook_context(&self) -> HookContext {
+        HookContext::new(
+            self.driver.gate.run(),
+            self.state.delegate.clone(),
+            self.state.agent.clone(),
+        )
+    }
+
     async fn look_for_messages(&mut self) -> Result<(), Halt> {
         if let Some(inbox) = &mut self.inbox
             && let Some(waiting) = inbox.look(&self.driver.gate.run().log).await?
@@ -202,10 +241,15 @@ impl Conversation {
 
     async fn offer_tools(&mut self) -> Result<(), Halt> {
         let is_deepest = self.state.delegate.as_ref().map(depth) >= Some(self.driver.max_depth);
-        self.offered = offered(&self.driver.gate).await?;
-        if is_deepest {
-            self.offered = self.offered.iter().filter(|it| it.name != DELEGATE).cloned().collect();
-        }
+        let is_at_hand = |name: &str| {
+            !((is_deepest && name == DELEGATE) || (self.inbox.is_none() && name == HAND_OFF))
+        };
+        let usable = self.driver.gate.usable(self.state.delegate.as_ref()).await?;
+        self.offered = usable
+            .into_iter()
+            .filter(|it| is_at_hand(&it.manifest().name))
+            .map(ToolSchema::of)
+            .collect();
         let opening = serde_json::to_vec(&(&self.system, &self.offered)).map_err(Halt::failed)?;
         // Six bytes make a number that JSON holds exactly.
         self.opening_hash =
@@ -282,8 +326,22 @@ impl Conversation {
             only: None,
         };
         match self.caller.ask(&mut self.state, query).await? {
-            Ok((ModelReply { message, usage, cut_off, .. }, attempt)) => {
-                let is_redone = self.caller.has_more_room && message.calls().next().is_none();
+            Ok((mut reply, mut attempt)) => {
+                let halt = match self.driver.gate.run().config.hooks.is_empty() {
+                    true => None,
+                    false => {
+                        hooks::review_reply(
+                            &self.hook_context(),
+                            &self.state,
+                            &mut reply,
+                            &mut attempt,
+                        )
+                        .await
+                    }
+                };
+                let ModelReply { message, usage, cut_off } = reply;
+                let is_redone =
+                    self.caller.has_more_room && cut_off && message.calls().next().is_none();
                 self.record(Record::ModelReplied { step, message, usage, cut_off, attempt })
                     .await?;
                 if is_redone {
@@ -293,7 +351,7 @@ impl Conversation {
                     }
                     log.publish(EventKind::warning(prompts::MORE_ROOM.into()));
                 }
-                Ok(())
+                halt.map_or(Ok(()), Err)
             }
             // The state has recorded the overflow, and chooses the next step from it.
             Err(_context_full) => Ok(()),
@@ -352,7 +410,23 @@ impl Conversation {
     }
 }
 
+/// Binds a conversation to the rules of its agent, and gives that agent's models and system prompt.
+fn seat_agent(driver: &Arc<DriverContext>, state: &mut JobState) -> (ModelCaller, Arc<str>) {
+    let (log, is_delegate) = (&driver.gate.run().log, state.delegate.is_some());
+    if let Some(name) = state.agent.take_if(|it| !driver.agents.contains_key(it)) {
+        log.publish(EventKind::warning(format!(
+            "the job no longer has the agent `{name}`, so its own prompt leads"
+        )));
+    }
+    let rules = state.agent.as_ref().and_then(|it| driver.agents.get(it));
+    driver.gate.set_agent(state.delegate.clone(), rules.cloned());
+    let usual = if is_delegate { &driver.models.delegated } else { &driver.models.own };
+    let models = state.agent.as_ref().and_then(|it| driver.models.agents.get(it)).unwrap_or(usual);
+    let system = log.redacting(|it| driver.opening.system(&state.agent, is_delegate, it));
+    (ModelCaller::new(Arc::clone(driver), Arc::clone(models)), system.into())
+}
+
 /// Returns the tools to offer: those that the current policy does not always deny.
 pub(crate) async fn offered(gate: &RunGate) -> Result<Arc<[ToolSchema]>, Halt> {
-    Ok(gate.usable().await?.into_iter().map(ToolSchema::of).collect())
+    Ok(gate.usable(None).await?.into_iter().map(ToolSchema::of).collect())
 }

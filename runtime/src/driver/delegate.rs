@@ -19,9 +19,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::agents;
 use super::context::{DELEGATE, DriverContext, cut_short, depth};
 use super::conversation::Conversation;
 use super::state::{JobState, TurnPolicy};
+use crate::settings::Settings;
 use crate::telemetry;
 use crate::tools::{builtin, parse, schema_of};
 
@@ -35,11 +37,19 @@ struct Arguments {
     /// What to do and to report, with all that is needed to know.
     #[schemars(length(min = 1))]
     task: String,
+    #[schemars(skip)]
+    agent: Option<String>,
 }
 
-pub(super) fn tool() -> Result<Registered, Fault> {
+/// The tool, which for a job with named agents takes the name of one.
+pub(super) fn tool(with_agents: Option<&Settings>) -> Result<Registered, Fault> {
     let mut manifest =
         builtin::manifest(DELEGATE, SideEffect::None, DESCRIPTION, schema_of::<Arguments>());
+    if let Some(settings) = with_agents {
+        manifest.description +=
+            " With `agent`, that agent does the work, with those of your tools that it has too.";
+        manifest.input_schema["properties"]["agent"] = agents::choice(settings, &[]);
+    }
     (manifest.in_process, manifest.timeout) = (true, Some(duration::LONGEST));
     builtin::registered(manifest, DriverTool::Delegate)
 }
@@ -49,7 +59,7 @@ pub(super) async fn serve(
     context: Context,
     arguments: Value,
 ) -> Result<Value, CallResult> {
-    let Arguments { task } = parse(DELEGATE, arguments)?;
+    let Arguments { task, agent } = parse(DELEGATE, arguments)?;
     let (run, call) = (context.run(), context.id());
     if depth(call) > driver.max_depth {
         let text = "`delegate` was denied: work cannot be handed on any further. Do it yourself.";
@@ -57,16 +67,11 @@ pub(super) async fn serve(
     }
     let earlier = driver.open().delegates.remove(call);
     let task = earlier.is_none().then(|| Arc::new(task.into()));
-    let state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
-    let models = Arc::clone(&driver.delegate_models);
-    let system = run.log.redacting(|redactor| driver.opening.delegate_system(redactor)).into();
-    let span = telemetry::Delegated::open(
-        run,
-        DELEGATE,
-        &models[0].target.provider,
-        &models[0].target.name,
-    );
-    let mut child = Conversation::new(Arc::clone(&driver), models, system, state);
+    let mut state = earlier.unwrap_or_else(|| JobState::delegated(call.clone()));
+    state.agent = agent;
+    let mut child = Conversation::new(Arc::clone(&driver), state);
+    let (name, model) = (child.state.agent.as_deref().unwrap_or(DELEGATE), child.first_model());
+    let span = telemetry::Delegated::open(run, name, &model.provider, &model.name);
     let at_work = run.clock.delegating();
     let ended = async {
         if let Some(task) = task {
@@ -76,6 +81,7 @@ pub(super) async fn serve(
     };
     let ended = span.around(ended).await;
     drop(at_work);
+    driver.gate.set_agent(Some(call.clone()), None);
     let files = child.state.history.messages().iter().flat_map(|it| it.files());
     BTreeSet::from_iter(files).iter().for_each(|it| context.shows(&context.workspace().join(it)));
     let why = match ended {

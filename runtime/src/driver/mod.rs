@@ -3,15 +3,18 @@
 //!
 //! `state` decides the next step, with no I/O. `conversation` carries it out, using `model_caller`
 //! for each request and `summary` for a compaction. `opening` and `surroundings` word the system
-//! prompt. `wait`, `delegate`, `give_up` and `update_plan` are the tools that the driver implements.
+//! prompt. `hooks` asks about requests and replies. `wait`, `delegate`, `give_up`, `update_plan` and the `hand_off` of
+//! `agents` are the tools that the driver implements.
 //!
 //! This folder must not know how a job is planned or started, nor any provider's API. It reaches
 //! tools only through the gate, and models only through the door.
 
+mod agents;
 mod context;
 mod conversation;
 mod delegate;
 mod give_up;
+mod hooks;
 mod model_caller;
 mod opening;
 mod output_room;
@@ -22,13 +25,14 @@ mod surroundings;
 mod update_plan;
 mod wait;
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
 
 pub use context::Turn;
 pub(crate) use context::{Decider, ModelConfig, Models};
 pub(crate) use conversation::{UNTIL, offered};
-use flyball_actors::gate::RunGate;
+use flyball_actors::gate::{AgentRules, RunGate};
 use flyball_actors::record::call::CallResult;
 use flyball_actors::record::ending::Halt;
 use flyball_actors::run::tool::{Context, Registered};
@@ -52,6 +56,7 @@ pub(crate) struct DriverConfig {
     policy: TurnPolicy,
     shape: Option<Shape>,
     decider: Option<Decider>,
+    agents: BTreeMap<String, Arc<AgentRules>>,
     pub(crate) opening: Opening,
 }
 
@@ -72,7 +77,13 @@ impl DriverConfig {
             max_retries: settings.output.max_retries,
         };
         let shape = shape.transpose().map_err(|fault| fault.within("output"))?;
-        Ok(Self { policy, shape, decider, opening: Opening::default() })
+        Ok(Self {
+            policy,
+            shape,
+            decider,
+            agents: agents::rules(settings)?,
+            opening: Opening::default(),
+        })
     }
 }
 
@@ -80,18 +91,24 @@ impl DriverConfig {
 /// job's `own` keeps the name `give_up` or `update_plan`.
 pub(crate) fn tools(settings: &Settings, own: &[Registered]) -> Result<Vec<Registered>, Fault> {
     static TOOLS: LazyLock<Result<[Registered; 4], Fault>> = LazyLock::new(|| {
-        Ok([wait::tool()?, delegate::tool()?, give_up::tool()?, update_plan::tool()?])
+        Ok([wait::tool()?, delegate::tool(None)?, give_up::tool()?, update_plan::tool()?])
     });
     let tools = TOOLS.clone()?;
     let is_free = |tool: &Registered| {
         own.iter().all(|it| it.contract.manifest().name != tool.contract.manifest().name)
     };
-    let wanted = [true, settings.delegate.max_depth > 0, is_free(&tools[2]), is_free(&tools[3])];
-    Ok(tools
+    let (may_delegate, has_agents) = (settings.delegate.max_depth > 0, !settings.agent.is_empty());
+    let wanted = [true, may_delegate && !has_agents, is_free(&tools[2]), is_free(&tools[3])];
+    let usual = tools
         .into_iter()
         .zip(wanted)
-        .filter_map(|(tool, it)| (it && settings.builtin_tools).then_some(tool))
-        .collect())
+        .filter(|(_, it)| *it && settings.builtin_tools)
+        .map(|it| Ok(it.0));
+    // Agents that take turns do not choose who is next.
+    let takes_turns = settings.auto_chat.as_ref().is_some_and(|it| !it.agents.is_empty());
+    let hand_off = (has_agents && !takes_turns).then(|| agents::tool(settings));
+    let delegate = (has_agents && may_delegate).then(|| delegate::tool(Some(settings)));
+    usual.chain(hand_off).chain(delegate).collect()
 }
 
 #[async_trait::async_trait]
@@ -106,6 +123,7 @@ impl Driver for DriverContext {
             DriverTool::Wait => wait::serve(self, context, arguments).await,
             DriverTool::Delegate => delegate::serve(self, context, arguments).await,
             DriverTool::GiveUp => Ok(give_up::RESULT.into()),
+            DriverTool::HandOff => agents::serve(&self.handed, &context, &arguments),
             DriverTool::UpdatePlan => update_plan::serve(arguments),
         }
     }
@@ -128,9 +146,10 @@ pub(crate) async fn drive(
         () if state.is_awaited => Persistence::Brief,
         () => Persistence::ThroughOutage,
     };
-    let all = models.own.iter().chain(&*models.delegated).map(|model| &model.target);
+    let of_agents = models.agents.values().flat_map(|it| it.iter());
+    let all =
+        models.own.iter().chain(&*models.delegated).chain(of_agents).map(|model| &model.target);
     let reached = all.filter(|it| state.replied.contains(&it.name)).map(|it| it.endpoint.clone());
-    let system = gate.run().log.redacting(|redactor| config.opening.system(redactor));
     let driver = Arc::new(DriverContext {
         gate,
         retry: settings.retry.clone(),
@@ -145,14 +164,16 @@ pub(crate) async fn drive(
             .filter(|_| settings.auto_chat.is_none())
             .map(Arc::new),
         decider: config.decider,
-        delegate_models: models.delegated,
+        models,
+        agents: config.agents,
+        handed: Mutex::default(),
         opening: config.opening,
         max_depth: settings.delegate.max_depth,
         has_warned: false.into(),
         open: Mutex::new(std::mem::take(&mut state.open)),
     });
     driver.gate.run().set_driver(&driver);
-    let mut own = Conversation::new(driver, models.own, system.into(), state);
+    let mut own = Conversation::new(driver, state);
     // A custom model or an `after_turn` function is the embedding program's code, and may panic.
     let halt = match AssertUnwindSafe(own.run_to_end(&config.policy)).catch_unwind().await {
         Ok(Ok(())) => Halt::completed(),

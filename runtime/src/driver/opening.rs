@@ -1,5 +1,6 @@
 //! The system prompts of a job's conversations, and the instructions that wait for a folder's first use.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use flyball_actors::gate::Plan;
@@ -22,8 +23,8 @@ pub(crate) struct Opening {
     ending: String,
     /// The project's instructions, and the list of skills.
     project: String,
-    own: String,
-    delegated: String,
+    /// The prompts of the job and of each named agent: for the job's own conversation, and for a delegate's.
+    prompts: BTreeMap<Option<String>, [String; 2]>,
     workspace: PathBuf,
     /// The files that `project` draws on.
     pub(super) files: Vec<PathBuf>,
@@ -41,9 +42,16 @@ impl Opening {
         briefing: Option<&Briefing>,
         scanner: &Scanner,
     ) -> Self {
-        let (own, delegated) = (prompts::system(settings), prompts::delegate_system(settings));
-        let mut opening =
-            Self { own, delegated, workspace: settings.workspace.clone(), ..Self::default() };
+        let agents = settings.agent.iter().map(|(name, it)| (Some(name.clone()), &it.system));
+        let prompts = agents.chain([(None, &settings.system)]);
+        let prompts = prompts.map(|(name, it)| {
+            (name, [prompts::system(settings, it), prompts::delegate_system(it)])
+        });
+        let mut opening = Self {
+            prompts: prompts.collect(),
+            workspace: settings.workspace.clone(),
+            ..Self::default()
+        };
         let Some(briefing) = briefing else { return opening };
         if settings.builtin_prompt {
             opening.rules = surroundings::rules(settings, plan, briefing);
@@ -71,18 +79,17 @@ impl Opening {
         file.strip_prefix(&self.workspace).unwrap_or(file).into()
     }
 
-    /// The system prompt of the job's own conversation.
-    pub(crate) fn system(&self, redactor: &mut Redactor) -> String {
-        self.before(&self.own, format!("{}\n{}", self.rules, self.ending).trim(), redactor)
-    }
-
-    pub(super) fn delegate_system(&self, redactor: &mut Redactor) -> String {
-        self.before(&self.delegated, &self.rules, redactor)
-    }
-
-    fn before(&self, own: &str, builtin: &str, redactor: &mut Redactor) -> String {
-        let added = prompts::paragraphs([builtin.into(), self.project.clone()]);
-        prompts::paragraphs([prompts::unblocked(redactor, added), own.into()])
+    /// The system prompt of the job's own conversation, or of a delegate's, while `agent` leads it.
+    pub(crate) fn system(
+        &self,
+        agent: &Option<String>,
+        is_delegate: bool,
+        redactor: &mut Redactor,
+    ) -> String {
+        let own = self.prompts.get(agent).map(|it| it[usize::from(is_delegate)].clone());
+        let builtin = format!("{}\n{}", self.rules, if is_delegate { "" } else { &self.ending });
+        let added = prompts::paragraphs([builtin.trim().into(), self.project.clone()]);
+        prompts::paragraphs([prompts::unblocked(redactor, added), own.unwrap_or_default()])
     }
 
     /// The instructions of the folders that `calls` work in, but for those whose file `is_given` already.

@@ -54,18 +54,37 @@ pub(super) fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-/// The job's system prompt, followed by what the model must know to end the job.
-pub(super) fn system(settings: &Settings) -> String {
+/// The prompt of the job or of one of its agents, followed by what the model must know to end the job.
+pub(super) fn system(settings: &Settings, own: &str) -> String {
     let phrase = settings.auto_chat.as_ref().and_then(|it| it.stop_phrase.as_ref());
     let phrase = phrase.map(|it| format!("When nothing is left to do, and only then, say: {it}"));
     let schema = settings.output.schema.as_ref().map(|schema| {
         format!("Your final answer must be JSON alone, and fit this JSON Schema: {schema}")
     });
-    paragraphs([settings.system.clone()].into_iter().chain(phrase).chain(schema))
+    paragraphs([own.into()].into_iter().chain(phrase).chain(schema))
 }
 
-pub(super) fn delegate_system(settings: &Settings) -> String {
-    paragraphs([settings.system.clone(), DELEGATE.into()])
+pub(super) fn delegate_system(own: &str) -> String {
+    paragraphs([own.into(), DELEGATE.into()])
+}
+
+/// The `prompt` of a turn, for the agent whose turn it is.
+pub(super) fn turn_of(agent: &str, before: &str, prompt: &str) -> String {
+    format!(
+        "The last answer was that of the agent `{before}`. You are `{agent}`, and it is your turn.\n\n{prompt}"
+    )
+}
+
+pub(super) const WITHHELD_REPLY: &str = "[This reply was withheld.]";
+pub(super) const WITHHELD_RESULT: &str = "[This result was withheld.]";
+pub(super) const OFTEN_REFUSED: &str = "it has refused the model's reply again and again";
+
+pub(super) fn withheld(why: &str) -> String {
+    format!("[What stood here was withheld from you: {why}]")
+}
+
+pub(super) fn reply_refused(why: &str) -> String {
+    format!("Your last reply was not accepted, and none of its calls ran: {why}\nReply again.")
 }
 
 pub(super) fn not_done(command: &str, output: &str, prompt: Option<&str>) -> String {

@@ -119,6 +119,7 @@ pub(super) fn rules(settings: &Settings, plan: &Plan, briefing: &Briefing) -> St
         briefing.date
     );
     let audience = match briefing.audience {
+        _ if settings.ask_user => "You can put a question to the user with `ask_user`.",
         Audience::Nobody => {
             "Nobody is watching. Ask no questions, and expect no approval: decide and go on."
         }

@@ -4,8 +4,10 @@
 
 pub(crate) mod hosting;
 pub(crate) mod id;
+mod limits;
 
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flyball_actors::record::approval::Approver;
+use flyball_actors::run::hook::Hook;
 use flyball_policies::answer::Stricter;
 use flyball_policies::document::{self, Fault};
 use flyball_policies::injection::{ContentCategory, Inspection};
@@ -28,7 +31,7 @@ use crate::driver::{Decider, Turn};
 use crate::error::Error;
 use crate::job::hosting::Hosting;
 use crate::models::ModelSettings;
-use crate::settings::Settings;
+use crate::settings::{Agent, PastMessage, Settings};
 use crate::tools::{SearchEngine, Tool, schema_of};
 
 /// What a [`Supervisor`](crate::Supervisor) is asked to run. Clones share their tools and model.
@@ -49,6 +52,10 @@ pub struct Job {
     pub(crate) id: Option<String>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) model: Option<Arc<dyn Model>>,
+    pub(crate) agent_models: BTreeMap<String, Arc<dyn Model>>,
+    pub(crate) hooks: Vec<Arc<dyn Hook>>,
+    /// Whether the settings were read from the store.
+    pub(crate) is_loaded: bool,
     pub(crate) search_engine: Option<Arc<dyn SearchEngine>>,
     pub(crate) decider: Option<Decider>,
     pub(crate) detector: Option<Detector>,
@@ -64,6 +71,11 @@ impl Job {
     /// A job with the default settings and no tools.
     pub fn new(task: impl Into<String>) -> Self {
         Settings { task: task.into(), builtin_tools: false, ..Settings::default() }.into()
+    }
+
+    /// A job with no task and no tools, to which a program [`send`](crate::Supervisor::send)s messages.
+    pub fn conversation() -> Self {
+        Self::new("")
     }
 
     /// Reads a job file of at most 4 MiB. The job cannot change that file.
@@ -221,6 +233,41 @@ impl Job {
         self
     }
 
+    /// Adds a hook, which is asked after those that were added before it.
+    #[must_use]
+    pub fn hook(mut self, hook: impl Hook + 'static) -> Self {
+        self.hooks.push(Arc::new(hook));
+        self
+    }
+
+    /// Adds a named agent, which the model can delegate to, or hand the conversation to.
+    #[must_use]
+    pub fn agent(mut self, name: impl Into<String>, agent: Agent) -> Self {
+        self.settings.agent.insert(name.into(), agent);
+        self
+    }
+
+    /// Plugs in the program's own model for the agent `name`.
+    #[must_use]
+    pub fn agent_model(mut self, name: impl Into<String>, model: impl Model + 'static) -> Self {
+        self.agent_models.insert(name.into(), Arc::new(model));
+        self
+    }
+
+    /// Gives the model the tool `ask_user`, whose calls are answered from outside.
+    #[must_use]
+    pub fn ask_user(mut self) -> Self {
+        self.settings.ask_user = true;
+        self
+    }
+
+    /// Lets a new job take up a conversation from elsewhere. A job that exists already ignores it.
+    #[must_use]
+    pub fn history(mut self, messages: impl IntoIterator<Item = PastMessage>) -> Self {
+        self.settings.history = messages.into_iter().collect();
+        self
+    }
+
     /// Gives the job `web_search`, answered by `engine` rather than by `web_search.endpoint`.
     #[must_use]
     pub fn search_engine(self, engine: impl SearchEngine + 'static) -> Self {
@@ -270,6 +317,23 @@ impl Job {
         Ok(redactor.scan(text))
     }
 
+    /// Names what the program has added, and a run without it would silently lack.
+    pub(crate) fn program_parts(&self) -> BTreeSet<String> {
+        let tools = self.tools.iter().map(|it| format!("tool {}", it.manifest().name));
+        let hooks = (1..=self.hooks.len()).map(|number| format!("hook {number}"));
+        let models = self.agent_models.keys().map(|name| format!("model of {name}"));
+        // A job with no model at all is refused anyway, until it is given one.
+        let model =
+            (self.model.is_some() && self.settings.model.is_some()).then(|| "model".to_owned());
+        tools.chain(hooks).chain(models).chain(model).collect()
+    }
+
+    /// The first part that the stored job `needs`, and this one lacks.
+    pub(crate) fn missing_part(&self) -> Option<&String> {
+        let present = self.program_parts();
+        self.settings.needs.iter().find(|it| !present.contains(*it))
+    }
+
     /// The task with its inputs in their places, and the untrusted ones marked.
     pub(crate) fn first_message(&self) -> Result<String, Error> {
         let mark = |name: &str, text: &str| {
@@ -304,6 +368,9 @@ impl From<Settings> for Job {
             id: None,
             tools,
             model: None,
+            agent_models: BTreeMap::new(),
+            hooks: Vec::new(),
+            is_loaded: false,
             search_engine: None,
             decider: None,
             detector: None,

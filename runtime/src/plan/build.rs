@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::job::Job;
 use crate::models::ModelSettings;
 use crate::settings::{Settings, paths};
-use crate::tools::{builtin, setup_finish};
+use crate::tools::{builtin, external, hook_command, setup_finish};
 
 impl Planner {
     /// Resolves the job's paths and plans it. `key` is unique to the job among all stores.
@@ -29,6 +29,7 @@ impl Planner {
     fn try_plan(&self, job: &Job, key: String) -> Result<Planned, Fault> {
         let mut settings = job.settings.clone();
         settings.resolve()?;
+        (settings.history, settings.needs) = (Vec::new(), job.program_parts());
         self.plan_resolved(job, settings, key)
     }
 
@@ -47,6 +48,7 @@ impl Planner {
         }
         let declared = Declared::read(&settings, &self.registry(), &mut sandbox)?;
         let (extensions, extension_tools) = self.admit(declared, &settings)?;
+        sandbox.protect.extend(hook_command::scripts(&settings));
         sandbox.read.extend(settings.skills.iter().cloned());
         let (model, caches) = (settings.model.as_ref(), settings.caches()?);
         sandbox.write.extend(caches.iter().map(|(_, folder)| folder.clone()));
@@ -68,6 +70,11 @@ impl Planner {
             policy: settings.policy.clone(),
             approval: settings.approval.clone(),
             approver: job.approver.clone(),
+            first_workspace: None,
+            hooks: hook_command::hooks(&settings)?
+                .into_iter()
+                .chain(job.hooks.iter().cloned())
+                .collect(),
             waits_for_person: settings.waits_for_person(),
             instruction_digests: Vec::new(),
             budget: settings.effective_budget(),
@@ -89,6 +96,7 @@ impl Planner {
         let own = job.tools.iter().map(|tool| tool.registered.clone()).chain(extension_tools);
         let own = own.chain(builtin::web_tools(&settings, job.search_engine.clone())?);
         let mut own = Vec::from_iter(own);
+        own.extend(external::tools(&settings)?);
         own.extend(driver::tools(&settings, &own)?);
         let mut plan = Plan::new(config, builtin::tools(&settings)?.into_iter().chain(own))?;
         // A job in a cluster is not captured, since its captures would stay on this machine.

@@ -1,5 +1,6 @@
 //! Fetches a job's keys and connects its models.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flyball_actors::sandbox::egress::Upstream;
@@ -22,6 +23,11 @@ impl Planner {
         job: &Job,
         planned: &mut Planned,
     ) -> Result<(Models, DriverConfig), Error> {
+        if let Some(part) = job.missing_part() {
+            return Err(Error::Unfit(format!(
+                "the job has had a program's {part}; go on from that program, or set `needs=[]` to go on without"
+            )));
+        }
         fetch_rights(planned).map_err(|fault| job.invalid(fault))?;
         let driver = DriverConfig::new(&planned.settings, job.decider.clone(), job.stricter);
         let both = self.models(job, planned).and_then(|models| Ok((models, driver?)));
@@ -34,7 +40,10 @@ impl Planner {
         let (mut settings, catalogue) = (planned.settings.clone(), self.catalogue()?);
         let tables = planned.settings.models().map(|(table, _)| table);
         for (table, model) in tables.zip(settings.models_mut()) {
-            if table != "model" || job.model.is_none() {
+            let is_plugged = |name: &String| table == format!("agent.{name}.model");
+            if !((table == "model" && job.model.is_some())
+                || job.agent_models.keys().any(is_plugged))
+            {
                 *model = model.effective(&catalogue, planned.settings.unset_limits(&table));
             }
         }
@@ -103,15 +112,29 @@ impl Planner {
             Ok(ModelConfig::new(to, model, own.is_some()))
         };
         let mut all = vec![configure("model", settings.model.as_ref(), job.model.as_ref())?];
-        for (key, model) in settings.models().skip(usize::from(settings.model.is_some())) {
-            all.push(configure(&key, Some(model), None)?);
+        for (at, model) in settings.fallback.iter().enumerate() {
+            all.push(configure(&format!("fallback[{at}]"), Some(model), None)?);
         }
-        let delegated = all.split_off(1 + settings.fallback.len());
-        let own: Arc<[_]> = all.into();
-        Ok(Models {
-            delegated: if delegated.is_empty() { Arc::clone(&own) } else { delegated.into() },
-            own,
-        })
+        let (own, mut agents): (Arc<[_]>, _) = (all.into(), BTreeMap::new());
+        let delegated =
+            settings.delegate.model.as_ref().map(|it| configure("delegate.model", Some(it), None));
+        let delegated = delegated.transpose()?.map_or_else(|| Arc::clone(&own), |it| [it].into());
+        if let Some(name) = job.agent_models.keys().find(|it| !settings.agent.contains_key(*it)) {
+            return Err(Fault::new(
+                format!("agent.{name}"),
+                "is given a model, but the job has no such agent",
+            ));
+        }
+        for (name, agent) in &settings.agent {
+            let models = match (agent.model.as_ref(), job.agent_models.get(name)) {
+                (None, None) => Arc::clone(&own),
+                (model, plugged) => {
+                    [configure(&format!("agent.{name}.model"), model, plugged)?].into()
+                }
+            };
+            agents.insert(name.clone(), models);
+        }
+        Ok(Models { own, delegated, agents })
     }
 }
 
@@ -122,6 +145,10 @@ fn fetch_rights(planned: &mut Planned) -> Result<(), Fault> {
         let secrets =
             Rights::new(&command.env, &command.allowed_domains).and_then(|it| it.secrets());
         planned.keys.extend(secrets.map_err(|fault| fault.within(&format!("{table}[{at}]")))?);
+    }
+    for (at, hook) in planned.settings.hook.iter().enumerate() {
+        let secrets = Rights::new(&hook.env, &hook.allowed_domains).and_then(|it| it.secrets());
+        planned.keys.extend(secrets.map_err(|fault| fault.within(&format!("hook[{at}]")))?);
     }
     planned.keys.extend(Upstream::secrets());
     planned.notifier = Notifier::of(&planned.settings, &mut planned.keys)?;

@@ -19,8 +19,11 @@ pub(super) fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String
     let in_rates = tables.into_iter().flat_map(|(table, rates)| {
         rates.tool.keys().map(move |name| (format!("{table}.tool.{name}"), name.as_str()))
     });
+    let in_agents = settings.agent.iter().flat_map(|(agent, it)| {
+        it.tool_names().map(move |(key, name)| (format!("agent.{agent}.{key}"), name))
+    });
     let mut warnings = Vec::new();
-    for (key, name) in in_policy.chain(in_rates) {
+    for (key, name) in in_policy.chain(in_rates).chain(in_agents) {
         if let Some((server, _)) = name.split_once("__") {
             warnings.extend(check_server_tool(&key, name, server, settings, known().collect())?);
             continue;

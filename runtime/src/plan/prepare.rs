@@ -93,7 +93,8 @@ impl Planner {
         self.try_sandbox(&mut planned).await?;
         self.check_pins(job, &planned.extensions).await?;
         planned.warnings.extend(planned.extensions.take_warnings());
-        let system = brief(job, &mut planned, &redactor, &[]).await?.system(&mut redactor);
+        let system =
+            brief(job, &mut planned, &redactor, &[]).await?.system(&None, false, &mut redactor);
         let tools = planned.plan.usable().into_iter().map(ToolSchema::of).collect();
         Ok((planned.warnings, door::preview(&mut redactor, system.into(), tools, task.into())))
     }
@@ -105,6 +106,7 @@ impl Planner {
             !tool.in_process && verdict.decision != Decision::Deny
         };
         if (planned.plan.any_command().is_some()
+            || !planned.settings.hook.is_empty()
             || planned.plan.verdicts().iter().any(needs_worker))
             // The lock is held during the trial, so that jobs which start together make only one.
             && let mut proven = self.proven_levels.lock().await

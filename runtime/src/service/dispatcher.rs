@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::WarningHandler;
 use super::job_rules::JobRules;
 use super::settings::ServiceSettings;
+use super::{Extender, WarningHandler};
 use crate::error::Error;
 use crate::job::Job;
 use crate::supervisor::{Running, Supervisor};
@@ -55,6 +55,7 @@ pub(super) struct Dispatcher {
     pub(super) supervisor: Supervisor,
     pub(super) job_rules: Arc<JobRules>,
     pub(super) warn_operator: WarningHandler,
+    extender: Option<Extender>,
     slots: Arc<Semaphore>,
     max_running: usize,
     max_queued: usize,
@@ -81,11 +82,13 @@ impl Dispatcher {
         settings: &ServiceSettings,
         job_rules: Arc<JobRules>,
         warn_operator: WarningHandler,
+        extender: Option<Extender>,
     ) -> Arc<Self> {
         Arc::new(Self {
             supervisor: supervisor.clone(),
             job_rules,
             warn_operator,
+            extender,
             slots: Arc::new(Semaphore::new(settings.max_running)),
             max_running: settings.max_running,
             max_queued: settings.max_queued,
@@ -112,9 +115,27 @@ impl Dispatcher {
         origin: JobOrigin,
         how: StartMode,
     ) -> Result<String, DispatchError> {
-        let (dispatcher, job) = (Arc::clone(self), self.job_rules.adopt(job, origin));
+        let (dispatcher, job) =
+            (Arc::clone(self), self.job_rules.adopt(self.extended(job), origin));
         let launched = tokio::spawn(async move { dispatcher.launch_adopted(job, how).await }).await;
         launched.map_err(|error| Error::from(Halt::failed(error)))?
+    }
+
+    fn extended(&self, job: Job) -> Job {
+        self.extender.iter().fold(job, |job, extend| extend(job))
+    }
+
+    /// How `job` comes to be the service's, if it is.
+    pub(super) async fn origin_of(&self, job: &JobSummary) -> Result<Option<JobOrigin>, Error> {
+        if job.origin.is_some() || job.status != Status::Parked || self.extender.is_none() {
+            return Ok(job.origin.clone());
+        }
+        let job = self.extended(self.supervisor.load(&job.id).await?);
+        let is_the_programs = match job.settings.needs.is_empty() {
+            true => job.settings.model.is_none() && job.model.is_some(),
+            false => job.missing_part().is_none(),
+        };
+        Ok(is_the_programs.then_some(JobOrigin::Program))
     }
 
     async fn launch_adopted(
@@ -223,11 +244,10 @@ impl Dispatcher {
     /// Resumes a job, or ends it as failed if it cannot go on. Errors here are transient, so retry
     /// later.
     async fn resume_or_fail(&self, id: &str) -> Result<Option<Running>, Error> {
-        let Some(origin) = self.supervisor.journal().job(id).await?.and_then(|it| it.origin) else {
-            return Ok(None);
-        };
+        let Some(job) = self.supervisor.journal().job(id).await? else { return Ok(None) };
+        let Some(origin) = self.origin_of(&job).await? else { return Ok(None) };
         let resumed = async {
-            let mut job = self.job_rules.adopt(self.stored(id).await?, origin);
+            let mut job = self.job_rules.adopt(self.extended(self.stored(id).await?), origin);
             job.hosting.unless_finished = true;
             self.supervisor.resume(job).await
         };
@@ -277,15 +297,17 @@ impl Dispatcher {
     pub(super) async fn consider(&self, id: &str, answered: Option<Timestamp>) {
         let journal = self.supervisor.journal();
         let looked = async {
-            let Some(job) = journal.job(id).await?.filter(|job| job.origin.is_some()) else {
+            let Some(job) = journal.job(id).await? else { return Ok(()) };
+            if self.origin_of(&job).await?.is_none() {
                 return Ok(());
-            };
+            }
             let waits = match ParkReason::of(job.status, &job.reason) {
                 _ if job.status != Status::Parked => false,
                 Some(ParkReason::Approval) => {
                     answered.is_none_or(|time| time < job.updated)
                         && !journal.open_index(Some(id)).await?.is_empty()
                 }
+                Some(ParkReason::Reply) => !journal.waiting_index(Some(id)).await?.is_empty(),
                 Some(ParkReason::Waiting) => !journal.has_posted_message(id).await?,
                 _ => true,
             };

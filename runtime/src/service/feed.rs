@@ -143,7 +143,7 @@ impl Feed {
             match event.kind {
                 EventKind::ModelReplied { step, delegate: None, .. } => self.live_step = step,
                 // The reply before these pieces is still on its way to the journal.
-                EventKind::TextDelta { .. } if self.live_step > self.read_step => {
+                _ if event.kind.is_delta() && self.live_step > self.read_step => {
                     let synced = self.supervisor.journal().sync().await;
                     if synced.is_ok()
                         && self.fill().await.is_ok()
@@ -157,8 +157,10 @@ impl Feed {
                     }
                     return;
                 }
-                EventKind::TextDelta { .. } | EventKind::TextDiscarded { .. }
-                    if self.live_step == self.read_step =>
+                _ if matches!(event.kind, EventKind::CallProgress { .. })
+                    || (self.live_step == self.read_step
+                        && (event.kind.is_delta()
+                            || event.kind == EventKind::text_discarded())) =>
                 {
                     return self.ready.push_back(SequencedEvent {
                         event,

@@ -49,11 +49,15 @@ pub use self::settings::{Backup, Limits, ServiceSettings, Webhook, WebhookEvent}
 use self::watch::JournalWatch;
 use self::webhooks::WebhookSender;
 use crate::error::Error;
+use crate::job::Job;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Prometheus;
 
 /// Receives the warnings for the operator.
 type WarningHandler = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Adds a program's own parts to a job.
+type Extender = Arc<dyn Fn(Job) -> Job + Send + Sync>;
 
 /// A service that has its address, and has yet to run.
 pub struct Service {
@@ -67,6 +71,7 @@ pub struct Service {
     metrics: Prometheus,
     assets: &'static [Asset],
     warn_operator: WarningHandler,
+    extender: Option<Extender>,
     _only_one: Lease,
 }
 
@@ -103,6 +108,7 @@ impl Service {
             metrics,
             assets: &[],
             warn_operator: Arc::new(|text| tracing::warn!("{text}")),
+            extender: None,
             _only_one: lease,
         })
     }
@@ -121,6 +127,15 @@ impl Service {
     #[must_use]
     pub fn assets(self, assets: &'static [Asset]) -> Self {
         Self { assets, ..self }
+    }
+
+    /// Lets `extend` add the program's tools, models and hooks to each job that the service starts or wakes.
+    ///
+    /// The service then also wakes a parked job that the program has started itself, if `extend` gives it all the parts
+    /// that it had. A client's job passes through `extend` too, so look at its settings before you give it a tool.
+    #[must_use]
+    pub fn extend_jobs(self, extend: impl Fn(Job) -> Job + Send + Sync + 'static) -> Self {
+        Self { extender: Some(Arc::new(extend)), ..self }
     }
 
     /// Sends warnings, such as of a broken job file, to `warn`. By default they go to `tracing`.
@@ -147,6 +162,7 @@ impl Service {
             &settings,
             Arc::clone(&job_rules),
             Arc::clone(&warn_operator),
+            self.extender,
         );
         let (updates, closing) = (Arc::new(JournalWatch::new()), CancellationToken::new());
         let _ends_every_stream = closing.clone().drop_guard();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use flyball_actors::record::ending::{ParkReason, Status};
 use flyball_actors::store::StoreError;
+use flyball_actors::store::rows::JobSummary;
 use jiff::Timestamp;
 use tokio::sync::broadcast;
 
@@ -52,15 +53,23 @@ pub(super) async fn start(
     let mut jobs = Vec::new();
     journal
         .each_job(|job| {
-            jobs.extend(Some(job).filter(|it| it.origin.is_some() && !it.status.is_finished()))
+            let is_open = |it: &JobSummary| {
+                it.status == Status::Parked || (it.origin.is_some() && !it.status.is_finished())
+            };
+            jobs.extend(Some(job).filter(is_open))
         })
         .await?;
     let asking: HashSet<_> = journal.open_index(None).await?.into_iter().map(|it| it.job).collect();
     // Interrupted jobs come first, since they have waited longest.
     jobs.sort_by_key(|job| (job.status != Status::Interrupted, job.updated));
     for job in &jobs {
+        if job.origin.is_none() {
+            dispatcher.consider(&job.id, None).await;
+            continue;
+        }
         let waits = match ParkReason::of(job.status, &job.reason) {
             Some(ParkReason::Approval) => asking.contains(&job.id),
+            Some(ParkReason::Reply) => !journal.waiting_index(Some(&job.id)).await?.is_empty(),
             Some(ParkReason::Waiting) => !journal.has_posted_message(&job.id).await?,
             _ => true,
         };
@@ -100,7 +109,9 @@ async fn catch_up(
             let is_ours = !entry.is_note();
             let Some(job) = entry.job else { continue };
             match entry.kind.as_str() {
-                "job_ended" | "job_resumed" | "job_adopted" | "message_posted" if is_ours => {
+                "job_ended" | "job_resumed" | "job_adopted" | "message_posted" | "reply_given"
+                    if is_ours =>
+                {
                     dispatcher.consider(&job, None).await
                 }
                 "approval_ended" if is_ours => dispatcher.consider(&job, Some(entry.time)).await,

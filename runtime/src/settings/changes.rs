@@ -52,10 +52,13 @@ impl Settings {
 
     /// Restores the raw keys that storing `earlier` left out.
     pub(crate) fn keep_raw_keys(&mut self, earlier: &Self) {
-        let models = self.model.iter_mut().zip(&earlier.model);
-        let models = models.chain(self.fallback.iter_mut().zip(&earlier.fallback));
-        let models = models.chain(self.delegate.model.iter_mut().zip(&earlier.delegate.model));
-        models.for_each(|(model, earlier)| model.keep_raw_keys(earlier));
+        let tables = Vec::from_iter(self.models().map(|(table, _)| table));
+        for (table, model) in tables.iter().zip(self.models_mut()) {
+            earlier
+                .models()
+                .filter(|it| it.0 == *table)
+                .for_each(|(_, it)| model.keep_raw_keys(it));
+        }
         self.mcp.iter_mut().for_each(|(name, it)| it.keep_raw_keys(earlier.mcp.get(name)));
     }
 

@@ -2,9 +2,11 @@
 //!
 //! This folder parses, validates and resolves the keys. It knows no tool, driver or Supervisor.
 
+mod agent;
 mod caches;
 mod changes;
 mod defaults;
+mod embedding;
 mod globs;
 mod input;
 mod mcp;
@@ -19,7 +21,10 @@ mod web_search;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+pub(crate) use agent::MAIN_AGENT;
+pub use agent::{Agent, AgentPolicy};
 pub use caches::Cache;
+pub use embedding::{External, HookCommand, HookPoint, PastMessage};
 use flyball_actors::record::approval::ApprovalSettings;
 use flyball_policies::budget::{Budget, ScopeBudget};
 use flyball_policies::document::{self, Fault};
@@ -157,6 +162,24 @@ pub struct Settings {
     /// Who is told that the job has ended, or waits for an approval.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Notify>,
+    /// The agents that the model can delegate to, or hand the conversation to, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agent: BTreeMap<String, Agent>,
+    /// The tools whose calls are answered from outside, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub external: BTreeMap<String, External>,
+    /// Whether the model has the tool `ask_user`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ask_user: bool,
+    /// The commands that are asked as hooks, in this order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hook: Vec<HookCommand>,
+    /// The conversation that a new job takes up. It is stored as messages, and not among the settings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastMessage>,
+    /// The parts of a program that a stored job has had, and cannot go on without. Flyball sets this.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub needs: BTreeSet<String>,
 }
 
 impl Default for Settings {
@@ -199,6 +222,12 @@ impl Default for Settings {
             finish: Vec::new(),
             service: BTreeMap::new(),
             notify: Vec::new(),
+            agent: BTreeMap::new(),
+            external: BTreeMap::new(),
+            ask_user: false,
+            hook: Vec::new(),
+            history: Vec::new(),
+            needs: BTreeSet::new(),
         }
     }
 }
@@ -270,7 +299,30 @@ impl Settings {
         self.auto_chat.iter().try_for_each(AutoChat::validate)?;
         self.delegate.validate()?;
         self.validate_commands()?;
+        self.validate_agents()?;
+        self.hook
+            .iter()
+            .enumerate()
+            .try_for_each(|(at, it)| it.validate(&format!("hook[{at}]")))?;
         self.validate_budgets()
+    }
+
+    fn validate_agents(&self) -> Result<(), Fault> {
+        self.agent.iter().try_for_each(|(name, it)| it.validate(name))?;
+        let mut speakers = self.auto_chat.iter().flat_map(|it| &it.agents);
+        speakers.try_for_each(|name| {
+            let is_known = name == MAIN_AGENT || self.agent.contains_key(name);
+            require(is_known, "auto_chat.agents", &format!("the job has no `[agent.{name}]`"))
+        })
+    }
+
+    /// Whether the job has tools or commands that work in its workspace.
+    pub(crate) fn uses_workspace(&self) -> bool {
+        let has_commands = self.until.is_some()
+            || self.setup_and_finish().next().is_some()
+            || !self.service.is_empty();
+        let has_programs = !self.plugins.is_empty() || self.mcp.values().any(|it| it.url.is_none());
+        self.builtin_tools || self.fresh.is_some() || has_commands || has_programs
     }
 
     fn validate_budgets(&self) -> Result<(), Fault> {
@@ -301,10 +353,20 @@ impl Settings {
         let own = self.model.iter().map(|it| ("model".to_owned(), it));
         own.chain(fallbacks.map(|(at, it)| (format!("fallback[{at}]"), it)))
             .chain(self.delegate.model.iter().map(|it| ("delegate.model".to_owned(), it)))
+            .chain(
+                self.agent.iter().filter_map(|(name, it)| {
+                    Some((format!("agent.{name}.model"), it.model.as_ref()?))
+                }),
+            )
     }
 
     pub(crate) fn models_mut(&mut self) -> impl Iterator<Item = &mut ModelSettings> {
-        self.model.iter_mut().chain(&mut self.fallback).chain(&mut self.delegate.model)
+        let agents = self.agent.values_mut().filter_map(|it| it.model.as_mut());
+        self.model
+            .iter_mut()
+            .chain(&mut self.fallback)
+            .chain(&mut self.delegate.model)
+            .chain(agents)
     }
 
     /// Whether the settings hold a raw key, which is never stored.

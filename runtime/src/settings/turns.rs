@@ -90,11 +90,14 @@ pub struct AutoChat {
     /// Words that end the job when an answer holds them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_phrase: Option<String>,
+    /// The named agents that take the turns, one after the other.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<String>,
 }
 
 impl Default for AutoChat {
     fn default() -> Self {
-        Self { prompt: "Continue.".into(), stop_phrase: None }
+        Self { prompt: "Continue.".into(), stop_phrase: None, agents: Vec::new() }
     }
 }
 

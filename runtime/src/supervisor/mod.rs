@@ -29,6 +29,7 @@ use flyball_actors::sandbox::Program;
 use flyball_actors::store::{Location, StoreError};
 #[cfg(feature = "service")]
 pub(crate) use query::owner;
+pub use query::transcript::TranscriptEntry;
 pub(crate) use query::{changes, stored};
 pub use running::{Control, Outcome, Running};
 pub use standalone_gate::Gate;

@@ -18,7 +18,7 @@ use super::Supervisor;
 use super::lease::JobLease;
 use super::running::Running;
 use super::start::check_message;
-use super::stored::key_and_settings;
+use super::stored::{key_and_settings, replaced_policy};
 use crate::driver::JobState;
 use crate::error::Error;
 use crate::job::Job;
@@ -42,13 +42,16 @@ impl Supervisor {
     /// A stored job, with the settings of its last run. A program adds its tools again.
     pub async fn load(&self, id: &str) -> Result<Job, Error> {
         let (_, settings) = key_and_settings(id, &self.journal().recall(id).await?)?;
-        Ok(Job::from(settings).id(id))
+        let mut job = Job::from(settings).id(id);
+        job.is_loaded = true;
+        Ok(job)
     }
 
     /// Resumes the stored job that has `job`'s id. A job that has completed or was cancelled
     /// repeats its ending, unless a message was posted to it.
     ///
-    /// The job runs under `job`'s settings, and any change from the stored ones is audited.
+    /// The job runs under `job`'s settings, and any change from the stored ones is audited. A policy from
+    /// [`Control::set_policy`](crate::Control::set_policy) is changed only through a job from [`load`](Self::load).
     pub async fn resume(&self, job: Job) -> Result<Running, Error> {
         let id = job.id.as_deref().ok_or_else(|| Fault::new("id", "a resume needs one"))?;
         let lease = self.lease(id).await?;
@@ -142,12 +145,27 @@ impl Supervisor {
             let why = "the job's copy of its workspace is gone, as it is after `[[finish]]`";
             return Err(Error::Unfit(format!("{why}; start a new job")));
         }
+        if let Some((set, given)) = replaced_policy(&lease.past)?.filter(|_| !job.is_loaded) {
+            let own = &mut job.settings.policy;
+            *own = if *own == given { set } else { set.within(own) };
+        }
+        let may_move = !earlier.uses_workspace()
+            && !job.settings.uses_workspace()
+            && !has_changed_files(&lease.past);
+        if may_move && !job.settings.workspace.is_dir() {
+            job.settings.workspace = ".".into();
+        }
         let mut planned = self.planner().plan(&job, key)?;
+        planned.plan.config.first_workspace = lease.past.iter().find_map(|it| match &it.record {
+            Record::JobStarted { workspace, .. } => Some(workspace.clone()),
+            _ => None,
+        });
         if message.is_none() && planned.settings.plugins == earlier.plugins {
             check_open_calls(&planned, &lease.past)?;
         }
         let changes = planned.settings.changes_from(&earlier)?;
-        if let Some(key) = FIXED_KEYS.into_iter().find(|key| changes.iter().any(|it| it == key)) {
+        let mut fixed = FIXED_KEYS.into_iter().filter(|key| !(may_move && *key == "workspace"));
+        if let Some(key) = fixed.find(|key| changes.iter().any(|it| it == key)) {
             return Err(Fault::new(key, "cannot change once the job has started").into());
         }
         let (model, privacy) = self.planner().prepare(&job, &mut planned, &lease.past).await?;
@@ -268,6 +286,10 @@ fn check_open_calls(planned: &Planned, past: &[TimedRecord]) -> Result<(), Error
         ))),
         None => Ok(()),
     }
+}
+
+fn has_changed_files(past: &[TimedRecord]) -> bool {
+    past.iter().any(|it| matches!(it.record, Record::WorkspaceChanged { paths: 1.., .. }))
 }
 
 fn has_posted_message(past: &[TimedRecord]) -> bool {

@@ -57,7 +57,7 @@ impl Drop for Closer {
 impl Supervisor {
     /// Opens a gate under `job`'s settings, as a new job.
     ///
-    /// `until`, `setup`, `finish` and `notify` belong to the loop, and are left out with a warning.
+    /// `until`, `setup`, `finish`, `notify`, `external`, `ask_user` and `agent` belong to the loop, and are left out with a warning.
     pub async fn gate(&self, mut job: Job) -> Result<Gate, Error> {
         let settings = &mut job.settings;
         let left_out = [
@@ -65,6 +65,9 @@ impl Supervisor {
             ("setup", !take(&mut settings.setup).is_empty()),
             ("finish", !take(&mut settings.finish).is_empty()),
             ("notify", !take(&mut settings.notify).is_empty()),
+            ("external", !take(&mut settings.external).is_empty()),
+            ("ask_user", take(&mut settings.ask_user)),
+            ("agent", !take(&mut settings.agent).is_empty()),
         ];
         let mut lease = self.new_lease(&job).await?;
         let mut copy = WorkspaceCopy::default();

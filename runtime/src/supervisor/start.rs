@@ -7,7 +7,7 @@ use flyball_actors::bus::event::EventKind;
 use flyball_actors::gate::RunGate;
 use flyball_actors::journal::{JobLog, TimedRecord};
 use flyball_actors::record::Record;
-use flyball_actors::record::conversation::{Message, Role};
+use flyball_actors::record::conversation::{Message, Part, Role};
 use flyball_actors::record::ending::{Ending, Halt, ParkReason, Status};
 use flyball_actors::record::image::Image;
 use flyball_actors::record::service::JobOrigin;
@@ -29,6 +29,7 @@ use crate::job::id::random_hex;
 use crate::plan::Planned;
 use crate::plan::made_files;
 use crate::plan::workspace_copy::{self, CopyInUse, WorkspaceCopy};
+use crate::settings::PastMessage;
 
 impl Supervisor {
     /// Runs a new job to its end.
@@ -63,7 +64,7 @@ impl Supervisor {
         job: &Job,
         message: Option<Message>,
     ) -> Result<Running, Error> {
-        let prompt = job.first_message()?;
+        let (prompt, history) = (job.first_message()?, inherited(job)?);
         let mut copy = WorkspaceCopy::default();
         let prepared = async {
             let mut planned = self.planner().plan_new(job, &mut copy).await?;
@@ -73,7 +74,11 @@ impl Supervisor {
         let (first, planned, model, privacy) =
             prepared.await.map_err(|error| copy.abandon(error))?;
         lease.open(&planned, privacy, first);
-        planned.briefing_records().into_iter().for_each(|record| lease.append(record));
+        planned
+            .briefing_records()
+            .into_iter()
+            .chain(history)
+            .for_each(|record| lease.append(record));
         if job.settings.input.values().any(|input| input.untrusted) {
             lease.append(Record::TakenIn(TaintDelta { untrusted: true, ..TaintDelta::default() }));
         }
@@ -220,6 +225,29 @@ impl Supervisor {
         self.0.runs.spawn(run.instrument(span));
         Ok(Running { job, events, control: Some(control), ending })
     }
+}
+
+/// The records of the conversation that `job` takes up.
+fn inherited(job: &Job) -> Result<Vec<Record>, Error> {
+    let record = |(at, past): (usize, &PastMessage)| {
+        let (role, text) = match past {
+            PastMessage::User { text } => (Role::User, text),
+            PastMessage::Assistant { text } => (Role::Assistant, text),
+        };
+        let why = match role {
+            _ if text.trim().is_empty() => "has no text",
+            Role::Assistant if at == 0 => {
+                "must be the user's, since providers refuse any other start"
+            }
+            _ => {
+                return Ok(Record::MessageInherited {
+                    message: Message::new(role, vec![Part::Text(text.clone())]).into(),
+                });
+            }
+        };
+        Err(job.invalid(Fault::new(format!("history[{at}]"), why)))
+    };
+    job.settings.history.iter().enumerate().map(record).collect()
 }
 
 /// Whether the copy of a completed job can go. If that cannot be told, it stays.

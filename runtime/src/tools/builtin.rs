@@ -180,6 +180,8 @@ pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
         READ_OUTPUT,
         "wait",
         "delegate",
+        "hand_off",
+        super::external::ASK_USER,
         web::fetch::NAME,
         web::search::NAME,
     ])

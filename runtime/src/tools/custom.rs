@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use flyball_actors::record::call::CallResult;
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::typed::{failed, parse, schema_of};
-use super::worker;
+use super::{external, worker};
 use crate::error::Error;
 use crate::net::causes::with_causes;
 
@@ -25,7 +26,8 @@ type Blocking = dyn Fn(Value) -> Result<Value, CallResult> + Send + Sync;
 
 /// A tool: a checked manifest with its code. It is cheap to clone.
 ///
-/// The schema of its arguments is derived from their type, unless the manifest has one. An output
+/// The schema of its arguments is derived from their type, unless the manifest has one; with `()` it
+/// takes none. An output
 /// that is a string goes to the model as it is, and any other as JSON.
 #[derive(Clone)]
 pub struct Tool {
@@ -77,9 +79,15 @@ impl Tool {
         O: Serialize,
     {
         let (name, contract) = (manifest.name.clone(), contract::<A>(manifest, false)?);
-        let blocking = move |arguments| output(&name, run(parse(&name, arguments)?));
+        let blocking = move |arguments| output(&name, run(typed(&name, arguments)?));
         let registered = Registered { contract, executor: Arc::new(InWorker) };
         Ok(Self { registered, in_worker: Some(Arc::new(blocking)) })
+    }
+
+    /// A tool whose calls pass the gate, and then wait for a [`reply`](crate::Supervisor::reply). A run parks when one
+    /// has had none for `wait`.
+    pub fn external(manifest: Manifest, wait: Duration) -> Result<Self, Error> {
+        Ok(Self::of(external::registered(manifest, wait, false)?))
     }
 
     pub(crate) fn of(registered: Registered) -> Self {
@@ -107,13 +115,19 @@ fn contract<A: JsonSchema>(
     mut manifest: Manifest,
     in_process: bool,
 ) -> Result<Arc<Contract>, Error> {
-    let derived = schema_of::<A>();
+    let derived = Some(schema_of::<A>()).filter(|it| it["type"] != "null");
+    let derived = derived.unwrap_or_else(|| json!({ "type": "object", "properties": {} }));
     // `serde_json::Value` takes anything, and so has no type to derive.
     if manifest.input_schema == json!({ "type": "object" }) && derived != json!({}) {
         manifest.input_schema = derived;
     }
     manifest.in_process = in_process;
     Ok(Arc::new(Contract::new(manifest)?))
+}
+
+/// Reads a call's arguments. A type that holds nothing, such as `()`, is read from null.
+fn typed<A: DeserializeOwned>(tool: &str, arguments: Value) -> Result<A, CallResult> {
+    parse(tool, arguments).or_else(|unfit| A::deserialize(Value::Null).map_err(|_| unfit))
 }
 
 fn output(tool: &str, returned: Result<impl Serialize, ToolError>) -> Result<Value, CallResult> {
@@ -134,7 +148,7 @@ where
 {
     async fn run(&self, context: Context, arguments: Value) -> Result<Value, CallResult> {
         let name = &context.manifest().name;
-        let running = (self.0)(context.clone(), parse(name, arguments)?);
+        let running = (self.0)(context.clone(), typed(name, arguments)?);
         output(name, running.await)
     }
 }

@@ -22,18 +22,33 @@ impl<'a> PendingCall<'a> {
     /// Checks policy, approval and rate limits, and then records the intent. After any wait the
     /// call is examined again, since the policy and the files may have changed meanwhile.
     pub(super) async fn admit(&mut self) -> Result<Result<Permit, CallRefusal>, StepStop> {
-        let (run, name) = (&self.gate.run, &self.asked.tool);
+        let (run, name) = (&self.gate.run, &self.subject.tool.clone());
         if let Some(refusal) = self.refusal.take() {
             return Ok(Err(refusal));
         }
-        let mut paced = false;
+        if self.outside_wait().is_some() && !self.caller.may_park {
+            let why = "a tool cannot wait for a result from outside";
+            return Ok(Err(CallRefusal::denied(name, "external", why)));
+        }
+        let mut paced = self.is_outside_already();
         loop {
             self.gate.bind_new_classes().await?;
             let (call, verdict) = match self.examine().await? {
                 Ok(examined) => examined,
                 Err(refusal) => return Ok(Err(refusal)),
             };
-            let verdict = match self.approval.settle(&call, verdict, self.caller).await? {
+            let settled = match &self.edit {
+                _ if self.is_outside_already() => ApprovalResult::Allowed(verdict),
+                // The approver has written these very arguments.
+                Some((rule, _)) => ApprovalResult::Allowed(Verdict::new(Decision::Allow, rule)),
+                None => self.approval.settle(&call, verdict, self.caller).await?,
+            };
+            let verdict = match settled {
+                ApprovalResult::Allowed(_) | ApprovalResult::JustGranted
+                    if self.take_edit().await? =>
+                {
+                    continue;
+                }
                 ApprovalResult::Allowed(verdict) => verdict,
                 ApprovalResult::JustGranted => continue,
                 ApprovalResult::Denied { rule, why, stops } => {
@@ -52,10 +67,17 @@ impl<'a> PendingCall<'a> {
             let Some(admission) = self.gate.admit_taint(&call, &verdict).await? else { continue };
             call.expected.get_or_init(|| self.expected_file(&call));
             self.admitted = Some((Arc::clone(&call), admission));
-            self.capture = self.gate.capture_before(&call).await?;
+            if self.outside_wait().is_none() {
+                self.capture = self.gate.capture_before(&call).await?;
+            }
             let reentry = self.gate.reentry(Arc::clone(&call));
             return Ok(Ok(Permit::issue(allowed, run, call, reentry).await?));
         }
+    }
+
+    /// Whether an earlier run has handed the call outside, so that no verdict can hold it back any more.
+    fn is_outside_already(&self) -> bool {
+        self.outside_wait().is_some() && self.earlier.is_some_and(|it| it.is_outside)
     }
 
     fn expected_file(&self, call: &CheckedCall) -> ExpectedFile {
@@ -86,6 +108,10 @@ impl<'a> PendingCall<'a> {
         let call = Arc::new(CheckedCall::new(subject, caller, Arc::clone(tool), arguments, paths));
         if self.is_command {
             return Ok(Ok((call, Verdict::new(Decision::Allow, self.caller.name))));
+        } else if self.is_outside_already() {
+            // This puts the values back that the call was first listed with.
+            _ = self.gate.restore(&call).await?;
+            return Ok(Ok((call, Verdict::new(Decision::Allow, "external"))));
         }
 
         call.note_links(&self.gate.run.log, unresolved.is_none());
@@ -97,6 +123,7 @@ impl<'a> PendingCall<'a> {
             reply,
         };
         let mut judgement = self.gate.actors.policy.ask(judge).await??;
+        judgement.verdict = self.gate.with_agents(&call, judgement.verdict);
         if judgement.verdict.decision != Decision::Deny {
             match unresolved {
                 Some(PathError::Violation(violation)) => judgement = Judgement::refusing(violation),
@@ -117,13 +144,13 @@ impl<'a> PendingCall<'a> {
             }
         }
         Ok(match judgement.verdict.decision {
-            Decision::Deny => Err(CallRefusal::of(name, judgement)),
+            Decision::Deny => Err(CallRefusal::of(name, judgement).with_advice(tool)),
             Decision::Allow | Decision::Ask => Ok((call, judgement.verdict)),
         })
     }
 
-    fn fitting_tool(&self) -> Result<&'a Arc<BoundTool>, Box<CallRefusal>> {
-        let ToolCall { tool: name, arguments, unreadable, .. } = self.asked;
+    pub(super) fn fitting_tool(&self) -> Result<&'a Arc<BoundTool>, Box<CallRefusal>> {
+        let ToolCall { tool: name, arguments, unreadable, .. } = &*self.asked;
         let invalid = |rule, text| Box::new(CallRefusal::new(CallStatus::Invalid, rule, text));
         let tool = self.tool.ok_or_else(|| {
             let near = nearest(name, self.gate.tools.keys().map(String::as_str));

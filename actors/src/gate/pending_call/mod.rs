@@ -1,7 +1,9 @@
 //! One call's way through the gate.
 
 mod admission;
+mod review;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use flyball_policies::budget::Limit;
@@ -19,6 +21,7 @@ use super::file_views::Reader;
 use super::output::{keep_overflow, limited, presented};
 use super::recovery::CallProgress;
 use super::refusal::CallRefusal;
+use super::taint::has_run;
 use crate::actor::isolation::IsolationMessage;
 use crate::actor::loop_guard::GuardMessage;
 use crate::actor::policy::{Admission, Judgement};
@@ -26,7 +29,7 @@ use crate::bus::address::Down;
 use crate::record::Record;
 use crate::record::call::{CallId, CallResult, CallStatus, Subject};
 use crate::record::conversation::ToolCall;
-use crate::record::ending::Halt;
+use crate::record::ending::{Halt, ParkReason};
 use crate::run::loop_detector::ResultFingerprint;
 use crate::run::permit::Permit;
 use crate::run::tool::{BoundTool, CheckedCall, Resumable};
@@ -35,7 +38,11 @@ use crate::telemetry::observer::RunObserver;
 pub(super) struct PendingCall<'a> {
     gate: &'a Arc<RunGate>,
     caller: Caller<'a>,
-    asked: &'a ToolCall,
+    /// The call, with the changes of hooks and approvers.
+    asked: Cow<'a, ToolCall>,
+    is_reviewed: bool,
+    /// The rule of the approval that has changed the arguments, and the note that tells the model.
+    edit: Option<(String, String)>,
     subject: Subject,
     tool: Option<&'a Arc<BoundTool>>,
     /// How far the call came in an earlier run.
@@ -67,10 +74,12 @@ impl<'a> PendingCall<'a> {
         let (tool, earlier) = (gate.tools.get(&asked.tool), gate.recovery.0.get(&id));
         let labels = tool.map(|tool| tool.manifest().audit_labels.clone()).unwrap_or_default();
         let reader = Reader::of(&id, caller.nested);
-        Self {
+        let mut pending = Self {
             gate,
             caller,
-            asked,
+            asked: Cow::Borrowed(asked),
+            is_reviewed: false,
+            edit: None,
             subject: Subject { call: id, tool: asked.tool.clone(), labels },
             tool,
             earlier,
@@ -87,15 +96,15 @@ impl<'a> PendingCall<'a> {
             is_suspended: false,
             over_budget: None,
             result: earlier.and_then(|earlier| earlier.result.clone()),
-        }
+        };
+        earlier.iter().flat_map(|it| &it.reviews).for_each(|it| pending.take_review(it));
+        pending
     }
 
     /// Denies the call in advance, if `refusal` gives a rule and a reason.
     pub(super) fn refused(self, refusal: Option<(&str, String)>) -> Self {
-        Self {
-            refusal: refusal.map(|(rule, why)| CallRefusal::denied(&self.asked.tool, rule, &why)),
-            ..self
-        }
+        let refusal = refusal.map(|(rule, why)| CallRefusal::denied(&self.asked.tool, rule, &why));
+        Self { refusal: refusal.or(self.refusal), ..self }
     }
 
     /// Marks the call as a command of the job's author.
@@ -123,6 +132,10 @@ impl<'a> PendingCall<'a> {
         self.tool?.tool.executor.resumable()
     }
 
+    fn outside_wait(&self) -> Option<std::time::Duration> {
+        self.tool?.outside_wait()
+    }
+
     fn only_reads(&self) -> bool {
         self.tool.is_none_or(|tool| !tool.manifest().side_effect.changes())
     }
@@ -133,12 +146,13 @@ impl<'a> PendingCall<'a> {
 
     /// Counts the call. That comes before all other checks, since a refused call counts too.
     pub(super) async fn enter(&mut self, tier: Tier) -> Result<(), Halt> {
-        let (name, manifest) = (&self.asked.tool, self.tool.map(|tool| tool.manifest()));
+        let (name, manifest) = (&self.subject.tool.clone(), self.tool.map(|tool| tool.manifest()));
         if self.result.is_some() {
             return Ok(());
         }
         if self.earlier.is_some_and(|earlier| earlier.started)
             && !manifest.is_some_and(|it| it.is_repeatable())
+            && self.outside_wait().is_none()
         {
             self.conclude(CallResult::unknown(name, "it had started when the job's process died"));
             return Ok(());
@@ -173,6 +187,7 @@ impl<'a> PendingCall<'a> {
     pub(super) async fn ask_ahead(&mut self) -> Result<bool, Halt> {
         if self.result.is_none()
             && self.refusal.is_none()
+            && self.edit.is_none()
             && let Ok((call, verdict)) = self.examine().await?
             && verdict.decision == Decision::Ask
         {
@@ -201,13 +216,17 @@ impl<'a> PendingCall<'a> {
     /// Returns the call's tracing span, which begins the first time that it is asked for.
     fn traced(&self) -> tracing::Span {
         let passing =
-            |it: &dyn RunObserver| it.call_span(&self.subject, self.asked, self.tool.is_some());
+            |it: &dyn RunObserver| it.call_span(&self.subject, &self.asked, self.tool.is_some());
         self.gate.run.log.observer().map_or_else(tracing::Span::none, passing)
     }
 
     async fn pass(&mut self) -> Result<(), StepStop> {
         let run = &self.gate.run;
         let result = match self.admit().await? {
+            Ok(_) if self.outside_wait().is_some() => {
+                let result = self.await_reply().await?;
+                self.after_hooks(result).await
+            }
             Ok(permit) => {
                 let result = self.execute(permit).await;
                 if self.resumable().is_some()
@@ -219,7 +238,7 @@ impl<'a> PendingCall<'a> {
                     self.is_suspended = true;
                     return Err(StepStop::Waiting(halt));
                 }
-                result
+                if has_run(&result) { self.after_hooks(result).await } else { result }
             }
             Err(CallRefusal { judgement: Judgement { verdict, violation }, result }) => {
                 let (log, subject) = (&self.gate.run.log, self.subject.clone());
@@ -244,6 +263,25 @@ impl<'a> PendingCall<'a> {
         }
         self.conclude(result);
         Ok(captured?)
+    }
+
+    /// Waits for the result of a call that is answered from outside. Without one, the call stays open.
+    async fn await_reply(&mut self) -> Result<CallResult, StepStop> {
+        let (call, _) = self.admitted.as_ref().ok_or_else(Halt::interrupted)?;
+        let halt = match self.gate.await_reply(call, self.outside_wait().unwrap_or_default()).await
+        {
+            Ok(Some(result)) => return Ok(result),
+            Ok(None) => Halt::parked(ParkReason::Reply, None),
+            Err(halt) if halt == Halt::cancelled() => {
+                return Ok(CallResult::unknown(
+                    &self.asked.tool,
+                    format!("it still had no reply when {halt}"),
+                ));
+            }
+            Err(halt) => halt,
+        };
+        self.is_suspended = true;
+        Err(StepStop::Waiting(halt))
     }
 
     async fn finish_capture(&mut self) -> Result<(), Halt> {
@@ -318,6 +356,9 @@ impl<'a> PendingCall<'a> {
             // A tool that made the call gets the values, which the redactor knows from here on.
             let hidden = log.redacting(|it| it.hide_fields(&result.text, fields, &mut marked));
             result.text = hidden.filter(|_| !self.caller.nested).unwrap_or(result.text);
+        }
+        if let Some((_, note)) = self.edit.as_ref().filter(|_| !self.caller.nested) {
+            result.text.insert_str(0, note);
         }
         // If a manifest sets its own output limit, the model must not read past it.
         let offers_read_output =

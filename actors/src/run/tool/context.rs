@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::CheckedCall;
+use crate::bus::event::EventKind;
 use crate::record::Record;
 use crate::record::call::{CallId, CallResult, CallStatus};
 use crate::record::file_view::{ExpectedFile, FileUse};
@@ -93,6 +94,12 @@ impl Context {
     /// Tells the job that the tool is at work. A call never counts as idle, so no tool needs this.
     pub fn progress(&self) {
         self.run.clock.touch();
+    }
+
+    /// Tells the job's observers how far the call has come. The model is not told, and nothing is stored.
+    pub fn report(&self, text: impl Into<String>) {
+        let (call, tool) = (self.id().clone(), self.call.subject.tool.clone());
+        self.run.log.publish(EventKind::CallProgress { call, tool, text: text.into() });
     }
 
     /// Adds a picture to the call's result, up to 2 MiB in all. It is dropped if the call fails.

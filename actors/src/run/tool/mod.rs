@@ -79,6 +79,12 @@ pub trait Executor: Send + Sync {
         None
     }
 
+    /// Returns `Some` if the result comes from outside, with how long a run waits for it before it parks. The gate
+    /// then never calls [`run`](Self::run).
+    fn outside_wait(&self) -> Option<Duration> {
+        None
+    }
+
     /// How the paths in the arguments are resolved and checked, if not as the tool's side effect
     /// implies.
     fn path_use(&self) -> Option<(Follow, Access)> {
@@ -145,6 +151,18 @@ pub(crate) struct BoundTool {
 impl BoundTool {
     pub(crate) fn manifest(&self) -> &Manifest {
         self.tool.contract.manifest()
+    }
+
+    pub(crate) fn outside_wait(&self) -> Option<Duration> {
+        self.tool.executor.outside_wait()
+    }
+
+    /// Whether only the names of its arguments say that the tool takes paths or hosts.
+    pub(crate) fn is_judged_by_names(&self) -> bool {
+        let executor = &self.tool.executor;
+        self.manifest().in_process
+            && executor.path_use().is_none()
+            && executor.sink(&Value::Null).is_none()
     }
 
     /// How the paths in the tool's arguments are resolved and checked.

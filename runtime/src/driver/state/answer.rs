@@ -16,7 +16,7 @@ const MAX_REASKS: u32 = 2;
 /// How often an answer that was cut off is continued.
 const MAX_CONTINUATIONS: u32 = 8;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Answer {
     /// The model's last text, after that of the replies which it continues.
     pub(super) text: String,

@@ -53,6 +53,8 @@ pub(crate) struct History {
     last_ask: Option<usize>,
     /// The index of the first message after the last summary.
     fresh: usize,
+    /// How many of the last messages the hooks have yet to see.
+    pub(super) unreviewed: usize,
     last_reply: Option<LastReply>,
     /// Whether a compaction has followed the reasoning of [`BOUND_FORMAT`] in the history. It is
     /// `None` if the history holds no such reasoning.
@@ -184,6 +186,10 @@ impl History {
         // A notice stays with the round that it follows, as results do.
         let is_results = message.role == Role::Tool
             || matches!(by, Some(Sender::Stuck | Sender::Budget | Sender::Project));
+        // A notice comes just before its request, when the hooks have been asked.
+        let is_seen =
+            message.role == Role::Assistant || (is_results && by.is_some() && self.unreviewed == 0);
+        self.unreviewed = if is_seen { 0 } else { self.unreviewed + 1 };
         self.check_pairing(&message);
         let (bytes, images) = (message_size(&message), message.images().count() as u64);
         self.weights.push(MessageSize { bytes, is_results });
@@ -192,6 +198,43 @@ impl History {
         if images > 0 {
             self.drop_old_images();
         }
+    }
+
+    /// The text of the messages that the hooks have yet to see, without the results.
+    pub(crate) fn unreviewed_text(&self) -> String {
+        let new = &self.messages[self.messages.len() - self.unreviewed..];
+        prompts::paragraphs(new.iter().filter(|it| it.role == Role::User).map(|it| it.text()))
+    }
+
+    /// Marks all messages as seen by the hooks. `text` takes the place of [`unreviewed_text`](Self::unreviewed_text).
+    pub(super) fn review(&mut self, text: Option<&str>, is_refused: bool) {
+        let start = self.messages.len() - std::mem::take(&mut self.unreviewed);
+        let Some(text) = text else { return };
+        let is_ask = self.last_ask.take_if(|at| *at >= start).is_some();
+        let (new, mut joined) = (self.messages.split_off(start), Message::from(text));
+        self.weights.truncate(start);
+        let has_words = new.iter().any(|it| it.role == Role::User) || !text.is_empty();
+        for mut message in new {
+            if message.role == Role::User {
+                joined
+                    .parts
+                    .extend(message.images().filter(|_| !is_refused).cloned().map(Part::Image));
+                joined.drawn_from.extend(message.drawn_from.iter().cloned());
+                continue;
+            } else if is_refused {
+                Arc::make_mut(&mut message).parts.retain_mut(|part| {
+                    let Part::ToolResult(result) = part else { return false };
+                    result.text = prompts::WITHHELD_RESULT.into();
+                    true
+                });
+            }
+            self.push(message, None);
+        }
+        if has_words {
+            self.push(Arc::new(joined), Some(if is_ask { Sender::User } else { Sender::Project }));
+        }
+        self.unreviewed = 0;
+        self.recount();
     }
 
     /// Keeps the newest images that fit into one request. The images of the last message always
@@ -235,6 +278,7 @@ impl History {
     /// tools.
     pub(super) fn inherit(&mut self, message: &Arc<Message>) {
         self.push(Arc::clone(message), None);
+        self.unreviewed = 0;
         if message.parts.iter().any(|part| is_of(part, BOUND_FORMAT)) {
             self.bound = Some(true);
         }
@@ -254,6 +298,7 @@ impl History {
         kept.0.first().into_iter().for_each(|first| self.check_pairing(first));
         self.messages.extend(kept.0);
         self.weights.extend(kept.1);
+        self.unreviewed = 0;
         self.bound = self.bound.map(|_| true);
         self.changed();
     }
@@ -270,9 +315,13 @@ impl History {
     }
 
     fn changed(&mut self) {
+        self.recount();
+        self.last_reply.iter_mut().for_each(|it| it.bytes = None);
+    }
+
+    fn recount(&mut self) {
         self.edition += 1;
         self.images = self.messages.iter().flat_map(|it| it.images()).count() as u64;
         self.bytes = self.weight(0..self.weights.len());
-        self.last_reply.iter_mut().for_each(|it| it.bytes = None);
     }
 }

@@ -18,7 +18,7 @@ use flyball_actors::record::Record;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::{CallId, CallResult};
 use flyball_actors::record::conversation::{Message, Part, Role, ToolResult};
-use flyball_actors::record::ending::Status;
+use flyball_actors::record::ending::{Halt, Status};
 use flyball_policies::context::StatedLimits;
 pub(super) use history::{Cut, RequestOverhead, json_size};
 use jiff::Timestamp;
@@ -33,6 +33,8 @@ use super::{give_up, prompts, update_plan};
 
 /// How often in a row a provider may find the context full before the job fails.
 const MAX_OVERFLOWS: u32 = 6;
+/// How often in a row the model may reply again after a hook has refused its reply.
+const MAX_REFUSALS: u32 = 3;
 const MIN_ROUNDS_TO_COMPACT: usize = 3;
 
 /// The state of the job's own conversation, or of one `delegate` call.
@@ -42,6 +44,12 @@ pub(crate) struct JobState {
     /// the last message.
     pub(crate) history: History,
     answer: Answer,
+    /// The named agent that leads the conversation.
+    pub(super) agent: Option<String>,
+    /// The agent that takes over once the present step has its results.
+    next_agent: Option<Option<String>>,
+    /// How many replies in a row the hooks have refused.
+    refusals: u32,
     /// The last result of `update_plan`.
     pub(super) plan: Option<String>,
     /// The reason for which the model has given up, until that has ended a run.
@@ -93,6 +101,8 @@ enum Phase {
     AwaitsResults(Arc<Message>, Vec<Option<CallResult>>),
     /// The answer was cut off at the output limit. Its text joins the history only if it is continued.
     CutOff(Arc<Message>),
+    /// A hook has refused the last reply, for this reason.
+    Refused(String),
     Answered(Review),
 }
 
@@ -118,6 +128,13 @@ impl JobState {
         let is_stale = matches!(self.phase, Phase::Answered(_))
             && !(self.inbox.is_empty() && self.posted.is_empty());
         if is_stale { String::new() } else { self.answer.text }
+    }
+
+    /// The answer that `reply` would make.
+    pub(super) fn answer_with(&self, reply: &Message) -> String {
+        let mut answer = self.answer.clone();
+        answer.replied(reply);
+        answer.text
     }
 
     pub(super) fn complete_with(&mut self, output: String) {
@@ -164,7 +181,15 @@ impl JobState {
             (_, _, Some(message)) => turn(message, Sender::Posted),
             (Phase::AwaitsReply, ..) => match &self.given_up {
                 Some(reason) => Next::Fail(format!("the model gave up: {reason}")),
+                None if now.has_hooks && self.history.unreviewed > 0 => Next::ReviewRequest,
                 None => self.before_request(now.overhead),
+            },
+            (Phase::Refused(_), ..) if self.refusals > MAX_REFUSALS => {
+                Next::Stop(Halt::by_hook(prompts::OFTEN_REFUSED))
+            }
+            (Phase::Refused(why), ..) => Next::AddMessage {
+                message: Arc::new(prompts::reply_refused(why).into()),
+                by: Sender::Hook,
             },
             (Phase::CutOff(_), ..) if now.has_more_room => self.before_request(now.overhead),
             (Phase::CutOff(_), ..) => self.answer.after_cut_off(),
@@ -205,9 +230,9 @@ impl JobState {
             _ => {}
         }
         let owner = match record {
-            Record::MessageAdded { delegate, .. } | Record::ReasoningDropped { delegate, .. } => {
-                delegate.clone()
-            }
+            Record::MessageAdded { delegate, .. }
+            | Record::ReasoningDropped { delegate, .. }
+            | Record::RequestReviewed { delegate, .. } => delegate.clone(),
             Record::ModelReplied { attempt, .. }
             | Record::AttemptFailed { attempt, .. }
             | Record::HistoryCompacted { attempt, .. } => attempt.delegate.clone(),
@@ -257,7 +282,7 @@ impl JobState {
             }
             Record::MessagePosted { message } => self.posted.push_back(Arc::clone(message)),
             Record::TurnStarted { turn, message, by } => {
-                (self.turn, self.corrections) = (*turn, None);
+                (self.turn, self.corrections, self.refusals) = (*turn, None, 0);
                 self.answer.start_anew();
                 self.answer.has_nothing_left = false;
                 if by.is_person() {
@@ -275,6 +300,9 @@ impl JobState {
             }
             Record::ModelReplied { step, message, usage, cut_off, attempt } => {
                 (self.step, self.attempts) = (*step, attempt.number);
+                if attempt.is_rewritten || attempt.refusal.is_some() {
+                    self.answer.start_anew();
+                }
                 self.answer.replied(message);
                 (self.overflows, self.overflow) = (0, None);
                 self.phase = match message.calls().count() {
@@ -282,6 +310,10 @@ impl JobState {
                     0 => Phase::Answered(Review::default()),
                     calls => Phase::AwaitsResults(Arc::clone(message), vec![None; calls]),
                 };
+                self.refusals = attempt.refusal.as_ref().map_or(0, |_| self.refusals + 1);
+                if let Some(why) = &attempt.refusal {
+                    (self.phase, self.answer.text) = (Phase::Refused(why.clone()), String::new());
+                }
                 if !matches!(self.phase, Phase::CutOff(_)) {
                     self.history.push_reply(message, attempt, *usage);
                 }
@@ -297,6 +329,13 @@ impl JobState {
                 self.history.compact(*replaced, summary);
                 self.instructed.clear();
             }
+            Record::RequestReviewed { text, is_refused, .. } => {
+                self.history.review(text.as_deref(), *is_refused)
+            }
+            Record::AgentChosen { agent } => match self.phase {
+                Phase::AwaitsResults(..) => self.next_agent = Some(agent.clone()),
+                _ => self.agent.clone_from(agent),
+            },
             Record::ReasoningDropped { format, .. } => self.history.drop_reasoning(format),
             Record::CommandRequested { subject, .. } => {
                 self.progress_of(&subject.tool).into_iter().for_each(|it| it.has_begun = true);
@@ -340,7 +379,7 @@ impl JobState {
 
     /// Settings and files may have changed between runs, so what had failed gets another chance.
     fn resume(&mut self) {
-        (self.overflows, self.overflow) = (0, None);
+        (self.overflows, self.overflow, self.refusals) = (0, None, 0);
         self.corrections = self.corrections.map(|_| 0);
         self.answer.allow_more_tries();
         match &mut self.phase {
@@ -402,6 +441,7 @@ impl JobState {
             }
             parts.append(&mut images);
             self.history.push(Arc::new(Message::new(Role::Tool, parts)), None);
+            self.agent = self.next_agent.take().unwrap_or(self.agent.take());
             self.phase = Phase::AwaitsReply;
         }
     }

@@ -6,6 +6,7 @@ use flyball_actors::gate::Deferrals;
 use flyball_actors::record::attempt::Sender;
 use flyball_actors::record::call::CallId;
 use flyball_actors::record::conversation::{Message, ToolCall};
+use flyball_actors::record::ending::Halt;
 
 use super::history::{Cut, RequestOverhead};
 use crate::door::ToolSchema;
@@ -19,6 +20,7 @@ pub(crate) struct Situation<'a> {
     pub(crate) has_more_room: bool,
     /// The calls whose approval requests got no answer in time. It is known only after an answer.
     pub(crate) deferrals: Deferrals,
+    pub(crate) has_hooks: bool,
 }
 
 /// What a driver does next.
@@ -33,6 +35,8 @@ pub(crate) enum Next {
         message: Arc<Message>,
         by: Sender,
     },
+    /// Asks the hooks about the messages that no request has held yet.
+    ReviewRequest,
     Compact(Cut),
     DropReasoning {
         format: &'static str,
@@ -66,5 +70,6 @@ pub(crate) enum Next {
     /// Ends a conversation whose request is too large, with this error.
     NoRoom(String),
     Fail(String),
+    Stop(Halt),
     Complete(String),
 }

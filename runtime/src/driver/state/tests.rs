@@ -18,6 +18,7 @@ const FRAME: Situation = Situation {
     },
     offered: &[],
     has_more_room: false,
+    has_hooks: false,
     deferrals: flyball_actors::gate::Deferrals::None,
 };
 

@@ -32,6 +32,12 @@ pub(crate) struct TurnPolicy {
 }
 
 impl TurnPolicy {
+    /// The agent whose turn has this number, if agents take turns.
+    pub(crate) fn speaker(&self, turn: u64) -> Option<&str> {
+        let agents = &self.auto_chat.as_ref()?.agents;
+        Some(&agents[turn.checked_sub(1)?.checked_rem(agents.len() as u64)? as usize])
+    }
+
     /// Whether the job may start turns by itself.
     pub(crate) fn goes_on(&self) -> bool {
         self.until.is_some() || self.auto_chat.is_some() || self.is_decided
@@ -84,7 +90,10 @@ impl JobState {
         }
         let turn = |prompt: String, by| Next::StartTurn {
             turn: self.turn + 1,
-            message: Arc::new(prompt.into()),
+            message: Arc::new(match (policy.speaker(self.turn + 1), policy.speaker(self.turn)) {
+                (Some(agent), Some(before)) => prompts::turn_of(agent, before, &prompt).into(),
+                _ => prompt.into(),
+            }),
             by,
         };
         let auto_chat = policy.auto_chat.as_ref().filter(|_| !policy.is_decided);

@@ -150,6 +150,12 @@ impl AnthropicReply {
             }
         }
         stream.push(text(&delta["text"]));
+        stream.reasoning(text(&delta["thinking"]));
+        stream.arguments(
+            index,
+            block.fields.get("name").map_or("", text),
+            text(&delta["partial_json"]),
+        );
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::door::TextStream;
 use crate::models::wire::{ReplyError, check_call_count};
 
 #[derive(Default, Deserialize)]
@@ -35,6 +36,8 @@ pub(super) struct PartialCall {
     pub(super) extra_content: Option<String>,
     /// Whether the name came once more after the last of the arguments.
     named_again: bool,
+    /// How many bytes of the arguments observers have been given.
+    streamed: usize,
     nesting: Nesting,
 }
 
@@ -107,6 +110,18 @@ impl StreamedCalls {
         }
         call.extend(piece);
         Ok(())
+    }
+
+    /// Passes on what is new of the arguments. A leading `{}` may yet be replaced, so it is held back.
+    pub(super) fn stream_new(&mut self, stream: &mut dyn TextStream) {
+        for (number, call) in self.0.iter_mut().enumerate().filter(|(_, it)| it.arguments != "{}") {
+            stream.arguments(
+                number,
+                &call.name,
+                call.arguments.get(call.streamed..).unwrap_or_default(),
+            );
+            call.streamed = call.streamed.max(call.arguments.len());
+        }
     }
 
     /// Returns the call that `piece` belongs to, going by its index and id.

@@ -197,6 +197,9 @@ impl ChatReply {
             content => self.text.extend(content.as_str()),
         }
         self.refusal.extend(delta.refusal);
+        stream.reasoning(
+            delta.reasoning_content.as_deref().or(delta.reasoning.as_str()).unwrap_or_default(),
+        );
         stream.push(&self.text[start..]);
         if let Some(text) = delta.reasoning_content {
             self.reasoning_content.get_or_insert_default().push_str(&text);
@@ -213,7 +216,9 @@ impl ChatReply {
         delta.tool_calls.into_iter().flatten().try_for_each(|piece| match whole {
             true => self.calls.open(piece.into()),
             false => self.calls.join(piece.into()),
-        })
+        })?;
+        self.calls.stream_new(stream);
+        Ok(())
     }
 
     /// A signature covers the whole of a text, so its fragments must go back as one entry.

@@ -111,10 +111,16 @@ impl GeminiReply {
         let signature =
             part["thoughtSignature"].as_str().map(|it| GeminiOpaqueFields::Signature(it.into()));
         let said = part["text"].as_str().filter(|_| part["thought"] != true);
+        stream.reasoning(part["text"].as_str().filter(|_| said.is_none()).unwrap_or_default());
         stream.push(said.unwrap_or_default());
         let next = match (part.get("functionCall"), said) {
             (Some(call), _) => {
                 check_call_count(self.calls)?;
+                stream.arguments(
+                    self.calls,
+                    call["name"].as_str().unwrap_or_default(),
+                    &call["args"].to_string(),
+                );
                 self.calls += 1;
                 call_from_value(&call["id"], &call["name"], &call["args"])
             }

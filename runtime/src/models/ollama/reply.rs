@@ -27,10 +27,16 @@ impl Decoder for OllamaReply {
         let message = &line["message"];
         self.thinking += text(&message["thinking"]);
         self.text += text(&message["content"]);
+        stream.reasoning(text(&message["thinking"]));
         stream.push(text(&message["content"]));
         for call in message["tool_calls"].as_array().into_iter().flatten() {
             check_call_count(self.calls.len())?;
             let function = &call["function"];
+            stream.arguments(
+                self.calls.len(),
+                text(&function["name"]),
+                &function["arguments"].to_string(),
+            );
             self.calls.push(call_from_value(
                 &call["id"],
                 &function["name"],

@@ -29,6 +29,7 @@ pub(super) enum ResponsesOpaqueFields {
 struct ResponsesEvent {
     r#type: String,
     delta: Value,
+    output_index: usize,
     item: Option<Box<RawValue>>,
     response: ResponsesBody,
 }
@@ -50,6 +51,8 @@ pub(super) struct ResponsesReply {
     usage: Option<Usage>,
     cut_off: bool,
     over: bool,
+    /// The tool of the call that began last.
+    tool: String,
 }
 
 impl Decoder for ResponsesReply {
@@ -64,6 +67,18 @@ impl Decoder for ResponsesReply {
             ("response.output_text.delta", _) => {
                 self.streamed = true;
                 stream.push(text(&event.delta));
+            }
+            ("response.reasoning_summary_text.delta" | "response.reasoning_text.delta", _) => {
+                stream.push("");
+                stream.reasoning(text(&event.delta));
+            }
+            ("response.output_item.added", Some(item)) => {
+                stream.push("");
+                self.tool = text(&serde_json::from_str::<Value>(item.get())?["name"]).into();
+            }
+            ("response.function_call_arguments.delta", _) => {
+                stream.push("");
+                stream.arguments(event.output_index, &self.tool, text(&event.delta));
             }
             // An item's encrypted content is complete only in this event.
             ("response.output_item.done", Some(item)) => self.add(item, stream)?,

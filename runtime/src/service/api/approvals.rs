@@ -126,6 +126,9 @@ pub(super) struct Reply {
     /// Remembers the answer for every call of that tool, in that workspace and scope.
     #[serde(default)]
     whole_tool: bool,
+    /// With a grant, the arguments that the call runs with in the place of its own. They are judged again.
+    #[schema(value_type = Option<Object>)]
+    arguments: Option<Value>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -145,7 +148,12 @@ pub(super) async fn answer(
     Json(reply): Json<Reply>,
 ) -> ApiResult<Answered> {
     let Json(Approval { job, .. }) = request(State(api.clone()), Path(id.clone())).await?;
-    let Reply { decision, reason, always, whole_tool } = reply;
+    let Reply { decision, reason, always, whole_tool, arguments } = reply;
+    if arguments.is_some() && (decision == Decision::Deny || always || whole_tool) {
+        return Err(Problem::bad_request(
+            "`arguments` go only with a grant that is not remembered",
+        ));
+    }
     if decision == Decision::Grant
         && (always || whole_tool)
         && api.dispatcher.job_rules.has_ceiling()
@@ -157,7 +165,9 @@ pub(super) async fn answer(
         )));
     }
     let answer = match decision {
-        Decision::Grant => approval::Answer::grant(),
+        Decision::Grant => {
+            arguments.map_or_else(approval::Answer::grant, approval::Answer::grant_with)
+        }
         Decision::Deny => approval::Answer::deny(reason),
     };
     let answer = match (whole_tool, always) {

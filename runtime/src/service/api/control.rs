@@ -25,6 +25,7 @@ const MAX_KEY_BYTES: usize = 255;
 #[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", operation_id = "submit_job",
     params(("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
         description = "Sending the same body with the same key again gives the same job."),
+        ("id" = Option<String>, Query, nullable = false, description = "The job's id. By default it gets a random one."),
         ("input" = Option<Vec<String>>, Query, nullable = false, description = "`NAME=VALUE`, for one of the job's `[input.NAME]`.")),
     request_body(content((Object = "application/json"), (String = "application/toml"))),
     responses(
@@ -42,7 +43,7 @@ pub(super) async fn submit(
         1..=MAX_KEY_BYTES => Ok(hex::encode(&Sha256::digest(key)[..12])),
         _ => Err(Problem::bad_request("`Idempotency-Key` must have from 1 to 255 bytes")),
     });
-    let id = id.transpose()?;
+    let id = id.transpose()?.map(|made| job.id.clone().unwrap_or(made));
     if let Some(id) = &id {
         let digest =
             Sha256::new_with_prefix(json!(query).to_string()).chain_update(&body).finalize();
@@ -69,13 +70,20 @@ pub(super) async fn submit(
 /// `job` with the inputs in `query`, unless it has a key that is not a client's to set.
 fn submitted(mut job: Job, query: &[(String, String)]) -> Result<Job, Problem> {
     for (parameter, text) in query {
+        if parameter == "id" {
+            job = job.id(text);
+            continue;
+        }
         let given = text.split_once('=').filter(|_| parameter == "input");
-        let (name, value) =
-            given.ok_or_else(|| Problem::bad_request("the query takes only `input=NAME=VALUE`"))?;
+        let (name, value) = given.ok_or_else(|| {
+            Problem::bad_request("the query takes only `id` and `input=NAME=VALUE`")
+        })?;
         job = job.input(name, value)?;
     }
     let settings = &job.settings;
-    let (key, why) = if !settings.workspace.is_absolute() {
+    let (key, why) = if !settings.workspace.is_absolute()
+        && (settings.uses_workspace() || settings.workspace.as_os_str() != ".")
+    {
         ("workspace", "give an absolute path, since a submitted job has no file for it to start at")
     } else if settings.schedule.is_some() {
         ("schedule", "only a file in the service's folder can have one")

@@ -116,6 +116,8 @@ pub(super) struct JobListQuery {
     status: Option<Status>,
     /// Only the jobs whose id or name holds this, in any letter case.
     q: Option<String>,
+    /// Only the jobs of this user or tenant.
+    scope: Option<String>,
     /// The `next` value of the previous page.
     #[param(pattern = "^[0-9]{1,19}_")]
     cursor: Option<String>,
@@ -128,7 +130,7 @@ pub(super) struct Jobs {
     items: Vec<Job>,
     /// The `cursor` of the next page, if there is one.
     next: Option<String>,
-    /// How many of all jobs have each status.
+    /// How many of all jobs, or of the scope's, have each status.
     counts: BTreeMap<String, u64>,
 }
 
@@ -151,6 +153,9 @@ pub(super) async fn list(
     let _turn = api.long_read().await;
     let (mut page, mut counts) = (Vec::new(), BTreeMap::new());
     let mut keep = |job: JobSummary| {
+        if wanted.scope.is_some() && wanted.scope != job.scope {
+            return;
+        }
         *counts.entry(job.status.to_string()).or_default() += 1;
         let holds = |words| [&job.id, &job.name].iter().any(|it| it.to_lowercase().contains(words));
         if wanted.status.is_none_or(|status| status == job.status)

@@ -3,7 +3,9 @@
 mod approvals;
 mod audit;
 mod bodies;
+mod calls;
 mod control;
+mod conversations;
 mod events;
 mod jobs;
 mod overview;
@@ -102,7 +104,10 @@ fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
 pub(super) fn router(api: ApiState) -> Router {
     let (router, document) = OpenApiRouter::new()
         .routes(routes!(jobs::list, control::submit))
-        .routes(routes!(jobs::show))
+        .routes(routes!(jobs::show, conversations::delete))
+        .routes(routes!(conversations::erase))
+        .routes(routes!(calls::waiting))
+        .routes(routes!(calls::reply))
         .routes(routes!(jobs::settings))
         .routes(routes!(review::diff))
         .routes(routes!(review::undo))
@@ -111,7 +116,7 @@ pub(super) fn router(api: ApiState) -> Router {
         .routes(routes!(review::suggest))
         .routes(routes!(control::cancel))
         .routes(routes!(control::resume))
-        .routes(routes!(control::message))
+        .routes(routes!(control::message, conversations::messages))
         .routes(routes!(events::stream))
         .routes(routes!(events::one))
         .routes(routes!(events::socket))
@@ -144,8 +149,8 @@ fn completed(mut document: Value) -> Value {
     document["components"]["schemas"]["Problem"] = json!(Problem::schema());
     document["paths"]["/api/v1/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"] = json!({
         "type": "object",
-        "description": "The keys of a job file, with an absolute workspace.",
-        "required": ["task", "workspace", "model"],
+        "description": "The keys of a job file. A job with the built-in tools needs an absolute workspace.",
+        "required": ["task", "model"],
         "properties": { "task": { "type": "string" }, "workspace": { "type": "string" }, "model": { "type": "object" } },
         "examples": [{ "task": "Summarise the notes.", "workspace": "/srv/notes", "model": { "provider": "ollama", "name": "qwen3" } }],
     });

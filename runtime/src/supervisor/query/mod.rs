@@ -2,8 +2,10 @@
 
 mod audit;
 pub(crate) mod changes;
+mod outside;
 pub(crate) mod owner;
 mod privacy;
 mod records;
 mod retention;
 pub(crate) mod stored;
+pub(super) mod transcript;

@@ -45,6 +45,7 @@ impl OwnerView {
     pub(crate) async fn restore_event(&mut self, event: &mut EventKind) -> Result<(), StoreError> {
         match event {
             EventKind::TextDelta { text, .. }
+            | EventKind::ReasoningDelta { text, .. }
             | EventKind::ModelReplied { text, .. }
             | EventKind::JobEnded { output: text, .. } => self.restore(text).await,
             _ => Ok(()),

@@ -31,6 +31,14 @@ impl Supervisor {
         }
     }
 
+    /// Cancels and removes one job, as [`erase`](Self::erase) does those of a scope. Its id can then be used again.
+    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        self.cancel(id).await?;
+        drop(self.journal().log(id).await?);
+        let deleted = self.remove_copies_of(self.journal().delete(id).await?).await?;
+        if deleted.is_empty() { Err(Error::Running(id.into())) } else { Ok(()) }
+    }
+
     /// Removes the finished jobs whose last entry is older than `age`, with their fresh copies, and
     /// gives their ids. It also removes the copies that a crash left half made. When this returns,
     /// the jobs' bytes are gone from the state folder, and their room is given back.

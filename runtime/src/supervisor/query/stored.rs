@@ -4,6 +4,7 @@ use flyball_actors::journal::{Journal, TimedRecord};
 use flyball_actors::record::Record;
 use flyball_actors::store::StoreError;
 use flyball_policies::document;
+use flyball_policies::policy::Policy;
 
 use crate::error::Error;
 use crate::settings::Settings;
@@ -53,4 +54,28 @@ pub(crate) fn key_and_settings(
     let mut settings: Settings = document::from_value(settings.clone())?;
     policy.into_iter().for_each(|policy| settings.policy = policy.clone());
     Ok((key.clone(), settings))
+}
+
+/// The policy that `Control::set_policy` has put in force for the job, with the one of its settings that it replaced.
+pub(crate) fn replaced_policy(past: &[TimedRecord]) -> Result<Option<(Policy, Policy)>, Error> {
+    if !past.iter().any(|it| matches!(it.record, Record::PolicyChanged(_))) {
+        return Ok(None);
+    }
+    let (mut given, mut set) = (Policy::default(), None::<Policy>);
+    for entry in past {
+        match &entry.record {
+            Record::JobStarted { settings, .. }
+            | Record::JobResumed { settings: Some(settings), .. } => {
+                let policy: Policy = document::from_value(settings["policy"].clone())?;
+                // A run under the policy that was set, or under a narrower one, does not end it.
+                match set.take().filter(|set| policy.clone().within(set) == policy) {
+                    Some(_) => set = Some(policy),
+                    None => given = policy,
+                }
+            }
+            Record::PolicyChanged(policy) => set = Some(policy.clone()),
+            _ => {}
+        }
+    }
+    Ok(set.map(|set| (set, given)))
 }
