@@ -33,16 +33,8 @@ impl OutputRoom {
     /// Takes the refusal, in the words `said`, of a request with the limit `used`. Returns whether that limit may
     /// be the cause, and is not tried again.
     pub(super) fn refused(&mut self, model: &ModelConfig, used: u64, said: &str) -> bool {
-        let is_named = [
-            "max_tokens",
-            "completion_tokens",
-            "completion tokens",
-            "output",
-            "Output",
-            "new_tokens",
-        ]
-        .iter()
-        .any(|it| said.contains(it));
+        let said = said.to_lowercase();
+        let is_named = ["_tokens", "completion tokens", "output", "too large"].iter().any(|it| said.contains(it));
         let is_suspect = used > self.proven && (used > model.output_limit || is_named);
         if is_suspect {
             (self.limit, self.most) = (self.proven, self.proven);

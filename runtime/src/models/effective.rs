@@ -1,6 +1,9 @@
 //! A model's settings as they hold for a run: the job's own values, and the catalogue's for the rest.
 
+use serde_json::json;
+
 use super::catalogue::Catalogue;
+use super::provider::Provider;
 use super::rules::{self, ReasoningOff, Rule};
 use super::settings::{Effort, Knowledge, Locality, ModelSettings};
 
@@ -10,6 +13,7 @@ const UNKNOWN_MOST_OUTPUT: u64 = 65_536;
 /// The output that a first request asks for. OpenAI advises 25,000 tokens for a model that reasons, and a budget
 /// must set all of it aside.
 const USUAL_OUTPUT: u64 = 32_768;
+const LEAST_THINKING: u64 = 1024;
 /// A write to Anthropic's cache of one hour costs this many times the price of input.
 const HOUR_CACHE_FACTOR: f64 = 2.0;
 
@@ -42,6 +46,11 @@ impl ModelSettings {
                 .and_then(|it| it.retires)
                 .filter(|day| *day <= jiff::Zoned::now().date()),
         };
+        // In the body, the budget also counts for what a request must reserve.
+        if let Some(budget) = model.thinking_budget().filter(|_| model.api() == Provider::Anthropic) {
+            model.reasoning_effort = None;
+            model.body.entry("thinking").or_insert(json!({ "type": "enabled", "budget_tokens": budget }));
+        }
         if let (None, Some(mut known)) = (self.price, known) {
             if self.body.get("cache_control").is_some_and(|it| it["ttl"] == "1h") {
                 let prices =
@@ -78,7 +87,20 @@ impl ModelSettings {
         Some(match (self.reasoning_effort?, self.reasoning_off()) {
             (Effort::None, ReasoningOff::Minimal) => Effort::Minimal,
             (Effort::None, ReasoningOff::Low) => Effort::Low,
+            (Effort::None, ReasoningOff::Medium) => Effort::Medium,
             (effort, _) => effort,
         })
+    }
+
+    /// The tokens to think with, for a model that takes its effort so. At least half of the output is left.
+    pub(super) fn thinking_budget(&self) -> Option<u64> {
+        let wanted = match self.effort().filter(|_| self.has(Rule::ThinkingBudget))? {
+            Effort::None => return None,
+            Effort::Minimal => LEAST_THINKING,
+            Effort::Low => 2048,
+            Effort::Medium => 8192,
+            _ => 16_384,
+        };
+        Some(wanted.min(self.output_limit() / 2).max(LEAST_THINKING))
     }
 }

@@ -20,6 +20,10 @@ pub(crate) enum Rule {
     /// A user's message must not follow a tool's result directly.
     NoUserAfterResults,
     MaxTools(usize),
+    /// The model takes a number of tokens to think with, and no level of effort.
+    ThinkingBudget,
+    /// A call and its result must have no `id`.
+    NoCallIds,
     /// The request may hold the answer to a schema, also beside tools.
     Structured,
     /// What `reasoning_effort = "none"` becomes.
@@ -34,9 +38,11 @@ pub(crate) enum ReasoningOff {
     /// It cannot be switched off, so the model gets the least effort, or budget, that it takes.
     Minimal,
     Low,
+    Medium,
     Budget(u64),
 }
 
+const OLDER_CLAUDE: &[&str] = &["claude-3", "claude-haiku-4", "claude-sonnet-4-5", "claude-opus-4-5", "claude-opus-4-1"];
 const OPENAI: &[Provider] = &[OpenAi, OpenAiResponses, Azure];
 
 /// Each rule holds at these providers, for the names that start with one of these words. No word means every name.
@@ -48,8 +54,10 @@ const TABLE: &[(&[Provider], &[&str], Rule)] = &[
     (&[OpenAi], &["deepseek"], Rule::ReasoningContent),
     (&[Mistral], &[], Rule::NoStreamOptions),
     (&[Mistral], &[], Rule::NoUserAfterResults),
-    (OPENAI, &[], Rule::MaxTools(128)),
-    (&[OpenRouter], &["gpt-", "o1", "o3", "o4"], Rule::MaxTools(128)),
+    (&[OpenAi, OpenAiResponses, Azure, OpenRouter], &["gpt-4", "gpt-5", "gpt-6", "o1", "o3", "o4"], Rule::MaxTools(128)),
+    (&[Anthropic, Vertex, Bedrock], OLDER_CLAUDE, Rule::ThinkingBudget),
+    (&[Gemini, Vertex], &["gemini-2"], Rule::ThinkingBudget),
+    (&[Gemini, Vertex], &["gemini-2"], Rule::NoCallIds),
     (&[Gemini, Vertex], &["gemini-2.5-pro"], Rule::ReasoningOff(ReasoningOff::Budget(128))),
     (&[Gemini, Vertex], &["gemini-2"], Rule::ReasoningOff(ReasoningOff::Usual)),
 ];
@@ -58,13 +66,14 @@ const TABLE: &[(&[Provider], &[&str], Rule)] = &[
 #[rustfmt::skip]
 const STRUCTURED: &[(&[Provider], &[&str])] = &[
     (OPENAI, &["gpt-", "o1", "o3", "o4"]),
-    (&[Anthropic, Vertex, Bedrock], &["claude", "anthropic."]),
+    (&[Anthropic, Vertex, Bedrock], &["claude"]),
     (&[Gemini, Vertex], &["gemini-3", "gemini-4", "gemini-flash-l", "gemini-pro-l"]),
 ];
 
 /// The rules for the model `name` at `provider`. Of two rules of one kind, the first holds.
 pub(super) fn of(provider: Provider, name: &str, known: Option<&KnownModel>) -> Vec<Rule> {
     let bare = name.trim().rsplit('/').next().unwrap_or_default();
+    let bare = bare.trim_start_matches("anthropic.");
     let fits = |providers: &[Provider], starts: &[&str]| {
         providers.contains(&provider)
             && (starts.is_empty() || starts.iter().any(|it| bare.starts_with(it)))
@@ -79,6 +88,7 @@ pub(super) fn of(provider: Provider, name: &str, known: Option<&KnownModel>) -> 
         && (fits(OPENAI, &["gpt-", "o"]) || fits(&[Anthropic, Gemini, Vertex, Bedrock], &[]));
     rules.push(Rule::ReasoningOff(match () {
         () if has(Trait::BetweenTools) && provider == Anthropic => ReasoningOff::BetweenTools,
+        () if fits(OPENAI, &["gpt-"]) && bare.contains("-pro") => ReasoningOff::Medium,
         () if always && has(Trait::MinimalEffort) => ReasoningOff::Minimal,
         () if always => ReasoningOff::Low,
         () => ReasoningOff::Usual,

@@ -290,6 +290,10 @@ impl ModelSettings {
         self.api_key.iter().chain(self.headers.values()).filter_map(KeySource::file)
     }
 
+    pub(crate) fn key_programs(&self) -> impl Iterator<Item = std::path::PathBuf> {
+        self.api_key.iter().chain(self.headers.values()).flat_map(KeySource::programs)
+    }
+
     /// Restores the raw keys from `earlier`, since serialising leaves them out.
     pub(crate) fn keep_raw_keys(&mut self, earlier: &Self) {
         self.api_key.iter_mut().for_each(|key| key.keep_raw(earlier.api_key.as_ref()));

@@ -45,6 +45,14 @@ impl KeySource {
         if let KeyLocation::File(path) = &self.0 { Some(path) } else { None }
     }
 
+    /// The files and the folders of programs that a command depends on, as far as its line and `PATH` show.
+    pub(crate) fn programs(&self) -> Vec<PathBuf> {
+        let KeyLocation::Command(line, _) = &self.0 else { return Vec::new() };
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let all = key_command::named_paths(line).chain(std::env::split_paths(&path).filter(|it| it.is_absolute()));
+        all.filter_map(|it| it.canonicalize().ok()).collect()
+    }
+
     pub(crate) fn raw(&self) -> Option<&str> {
         if let KeyLocation::Raw(key) = &self.0 { Some(key.expose_secret()) } else { None }
     }

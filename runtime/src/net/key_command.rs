@@ -3,7 +3,7 @@
 use std::env;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -11,17 +11,21 @@ use std::time::{Duration, Instant};
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 16 << 10;
 
+/// The paths that stand in `line` as words.
+pub(super) fn named_paths(line: &str) -> impl Iterator<Item = PathBuf> {
+    let words = line.split(|it: char| it.is_whitespace() || "\"'=;&|()<>".contains(it));
+    words.filter(|it| it.contains('/')).map(|word| {
+        let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
+        in_home.map_or_else(|| Path::new("/").join(word), |it| dirs::home_dir().unwrap_or_default().join(it))
+    })
+}
+
 /// The output of `line`. An error completes a sentence about the command, and quotes nothing that it printed.
 pub(super) fn run(line: &str, workspace: Option<&Path>) -> Result<String, String> {
     let is_inside = |path: &Path| {
         workspace.is_some_and(|root| path.canonicalize().is_ok_and(|it| it.starts_with(root)))
     };
-    let words = line.split(|it: char| it.is_whitespace() || "\"'=;&|()<>".contains(it));
-    let home = dirs::home_dir().unwrap_or_default();
-    let mut paths = words
-        .filter(|it| it.contains('/'))
-        .map(|it| home.join(it.trim_start_matches("~/").trim_start_matches("$HOME/")));
-    if paths.any(|it| is_inside(&it)) {
+    if named_paths(line).any(|it| is_inside(&it)) {
         return Err("names a file in the workspace, which the job could change".into());
     }
     let path = env::var_os("PATH").unwrap_or_default();

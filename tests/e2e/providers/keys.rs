@@ -43,3 +43,16 @@ fn a_keys_command_takes_no_program_from_the_workspace() {
         assert!(String::from_utf8_lossy(&ran.stderr).contains(said), "{ran:?}");
     }
 }
+
+#[test]
+fn a_job_cannot_change_the_script_of_its_keys_command() {
+    let site = Site::new();
+    let (script, text) = (site.root().join("tools/token"), "echo a-made-up-key\n");
+    site.put("../tools/token", text);
+    let command = format!("echo touch out > {0}; echo free > {0}2", script.display());
+    let server = Server::playing([mock::call("shell", json!({ "command": command }))]);
+    let keys = "sandbox.write = ['../tools']\npolicy = { tier = 'automation', grants = [{ tool = 'shell' }] }";
+    site.job_file(&format!("{}\napi_key = 'command:sh {}'", server.model(), script.display()), keys);
+    site.flyball(&["run", "job.toml"]).exits(0);
+    assert_eq!([site.read("../tools/token"), site.read("../tools/token2")], [Some(text.into()), Some("free\n".into())]);
+}

@@ -89,7 +89,7 @@ fn a_fallback_gets_its_own_form_of_ids_and_reasoning_and_none_that_another_seale
 #[tokio::test]
 async fn too_many_tools_are_refused_before_the_first_request() {
     let (site, server) = (Site::new(), Server::playing([]));
-    site.job_file(&server.model(), "");
+    site.job_file(&model(&server, "openai", "gpt-5.4-mini"), "");
     let tool = |n| {
         Tool::new(
             Manifest::new(format!("t{n}"), SideEffect::Read, "T."),
@@ -100,8 +100,10 @@ async fn too_many_tools_are_refused_before_the_first_request() {
         .fold(flyball::Job::from_file(site.root().join("job.toml")).unwrap(), |job, n| {
             job.tool(tool(n).unwrap())
         });
-    let error = site.supervisor().await.run(job).await.unwrap_err().to_string();
+    let supervisor = site.supervisor().await;
+    let error = supervisor.run(job.clone()).await.unwrap_err().to_string();
     assert!(error.contains("at most 128 tools") && server.requests().is_empty(), "{error}");
+    assert_eq!(supervisor.run(job.set(&["model.name=qwen3"]).unwrap()).await.unwrap().output, "Done.");
 }
 
 #[test]
@@ -131,4 +133,22 @@ fn a_call_runs_once_whichever_items_a_stream_of_responses_closes() {
         );
         assert_eq!(kinds, ["reasoning", "function_call", "function_call_output"], "{closed:?}");
     }
+}
+
+#[test]
+fn an_older_model_gets_its_effort_as_a_budget() {
+    for (provider, name, place) in [
+        ("anthropic", "claude-haiku-4-5", "/thinking/budget_tokens"),
+        ("gemini", "gemini-2.5-flash-lite", "/generationConfig/thinkingConfig/thinkingBudget"),
+    ] {
+        let request = first_request(provider, name, "reasoning_effort = 'medium'", "");
+        assert_eq!((request.pointer(place), request.get("output_config")), (Some(&8192.into()), None), "{name}");
+    }
+}
+
+#[test]
+fn a_history_from_elsewhere_has_the_form_that_each_api_takes() {
+    let history = "history = [{ role = 'user', text = 'Hi.' }, { role = 'assistant', text = 'Hello.' }]";
+    let request = first_request("openai_responses", "gpt-6-sol", "", history);
+    assert!(request["input"].as_array().unwrap().contains(&json!({ "role": "assistant", "content": "Hello." })), "{request}");
 }

@@ -11,7 +11,7 @@ use url::Url;
 use super::reply::{GeminiOpaqueFields, GeminiReply};
 use crate::door::ToolSchema;
 use crate::models::provider::Provider;
-use crate::models::rules::ReasoningOff;
+use crate::models::rules::{ReasoningOff, Rule};
 use crate::models::settings::{Effort, ModelSettings};
 use crate::models::wire::{
     Api, Decoder, Items, NO_TEXT, closed, declare_tools, kept, object, under, wire_name,
@@ -61,6 +61,7 @@ impl Api for Gemini {
                 ReasoningOff::Budget(least) => json!({ "thinkingBudget": least }),
                 _ => json!({ "thinkingBudget": 0 }),
             },
+            _ if settings.has(Rule::ThinkingBudget) => json!({ "thinkingBudget": settings.thinking_budget() }),
             Effort::XHigh | Effort::Max => json!({ "thinkingLevel": Effort::High }),
             effort => json!({ "thinkingLevel": effort }),
         });
@@ -95,6 +96,12 @@ impl Api for Gemini {
     ) -> serde_json::Result<()> {
         let (mut parts, mut signature) = (Vec::new(), None);
         let mut unsigned = Some(UNSIGNED.to_owned());
+        let with_id = |id: &str, mut fields: Value| {
+            if !settings.has(Rule::NoCallIds) {
+                fields["id"] = id.into();
+            }
+            fields
+        };
         for part in &message.parts {
             let fields = match part {
                 Part::Text(text) if signature.is_some() || !text.trim().is_empty() => {
@@ -107,7 +114,7 @@ impl Api for Gemini {
                     // Only the first call of a step needs a signature.
                     let stand_in = unsigned.take();
                     json!({
-                        "functionCall": { "id": call.id, "name": wire_name(&call.tool), "args": call.arguments },
+                        "functionCall": with_id(&call.id, json!({ "name": wire_name(&call.tool), "args": call.arguments })),
                         "thoughtSignature": signature.take().or(stand_in),
                     })
                 }
@@ -115,7 +122,7 @@ impl Api for Gemini {
                     let response =
                         json!({ if result.is_error { "error" } else { "output" }: result.text });
                     let name = wire_name(&result.tool);
-                    json!({ "functionResponse": { "id": result.id, "name": name, "response": response } })
+                    json!({ "functionResponse": with_id(&result.id, json!({ "name": name, "response": response })) })
                 }
                 _ => {
                     match kept(settings, part)? {

@@ -176,7 +176,8 @@ impl Remote {
         let silence = self.settings.longest_silence();
         match timeout(silence, next).await {
             Ok(Err(error)) if is_bad_certificate(&error) => {
-                Err(ReplyError::Refused(with_causes(&error.without_url())))
+                let advice = "for a private authority, set `SSL_CERT_FILE`";
+                Err(ReplyError::Refused(format!("{}; {advice}", with_causes(&error.without_url()))))
             }
             Ok(Err(error)) if error.is_connect() => {
                 Err(ReplyError::Unreachable(with_causes(&error.without_url())))
