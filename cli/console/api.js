@@ -8,6 +8,8 @@
  *   explanation?: string, output?: string, origin: {kind: string, name?: string} | null}} Job
  * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, side_effect: string,
  *   reason: string, caller: string, preview: string | null, workspace: string, opened: string}} Approval
+ * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, output_schema?: unknown,
+ *   opened: string}} WaitingCall
  * @typedef {{version: string, running: number, max_running: number, queued: number, open_approvals: number,
  *   draining: boolean, ceiling: boolean, last_entry: number}} Status
  * @typedef {{type: string, time: string, seq?: number, cut?: boolean} & Record<string, any>} JobEvent

@@ -7,8 +7,9 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use flyball::{Answer, Error, Image, Job, Message, Supervisor};
+use flyball::{Answer, Error, Image, Job, Message, Running, Supervisor};
 use futures_util::stream;
+use serde_json::Value;
 
 #[derive(serde::Deserialize)]
 struct Said {
@@ -17,7 +18,8 @@ struct Said {
 
 /// Each conversation is `job` under the id `USER:CHAT`, in its user's scope.
 pub(crate) fn routes(supervisor: Supervisor, job: Job) -> Router {
-    let [sending, stopping, answering, listing] = [(); 4].map(|()| supervisor.clone());
+    let [sending, stopping, answering, replying, listing] = [(); 5].map(|()| supervisor.clone());
+    let resumed = job.clone();
     let say = async move |Path((user, chat)): Path<(String, u32)>,
                           Query(Said { text }),
                           picture: Bytes| {
@@ -26,22 +28,27 @@ pub(crate) fn routes(supervisor: Supervisor, job: Job) -> Router {
             message = message.with_image(Image::new(&picture).map_err(refusal)?);
         }
         let job = job.id(format!("{user}:{chat}")).scope(user);
-        let running = sending.send(job, message).await.map_err(refusal)?;
-        let lines = stream::unfold(running, async |mut running| {
-            let event = running.next_event().await?;
-            Some((serde_json::to_string(&event).map(|line| line + "\n"), running))
-        });
-        Ok::<_, Response>(Body::from_stream(lines))
+        sending.send(job, message).await.map(events).map_err(refusal)
+    };
+    // A question parks the conversation, so its reply starts the next run.
+    let reply = async move |Path((user, id)): Path<(String, String)>, text: String| {
+        let waiting = replying.waiting_calls(None).await.map_err(refusal)?;
+        if !waiting.iter().any(|it| it.id == id && it.scope.as_ref() == Some(&user)) {
+            return Err(StatusCode::NOT_FOUND.into_response());
+        }
+        let call = replying.reply(&id, text).await.map_err(refusal)?;
+        replying.resume(resumed.id(call.job).scope(user)).await.map(events).map_err(refusal)
     };
     let stop = async move |Path((user, chat)): Path<(String, u32)>| {
         stopping.cancel(&format!("{user}:{chat}")).await.map(Json).map_err(refusal)
     };
-    let answer = async move |Path((user, request, yes)): Path<(String, String, bool)>| {
+    let answer = async move |Path((user, request)): Path<(String, String)>,
+                             Json(arguments): Json<Option<Value>>| {
         let open = answering.approvals().await.map_err(refusal)?;
         if !open.iter().any(|it| it.id == request && it.scope.as_ref() == Some(&user)) {
             return Err(StatusCode::NOT_FOUND.into_response());
         }
-        let answer = if yes { Answer::grant() } else { Answer::deny("the user said no") };
+        let answer = arguments.map_or_else(|| Answer::deny("the user said no"), Answer::grant_with);
         answering.answer(&request, answer).await.map(drop).map_err(refusal)
     };
     let list = async move |Path(user): Path<String>| {
@@ -56,7 +63,16 @@ pub(crate) fn routes(supervisor: Supervisor, job: Job) -> Router {
         .route("/users/{user}", delete(erase).get(list))
         .route("/users/{user}/chats/{chat}", post(say))
         .route("/users/{user}/chats/{chat}/stop", post(stop))
-        .route("/users/{user}/approvals/{request}/{yes}", post(answer))
+        .route("/users/{user}/approvals/{request}", post(answer))
+        .route("/users/{user}/replies/{id}", post(reply))
+}
+
+/// The run's events, as lines of JSON.
+fn events(running: Running) -> Body {
+    Body::from_stream(stream::unfold(running, async |mut running| {
+        let event = running.next_event().await?;
+        Some((serde_json::to_string(&event).map(|line| line + "\n"), running))
+    }))
 }
 
 fn refusal(error: impl Into<Error>) -> Response {

@@ -54,7 +54,10 @@ impl Submission {
         }
         if settings.ask_user || !settings.external.is_empty() {
             let key = if settings.ask_user { "ask_user" } else { "external" };
-            return Err(Fault::new(key, "a cluster has no way to take a reply; run the job with `flyball serve`"));
+            return Err(Fault::new(
+                key,
+                "a cluster has no way to take a reply; run the job with `flyball serve`",
+            ));
         }
         settings.prompt(|_, text| text.into())?;
         settings.schedule.iter().try_for_each(|it| schedule::timetable(it).map(drop))?;

@@ -19,6 +19,7 @@ mod command;
 mod conversation;
 mod durability;
 mod editing;
+mod embedding;
 mod first_steps;
 mod gate;
 mod grants;

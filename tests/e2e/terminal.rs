@@ -137,3 +137,14 @@ fn remembered_leading_words_cover_other_arguments_and_no_other_command() {
     assert!(model.results()[1].contains("exit status 0"), "{:?}", model.results());
     assert!(site.flyball(&["grants"]).exits(0).out.contains("git version ..."));
 }
+
+#[test]
+fn the_models_question_is_answered_at_the_terminal() {
+    let (site, model) =
+        (Site::new(), Server::playing([call("ask_user", json!({ "question": "Which month?" }))]));
+    site.job_file(&model.model(), "ask_user = true");
+    let mut terminal = Terminal::open(&site, &["run", "job.toml"]);
+    assert!(terminal.shows("Your reply: ", 1).contains("  Which month?"));
+    terminal.types("May\r");
+    assert_eq!((terminal.exit_code(), model.results()), (Some(0), vec!["May".into()]));
+}

@@ -1,13 +1,13 @@
 import { get, getPages, remove } from "../api.js";
-import { approvalCard } from "../call.js";
+import { approvalCard, waitingCard } from "../call.js";
 import { button, fill, h, heading, inTurn, keep, nothing, table } from "../dom.js";
 import { badge, count, when } from "../words.js";
 
 /** @param {import("../api.js").Visit} visit */
 export function approvalsPage(visit) {
   let pages = 1;
-  const [cards, total] = [h("div", "stack"), h("span", "muted")];
-  const none = nothing("Nothing waits for you", "A call that needs your approval appears here, with all that it would do.");
+  const [cards, replies, total] = [h("div", "stack"), h("div", "stack"), h("span", "muted")];
+  const none = nothing("Nothing waits for you", "A call that needs your approval or your reply appears here, with all that it would do.");
   const grants = table(["Tool", "Answer", "Workspace", "Since", "Action#"]);
   const remembered = h("section", { class: "stack", hidden: true }, h("h2", {}, "Remembered answers"), grants.element);
 
@@ -18,11 +18,14 @@ export function approvalsPage(visit) {
     button("Revoke", "", () => remove(["grants", grant.id]).then(refresh)));
 
   const refresh = inTurn(async () => {
-    const [open, known] = await Promise.all([getPages(["approvals"], { limit: 20 }, pages, visit.signal), get(["grants"], {}, visit.signal)]);
+    const paged = (/** @type {string} */ list) => getPages([list], { limit: 20 }, pages, visit.signal);
+    const [open, waiting, known] = await Promise.all([paged("approvals"), paged("calls"), get(["grants"], {}, visit.signal)]);
+    const all = open.total + waiting.total;
+    keep(replies, waiting.items, (it) => waitingCard(it, refresh));
     keep(cards, open.items, (it) => approvalCard(it, visit, refresh));
     keep(grants.body, known.items, row);
-    fill(total, open.total > 0 && `${count(open.total)} open, oldest first`);
-    [none.hidden, more.hidden, remembered.hidden] = [open.total > 0, open.next === null, known.items.length === 0];
+    fill(total, all > 0 && `${count(all)} open, oldest first`);
+    [none.hidden, more.hidden, remembered.hidden] = [all > 0, open.next === null && waiting.next === null, known.items.length === 0];
   });
   const more = button("Show more", "more", () => {
     pages += 1;
@@ -30,5 +33,5 @@ export function approvalsPage(visit) {
   });
   [more.hidden, grants.element.hidden] = [true, false];
   visit.onChange(refresh);
-  return [heading("Approvals", total), cards, none, more, remembered];
+  return [heading("Approvals", total), cards, replies, none, more, remembered];
 }

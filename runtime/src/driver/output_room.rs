@@ -34,7 +34,9 @@ impl OutputRoom {
     /// be the cause, and is not tried again.
     pub(super) fn refused(&mut self, model: &ModelConfig, used: u64, said: &str) -> bool {
         let said = said.to_lowercase();
-        let is_named = ["_tokens", "completion tokens", "output", "too large"].iter().any(|it| said.contains(it));
+        let is_named = ["_tokens", "completion tokens", "output", "too large"]
+            .iter()
+            .any(|it| said.contains(it));
         let is_suspect = used > self.proven && (used > model.output_limit || is_named);
         if is_suspect {
             (self.limit, self.most) = (self.proven, self.proven);

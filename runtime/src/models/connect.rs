@@ -42,7 +42,13 @@ pub(crate) fn connect(settings: &ModelSettings, http: &Http) -> Result<Connected
     let (headers, secrets) = headers(api, settings)?;
     let url = api.url(settings.url()?, settings);
     let client = http.client(&url).map_err(|error| {
-        ConnectError::new("base_url", format!("cannot set up connections: {}; check any `SSL_CERT_FILE` and proxy", with_causes(&error)))
+        ConnectError::new(
+            "base_url",
+            format!(
+                "cannot set up connections: {}; check any `SSL_CERT_FILE` and proxy",
+                with_causes(&error)
+            ),
+        )
     })?;
     let model = Remote::new(api, settings.clone(), client, url, headers, secrets.clone());
     Ok(Connected { model: Arc::new(model), secrets })

@@ -47,9 +47,13 @@ impl ModelSettings {
                 .filter(|day| *day <= jiff::Zoned::now().date()),
         };
         // In the body, the budget also counts for what a request must reserve.
-        if let Some(budget) = model.thinking_budget().filter(|_| model.api() == Provider::Anthropic) {
+        if let Some(budget) = model.thinking_budget().filter(|_| model.api() == Provider::Anthropic)
+        {
             model.reasoning_effort = None;
-            model.body.entry("thinking").or_insert(json!({ "type": "enabled", "budget_tokens": budget }));
+            model
+                .body
+                .entry("thinking")
+                .or_insert(json!({ "type": "enabled", "budget_tokens": budget }));
         }
         if let (None, Some(mut known)) = (self.price, known) {
             if self.body.get("cache_control").is_some_and(|it| it["ttl"] == "1h") {

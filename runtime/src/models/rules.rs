@@ -42,7 +42,8 @@ pub(crate) enum ReasoningOff {
     Budget(u64),
 }
 
-const OLDER_CLAUDE: &[&str] = &["claude-3", "claude-haiku-4", "claude-sonnet-4-5", "claude-opus-4-5", "claude-opus-4-1"];
+const OLDER_CLAUDE: &[&str] =
+    &["claude-3", "claude-haiku-4", "claude-sonnet-4-5", "claude-opus-4-5", "claude-opus-4-1"];
 const OPENAI: &[Provider] = &[OpenAi, OpenAiResponses, Azure];
 
 /// Each rule holds at these providers, for the names that start with one of these words. No word means every name.

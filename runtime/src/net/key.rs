@@ -49,7 +49,8 @@ impl KeySource {
     pub(crate) fn programs(&self) -> Vec<PathBuf> {
         let KeyLocation::Command(line, _) = &self.0 else { return Vec::new() };
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let all = key_command::named_paths(line).chain(std::env::split_paths(&path).filter(|it| it.is_absolute()));
+        let all = key_command::named_paths(line)
+            .chain(std::env::split_paths(&path).filter(|it| it.is_absolute()));
         all.filter_map(|it| it.canonicalize().ok()).collect()
     }
 

@@ -15,8 +15,12 @@ const MAX_OUTPUT_BYTES: u64 = 16 << 10;
 pub(super) fn named_paths(line: &str) -> impl Iterator<Item = PathBuf> {
     let words = line.split(|it: char| it.is_whitespace() || "\"'=;&|()<>".contains(it));
     words.filter(|it| it.contains('/')).map(|word| {
-        let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
-        in_home.map_or_else(|| Path::new("/").join(word), |it| dirs::home_dir().unwrap_or_default().join(it))
+        let in_home =
+            ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
+        in_home.map_or_else(
+            || Path::new("/").join(word),
+            |it| dirs::home_dir().unwrap_or_default().join(it),
+        )
     })
 }
 

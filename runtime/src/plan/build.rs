@@ -53,10 +53,13 @@ impl Planner {
         let (model, caches) = (settings.model.as_ref(), settings.caches()?);
         sandbox.write.extend(caches.iter().map(|(_, folder)| folder.clone()));
         // A key's command runs outside the sandbox, so the job must not change what it runs.
-        let writable = sandbox.write.iter().map(|it| paths::real(&settings.workspace, it, "sandbox.write"));
+        let writable =
+            sandbox.write.iter().map(|it| paths::real(&settings.workspace, it, "sandbox.write"));
         let writable = Vec::from_iter(writable.flatten());
         let programs = settings.models().flat_map(|(_, it)| it.key_programs());
-        sandbox.protect.extend(programs.filter(|it| writable.iter().any(|root| it.starts_with(root))));
+        sandbox
+            .protect
+            .extend(programs.filter(|it| writable.iter().any(|root| it.starts_with(root))));
         let mut rules = sandbox.rules(&settings.workspace, self.folder())?;
         job.hosting.limit_repository(&settings, &mut rules);
         let mut confinement = sandbox.confinement(rules)?;

@@ -181,7 +181,7 @@ pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
         "wait",
         "delegate",
         "hand_off",
-        super::external::ASK_USER,
+        "ask_user",
         web::fetch::NAME,
         web::search::NAME,
     ])

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use flyball::{CallStatus, Status, Supervisor};
 use flyball_actors::store::{Location, Memory, RowChanges, Storage};
 
+use super::embedded::Embedded;
 use super::world::World;
 
 /// `FLYBALL_SEEDS` sets how many jobs each test of crashes makes up.
@@ -118,6 +119,24 @@ async fn a_crash_before_any_write_repeats_nothing_and_hides_nothing() {
 async fn a_crash_after_any_write_repeats_nothing_and_hides_nothing() {
     for seed in seeds() {
         crash_at_every_boundary(2 * seed + 1, true).await;
+    }
+}
+
+#[tokio::test]
+async fn a_crash_at_any_write_loses_no_rewrite_reply_or_hand_off() {
+    for writes in 0.. {
+        let (world, synced, case) =
+            (Embedded::new(), Memory::default(), format!("a crash after {writes} writes"));
+        let disk = Failing::after(writes, &synced, writes % 2 == 0);
+        let supervisor = disk.supervisor().await;
+        let status = world.carry_on(&supervisor).await;
+        assert_eq!(supervisor.shutdown().await.is_err(), disk.has_failed());
+        let supervisor = Failing::after(i64::MAX, &synced, false).supervisor().await;
+        assert_eq!(world.carry_on(&supervisor).await, Ok(Status::Completed), "{case}");
+        world.check(&supervisor, &case).await;
+        if !disk.has_failed() {
+            return assert!(writes > 60 && status == Ok(Status::Completed), "{case}");
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod approvals;
 mod audit;
 mod crashes;
 mod damage;
+mod embedded;
 mod erasure;
 mod kills;
 mod processes;

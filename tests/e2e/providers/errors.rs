@@ -116,8 +116,13 @@ fn a_model_that_wants_the_other_api_gets_an_error_that_names_it() {
 
 #[test]
 fn a_refusal_of_the_default_output_that_states_no_limit_gets_a_small_one() {
-    for (status, said) in [(402, "This request requires more credits, or fewer max_tokens."), (429, "Request too large")] {
-        let server = Server::answering(move |it| if it["max_tokens"] == 8192 { done(it) } else { refusal(status, said) });
+    for (status, said) in [
+        (402, "This request requires more credits, or fewer max_tokens."),
+        (429, "Request too large"),
+    ] {
+        let server = Server::answering(move |it| {
+            if it["max_tokens"] == 8192 { done(it) } else { refusal(status, said) }
+        });
         let site = Site::new();
         site.job_file(&server.model(), "");
         site.flyball(&["run", "job.toml"]).exits(0);

@@ -52,7 +52,13 @@ fn a_job_cannot_change_the_script_of_its_keys_command() {
     let command = format!("echo touch out > {0}; echo free > {0}2", script.display());
     let server = Server::playing([mock::call("shell", json!({ "command": command }))]);
     let keys = "sandbox.write = ['../tools']\npolicy = { tier = 'automation', grants = [{ tool = 'shell' }] }";
-    site.job_file(&format!("{}\napi_key = 'command:sh {}'", server.model(), script.display()), keys);
+    site.job_file(
+        &format!("{}\napi_key = 'command:sh {}'", server.model(), script.display()),
+        keys,
+    );
     site.flyball(&["run", "job.toml"]).exits(0);
-    assert_eq!([site.read("../tools/token"), site.read("../tools/token2")], [Some(text.into()), Some("free\n".into())]);
+    assert_eq!(
+        [site.read("../tools/token"), site.read("../tools/token2")],
+        [Some(text.into()), Some("free\n".into())]
+    );
 }

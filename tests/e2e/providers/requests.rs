@@ -11,6 +11,7 @@ fn reasoning_is_switched_off_as_each_model_takes_it() {
         ("anthropic", "claude-haiku-5-5", "/thinking/type", "disabled"),
         ("anthropic", "claude-opus-5-5", "/output_config/effort", "low"),
         ("openai_responses", "gpt-6-sol", "/reasoning/effort", "none"),
+        ("openai_responses", "gpt-5.4-pro", "/reasoning/effort", "medium"),
         ("gemini", "gemini-flash-latest", "/generationConfig/thinkingConfig/thinkingLevel", "low"),
     ] {
         let request = first_request(provider, name, "reasoning_effort = 'none'", "");
@@ -103,7 +104,10 @@ async fn too_many_tools_are_refused_before_the_first_request() {
     let supervisor = site.supervisor().await;
     let error = supervisor.run(job.clone()).await.unwrap_err().to_string();
     assert!(error.contains("at most 128 tools") && server.requests().is_empty(), "{error}");
-    assert_eq!(supervisor.run(job.set(&["model.name=qwen3"]).unwrap()).await.unwrap().output, "Done.");
+    assert_eq!(
+        supervisor.run(job.set(&["model.name=qwen3"]).unwrap()).await.unwrap().output,
+        "Done."
+    );
 }
 
 #[test]
@@ -142,13 +146,24 @@ fn an_older_model_gets_its_effort_as_a_budget() {
         ("gemini", "gemini-2.5-flash-lite", "/generationConfig/thinkingConfig/thinkingBudget"),
     ] {
         let request = first_request(provider, name, "reasoning_effort = 'medium'", "");
-        assert_eq!((request.pointer(place), request.get("output_config")), (Some(&8192.into()), None), "{name}");
+        assert_eq!(
+            (request.pointer(place), request.get("output_config")),
+            (Some(&8192.into()), None),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_history_from_elsewhere_has_the_form_that_each_api_takes() {
-    let history = "history = [{ role = 'user', text = 'Hi.' }, { role = 'assistant', text = 'Hello.' }]";
+    let history =
+        "history = [{ role = 'user', text = 'Hi.' }, { role = 'assistant', text = 'Hello.' }]";
     let request = first_request("openai_responses", "gpt-6-sol", "", history);
-    assert!(request["input"].as_array().unwrap().contains(&json!({ "role": "assistant", "content": "Hello." })), "{request}");
+    assert!(
+        request["input"]
+            .as_array()
+            .unwrap()
+            .contains(&json!({ "role": "assistant", "content": "Hello." })),
+        "{request}"
+    );
 }

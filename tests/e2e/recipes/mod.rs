@@ -1,6 +1,7 @@
 //! The examples of `docs/recipes.md`, each from its own files, with a mock in the model's place.
 
 mod chat;
+mod outside;
 mod research;
 mod review;
 mod support;

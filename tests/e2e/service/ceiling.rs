@@ -27,6 +27,11 @@ fn a_submission_above_the_ceiling_is_refused_with_the_key_named() {
         (json!({ "privacy.mode": "warn" }), "privacy.mode"),
         (json!({ "sandbox.max_timeout": "31m" }), "sandbox.max_timeout"),
         (json!({ "until": "true" }), "until"),
+        (json!({ "hook": [{ "command": "true", "on": ["answer"] }] }), "hook"),
+        (
+            json!({ "agent.a.model": { "name": "m", "base_url": "http://127.0.0.1:9" } }),
+            "agent.a.model.base_url",
+        ),
         (json!({ "setup": [{ "command": "true" }] }), "setup"),
         (json!({ "finish": [{ "command": "true" }] }), "finish"),
         (json!({ "service.a.command": "true" }), "service"),

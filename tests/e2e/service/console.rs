@@ -116,3 +116,31 @@ fn a_long_timeline_has_only_the_rows_in_view_and_is_walked_by_keyboard() {
     browser.sees(".detail pre", "end of ");
     assert_eq!(browser.errors, [""; 0]);
 }
+
+#[test]
+fn a_person_changes_a_calls_arguments_and_replies_to_a_question() {
+    let mut browser = Browser::start();
+    let replies = [
+        call("write_file", json!({ "path": "a", "content": "x" })),
+        call("ask_user", json!({ "question": MARKUP })),
+    ];
+    let (site, model) = (Site::new(), Server::playing(replies));
+    let served = Served::on(&site, "");
+    sign_in(&mut browser, &served);
+    let id =
+        served.submit(&job(&site, &model, json!({ "ask_user": true, "approval.timeout": "10m" })));
+    browser.click("nav a", "Approvals");
+    browser.click("summary", "Change the arguments");
+    browser.eval("document.querySelector('textarea').select()");
+    browser.write(r#"{"path": "b", "content": "y"}"#);
+    browser.click("button", "Approve");
+    browser.sees(".approval pre", MARKUP);
+    browser.eval("document.querySelector('textarea').focus()");
+    browser.write("May");
+    browser.click("button", "Reply");
+    served.until(&id, "completed");
+    assert_eq!(
+        (site.read("a"), site.read("b"), &model.results()[1][..]),
+        (None, Some("y".into()), "May")
+    );
+}

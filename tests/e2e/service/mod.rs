@@ -8,6 +8,7 @@ mod api;
 mod backups;
 mod ceiling;
 mod console;
+mod embedding;
 mod lifetime;
 mod night;
 mod privacy;

@@ -61,7 +61,9 @@ impl Api for Gemini {
                 ReasoningOff::Budget(least) => json!({ "thinkingBudget": least }),
                 _ => json!({ "thinkingBudget": 0 }),
             },
-            _ if settings.has(Rule::ThinkingBudget) => json!({ "thinkingBudget": settings.thinking_budget() }),
+            _ if settings.has(Rule::ThinkingBudget) => {
+                json!({ "thinkingBudget": settings.thinking_budget() })
+            }
             Effort::XHigh | Effort::Max => json!({ "thinkingLevel": Effort::High }),
             effort => json!({ "thinkingLevel": effort }),
         });

@@ -93,7 +93,9 @@ fn assistant(
     for part in &message.parts {
         let mut item = match part {
             // Only a message with its own id may have the type of an output.
-            Part::Text(text) if frame.is_none() && !text.trim().is_empty() => json!({ "role": "assistant", "content": text }),
+            Part::Text(text) if frame.is_none() && !text.trim().is_empty() => {
+                json!({ "role": "assistant", "content": text })
+            }
             Part::Text(text) if frame.is_some() => {
                 let content = json!([{ "type": "output_text", "text": text, "annotations": [] }]);
                 json!({ "type": "message", "role": "assistant", "content": content })

@@ -215,7 +215,10 @@ impl Failures {
         } else if may_pass && !says(PERMANENT) {
             let retry_after = retry_after(headers).or_else(|| retry_delay(error));
             ModelError::Transient { message, retry_after, is_free: !status.is_success() }
-        } else if (matches!(code, 400 | 422) || (code == 402 && says(&["max_tokens"]))) && !says(PERMANENT) && !said.contains("/responses") {
+        } else if (matches!(code, 400 | 422) || (code == 402 && says(&["max_tokens"])))
+            && !says(PERMANENT)
+            && !said.contains("/responses")
+        {
             ModelError::Rejected(message)
         } else {
             ModelError::Permanent(message)

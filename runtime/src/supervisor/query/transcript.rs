@@ -38,7 +38,8 @@ pub struct TranscriptEntry {
 
 /// Whether `tool` is the name of a command of the job's author, which is no part of the conversation.
 fn is_authors(tool: &str) -> bool {
-    let is_numbered = |table| tool.strip_prefix(table).is_some_and(|it: &str| it.parse::<usize>().is_ok());
+    let is_numbered =
+        |table| tool.strip_prefix(table).is_some_and(|it: &str| it.parse::<usize>().is_ok());
     tool == UNTIL || is_numbered("setup_") || is_numbered("finish_")
 }
 
@@ -56,7 +57,9 @@ impl TranscriptEntry {
             Record::ModelReplied { message, attempt, .. } if attempt.delegate.is_none() => {
                 (message, None)
             }
-            Record::CallFinished { subject, result } if subject.call.position().is_some() && !is_authors(&subject.tool) => {
+            Record::CallFinished { subject, result }
+                if subject.call.position().is_some() && !is_authors(&subject.tool) =>
+            {
                 let (text, call) = (result.plain().into(), Some(subject.call));
                 return Some(Self {
                     id,
