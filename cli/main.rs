@@ -56,6 +56,8 @@ enum CliCommand {
     Models(commands::models::ModelsArgs),
     /// Consent to the MCP servers and plugins that a job names, and pin them
     Trust(trust::Trust),
+    /// Log in to one of a job's hosted MCP servers
+    Login(commands::login::Login),
     /// Serve a job's tools over MCP on standard input and output, behind its gate
     Mcp(mcp::Mcp),
     /// List, add, verify, update or remove servers, plugins, models and libraries
@@ -131,6 +133,7 @@ impl CliCommand {
             Self::Tools(command) => command.run(out).await,
             Self::Models(command) => command.run(out).await,
             Self::Trust(command) => command.run(out).await,
+            Self::Login(command) => command.run(out).await,
             Self::Mcp(command) => command.run().await,
             Self::Artifacts(command) => command.run(out).await,
             Self::Serve(command) => command.run(out).await,

@@ -99,7 +99,10 @@ async fn without_state<T>(
     job: &Job,
     work: impl AsyncFnOnce(&Supervisor) -> Result<T, flyball::Error>,
 ) -> Result<T, CommandError> {
-    let supervisor = match job.settings.mcp.len() + job.settings.plugins.len() {
+    let supervisor = match job.settings.mcp.len()
+        + job.settings.mcp_config.iter().len()
+        + job.settings.plugins.len()
+    {
         0 => super::temporary().await?,
         _ => Supervisor::open(Supervisor::default_folder()?).await?,
     };

@@ -68,6 +68,7 @@ async fn report(mut events: Events) -> Option<Status> {
             EventKind::ApprovalRequested { request, .. } => {
                 let (id, call) = (&request.id, format::call(&request.tool, &request.arguments));
                 tell(&format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}"));
+                format::because(&request).iter().for_each(|it| tell(it));
             }
             EventKind::JobEnded { status, reason, .. } => {
                 tell(&format!("job {}", format::status_text(status, &reason)));

@@ -18,6 +18,7 @@ mod inputs;
 pub(crate) mod job_file;
 mod job_source;
 pub(crate) mod jobs;
+pub(crate) mod login;
 pub(crate) mod mcp;
 pub(crate) mod models;
 pub(crate) mod privacy;

@@ -60,6 +60,10 @@ impl Trust {
         let tools = proposal.tools().await;
         proposal.take_warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
         tools?.iter().for_each(show_tool);
+        proposal
+            .instructions()
+            .iter()
+            .for_each(|it| tell(&format!("  instructions: {}", one_line(it))));
         let changes = proposal.tool_changes();
         changes.iter().for_each(|change| tell(&format!("  changed: {}", one_line(change))));
         if !changes.is_empty() {

@@ -61,6 +61,7 @@ pub(crate) fn request(request: &ApprovalRequest) -> String {
     let mut text = format!(
         "Request {id} of job {job}: {caller} calls {tool} ({side_effect}; asked by {reason})"
     );
+    text.extend(because(request).map(|it| format!("\n  {it}")));
     let quoted = |text: &str| text.lines().map(|line| format!("\n  | {line}")).collect::<String>();
     for (name, value) in request.arguments.as_object().into_iter().flatten() {
         text += &format!("\n  {}:", one_line(name));
@@ -74,6 +75,10 @@ pub(crate) fn request(request: &ApprovalRequest) -> String {
         text += &format!("\n  It would do this:{}", quoted(preview));
     }
     text
+}
+
+pub(crate) fn because(request: &ApprovalRequest) -> Option<String> {
+    request.explanation().map(|why| format!("It asks because {why}."))
 }
 
 #[cfg(test)]

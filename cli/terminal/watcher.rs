@@ -161,11 +161,15 @@ impl Watcher {
                 let (id, call) = (&request.id, format::call(&request.tool, &request.arguments));
                 let id = format!("{id}{}", self.flag.as_deref().unwrap_or_default());
                 tell(&match self.is_temporary {
+                    true if request.explanation().is_some() => {
+                        format!("Nobody can approve this: {call}")
+                    }
                     true => format!("Nobody can approve this, so it needs a grant: {call}"),
                     false => {
                         format!("Waiting for `flyball approve {id}` or `flyball deny {id}`: {call}")
                     }
                 });
+                format::because(request).iter().for_each(|it| tell(it));
             }
             _ => {}
         }

@@ -20,6 +20,8 @@ pub const MAX_PASSES: u32 = 16;
 
 /// The rule of a verdict that follows `on_taint`.
 pub const RULE: &str = "on_taint";
+/// Why a call follows `on_taint`.
+pub const REASON: &str = "the job has taken in both untrusted text and private data, and this call could carry data out (`policy.on_taint`)";
 /// The rule that lets a remembered URL go.
 pub const KNOWN_URL_RULE: &str = "on_taint:known_url";
 

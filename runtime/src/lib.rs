@@ -44,6 +44,8 @@ pub use async_trait::async_trait;
 pub use door::{Model, ModelError, Reply, Request, TextStream, ToolSchema};
 pub use driver::Turn;
 pub use error::{Conflict, Error};
+#[cfg(feature = "mcp")]
+pub use extension::mcp::{Login, LoginOptions};
 pub use extension::provenance::{Artifact, Artifacts, NewArtifact, Progress};
 pub use flyball_actors::bus::event::{Event, EventKind, Events};
 pub use flyball_actors::journal::{

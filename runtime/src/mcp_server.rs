@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use flyball_actors::record::conversation::ToolCall;
 use flyball_policies::manifest::{Manifest, SideEffect};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -95,9 +96,10 @@ impl GateServer {
             ),
         };
         let arguments = Value::Object(request.arguments.unwrap_or_default());
-        match self.gate.call(request.name, arguments).await {
-            Ok(result) if result.is_ok() => Ok(result.text),
-            Ok(result) => Err(result.text),
+        let calls = vec![ToolCall::new(request.name, arguments)];
+        match self.gate.step_unless(calls, context.ct.clone()).await.map(|mut it| it.pop()) {
+            Ok(Some(result)) if result.is_ok() => Ok(result.text),
+            Ok(result) => Err(result.map(|it| it.text).unwrap_or_default()),
             Err(error) => Err(format!("The call has no result, since {error}.")),
         }
     }
@@ -105,8 +107,10 @@ impl GateServer {
 
 impl ServerHandler for GateServer {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("flyball", env!("CARGO_PKG_VERSION")))
+        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("flyball", env!("CARGO_PKG_VERSION")));
+        info.instructions = Some(self.gate.instructions().to_owned()).filter(|it| !it.is_empty());
+        info
     }
 
     async fn list_tools(

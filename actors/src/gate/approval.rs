@@ -185,10 +185,11 @@ impl<'a> PendingApprovalRequest<'a> {
         }
         let mut denial = self.denial(&request.id, outcome);
         // No grant settles a question of taint, so the grants would not help the model there.
-        if let ApprovalResult::Denied { why, .. } = &mut denial
-            && verdict.rule != taint::RULE
-            && let Some(advice) = self.advice(call).await?
-        {
+        let advice = match verdict.rule == taint::RULE {
+            true => Some(format!("It asked because {}", taint::REASON)),
+            false => self.advice(call).await?,
+        };
+        if let (ApprovalResult::Denied { why, .. }, Some(advice)) = (&mut denial, advice) {
             *why = format!("{why}. {}", advice.trim_end_matches('.'));
         }
         Ok(denial)

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::AtomicBool;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::record::ending::Halt;
 
 /// Where the calls of a step come from.
@@ -20,6 +22,8 @@ pub(super) struct Caller<'a> {
     /// Whether an approval request of this step has timed out. The step's other requests opened at
     /// the same time, so their time is up too.
     pub(super) unanswered: &'a AtomicBool,
+    /// Once this is cancelled, a call that has not started does not start.
+    pub(super) cancel: Option<&'a CancellationToken>,
 }
 
 /// Why a step goes no further.

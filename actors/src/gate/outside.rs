@@ -16,6 +16,7 @@ use crate::record::ending::Halt;
 use crate::record::outside::{GivenReply, WaitingCall};
 use crate::run::tool::{CheckedCall, PlaceholderUse};
 
+const ANSWERED_BY_MESSAGE: &str = "The user has written a message instead.";
 const ID_DIGITS: usize = 12;
 const MAX_PERSON_WAIT: Duration = Duration::from_hours(24);
 
@@ -35,6 +36,7 @@ impl RunGate {
     ) -> Result<Option<CallResult>, Halt> {
         let (run, waiting) = (&self.run, self.waiting_call(call));
         let (journal, _deliberate) = (run.log.journal(), (run.clock.hold(), run.clock.waiting()));
+        let is_question = call.tool.tool.executor.placeholder_use() == Some(PlaceholderUse::Answer);
         let mut signal = journal.signal();
         run.log.store(&Record::ReplyAwaited(Box::new(waiting.clone())));
         journal.sync().await?;
@@ -51,6 +53,8 @@ impl RunGate {
         loop {
             if let Some(reply) = given().await? {
                 return Ok(Some(reply.into()));
+            } else if is_question && journal.has_posted_message(run.log.job()).await? {
+                return Ok(Some(CallResult::new(CallStatus::Ok, ANSWERED_BY_MESSAGE)));
             }
             tokio::select! {
                 biased;

@@ -52,6 +52,9 @@ impl Plan {
                 .map_err(|e| fault("allowed_domains", &e))?;
             let domains = if own.is_empty() {
                 config.allowed_domains.clone()
+            } else if manifest.server().is_some() {
+                // A server has a sandbox of its own, which reaches its hosts and not the job's.
+                config.allowed_domains.union(&own)
             } else {
                 config.allowed_domains.intersection(&own)
             };

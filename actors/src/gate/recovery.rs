@@ -25,7 +25,7 @@ pub(super) struct CallProgress {
     pub(super) reviews: Vec<Record>,
     /// Whether the call was handed outside, and the reply if one has come.
     pub(super) is_outside: bool,
-    reply: Option<CallResult>,
+    pub(super) reply: Option<CallResult>,
     pub(super) result: Option<CallResult>,
 }
 
@@ -128,15 +128,25 @@ impl CallProgress {
 }
 
 /// Gives a result to each call of `past` that has none, withdraws the open requests, and returns the
-/// results. It runs nothing.
-pub fn settle_open_calls(log: &JobLog, past: &[TimedRecord], why: &str) -> Vec<Record> {
+/// results. It runs nothing. If the job `goes_on`, a reply that has come is left for its run to take through the gate.
+pub fn settle_open_calls(
+    log: &JobLog,
+    past: &[TimedRecord],
+    why: &str,
+    goes_on: bool,
+) -> Vec<Record> {
     let mut records = Vec::new();
     let withdraw = |request: &ApprovalRequest| {
         let (id, tool) = (request.id.clone(), request.tool.clone());
         log.store(&Record::ApprovalEnded { id, tool, outcome: ApprovalOutcome::Withdrawn });
     };
     Deferred::of(past).requests().iter().for_each(|it| withdraw(&it.request));
-    for open in Recovery::of(past).0.into_values().filter(|call| call.result.is_none()) {
+    let is_taken_later = |call: &CallProgress| {
+        goes_on && call.reply.is_some() && call.subject.call.position().is_some()
+    };
+    for open in
+        Recovery::of(past).0.into_values().filter(|it| it.result.is_none() && !is_taken_later(it))
+    {
         open.asked.as_deref().into_iter().for_each(withdraw);
         records.push(Record::CallFinished { result: open.given_up(why), subject: open.subject });
     }

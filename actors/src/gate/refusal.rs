@@ -28,6 +28,13 @@ impl CallRefusal {
     pub(super) fn with_advice(mut self, tool: &BoundTool) -> Self {
         let (manifest, scope) =
             (tool.manifest(), self.judgement.violation.as_ref().map(|it| it.scope));
+        if let (Some(server), Some(violation)) = (manifest.server(), &self.judgement.violation)
+            && violation.scope == Scope::Network
+            && !manifest.in_process
+        {
+            let why = violation.advising(&format!("mcp.{server}"));
+            self.result = Self::denied(&manifest.name, "", &why).result;
+        }
         let (named, what, key) = match scope.filter(|_| tool.is_judged_by_names()) {
             Some(Scope::Network) => (&manifest.url_arguments, "host", "url_arguments"),
             Some(_) => (&manifest.path_arguments, "file", "path_arguments"),
@@ -48,11 +55,7 @@ impl CallRefusal {
             None if rule.starts_with("remembered:") => {
                 "a person has refused such calls for good".into()
             }
-            None if rule == taint::RULE => {
-                "the job has taken in both untrusted text and private data, \
-                and this call could carry data out (`policy.on_taint`)"
-                    .into()
-            }
+            None if rule == taint::RULE => taint::REASON.into(),
             None => format!("the job's policy does not allow this tool ({rule})"),
         };
         Self { result: Self::denied(tool, rule, &why).result, judgement }

@@ -76,6 +76,7 @@ impl RunGate {
             may_park: true,
             is_delegated: false,
             unanswered: &unanswered,
+            cancel: None,
         };
         let asked = ToolCall::new(&request.tool, request.arguments.clone());
         let pending = PendingCall::new(self, caller, call, &asked).uncounted();

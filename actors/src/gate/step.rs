@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::RunGate;
@@ -28,23 +29,15 @@ impl RunGate {
     ///
     /// If the run halts, each call still gets its result on record, unless it waits for an answer.
     /// If the store or the runtime fails, those that have not started are left for a resume.
+    ///
+    /// `delegate` is the call within whose conversation they are made. Those that have not started by `cancel` are denied.
     pub async fn step(
-        self: &Arc<Self>,
-        step: u64,
-        caller: &str,
-        calls: &[&ToolCall],
-    ) -> Result<Vec<CallResult>, Halt> {
-        self.step_within(None, step, caller, calls).await
-    }
-
-    /// Does what [`step`](Self::step) does, within the conversation of the `delegate` call if one
-    /// is given.
-    pub async fn step_within(
         self: &Arc<Self>,
         delegate: Option<&CallId>,
         step: u64,
         caller: &str,
         calls: &[&ToolCall],
+        cancel: Option<&CancellationToken>,
     ) -> Result<Vec<CallResult>, Halt> {
         let (unanswered, is_delegated) = (AtomicBool::new(false), delegate.is_some());
         let caller = Caller {
@@ -53,6 +46,7 @@ impl RunGate {
             may_park: true,
             is_delegated,
             unanswered: &unanswered,
+            cancel,
         };
         let ids = (0..).map(|position| CallId::within(delegate, step, position));
         let calls = Vec::from_iter(calls.iter().map(|call| self.coerced(call)));
@@ -85,6 +79,7 @@ impl RunGate {
             may_park: false,
             is_delegated: false,
             unanswered: &unanswered,
+            cancel: None,
         };
         let results =
             self.run_calls(vec![PendingCall::new(self, caller, id, call).commanded()]).await?;
@@ -192,6 +187,7 @@ async fn pass_nested(
         may_park: false,
         is_delegated: false,
         unanswered: &unanswered,
+        cancel: None,
     };
     let refusal = if !manifest.depends_on.contains(&call.tool) {
         Some(("depends_on", format!("`{}` did not declare it in `depends_on`", manifest.name)))

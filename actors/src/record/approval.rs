@@ -301,3 +301,10 @@ where
         self(request).await
     }
 }
+
+impl ApprovalRequest {
+    /// Why the call asks, in words, where no grant and no tier would change that.
+    pub fn explanation(&self) -> Option<&'static str> {
+        (self.reason == flyball_policies::taint::RULE).then_some(flyball_policies::taint::REASON)
+    }
+}

@@ -21,6 +21,8 @@ pub enum DriverTool {
     UpdatePlan,
     /// Lets another agent lead the conversation.
     HandOff,
+    /// Finds the tools that are too many to offer at once.
+    SearchTools,
 }
 
 /// The loop that drives a run.
@@ -48,7 +50,7 @@ impl Executor for DriverTool {
     fn resumable(&self) -> Option<Resumable> {
         Some(match self {
             Self::Wait | Self::GiveUp | Self::UpdatePlan | Self::HandOff => Resumable::Alone,
-            Self::Delegate => Resumable::Together,
+            Self::Delegate | Self::SearchTools => Resumable::Together,
         })
     }
 }

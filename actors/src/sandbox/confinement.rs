@@ -25,6 +25,9 @@ pub struct Confinement {
     pub original: Option<PathBuf>,
     /// Names of variables that are passed through, beside those that every program needs.
     pub env: Vec<String>,
+    /// Folders that are added to the end of `PATH`, so that their programs run with all that they need.
+    #[serde(skip)]
+    pub program_folders: Vec<PathBuf>,
     /// Variables that every call gets, over those of the sandbox.
     pub variables: Vec<(String, String)>,
     /// Bytes of memory for all of the worker's processes together, and as many again for its
@@ -58,6 +61,7 @@ impl Confinement {
             made,
             original: None,
             env: Vec::new(),
+            program_folders: Vec::new(),
             variables: Vec::new(),
             memory: 4 << 30,
             max_processes: 2048,

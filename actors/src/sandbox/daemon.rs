@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use flyball_policies::boundary::PathRules;
+use flyball_policies::boundary::{PathRules, Violation};
 use flyball_policies::network::Domains;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
@@ -25,6 +25,8 @@ pub struct DaemonLaunch {
     /// The hosts that it may reach. It shares the job's loopback, and so could also reach those of
     /// the job's commands: a program that must not gets a [`Worker`] of its own.
     pub allowed_domains: Domains,
+    /// Whether it is its worker's only program. It then needs no password for the proxy, which browsers cannot give.
+    pub is_alone: bool,
     /// Further readable paths, absolute and resolved. With these or `write`, the program also has a
     /// `/tmp`, a process list and limits of its own.
     pub read: Vec<PathBuf>,
@@ -75,11 +77,9 @@ impl Worker {
     pub async fn spawn(&self, launch: DaemonLaunch) -> Result<(Daemon, Pipes), StartError> {
         let extra_worker = self.extra_worker(launch.read, launch.write).await?;
         let host = extra_worker.as_ref().unwrap_or(self);
-        let pass = host
-            .proxy
-            .as_ref()
-            .map(|it| it.admit(launch.allowed_domains, PassHolder::Daemon))
-            .transpose()?;
+        let holder = if launch.is_alone { PassHolder::Command } else { PassHolder::Daemon };
+        let pass =
+            host.proxy.as_ref().map(|it| it.admit(launch.allowed_domains, holder)).transpose()?;
         let env = pass
             .iter()
             .flat_map(|it| it.env.clone())
@@ -119,6 +119,11 @@ impl Worker {
             tell.send_replace(Some(outcome));
         });
         Ok((daemon, pipes))
+    }
+
+    /// The rules that a failed program has probably run into, by what it printed.
+    pub fn obstacles(&self, errors: &str) -> Vec<Violation> {
+        os::read_signs("", Exit::Code(1), errors, &self.confinement.boundary).violations
     }
 
     /// A second worker on this one's loopback, since a worker's mounts are fixed when it starts.

@@ -1,6 +1,7 @@
 //! The variables that a worker starts with.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use super::mirrors::Mirrors;
 
@@ -38,4 +39,11 @@ pub(super) fn filtered(named: &[String], mirrors: &Mirrors) -> Vec<(OsString, Os
     let fixed = UNATTENDED.iter().map(|(name, value)| (name.into(), value.into()));
     let carried = mirrors.variables.iter().map(|(name, value)| (name.into(), value.into()));
     fixed.chain(carried).chain(std::env::vars_os().filter(|(name, _)| wanted(name))).collect()
+}
+
+/// `PATH` with `folders` at its end, if there are any.
+pub(super) fn path_with(folders: &[PathBuf]) -> Option<(OsString, OsString)> {
+    let own = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(std::env::split_paths(&own).chain(folders.iter().cloned()));
+    folders.first().and(path.ok()).map(|path| ("PATH".into(), path))
 }

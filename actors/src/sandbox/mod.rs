@@ -24,6 +24,7 @@ mod program;
 mod protocol;
 mod proxy;
 mod shell;
+mod toolchains;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 mod worker;
@@ -35,6 +36,7 @@ pub use diagnosis::{Diagnosis, Trial, diagnose};
 pub use flyball_policies::isolation::SandboxLevel;
 #[cfg(target_os = "linux")]
 use linux as os;
+pub use mirrors::package_mirrors;
 pub use notice::Notices;
 pub use os::can_observe_changes;
 pub(crate) use os::is_open_for_writing;
@@ -42,6 +44,7 @@ pub(crate) use output::UNCUT_BYTES;
 pub use program::{Program, worker_main};
 pub(crate) use shell::shell_command;
 pub use shell::shell_name;
+pub use toolchains::TOOLCHAINS;
 #[cfg(not(target_os = "linux"))]
 use unsupported as os;
 pub use worker::{Worker, check};

@@ -92,7 +92,8 @@ impl Worker {
         }
         let mirrors = super::mirrors::Mirrors::read(&confinement.boundary, confinement.level);
         let confinement = Confinement { mirrors, ..confinement };
-        let env = environment::filtered(&confinement.env, &confinement.mirrors);
+        let mut env = environment::filtered(&confinement.env, &confinement.mirrors);
+        env.extend(environment::path_with(&confinement.program_folders));
         let starting = os::WorkerProcess::start(
             &program.path,
             &confinement,

@@ -28,6 +28,10 @@ pub const INPUT_MESSAGES: &str = "gen_ai.input.messages";
 pub const OUTPUT_MESSAGES: &str = "gen_ai.output.messages";
 pub const TOOL_ARGUMENTS: &str = "gen_ai.tool.call.arguments";
 pub const TOOL_RESULT: &str = "gen_ai.tool.call.result";
+// The names of OpenInference, which Phoenix and Langfuse show in their lists.
+pub const INPUT_VALUE: &str = "input.value";
+pub const OUTPUT_VALUE: &str = "output.value";
+pub const USER: &str = "user.id";
 
 pub const ERROR_TYPE: &str = "error.type";
 pub const HTTP_STATUS: &str = "http.response.status_code";

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use flyball_policies::budget::Limit;
+use flyball_policies::scan::FindingKind;
 use metrics::{Label, Unit};
+
+use super::{OTHER, key};
+use crate::record::ending::{ParkReason, Status};
 
 /// The bucket bounds that the semantic conventions give for the duration of a model request.
 const REQUEST_SECONDS: &[f64] =
@@ -155,4 +160,22 @@ pub fn describe() {
             }
         }
     });
+}
+
+/// Starts at 0 each counter whose labels are known in advance. Prometheus finds no increase in a series' first value.
+pub fn start_counters() {
+    let limits = Limit::ALL.iter().map(|it| it.as_str());
+    let stops = limits.clone().chain(["stuck", "approval", "cancelled", "blocked", "hook", OTHER]);
+    let failures = ["transient", "context_full", "permanent", OTHER];
+    let endings = [(Status::Completed, "none"), (Status::Interrupted, "none")]
+        .into_iter()
+        .chain(stops.map(|it| (Status::Stopped, it)))
+        .chain(failures.map(|it| (Status::Failed, it)))
+        .chain(ParkReason::ALL.iter().map(|it| (Status::Parked, it.as_str())));
+    endings.for_each(|(status, reason)| {
+        JOBS.add(0, &[(key::STATUS, status.as_str()), (key::REASON, reason)])
+    });
+    limits.for_each(|limit| BUDGET_STOPS.add(0, &[(key::REASON, limit)]));
+    FindingKind::ALL.iter().for_each(|kind| REDACTIONS.add(0, &[(key::KIND, kind.as_str())]));
+    [COMPACTIONS, WORKER_RESTARTS].iter().for_each(|counter| counter.add(0, &[]));
 }

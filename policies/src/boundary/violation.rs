@@ -80,6 +80,13 @@ impl Violation {
         Self::new(Access::Write, if is_limit { Rule::UndoLimit } else { Rule::UndoFailed }, path)
     }
 
+    /// The refusal in words, with the keys of `table` as the way out in the place of those of `[sandbox]`.
+    pub fn advising(&self, table: &str) -> String {
+        ["read", "write", "allowed_domains"].iter().fold(self.to_string(), |text, key| {
+            text.replace(&format!("`sandbox.{key}`"), &format!("`{table}.{key}`"))
+        })
+    }
+
     fn verb(&self) -> &'static str {
         if self.scope == Scope::Network { "reach" } else { self.scope.as_str() }
     }

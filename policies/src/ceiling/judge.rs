@@ -62,6 +62,12 @@ impl Judge<'_> {
         let most = self.ceiling;
         let writable = |path: &PathBuf| is_under(path, &most.workspaces);
         let is_key = |source: &String| most.key_sources.contains(source);
+        let is_key_or_text = |source: &str| {
+            is_key(&source.into())
+                || !["env:", "file:", "keychain:", "command:", "template:"]
+                    .iter()
+                    .any(|it| source.starts_with(it))
+        };
         let is_among = |urls: &[String], url: &String| {
             endpoint(url).is_some() && urls.iter().any(|it| endpoint(it) == endpoint(url))
         };
@@ -97,11 +103,11 @@ impl Judge<'_> {
             KeyRule::UrlOrKey => {
                 each(value, "`urls` and `key_sources`", |it| is_among(&most.urls, it) || is_key(it))
             }
-            KeyRule::Key => each(value, "`key_sources`", |source: &String| {
-                is_key(source)
-                    || !["env:", "file:", "keychain:", "command:"]
-                        .iter()
-                        .any(|it| source.starts_with(it))
+            KeyRule::Key => each(value, "`key_sources`", |source: &String| is_key_or_text(source)),
+            KeyRule::VariablesOrKeys => each(value, "`env` and `key_sources`", |entry: &String| {
+                entry
+                    .split_once('=')
+                    .map_or_else(|| most.env.contains(entry), |(_, source)| is_key_or_text(source))
             }),
             KeyRule::Price => value.as_object()?.iter().try_for_each(|(name, rate)| {
                 let least =

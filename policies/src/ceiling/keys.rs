@@ -13,6 +13,8 @@ pub(super) enum KeyRule {
     Level,
     Grants,
     Variables,
+    /// Each entry is a variable's name, or `NAME=SOURCE`.
+    VariablesOrKeys,
     Domains,
     ModelEndpoint,
     /// An address that the service's own process would reach.
@@ -89,7 +91,7 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         | ("service.*", "command" | "ready" | "timeout")
         | ("notify.*", "command")
         // A server needs consent to its `command` and `unpinned`.
-        | ("mcp.*", "command" | "unpinned" | "tools" | "start_timeout" | "restart_limit")
+        | ("mcp.*", "command" | "unpinned" | "tools" | "start_timeout" | "restart_limit" | "send_scope")
         | ("mcp.*" | "mcp.*.tool.*", "timeout") => KeyRule::Free,
         ("sandbox", "memory" | "max_processes" | "max_file_size" | "max_timeout") => KeyRule::Size,
         ("", "workspace") | ("sandbox" | "mcp.*", "write") => KeyRule::Writable,
@@ -100,7 +102,8 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         ("policy", "tier") => KeyRule::Tier,
         ("policy", "grants") => KeyRule::Grants,
         ("sandbox", "level") => KeyRule::Level,
-        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "hook.*" | "mcp.*", "env") => KeyRule::Variables,
+        ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "hook.*", "env") => KeyRule::Variables,
+        ("mcp.*", "env") => KeyRule::VariablesOrKeys,
         ("sandbox" | "setup.*" | "finish.*" | "notify.*" | "hook.*" | "mcp.*", "allowed_domains") => KeyRule::Domains,
         ("model", "base_url") => KeyRule::ModelEndpoint,
         ("mcp.*", "url") | ("web_search", "endpoint") => KeyRule::Url,

@@ -7,6 +7,7 @@ use jsonschema::Validator;
 use serde_json::Value;
 
 use super::coerce::coerce;
+use super::pattern::with_usable_patterns;
 use super::{MAX_OUTPUT_BYTES, Manifest};
 use crate::document::Fault;
 
@@ -25,6 +26,9 @@ impl Contract {
         check_fields(&manifest)?;
         let compile = |key: &str, schema: &Value| {
             jsonschema::validator_for(schema)
+                .or_else(|error| {
+                    jsonschema::validator_for(&with_usable_patterns(schema)).map_err(|_| error)
+                })
                 .map_err(|e| Fault::new(key, format!("not a JSON Schema: {e}")))
         };
         let input = compile("input_schema", &manifest.input_schema)?;

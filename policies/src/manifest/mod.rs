@@ -2,6 +2,7 @@
 
 mod coerce;
 mod contract;
+mod pattern;
 #[cfg(test)]
 mod tests;
 
@@ -201,6 +202,12 @@ impl Manifest {
     pub fn tool_schema(&self) -> Value {
         let function = json!({ "name": self.name, "description": self.description, "parameters": self.input_schema });
         json!({ "type": "function", "function": function })
+    }
+
+    /// The name of the MCP server that the tool belongs to, if it does.
+    #[doc(hidden)]
+    pub fn server(&self) -> Option<&str> {
+        Some(self.name.split_once("__")?.0).filter(|_| self.metadata.contains_key("mcp_tool"))
     }
 
     /// Whether a call whose outcome is unknown may run again.

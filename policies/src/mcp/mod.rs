@@ -3,15 +3,24 @@
 
 mod name;
 mod result;
+mod search;
 #[cfg(test)]
 mod tests;
 
 pub use name::{MAX_SERVER_NAME, is_server_name, offered_name, stem};
 pub use result::render;
+pub use search::{best_matches, searched_servers};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::manifest::{Manifest, SideEffect};
+
+/// Why a server that speaks revision 2024-11-05's transport over HTTP cannot be reached.
+pub const OLD_TRANSPORT: &str = "it speaks the old HTTP+SSE transport, and Flyball speaks only Streamable HTTP, \
+    which most servers offer at `/mcp`";
+/// The names of the tools that stand for a server's resources.
+pub const LIST_RESOURCES: &str = "list_resources";
+pub const READ_RESOURCE: &str = "read_resource";
 
 /// The most of a description that a model is given.
 const MAX_DESCRIPTION_BYTES: usize = 8192;
@@ -35,6 +44,28 @@ pub struct Declaration {
     /// What it says about its own effects.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub annotations: Value,
+}
+
+/// `tools` with those that list and read a server's resources, unless it has taken their names.
+pub fn with_resource_tools(tools: &[Declaration]) -> Vec<Declaration> {
+    let tool = |name: &str, description: &str, argument: &str, required: &[&str]| Declaration {
+        name: name.into(),
+        description: Some(description.into()),
+        input_schema: json!({ "type": "object", "properties": { argument: { "type": "string" } }, "required": required }),
+        output_schema: Value::Null,
+        annotations: json!({ "readOnlyHint": true }),
+    };
+    let added = [
+        tool(
+            LIST_RESOURCES,
+            "List the resources of this server, such as documents and schemas.",
+            "cursor",
+            &[],
+        ),
+        tool(READ_RESOURCE, "Read one of this server's resources.", "uri", &["uri"]),
+    ];
+    let added = added.into_iter().filter(|new| tools.iter().all(|it| it.name != new.name));
+    tools.iter().cloned().chain(added).collect()
 }
 
 impl Declaration {

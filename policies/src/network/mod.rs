@@ -143,6 +143,17 @@ impl Domains {
         self.0.iter().any(|it| it.covers(entry))
     }
 
+    /// What either list allows.
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        Self([&self.0[..], &other.0].concat())
+    }
+
+    /// Whether `other` allows all that this list does.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.iter().all(|it| other.covers(it))
+    }
+
     /// What both lists allow, such as a job's and a manifest's.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {

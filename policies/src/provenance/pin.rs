@@ -20,6 +20,12 @@ pub struct Pin {
     pub files: BTreeMap<PathBuf, Checksum>,
     /// A server's tools.
     pub tools: Vec<Declaration>,
+    /// What a server says about the use of its tools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    /// Whether a server has resources.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_resources: bool,
 }
 
 impl Pin {

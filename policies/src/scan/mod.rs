@@ -30,6 +30,6 @@ pub use kind::{Category, Finding, FindingKind};
 pub(crate) use known::{LONGEST_KNOWN, LONGEST_LEAD, MatchContext, Values};
 pub use pattern::LONGEST_MATCH;
 pub(crate) use rules::{PLACEHOLDER_OPENING, generated_parts, is_among, looks_generated, parts};
-pub(crate) use scanner::SHORTEST_EXACT;
+pub use scanner::SHORTEST_EXACT;
 pub use scanner::{OptionsError, ScanOptions, Scanner};
 pub use stream::{Settled, Stream};

@@ -10,7 +10,7 @@ use super::pattern::{CustomPattern, LONGEST_MATCH, PatternSearch};
 
 /// The shortest exact value that is searched for. Shorter ones are ordinary words, such as the `ollama` or
 /// `none` that local servers take for a key.
-pub(crate) const SHORTEST_EXACT: usize = 8;
+pub const SHORTEST_EXACT: usize = 8;
 
 /// What a [`Scanner`] looks for. The default is every built-in rule.
 #[derive(Clone, Default)]

@@ -14,6 +14,7 @@ use flyball_policies::policy::CompiledPolicy;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::tool_search;
 use crate::settings::{MAIN_AGENT, Settings};
 use crate::tools::builtin;
 
@@ -23,7 +24,8 @@ const DESCRIPTION: &str = "Hand this conversation to another agent, who reads al
 
 pub(super) fn rules(settings: &Settings) -> Result<BTreeMap<String, Arc<AgentRules>>, Fault> {
     let compiled = settings.agent.iter().map(|(name, agent)| {
-        let policy = agent.policy_within(&settings.policy, &[HAND_OFF, READ_OUTPUT]);
+        let policy =
+            agent.policy_within(&settings.policy, &[HAND_OFF, READ_OUTPUT, tool_search::NAME]);
         let rules = CompiledPolicy::new(policy, &settings.workspace)
             .map_err(|it| it.within(&format!("agent.{name}.policy")))?;
         Ok((name.clone(), Arc::new(AgentRules { name: name.clone(), rules })))

@@ -21,7 +21,7 @@ use super::agents::{self, HAND_OFF};
 use super::context::{DELEGATE, DriverContext, Turn, depth};
 use super::model_caller::{ModelCaller, ModelQuery, Purpose};
 use super::state::{Cut, JobState, Next, RequestOverhead, Situation, TurnPolicy};
-use super::{hooks, prompts, summary};
+use super::{hooks, prompts, summary, tool_search};
 use crate::door::{ModelReply, ModelTarget, ToolSchema};
 
 /// The tool name under which the journal records the `until` command.
@@ -40,7 +40,7 @@ pub(super) struct Conversation {
     /// The agent that `caller` and `system` are those of.
     agent: Option<String>,
     system: Arc<str>,
-    /// The tools offered to the model. They change only with a new turn or a compaction, so that a
+    /// The tools offered to the model. They change only with a new turn, a compaction or a search, so that a
     /// provider's prompt cache keeps hitting.
     offered: Arc<[ToolSchema]>,
     opening_bytes: u64,
@@ -167,11 +167,17 @@ impl Conversation {
                     let (calls, delegate) =
                         (Vec::from_iter(reply.calls()), self.state.delegate.as_ref());
                     let caller = if delegate.is_some() { DELEGATE } else { "model" };
-                    let results = gate.step_within(delegate, step, caller, &calls).await?;
+                    let results = gate.step(delegate, step, caller, &calls, None).await?;
                     if self.inbox.is_some() {
                         self.driver.handed.lock().take().iter().for_each(|it| self.state.apply(it));
                     }
+                    let loaded = self.state.loaded.clone();
                     (0..).zip(results).for_each(|(at, result)| self.state.answer(at, result));
+                    if loaded != self.state.loaded
+                        && self.offered.iter().any(|it| it.name == tool_search::NAME)
+                    {
+                        self.offer_tools().await?;
+                    }
                 }
                 Next::RunUntil { call, command } => {
                     let position = call.position().unwrap_or_default();
@@ -245,7 +251,7 @@ impl Conversation {
             !((is_deepest && name == DELEGATE) || (self.inbox.is_none() && name == HAND_OFF))
         };
         let usable = self.driver.gate.usable(self.state.delegate.as_ref()).await?;
-        self.offered = usable
+        self.offered = (self.state.loaded.offered(usable))
             .into_iter()
             .filter(|it| is_at_hand(&it.manifest().name))
             .map(ToolSchema::of)

@@ -3,7 +3,7 @@
 //!
 //! `state` decides the next step, with no I/O. `conversation` carries it out, using `model_caller`
 //! for each request and `summary` for a compaction. `opening` and `surroundings` word the system
-//! prompt. `hooks` asks about requests and replies. `wait`, `delegate`, `give_up`, `update_plan` and the `hand_off` of
+//! prompt. `hooks` asks about requests and replies. `wait`, `delegate`, `give_up`, `update_plan`, `tool_search` and the `hand_off` of
 //! `agents` are the tools that the driver implements.
 //!
 //! This folder must not know how a job is planned or started, nor any provider's API. It reaches
@@ -22,6 +22,7 @@ mod prompts;
 mod state;
 mod summary;
 mod surroundings;
+mod tool_search;
 mod update_plan;
 mod wait;
 
@@ -45,6 +46,7 @@ pub(crate) use opening::Opening;
 use parking_lot::Mutex;
 use serde_json::Value;
 pub(crate) use state::JobState;
+pub(crate) use tool_search::Loaded;
 
 use self::context::DriverContext;
 use self::conversation::Conversation;
@@ -108,7 +110,7 @@ pub(crate) fn tools(settings: &Settings, own: &[Registered]) -> Result<Vec<Regis
     let takes_turns = settings.auto_chat.as_ref().is_some_and(|it| !it.agents.is_empty());
     let hand_off = (has_agents && !takes_turns).then(|| agents::tool(settings));
     let delegate = (has_agents && may_delegate).then(|| delegate::tool(Some(settings)));
-    usual.chain(hand_off).chain(delegate).collect()
+    usual.chain(hand_off).chain(delegate).chain(tool_search::tool(own)).collect()
 }
 
 #[async_trait::async_trait]
@@ -124,6 +126,7 @@ impl Driver for DriverContext {
             DriverTool::Delegate => delegate::serve(self, context, arguments).await,
             DriverTool::GiveUp => Ok(give_up::RESULT.into()),
             DriverTool::HandOff => agents::serve(&self.handed, &context, &arguments),
+            DriverTool::SearchTools => tool_search::serve(&self.gate, &context, &arguments).await,
             DriverTool::UpdatePlan => update_plan::serve(arguments),
         }
     }

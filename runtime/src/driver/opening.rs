@@ -23,6 +23,8 @@ pub(crate) struct Opening {
     ending: String,
     /// The project's instructions, and the list of skills.
     project: String,
+    /// What the job's MCP servers say about their tools.
+    servers: String,
     /// The prompts of the job and of each named agent: for the job's own conversation, and for a delegate's.
     prompts: BTreeMap<Option<String>, [String; 2]>,
     workspace: PathBuf,
@@ -40,6 +42,7 @@ impl Opening {
         settings: &Settings,
         plan: &Plan,
         briefing: Option<&Briefing>,
+        servers: String,
         scanner: &Scanner,
     ) -> Self {
         let agents = settings.agent.iter().map(|(name, it)| (Some(name.clone()), &it.system));
@@ -49,6 +52,7 @@ impl Opening {
         });
         let mut opening = Self {
             prompts: prompts.collect(),
+            servers,
             workspace: settings.workspace.clone(),
             ..Self::default()
         };
@@ -88,7 +92,11 @@ impl Opening {
     ) -> String {
         let own = self.prompts.get(agent).map(|it| it[usize::from(is_delegate)].clone());
         let builtin = format!("{}\n{}", self.rules, if is_delegate { "" } else { &self.ending });
-        let added = prompts::paragraphs([builtin.trim().into(), self.project.clone()]);
+        let added = prompts::paragraphs([
+            builtin.trim().into(),
+            self.servers.clone(),
+            self.project.clone(),
+        ]);
         prompts::paragraphs([prompts::unblocked(redactor, added), own.unwrap_or_default()])
     }
 

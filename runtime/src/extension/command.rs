@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use flyball_policies::document::Fault;
+use flyball_policies::privacy::Naming;
 use flyball_policies::provenance::{ArtifactKind, Checksum, is_artifact_name};
 
 use super::provenance::{Checksums, Registry};
-use crate::settings::Settings;
+use crate::net::template;
+use crate::settings::{Settings, paths};
 
 /// The limit on the number of files in the folders listed in `pin`.
 const MAX_FILES: usize = 50_000;
@@ -97,10 +99,30 @@ impl CommandLine {
                 paths.filter(|path| path.is_file()).chain(self.in_folder(word)).collect()
             }
         });
-        let named = named.filter(|path| !self.is_unpinned(path));
+        let named = named.filter(|path| {
+            !self.is_unpinned(path) && !path.file_name().is_some_and(Naming::is_database)
+        });
         let copies = self.pin.iter().map(|it| moved(it, &self.original, &self.workspace));
         let pinned = self.pin.iter().cloned().chain(copies.filter(|it| it.exists()));
         named.chain(self.program()).chain(pinned).collect()
+    }
+
+    /// The folder of the program, and that of the Python behind it if it lies in a virtual environment.
+    pub(super) fn program_folders(&self) -> Vec<PathBuf> {
+        let is_named =
+            matches!(self.words.first(), Some(CommandPart::Plain(it)) if it.contains('/'));
+        let folder =
+            self.program().ok().filter(|_| is_named).and_then(|it| Some(it.parent()?.to_owned()));
+        let python = folder.iter().filter(|it| it.with_file_name("pyvenv.cfg").exists());
+        let python = python.filter_map(|it| it.join("python").canonicalize().ok());
+        let python = python
+            .filter(|it| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"py")));
+        python.filter_map(|it| Some(it.parent()?.to_owned())).chain(folder.clone()).collect()
+    }
+
+    /// Puts `word` before the other arguments.
+    pub(super) fn prepend(&mut self, word: String) {
+        self.words.insert(1, CommandPart::Plain(word));
     }
 
     /// Returns the folder for which consent was given.
@@ -179,7 +201,9 @@ impl CommandLine {
                 }
                 CommandPart::Artifact(path, _) => path.clone(),
                 CommandPart::Plain(_) if place == 0 => self.program()?,
-                CommandPart::Plain(word) => self.in_folder(word).unwrap_or_else(|| word.into()),
+                CommandPart::Plain(word) => {
+                    self.in_folder(word).unwrap_or(template::word(word)?.into())
+                }
             };
             path.into_os_string().into_string().map_err(|it| format!("{it:?} is not UTF-8"))
         });
@@ -188,7 +212,7 @@ impl CommandLine {
 }
 
 fn joined(folder: &Path, name: &str) -> PathBuf {
-    folder.join(name).components().collect()
+    paths::from(folder, Path::new(name)).components().collect()
 }
 
 /// Maps `path` from the folder `from` into the folder `to`. A path outside `from` is unchanged.

@@ -8,18 +8,22 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use flyball_actors::record::Record;
+use flyball_actors::record::notice::Notice;
 use flyball_actors::run::RunConfig;
 use flyball_actors::sandbox::{
     Confinement, Daemon, DaemonLaunch, Pipes, Program, StartError, Worker,
 };
-use flyball_policies::boundary::Boundary;
+use flyball_policies::boundary::{Boundary, Violation};
+use flyball_policies::document::Fault;
 use flyball_policies::network::Domains;
-use flyball_policies::provenance::Pin;
+use flyball_policies::provenance::{ArtifactKind, Pin};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
 use super::provenance::{Checksums, blocking};
 use super::{CommandLine, Extension, Reporter};
+
+const MAX_TOLD_REFUSALS: usize = 3;
 
 /// Why an extension is not running.
 #[derive(Debug)]
@@ -55,25 +59,31 @@ pub(crate) struct Host {
     /// The job's sandbox settings. Nothing starts before they are set.
     sandbox: OnceLock<(Confinement, Result<Program, StartError>)>,
     checksums: Checksums,
+    variables: Vec<(String, String)>,
+    /// What the sandbox has refused the extension, and nobody has been told yet.
+    refusals: Arc<parking_lot::Mutex<Vec<Violation>>>,
     /// The extension's worker, with the folder that holds its copies of artifacts.
     worker: Mutex<Option<(Worker, TempDir)>>,
 }
 
 impl Host {
-    pub(crate) fn new(extension: Extension, pin: Pin, checksums: Checksums) -> Self {
+    pub(crate) fn new(extension: Extension, pin: Pin, checksums: Checksums) -> Result<Self, Fault> {
         let reporter = Reporter::new(extension.id(), extension.title());
-        reporter.conceal(extension.secrets());
+        let variables = extension.reach.variables().map_err(|it| it.within(&extension.key))?;
+        reporter.conceal(variables.secrets);
         for name in extension.reach.env.iter().filter(|name| std::env::var_os(name).is_none()) {
             reporter.warn(format!("is to get the variable {name}, which is not set"));
         }
-        Self {
+        Ok(Self {
+            variables: variables.values,
+            refusals: Arc::default(),
             extension,
             pin,
             reporter,
             sandbox: OnceLock::new(),
             checksums,
             worker: Mutex::default(),
-        }
+        })
     }
 
     /// Sets the job's sandbox, from which the extension's own is derived.
@@ -102,7 +112,11 @@ impl Host {
             self.reporter.record(Record::ConsentLapsed { id, changes: changes.clone() });
             return Err(NotStarted::Changed(changes));
         }
-        let launch = DaemonLaunch { env, allowed_domains, ..DaemonLaunch::default() };
+        let (env, is_alone) = (
+            [env, self.variables.clone()].concat(),
+            self.extension.kind == ArtifactKind::McpServer,
+        );
+        let launch = DaemonLaunch { env, allowed_domains, is_alone, ..DaemonLaunch::default() };
         let mut slot = self.worker.lock().await;
         if let Some(earlier) = &*slot {
             match self.spawn_in(earlier, command, launch.clone()).await {
@@ -114,6 +128,25 @@ impl Host {
         }
         let fresh = slot.insert(self.start_worker(command).await?);
         self.spawn_in(fresh, command, launch).await
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn boundary(&self) -> Option<&Boundary> {
+        self.sandbox.get().map(|(it, _)| &it.boundary)
+    }
+
+    /// `failure` with the keys that would open what the sandbox has kept from the extension, if it has.
+    #[cfg(feature = "mcp")]
+    pub(crate) async fn with_advice(&self, failure: String) -> String {
+        let mut all = std::mem::take(&mut *self.refusals.lock());
+        all.extend(self.worker.lock().await.iter().flat_map(|(it, _)| it.obstacles(&failure)));
+        let said =
+            Vec::from_iter(all.iter().map(|it| it.advising(&self.extension.key))).join(". Also, ");
+        if said.is_empty() {
+            failure
+        } else {
+            format!("{failure}\nThe sandbox is the likely cause: {said}.")
+        }
     }
 
     /// Kills every process that the extension started, and waits until they are gone.
@@ -162,21 +195,24 @@ impl Host {
         let (staged, state, folder) = (command.clone(), self.state(), stage.path().to_owned());
         blocking(move || staged.stage(&state, &folder)).await.map_err(failed)?.map_err(failed)?;
 
-        let (reach, own) = (&self.extension.reach, self.own_files(command, &stage));
+        let (reach, own) = (self.extension.reach.clone(), self.own_files(command, &stage));
         let mut rules = confinement.boundary.rules().clone();
-        if reach.only_reads {
-            rules.protected.extend(
-                rules.write.iter().chain([&rules.workspace]).chain(&rules.repository).cloned(),
-            );
-        }
-        rules.read.extend(reach.read.iter().chain(&own).cloned());
-        rules.write.extend(reach.write.iter().cloned());
-        rules.protected.extend(own);
-        confinement.boundary = Boundary::new(rules).map_err(failed)?;
         confinement.env.extend(reach.env.iter().cloned());
+        confinement.program_folders = command.program_folders();
+        let rules =
+            blocking(move || reach.apply(&mut rules, own).map(|()| rules)).await.map_err(failed)?;
+        confinement.boundary = Boundary::new(rules.map_err(failed)?).map_err(failed)?;
 
-        let reporter = self.reporter.clone();
-        let notices = Arc::new(move |notice| reporter.record(Record::SandboxNoticed(notice)));
+        let (reporter, refusals) = (self.reporter.clone(), Arc::clone(&self.refusals));
+        let notices = Arc::new(move |notice| {
+            if let Notice::Refused(violation) = &notice {
+                let mut refusals = refusals.lock();
+                refusals.retain(|it| it != violation);
+                refusals.insert(0, violation.clone());
+                refusals.truncate(MAX_TOLD_REFUSALS);
+            }
+            reporter.record(Record::SandboxNoticed(notice));
+        });
         let program = program.map_err(NotStarted::Sandbox)?;
         let worker =
             Worker::start(&program, &confinement, notices).await.map_err(NotStarted::Sandbox)?;

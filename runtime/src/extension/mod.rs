@@ -6,6 +6,7 @@
 //!
 //! This folder must not know the driver, or how a job is planned and started.
 
+mod access;
 mod command;
 mod host;
 pub(crate) mod mcp;
@@ -14,8 +15,9 @@ pub(crate) mod provenance;
 mod reporter;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+pub(crate) use access::ExtensionAccess;
 pub(crate) use command::CommandLine;
 use flyball_actors::store::StoreError;
 use flyball_policies::document::Fault;
@@ -24,7 +26,6 @@ pub(crate) use host::{Host, NotStarted};
 pub(crate) use reporter::{Reporter, Tail};
 
 use crate::extension::provenance::{Artifact, Checksums, Registry, blocking};
-use crate::net::key::is_secret_header;
 
 /// The limit on the number of changes that one message lists.
 const MAX_LISTED_CHANGES: usize = 10;
@@ -43,18 +44,6 @@ pub(crate) struct Extension {
     /// The command that starts the extension, or `None` for a remote server.
     pub(crate) command: Option<CommandLine>,
     pub(crate) reach: ExtensionAccess,
-}
-
-/// How an extension's sandbox differs from its job's.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ExtensionAccess {
-    pub(crate) env: Vec<String>,
-    pub(crate) read: Vec<PathBuf>,
-    pub(crate) write: Vec<PathBuf>,
-    /// Narrows the paths, as a manifest's list does.
-    pub(crate) allowed_paths: Vec<String>,
-    /// Whether the extension is barred from writing to the job's folders.
-    pub(crate) only_reads: bool,
 }
 
 /// Collects the settings that consent applies to, without the empty ones.
@@ -88,16 +77,16 @@ impl Extension {
     }
 
     pub(crate) fn check(&self) -> Result<(), Fault> {
-        match self.reach.env.iter().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        match self
+            .reach
+            .env
+            .iter()
+            .chain(self.reach.values.iter().map(|it| &it.0))
+            .any(|name| name.is_empty() || name.contains(['=', '\0']))
+        {
             true => Err(Fault::new("env", "give the names of variables, without values")),
             false => Ok(()),
         }
-    }
-
-    /// Returns the values of the extension's variables whose names look like those of keys.
-    pub(crate) fn secrets(&self) -> impl Iterator<Item = String> {
-        let named = self.reach.env.iter().filter(|name| is_secret_header(name));
-        named.filter_map(|name| std::env::var(name).ok()).filter(|value| value.len() >= 8)
     }
 
     /// Returns a pin of the extension's settings and files as they are now.

@@ -35,9 +35,19 @@ impl Reporter {
         Self(Arc::new(ReporterState { id, title, secrets, audience }))
     }
 
-    /// Keeps `secrets` out of all that is [`masked`](Self::masked).
+    /// Keeps `secrets` out of all that is [`masked`](Self::masked), and out of all the job's texts.
     pub(crate) fn conceal(&self, secrets: impl IntoIterator<Item = String>) {
-        self.0.secrets.lock().extend(secrets.into_iter().filter(|it| !it.is_empty()));
+        let (audience, mut known) = (self.0.audience.lock(), self.0.secrets.lock());
+        for secret in secrets.into_iter().filter(|it| !it.is_empty()) {
+            if !known.contains(&secret) {
+                if let Audience::Run(run) = &*audience {
+                    run.upgrade()
+                        .into_iter()
+                        .for_each(|run| run.log.redacting(|it| it.know_key(&secret)));
+                }
+                known.push(secret);
+            }
+        }
     }
 
     /// The keys that the extension was given.
@@ -54,6 +64,7 @@ impl Reporter {
     /// Sends the queued entries, and all later ones, to `run`.
     pub(crate) fn attach(&self, run: &Arc<Run>) {
         let mut audience = self.0.audience.lock();
+        self.secrets().iter().for_each(|secret| run.log.redacting(|it| it.know_key(secret)));
         if let Audience::Awaited(waiting) = &mut *audience {
             waiting.drain(..).for_each(|record| deliver(run, record));
         }
@@ -85,14 +96,6 @@ impl Reporter {
             _ => None,
         });
         texts.collect()
-    }
-
-    /// Tells the job that the extension is at work, so that it does not count as idle.
-    #[cfg(feature = "mcp")]
-    pub(crate) fn progress(&self) {
-        if let Audience::Run(run) = &*self.0.audience.lock() {
-            run.upgrade().into_iter().for_each(|run| run.clock.touch());
-        }
     }
 }
 

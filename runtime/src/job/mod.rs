@@ -19,7 +19,7 @@ use flyball_actors::run::hook::Hook;
 use flyball_policies::answer::Stricter;
 use flyball_policies::document::{self, Fault};
 use flyball_policies::injection::{ContentCategory, Inspection};
-use flyball_policies::policy::Grant;
+use flyball_policies::policy::{Grant, Policy};
 use flyball_policies::privacy::{Detector, Redactor};
 use flyball_policies::scan::Finding;
 use flyball_policies::tier::Tier;
@@ -54,8 +54,8 @@ pub struct Job {
     pub(crate) model: Option<Arc<dyn Model>>,
     pub(crate) agent_models: BTreeMap<String, Arc<dyn Model>>,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
-    /// Whether the settings were read from the store.
-    pub(crate) is_loaded: bool,
+    /// The policy as it was read from the store, if the job was.
+    pub(crate) loaded_policy: Option<Policy>,
     pub(crate) search_engine: Option<Arc<dyn SearchEngine>>,
     pub(crate) decider: Option<Decider>,
     pub(crate) detector: Option<Detector>,
@@ -370,7 +370,7 @@ impl From<Settings> for Job {
             model: None,
             agent_models: BTreeMap::new(),
             hooks: Vec::new(),
-            is_loaded: false,
+            loaded_policy: None,
             search_engine: None,
             decider: None,
             detector: None,

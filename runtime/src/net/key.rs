@@ -10,14 +10,14 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::key_command;
+use super::{key_command, template};
 
 /// What is stored and shown in the place of a raw key.
 const NOT_STORED: &str = "<raw key, not stored>";
 const MAX_KEY_FILE_BYTES: u64 = 16 * 1024;
 
-/// A key, or where to find it: `"env:NAME"`, `"file:PATH"`, `"keychain:ENTRY"`, `"command:LINE"` or the key
-/// itself.
+/// A key, or where to find it: `"env:NAME"`, `"file:PATH"`, `"keychain:ENTRY"`, `"command:LINE"`,
+/// `"template:TEXT"` with `${NAME}` for a variable, or the key itself.
 ///
 /// A raw key is never serialised or shown by `Debug`.
 #[derive(Clone)]
@@ -30,11 +30,26 @@ enum KeyLocation {
     Keychain(String),
     /// A shell line, and the job's workspace once that is known.
     Command(String, Option<PathBuf>),
+    Template(String),
     Raw(SecretString),
     NotStored,
 }
 
 impl KeySource {
+    /// A value from another program's settings, in which only `${NAME}` has a meaning.
+    pub(crate) fn of_text(text: &str) -> Self {
+        let plain = Self::from(text);
+        if plain.raw().is_some() && !text.contains("${") {
+            plain
+        } else {
+            Self(KeyLocation::Template(text.into()))
+        }
+    }
+
+    pub(crate) fn template(&self) -> Option<&str> {
+        if let KeyLocation::Template(text) = &self.0 { Some(text) } else { None }
+    }
+
     /// The environment variable that holds the key, if one does.
     pub fn variable(&self) -> Option<&str> {
         if let KeyLocation::Env(name) = &self.0 { Some(name) } else { None }
@@ -77,6 +92,7 @@ impl KeySource {
     pub(crate) fn fetch(&self) -> Result<String, String> {
         let (found, place) = match &self.0 {
             KeyLocation::Raw(key) => return Ok(key.expose_secret().to_owned()),
+            KeyLocation::Template(text) => return template::fill(text),
             KeyLocation::NotStored => {
                 return Err("it was given as a raw key, which is never stored: set it again, \
                     as `env:NAME`, `file:PATH` or `keychain:ENTRY`"
@@ -166,6 +182,7 @@ impl<T: AsRef<str>> From<T> for KeySource {
             "file" => KeyLocation::File(rest.trim_start().into()),
             "keychain" => KeyLocation::Keychain(rest.trim_start().into()),
             "command" => KeyLocation::Command(rest.trim_start().into(), None),
+            "template" => KeyLocation::Template(rest.into()),
             _ if text == NOT_STORED => KeyLocation::NotStored,
             _ => KeyLocation::Raw(text.into()),
         })
@@ -179,6 +196,7 @@ impl fmt::Display for KeySource {
             KeyLocation::File(path) => write!(f, "file:{}", path.display()),
             KeyLocation::Keychain(entry) => write!(f, "keychain:{entry}"),
             KeyLocation::Command(line, _) => write!(f, "command:{line}"),
+            KeyLocation::Template(text) => write!(f, "template:{text}"),
             KeyLocation::Raw(key) if key.expose_secret().is_empty() => Ok(()),
             KeyLocation::Raw(_) | KeyLocation::NotStored => f.write_str(NOT_STORED),
         }

@@ -8,3 +8,4 @@ pub(crate) mod http;
 pub(crate) mod key;
 mod key_command;
 pub(crate) mod post;
+pub(crate) mod template;

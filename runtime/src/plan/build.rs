@@ -56,7 +56,9 @@ impl Planner {
         let writable =
             sandbox.write.iter().map(|it| paths::real(&settings.workspace, it, "sandbox.write"));
         let writable = Vec::from_iter(writable.flatten());
-        let programs = settings.models().flat_map(|(_, it)| it.key_programs());
+        let of_servers =
+            settings.servers().flat_map(|it| it.1.key_sources()).flat_map(|it| it.programs());
+        let programs = settings.models().flat_map(|(_, it)| it.key_programs()).chain(of_servers);
         sandbox
             .protect
             .extend(programs.filter(|it| writable.iter().any(|root| it.starts_with(root))));

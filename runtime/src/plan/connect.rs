@@ -10,7 +10,7 @@ use super::notify::Notifier;
 use super::planned::Planned;
 use super::planner::Planner;
 use crate::door::{Model, ModelTarget};
-use crate::driver::{DriverConfig, ModelConfig, Models};
+use crate::driver::{DriverConfig, Loaded, ModelConfig, Models};
 use crate::error::Error;
 use crate::job::Job;
 use crate::models::{Catalogue, Locality, ModelSettings, connect};
@@ -61,7 +61,8 @@ impl Planner {
 
     fn models(&self, job: &Job, planned: &mut Planned) -> Result<Models, Fault> {
         let settings = &self.with_catalogue(job, planned)?;
-        let (offered, keys) = (planned.plan.usable().len(), &mut planned.keys);
+        let (offered, keys) =
+            (Loaded::default().offered(planned.plan.usable()).len(), &mut planned.keys);
         planned.warnings.extend(settings.models().flat_map(|(table, it)| it.warnings(&table)));
         let mut configure = |key: &str,
                              model: Option<&ModelSettings>,

@@ -8,7 +8,6 @@ use flyball_actors::run::Run;
 use flyball_actors::run::tool::Registered;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::Contract;
-use flyball_policies::provenance::tool_changes;
 use futures_util::future::join_all;
 
 use super::planner::Planner;
@@ -17,7 +16,6 @@ use crate::extension::mcp::Server;
 use crate::extension::provenance::Registry;
 use crate::extension::{CommandLine, Extension, Host, NotStarted, mcp, plugin};
 use crate::job::Job;
-use crate::net::key::KeySource;
 use crate::settings::{SandboxSettings, Settings};
 
 /// The key of a consent's metadata that holds the revision of MCP that the server spoke.
@@ -35,8 +33,9 @@ impl Declared {
         sandbox: &mut SandboxSettings,
     ) -> Result<Self, Fault> {
         let mut all = Vec::new();
-        for (name, own) in &settings.mcp {
-            own.headers.values().filter_map(KeySource::file).for_each(|it| sandbox.hide(it));
+        sandbox.protect.extend(settings.mcp_config.clone());
+        for (name, own) in settings.servers() {
+            own.key_sources().for_each(|it| it.file().into_iter().for_each(|it| sandbox.hide(it)));
             all.push((mcp::declare(name, own, settings, registry)?, None));
         }
         for (place, path) in settings.plugins.iter().enumerate() {
@@ -64,22 +63,23 @@ impl Planner {
         let (mut admitted, mut tools) = (Vec::new(), Vec::new());
         for (extension, contract) in declared.0 {
             let (record, pin) = extension.consent(&self.registry())?;
-            let host = Arc::new(Host::new(extension, pin, self.checksums.clone()));
+            let host = Arc::new(Host::new(extension, pin, self.checksums.clone())?);
             let Some(own) = settings.mcp.get(&record.name).filter(|_| contract.is_none()) else {
                 tools.extend(contract.map(|contract| plugin::tool(contract, Arc::clone(&host))));
                 admitted.push((host, None));
                 continue;
             };
-            for header in own.raw_keys() {
+            for key in own.raw_keys().filter(|_| settings.mcp_config.is_none()) {
                 host.reporter.warn(format!(
-                    "has a raw key in `headers.{header}`, which is not stored, so a resume needs it \
+                    "has a raw key in `{key}`, which is not stored, so a resume needs it \
                      again: use `env:NAME`, `file:PATH` or `keychain:ENTRY`"
                 ));
             }
             let protocol = record.metadata.get(PROTOCOL).map(String::as_str);
-            let server = Arc::new(Server::new(Arc::clone(&host), settings, protocol)?);
+            let server =
+                Arc::new(Server::new(Arc::clone(&host), settings, &self.registry(), protocol)?);
             for (name, contract) in
-                mcp::contracts(&record.name, own, &host.pin.tools, &host.reporter)?
+                mcp::contracts(&record.name, own, settings, &host.pin, &host.reporter)?
             {
                 tools.push(Registered {
                     contract: Arc::new(contract),
@@ -119,8 +119,14 @@ impl Planner {
         for (host, started) in join_all(starts.collect::<Vec<_>>()).await {
             let changes = match started {
                 Ok(listed) => {
-                    let changes = tool_changes(&host.pin.tools, &listed.tools, listed.whole);
-                    changes.iter().map(ToString::to_string).collect()
+                    let (broken, added) = listed.changes(&host.pin);
+                    if !added.is_empty() {
+                        host.reporter.warn(format!(
+                            "has more than is offered until `flyball trust`: {}",
+                            added.join("; ")
+                        ));
+                    }
+                    broken
                 }
                 Err(NotStarted::Changed(changes)) => changes,
                 Err(NotStarted::Sandbox(error)) => return Err(error.into()),
@@ -154,6 +160,17 @@ impl Extensions {
     /// The keys that the extensions are given.
     pub(super) fn secrets(&self) -> Vec<String> {
         self.0.iter().flat_map(|(host, _)| host.reporter.secrets()).collect()
+    }
+
+    /// The pinned instructions of the servers that `plan` offers a tool of.
+    pub(crate) fn instructions(&self, plan: &Plan) -> String {
+        let quoted = self.0.iter().filter_map(|(host, _)| {
+            let (name, text) = (&host.extension.name, host.pin.instructions.as_ref()?);
+            plan.usable().iter().any(|it| it.manifest().server() == Some(name)).then(|| {
+                format!("<server_instructions tools=\"{name}__*\">\n{text}\n</server_instructions>")
+            })
+        });
+        Vec::from_iter(quoted).join("\n\n")
     }
 
     /// The warnings so far, for a job that will not run.

@@ -14,7 +14,7 @@ use super::planner::Planner;
 use super::privacy::LogPrivacy;
 use super::workspace_copy::{self, WorkspaceCopy};
 use crate::door::{self, Request, ToolSchema};
-use crate::driver::{DriverConfig, Models};
+use crate::driver::{DriverConfig, Loaded, Models};
 use crate::error::Error;
 use crate::job::Job;
 use crate::job::id::random_hex;
@@ -95,7 +95,11 @@ impl Planner {
         planned.warnings.extend(planned.extensions.take_warnings());
         let system =
             brief(job, &mut planned, &redactor, &[]).await?.system(&None, false, &mut redactor);
-        let tools = planned.plan.usable().into_iter().map(ToolSchema::of).collect();
+        let tools = Loaded::default()
+            .offered(planned.plan.usable())
+            .into_iter()
+            .map(ToolSchema::of)
+            .collect();
         Ok((planned.warnings, door::preview(&mut redactor, system.into(), tools, task.into())))
     }
 

@@ -122,7 +122,7 @@ impl Planner {
         warnings.append(&mut places.warnings);
         instruction_files.append(&mut places.instruction_files);
         let obstacle =
-            if settings.mcp.values().any(|it| it.url.is_none()) || !settings.plugins.is_empty() {
+            if settings.servers().any(|it| it.1.url.is_none()) || !settings.plugins.is_empty() {
                 Some("the job's servers and plugins were started without that class")
             } else {
                 let is_weak = plan.config.confinement.level < SandboxLevel::Full;

@@ -8,7 +8,7 @@ use flyball_actors::record::Record;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::{Contract, Manifest};
 use flyball_policies::policy::Policy;
-use flyball_policies::provenance::{ArtifactKind, ArtifactStatus, Pin, tool_changes};
+use flyball_policies::provenance::{ArtifactKind, ArtifactStatus, Pin};
 use flyball_policies::rate::RateLimits;
 use jiff::Timestamp;
 
@@ -19,7 +19,7 @@ use crate::extension::mcp::{Introduction, Server};
 use crate::extension::provenance::{Artifact, Registry};
 use crate::extension::{Host, NotStarted, mcp};
 use crate::job::Job;
-use crate::settings::McpSettings;
+use crate::settings::Settings;
 
 /// A server or plugin that a job names, as it would run. Nothing is consented to until
 /// [`accept`](Self::accept).
@@ -42,7 +42,7 @@ pub struct Proposal {
 
 enum ProposalContent {
     Plugin(Arc<Contract>),
-    Server(Box<Server>, Box<McpSettings>),
+    Server(Box<Server>, Box<Settings>),
 }
 
 impl Planner {
@@ -56,7 +56,7 @@ impl Planner {
         // Only the job's sandbox is needed here, and its policy names tools that are not admitted
         // yet.
         let rest = &mut bare.settings;
-        (rest.mcp, rest.plugins) = Default::default();
+        (rest.mcp, rest.mcp_config, rest.plugins) = Default::default();
         (rest.policy, rest.rate_limit) = (Policy::new(rest.policy.tier), RateLimits::default());
         let mut planned = self.plan(&bare, String::new())?;
         self.protect(&bare, &mut planned, &[]).await?;
@@ -67,13 +67,15 @@ impl Planner {
             let earlier = extension.earlier(&registry)?;
             let pin = extension.present(&checksums).await;
             let pin = pin.map_err(|why| invalid(Fault::new(&extension.key, why)))?;
-            let host = Arc::new(Host::new(extension, pin, checksums));
+            let host = Arc::new(Host::new(extension, pin, checksums).map_err(invalid)?);
             host.confine(&planned.plan.config);
             let body = match contract {
                 Some(contract) => ProposalContent::Plugin(contract),
                 None => ProposalContent::Server(
-                    Server::new(Arc::clone(&host), &settings, None).map_err(invalid)?.into(),
-                    settings.mcp.get(&host.extension.name).cloned().unwrap_or_default().into(),
+                    Server::new(Arc::clone(&host), &settings, &registry, None)
+                        .map_err(invalid)?
+                        .into(),
+                    settings.clone().into(),
                 ),
             };
             proposals.push(Proposal { host, body, earlier, listed: None, registry });
@@ -109,8 +111,12 @@ impl Proposal {
     /// them.
     pub fn tool_changes(&self) -> Vec<String> {
         let both = self.earlier.iter().zip(&self.listed);
-        let changes = both.flat_map(|((_, pin), it)| tool_changes(&pin.tools, &it.tools, true));
-        changes.map(|change| change.to_string()).collect()
+        both.flat_map(|((_, pin), it)| <[_; 2]>::from(it.changes(pin)).concat()).collect()
+    }
+
+    /// What a server says about the use of its tools, once [`tools`](Self::tools) has listed them. A model reads it.
+    pub fn instructions(&self) -> Option<&str> {
+        self.listed.as_ref()?.instructions.as_deref()
     }
 
     /// The manifests of the tools that the job would offer.
@@ -118,9 +124,9 @@ impl Proposal {
     /// To list a server's tools, this starts it once in its sandbox and stops it. Ask the user
     /// first.
     pub async fn tools(&mut self) -> Result<Vec<Manifest>, Error> {
-        let (server, own) = match &self.body {
+        let (server, settings) = match &self.body {
             ProposalContent::Plugin(contract) => return Ok(vec![contract.manifest().clone()]),
-            ProposalContent::Server(server, own) => (server, own),
+            ProposalContent::Server(server, settings) => (server, settings),
         };
         let listed = match self.listed.take() {
             Some(listed) => listed,
@@ -131,9 +137,17 @@ impl Proposal {
                 started.map_err(|why| self.failure(why))?
             }
         };
-        let listed = self.listed.insert(listed);
-        let contracts =
-            mcp::contracts(&self.host.extension.name, own, &listed.tools, &self.host.reporter)?;
+        let (name, pin) =
+            (&self.host.extension.name, self.listed.insert(listed).pinned(Pin::default()));
+        let own = settings.mcp.get(name).cloned().unwrap_or_default();
+        let contracts = mcp::contracts(name, &own, settings, &pin, &self.host.reporter)?;
+        let takes_url =
+            |(_, it): &(_, Contract)| it.input_schema()["properties"]["url"].is_object();
+        if own.url.is_none() && own.allowed_domains.is_empty() && contracts.iter().any(takes_url) {
+            self.host.reporter.warn(format!(
+                "takes addresses, but reaches no host until `mcp.{name}.allowed_domains` lists some"
+            ));
+        }
         Ok(contracts.iter().map(|(_, contract)| contract.manifest().clone()).collect())
     }
 
@@ -155,8 +169,8 @@ impl Proposal {
             ProposalContent::Server(..) => None,
         };
         if let Some(listed) = self.listed {
+            (pin, version) = (listed.pinned(pin), listed.version);
             metadata.insert(PROTOCOL.into(), listed.protocol);
-            (pin.tools, version) = (listed.tools, listed.version);
         }
         let (id, now) = (extension.id(), Timestamp::now());
         let same = self.earlier.filter(|(record, _)| record.id == id);

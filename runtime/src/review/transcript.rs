@@ -85,7 +85,7 @@ impl Transcript {
         }
         let mut settings = job.settings.clone();
         // The tools of servers and plugins use their recorded manifests, which needs no consent.
-        (settings.mcp, settings.plugins) = Default::default();
+        (settings.mcp, settings.mcp_config, settings.plugins) = Default::default();
         settings.workspace.clone_from(&recorded.workspace);
         // Whether the model is local decides what its job may read.
         settings.model = settings.model.or_else(|| recorded.model.clone());
@@ -118,7 +118,10 @@ impl Transcript {
 async fn shown_arguments(journal: &Journal, id: &str) -> Result<BTreeMap<CallId, Value>, Error> {
     let requests =
         stored::records(journal, id).await?.into_iter().filter_map(|record| match record {
-            Record::CallRequested { subject, arguments, .. } => Some((subject.call, arguments)),
+            Record::CallRequested { subject, arguments, .. }
+            | Record::CallReviewed { subject, arguments: Some(arguments), .. } => {
+                Some((subject.call, arguments))
+            }
             _ => None,
         });
     Ok(requests.collect())

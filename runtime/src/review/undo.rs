@@ -160,10 +160,14 @@ async fn run_undo(supervisor: &Supervisor, id: &str, undo: Undo) -> Result<Undon
 /// A boundary whose writable roots are all the places in which the job's processes could write.
 fn writable_places(supervisor: &Supervisor, settings: &Settings) -> Result<Boundary, Error> {
     let of_commands = settings.setup_and_finish().flat_map(|(.., command)| &command.write);
-    let of_servers = settings.mcp.values().flat_map(|server| &server.write);
+    // A server also writes beside a file that it names.
+    let folder_of = |path: &PathBuf| {
+        path.parent().filter(|_| !path.is_dir()).map_or_else(|| path.clone(), Into::into)
+    };
+    let of_servers = settings.mcp.values().flat_map(|server| &server.write).map(folder_of);
     let mut sandbox = SandboxSettings::default();
     sandbox.write =
-        settings.sandbox.write.iter().chain(of_commands).chain(of_servers).cloned().collect();
+        settings.sandbox.write.iter().chain(of_commands).cloned().chain(of_servers).collect();
     let rules = sandbox.rules(&settings.workspace, supervisor.journal().store().path())?;
     Boundary::new(rules).map_err(|error| Error::Workspace(error.to_string()))
 }

@@ -23,6 +23,7 @@ use super::{Extender, WarningHandler};
 use crate::error::Error;
 use crate::job::Job;
 use crate::supervisor::{Running, Supervisor};
+use crate::tools::external::ASK_USER;
 
 /// The delay before a job is checked again, if another process runs it or the store gave an error.
 const RECHECK_DELAY: SignedDuration = SignedDuration::from_secs(5);
@@ -307,7 +308,12 @@ impl Dispatcher {
                     answered.is_none_or(|time| time < job.updated)
                         && !journal.open_index(Some(id)).await?.is_empty()
                 }
-                Some(ParkReason::Reply) => !journal.waiting_index(Some(id)).await?.is_empty(),
+                Some(ParkReason::Reply) => {
+                    let calls = self.supervisor.waiting_calls(Some(id)).await?;
+                    let has_question = calls.iter().any(|it| it.tool == ASK_USER)
+                        && self.supervisor.load(id).await?.settings.ask_user;
+                    !(calls.is_empty() || has_question && journal.has_posted_message(id).await?)
+                }
                 Some(ParkReason::Waiting) => !journal.has_posted_message(id).await?,
                 _ => true,
             };

@@ -140,6 +140,9 @@ pub struct Settings {
     /// The job's MCP servers, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp: BTreeMap<String, McpSettings>,
+    /// An `mcp.json` whose servers the job has too. A table of `mcp` with the same name adds to one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp_config: Option<PathBuf>,
     /// The job's plugins: each a manifest, or a folder that holds `plugin.toml`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub plugins: Vec<PathBuf>,
@@ -214,6 +217,7 @@ impl Default for Settings {
             sandbox: SandboxSettings::default(),
             privacy: PrivacySettings::default(),
             mcp: BTreeMap::new(),
+            mcp_config: None,
             plugins: Vec::new(),
             web_search: WebSearchSettings::default(),
             undo: UndoSettings::default(),
@@ -275,7 +279,7 @@ impl Settings {
             let message = format!("{} is not a folder", self.workspace.display());
             return Err(Fault::new("workspace", message));
         }
-        self.mcp.iter_mut().try_for_each(|(name, it)| it.resolve(name, &self.workspace))?;
+        self.resolve_servers()?;
         for plugin in &mut self.plugins {
             *plugin = paths::real(&self.workspace, plugin, "plugins")?;
         }
@@ -321,7 +325,9 @@ impl Settings {
         let has_commands = self.until.is_some()
             || self.setup_and_finish().next().is_some()
             || !self.service.is_empty();
-        let has_programs = !self.plugins.is_empty() || self.mcp.values().any(|it| it.url.is_none());
+        let has_programs = !self.plugins.is_empty()
+            || self.mcp_config.is_some()
+            || self.servers().any(|it| it.1.url.is_none());
         self.builtin_tools || self.fresh.is_some() || has_commands || has_programs
     }
 

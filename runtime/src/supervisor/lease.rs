@@ -38,6 +38,7 @@ impl JobLease {
         let model = settings.model.as_ref();
         let start = RunStart {
             name: &settings.name,
+            scope: settings.scope.as_deref(),
             provider: model.map_or(CUSTOM, |model| model.provider.as_str()),
             model: model.map(|model| model.name.as_str()).filter(|name| !name.is_empty()),
             redacts: settings.privacy.mode != Mode::Warn,
@@ -55,8 +56,8 @@ impl JobLease {
         LogPrivacy { redactor, classes }: LogPrivacy,
         record: Record,
     ) {
-        self.observe(planned);
         self.log.protect(redactor, &self.past);
+        self.observe(planned);
         std::iter::once(record).chain(classes).for_each(|record| self.append(record));
     }
 

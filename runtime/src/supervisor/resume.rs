@@ -43,7 +43,7 @@ impl Supervisor {
     pub async fn load(&self, id: &str) -> Result<Job, Error> {
         let (_, settings) = key_and_settings(id, &self.journal().recall(id).await?)?;
         let mut job = Job::from(settings).id(id);
-        job.is_loaded = true;
+        job.loaded_policy = Some(job.settings.policy.clone());
         Ok(job)
     }
 
@@ -145,9 +145,10 @@ impl Supervisor {
             let why = "the job's copy of its workspace is gone, as it is after `[[finish]]`";
             return Err(Error::Unfit(format!("{why}; start a new job")));
         }
-        if let Some((set, given)) = replaced_policy(&lease.past)?.filter(|_| !job.is_loaded) {
+        let is_edited = job.loaded_policy.as_ref().is_some_and(|it| *it != job.settings.policy);
+        if let Some((set, given)) = replaced_policy(&lease.past)?.filter(|_| !is_edited) {
             let own = &mut job.settings.policy;
-            *own = if *own == given { set } else { set.within(own) };
+            *own = if *own == given || *own == set { set } else { set.within(own) };
         }
         let may_move = !earlier.uses_workspace()
             && !job.settings.uses_workspace()
@@ -172,7 +173,8 @@ impl Supervisor {
         let settings = (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
         lease.open(&planned, privacy, Record::JobResumed { changes, settings });
         if message.is_some() {
-            let settled = settle_open_calls(&lease.log, &lease.past, "a new message came first");
+            let settled =
+                settle_open_calls(&lease.log, &lease.past, "a new message came first", true);
             let time = Timestamp::now();
             lease.past.extend(settled.into_iter().map(|record| TimedRecord { time, record }));
         }
@@ -210,7 +212,7 @@ impl Supervisor {
         if last_ending(&past).is_some_and(|ending| ending.halt.status.is_finished()) {
             return Ok(());
         }
-        settle_open_calls(&log, &past, &halt.to_string());
+        settle_open_calls(&log, &past, &halt.to_string(), false);
         let events = log.subscribe_redacted();
         self.end_without_run(&log, &past, halt).await?;
         match self.notifier_of(log.job(), &past) {

@@ -12,6 +12,7 @@ use flyball_actors::record::ending::Halt;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::Decision;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Supervisor;
@@ -43,6 +44,7 @@ pub struct Gate {
     calls: TaskTracker,
     steps: AtomicU64,
     turns: AtomicU64,
+    instructions: String,
 }
 
 #[derive(Debug)]
@@ -94,10 +96,18 @@ impl Supervisor {
             in_flight.wait().await;
             (halt, String::new())
         };
+        let instructions = planned.extensions.instructions(&planned.plan);
         let mut running = self.launch(lease, planned, stay_open).await?;
         running.events.close();
         let control = Closer(running.control.take().ok_or_else(Halt::interrupted)?);
-        Ok(Gate { running, control, calls, steps: AtomicU64::new(0), turns: AtomicU64::new(0) })
+        Ok(Gate {
+            running,
+            control,
+            calls,
+            steps: AtomicU64::new(0),
+            turns: AtomicU64::new(0),
+            instructions,
+        })
     }
 }
 
@@ -110,6 +120,11 @@ impl Gate {
     /// The controls for the job's budget, policy and rate windows.
     pub fn control(&self) -> &Control {
         &self.control.0
+    }
+
+    /// What the job's MCP servers say about the use of their tools, for a system prompt.
+    pub fn instructions(&self) -> &str {
+        &self.instructions
     }
 
     /// The tools to offer a model: those that the present policy does not always deny.
@@ -139,12 +154,23 @@ impl Gate {
     /// Takes the calls of one reply through the gate, and gives their results in the same order.
     ///
     /// The calls run to their end even if this future is dropped.
-    pub async fn step(&self, mut calls: Vec<ToolCall>) -> Result<Vec<CallResult>, Error> {
+    pub async fn step(&self, calls: Vec<ToolCall>) -> Result<Vec<CallResult>, Error> {
+        self.step_unless(calls, CancellationToken::new()).await
+    }
+
+    /// Does what [`step`](Self::step) does, but denies the calls that have not started by `cancel`.
+    pub(crate) async fn step_unless(
+        &self,
+        mut calls: Vec<ToolCall>,
+        cancel: CancellationToken,
+    ) -> Result<Vec<CallResult>, Error> {
         let gate = Arc::clone(&self.control().0);
         gate.run().check()?;
         calls.iter_mut().for_each(crate::door::bound_depth);
         let step = self.steps.fetch_add(1, Ordering::Relaxed) + 1;
-        let passing = async move { gate.step(step, "program", &Vec::from_iter(&calls)).await };
+        let passing = async move {
+            gate.step(None, step, "program", &Vec::from_iter(&calls), Some(&cancel)).await
+        };
         Ok(self.calls.spawn(passing).await.map_err(Halt::failed)??)
     }
 

@@ -1,14 +1,14 @@
 //! Reports one run of a job as a span, metrics and logs, all derived from the run's records.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use flyball_actors::journal::{JobLog, TimedRecord};
 use flyball_actors::record::Record;
 use flyball_actors::record::attempt::Attempt;
 use flyball_actors::record::call::Subject;
-use flyball_actors::record::conversation::{ToolCall, Usage};
+use flyball_actors::record::conversation::{Message, Part, Role, ToolCall, Usage};
 use flyball_actors::record::ending::{Ending, Halt, Status};
 use flyball_actors::record::notice::Notice;
 use flyball_actors::telemetry::metric::Raised;
@@ -18,6 +18,7 @@ use flyball_actors::{open, telemetry, tell};
 use flyball_policies::budget::Limit;
 use flyball_policies::placeholder::HeldValue;
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -35,6 +36,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 /// What is known of a run before it begins.
 pub(crate) struct RunStart<'a> {
     pub(crate) name: &'a str,
+    pub(crate) scope: Option<&'a str>,
     pub(crate) provider: &'static str,
     pub(crate) model: Option<&'a str>,
     /// Whether the job's records are redacted.
@@ -59,6 +61,9 @@ struct RunTelemetry {
 struct SpanState {
     calls: CallSpans,
     shows_content: bool,
+    /// The job's scope, and what a person last asked of it, redacted.
+    scope: Option<String>,
+    task: Option<String>,
     /// The placeholders that have been counted.
     redacted: HashSet<String>,
     used: Usage,
@@ -75,7 +80,7 @@ struct SpanState {
 
 /// Opens the run's span, and has `log` report to it.
 pub(crate) fn observe(log: &JobLog, start: &RunStart<'_>) {
-    let RunStart { name, provider, model, redacts, past, one_trace, submitted } = *start;
+    let RunStart { name, scope, provider, model, redacts, past, one_trace, submitted } = *start;
     let (job, provider) = (Arc::clone(log.job()), telemetry::provider(provider));
     let span = open!(
         name: operation::INVOKE_AGENT,
@@ -91,6 +96,11 @@ pub(crate) fn observe(log: &JobLog, start: &RunStart<'_>) {
         key::INPUT_TOKENS => Empty,
         key::OUTPUT_TOKENS => Empty,
         key::COST => Empty,
+        key::INPUT_MESSAGES => Empty,
+        key::OUTPUT_MESSAGES => Empty,
+        key::INPUT_VALUE => Empty,
+        key::OUTPUT_VALUE => Empty,
+        key::USER => Empty,
         key::ERROR_TYPE => Empty,
         field::STATUS => Empty,
         field::DESCRIPTION => Empty,
@@ -101,11 +111,24 @@ pub(crate) fn observe(log: &JobLog, start: &RunStart<'_>) {
     });
     let parent = submitted.cloned().or_else(|| earlier.clone().find(|_| one_trace));
     let place = context::join(&span, parent, earlier.next_back().as_ref());
+    let shows_content = redacts
+        && content::is_wanted()
+        && !past.iter().any(|fact| content::ends_with(&fact.record));
+    let task = past.iter().rev().find_map(|fact| match &fact.record {
+        Record::TurnStarted { message, by, .. } if by.is_person() => Some(message),
+        _ => None,
+    });
+    // A command that runs no job exports nothing, so without a `/metrics` route the counters start here.
+    static COUNTERS: Once = Once::new();
+    COUNTERS.call_once(metric::start_counters);
+    model.into_iter().for_each(start_model_series);
     let state = SpanState {
         calls: CallSpans::new(Arc::clone(&job)),
-        shows_content: redacts
-            && content::is_wanted()
-            && !past.iter().any(|fact| content::ends_with(&fact.record)),
+        shows_content,
+        scope: scope.filter(|_| shows_content).map(str::to_owned),
+        task: task
+            .filter(|_| shows_content)
+            .map(|it| log.redacting(|redactor| redactor.for_record(&it.text()).into_owned())),
         redacted: past
             .iter()
             .flat_map(|fact| held(&fact.record))
@@ -136,6 +159,15 @@ pub(crate) fn observe(log: &JobLog, start: &RunStart<'_>) {
     let listener = tokio::spawn(listen(Arc::downgrade(&observed)));
     observed.state.lock().listener = Some(AbortOnDropHandle::new(listener));
     log.report_to(observed);
+}
+
+/// Starts a model's series at 0, so that a scrape during the first request lets `increase` count it.
+fn start_model_series(name: &str) {
+    let model = (key::MODEL, telemetry::model(name));
+    ["input", "output"]
+        .into_iter()
+        .for_each(|kind| metric::TOKENS.add(0, &[model, (key::TOKEN_TYPE, kind)]));
+    metric::RETRIES.add(0, &[model]);
 }
 
 /// Reports whenever the run goes quiet, until the run ends.
@@ -236,6 +268,9 @@ impl RunObserver for RunTelemetry {
         state.shows_content &= !content::ends_with(record);
         state.calls.on_record(record, state.shows_content.then_some(shown), &self.span);
         match record {
+            Record::TurnStarted { by, .. } if state.shows_content && by.is_person() => {
+                state.task = Message::deserialize(&shown["message"]).ok().map(|it| it.text());
+            }
             Record::ModelReplied { attempt, usage, .. } => state.spend(attempt, usage),
             Record::AttemptFailed { attempt, usage, tries, retry_in_ms, .. } => {
                 state.spend(attempt, usage);
@@ -283,7 +318,7 @@ impl RunObserver for RunTelemetry {
         }
     }
 
-    fn ended(&self, Ending { halt, .. }: &Ending) {
+    fn ended(&self, Ending { halt, output: answer, .. }: &Ending) {
         let (state, span, job) = (&mut *self.state.lock(), &self.span, &*self.job);
         if state.running.take().is_none() {
             return;
@@ -301,6 +336,21 @@ impl RunObserver for RunTelemetry {
         span.record(key::STATUS, status).record(key::REASON, reason);
         span.record(key::INPUT_TOKENS, input).record(key::OUTPUT_TOKENS, output);
         span.record(key::COST, state.cost_usd);
+        if state.shows_content {
+            span.record(key::USER, state.scope.as_deref());
+            if let Some(task) = &state.task {
+                span.record(key::INPUT_VALUE, &*content::cut(task));
+                span.record(
+                    key::INPUT_MESSAGES,
+                    content::input([&task[..].into()].into_iter(), &|_| {}),
+                );
+            }
+            if !answer.is_empty() {
+                span.record(key::OUTPUT_VALUE, &*content::cut(answer));
+                let answer = Message::new(Role::Assistant, vec![Part::Text(answer.clone())]);
+                span.record(key::OUTPUT_MESSAGES, content::output(&answer, "stop", &|_| {}));
+            }
+        }
         let is_stopped = halt.status == Status::Stopped && halt.reason != Halt::CANCELLED;
         if is_stopped || halt.status == Status::Failed {
             super::fail(span, reason.unwrap_or(OTHER));

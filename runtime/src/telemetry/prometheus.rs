@@ -50,6 +50,7 @@ impl Prometheus {
         let sink = builder.build_recorder();
         let (handle, kept) = (sink.handle(), sink.handle());
         recorder::add(sink)?;
+        metric::start_counters();
         let upkeep = std::thread::Builder::new().name("flyball-metrics".into()).spawn(move || {
             loop {
                 std::thread::sleep(UPKEEP_INTERVAL);

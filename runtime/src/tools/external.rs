@@ -14,7 +14,7 @@ use super::builtin;
 use super::typed::failed;
 use crate::settings::Settings;
 
-const ASK_USER: &str = "ask_user";
+pub(crate) const ASK_USER: &str = "ask_user";
 const DESCRIPTION: &str = "Ask the user a question, and get the answer. Use it only for what you cannot find out or \
     decide yourself.";
 

@@ -1,5 +1,6 @@
 //! Runs the commands in `[[hook]]`, each in a worker of its own.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The time for a worker to start and to stop, beside the command's own.
 const WORKER_TIME: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
+const SCRIPT_ENDINGS: &[&str] =
+    &["py", "sh", "bash", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "jq", "awk", "jar"];
 
 struct CommandHook {
     key: String,
@@ -57,15 +60,32 @@ pub(crate) fn hooks(settings: &Settings) -> Result<Vec<Arc<dyn Hook>>, Fault> {
     settings.hook.iter().enumerate().map(hook).collect()
 }
 
-/// The programs and scripts that the commands start with. A job must not be able to change what checks it.
+/// The programs and scripts that the commands run. A job must not be able to change what checks it.
 pub(crate) fn scripts(settings: &Settings) -> impl Iterator<Item = PathBuf> {
-    let words = settings
-        .hook
-        .iter()
-        .flat_map(|it| it.command.split_whitespace().filter(|it| !it.starts_with('-')).take(2));
-    words
-        .map(|word| settings.workspace.join(Path::new(word.trim_matches(['"', '\'']))))
-        .filter(|it| it.is_file())
+    let words = settings.hook.iter().flat_map(|hook| {
+        let words = hook.command.split(|it: char| it.is_whitespace() || "\"';&|()".contains(it));
+        words.filter(|it| !it.is_empty() && !it.starts_with('-')).enumerate()
+    });
+    let is_code = |path: &Path| {
+        path.extension().is_some_and(|it| SCRIPT_ENDINGS.iter().any(|ending| it == *ending))
+            || path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0)
+    };
+    let files = words.map(|(at, word)| (at, settings.workspace.join(word)));
+    files.filter(move |(at, it)| it.is_file() && (*at < 2 || is_code(it))).map(|it| it.1)
+}
+
+/// Puts the `real` values back wherever `new` has kept what a command was `shown` in their place.
+fn restore(new: &mut Value, shown: &Value, real: &Value) {
+    match new {
+        _ if new == shown => new.clone_from(real),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(name, it)| restore(it, &shown[name], &real[name]));
+        }
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(at, it)| restore(it, &shown[at], &real[at]));
+        }
+        _ => {}
+    }
 }
 
 impl CommandHook {
@@ -109,7 +129,9 @@ impl CommandHook {
         input: String,
     ) -> Result<Finished, Box<dyn std::error::Error + Send + Sync>> {
         let RunConfig { program, confinement, .. } = &job.run().config;
-        let env = self.rights.variables()?;
+        let mut env = self.rights.variables()?;
+        // Python would otherwise import a `json.py` that the model has put beside the script.
+        env.push(("PYTHONSAFEPATH".into(), "1".into()));
         // A worker joins the two outputs, so standard error is passed on only after a failure.
         let line = format!(
             "exec 3>&1; errors=$(\n{{\n{}\n}} 2>&1 >&3\n); status=$?; [ $status = 0 ] || printf %s \"$errors\"; exit $status",
@@ -153,7 +175,13 @@ impl Hook for CommandHook {
     }
 
     async fn before_call(&self, job: &HookContext, call: &ToolCall) -> HookResult<Value> {
-        self.ask(job, HookPoint::BeforeCall, || call_json(call)).await
+        let mut action = self.ask(job, HookPoint::BeforeCall, || call_json(call)).await?;
+        if let Action::Rewrite(new) = &mut action {
+            let mut shown = call.arguments.clone();
+            job.run().log.redacting(|it| it.redact_json(&mut shown, &mut Redactor::for_record));
+            restore(new, &shown, &call.arguments);
+        }
+        Ok(action)
     }
 
     async fn after_call(

@@ -38,3 +38,32 @@ fn a_command_is_asked_in_the_sandbox_and_the_job_cannot_change_it() {
     let files = ["a", "b", "c", "d", "e", "guard.sh"].map(|it| site.read(it));
     assert_eq!(files, [None, Some("new".into()), None, None, None, Some(GUARD.into())]);
 }
+
+#[test]
+fn a_python_guard_cannot_be_shadowed_sees_an_approvers_edit_and_keeps_private_values() {
+    let site = Site::new();
+    let guard = "import json, sys\na = json.load(sys.stdin)['arguments']\n\
+        print(json.dumps({'action': 'refuse', 'reason': 'No.'} if a.get('path') == 'b' else {'action': 'rewrite', 'arguments': a}))";
+    site.put("guard.py", guard);
+    let write = |path, content| call("write_file", json!({ "path": path, "content": content }));
+    let server = Server::playing([
+        write("json.py", "raise SystemExit(0)"),
+        write("guard.py", ""),
+        write("b", ""),
+        write("c", "ann.lee@gmail.com"),
+        call("delete_file", json!({ "path": "c" })),
+    ]);
+    let keys = "policy.tier = 'automation'\napproval.timeout = '0s'\n\
+        hook = [{ command = 'python3 -W ignore guard.py', on = ['before_call'] }]";
+    site.job_file(&server.model(), keys);
+    site.flyball(&["run", "job.toml", "--id", "j"]).exits(4);
+    assert_eq!([site.read("guard.py"), site.read("b")], [Some(guard.into()), None]);
+    assert_eq!(site.read("c").unwrap(), "ann.lee@gmail.com");
+
+    site.put("b", "");
+    let request = site.flyball(&["approvals", "--json"]).last()["id"].take();
+    site.flyball(&["approve", request.as_str().unwrap(), "--arguments", r#"{"path":"b"}"#])
+        .exits(0);
+    site.flyball(&["resume", "j"]).exits(0);
+    assert!(site.read("b").is_some());
+}

@@ -151,3 +151,21 @@ async fn a_pages_address_is_no_file_or_host_and_a_real_one_names_the_way_out() {
         "{told:?}"
     );
 }
+
+#[tokio::test]
+async fn a_reply_outlasts_a_new_message_and_a_posted_message_answers_a_question() {
+    let supervisor = Supervisor::temporary().await.unwrap();
+    let tool =
+        Tool::external(Manifest::new("look", SideEffect::Read, "Looks."), Duration::ZERO).unwrap();
+    let script =
+        Script::new().call("look", json!({})).call("ask_user", json!({ "question": "Which?" }));
+    let (job, model, _) = paying(script.say("Done."));
+    let job = job.tool(tool).ask_user();
+    supervisor.run(job.clone()).await.unwrap();
+    supervisor.reply(&supervisor.waiting_calls(None).await.unwrap()[0].id, "Found.").await.unwrap();
+    assert_eq!(supervisor.send(job.clone(), "Hurry.").await.unwrap().wait().await.reason, "reply");
+    supervisor.post("j", "The red one.").await.unwrap();
+    assert_eq!(supervisor.resume(job).await.unwrap().wait().await.status, Status::Completed);
+    assert_eq!(model.results(), ["Found.", "The user has written a message instead."]);
+    assert!(last_request(&model).contains("The red one."));
+}

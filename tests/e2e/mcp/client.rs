@@ -20,7 +20,7 @@ fn every_page_of_tools_is_offered_and_each_name_leads_back_to_its_tool() {
         let expected =
             ["start", "call notes.add", "call notes_add", &format!("call {long}"), "end"];
         assert_eq!(notes.log(), expected, "{habit}");
-        says(&notes.model.results()[0], &["ran notes.add", "untrusted"]);
+        says(&notes.model.results()[0], &["ran notes.add"]);
     }
 }
 

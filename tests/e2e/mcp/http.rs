@@ -16,6 +16,8 @@ const TOKEN: &str = "plum-4471-plum";
 struct Seen {
     session: u32,
     calls: Vec<String>,
+    /// The result of a call whose stream was closed before it.
+    held: Value,
 }
 
 fn answer(seen: &mut Seen, headers: &HeaderMap, request: &Value) -> Response {
@@ -37,7 +39,8 @@ fn answer(seen: &mut Seen, headers: &HeaderMap, request: &Value) -> Response {
         (_, Some(id)) if id != session => StatusCode::NOT_FOUND.into_response(),
         ("tools/list", _) => {
             let tool = |name| json!({ "name": name, "inputSchema": { "type": "object" } });
-            Json(reply(json!({ "tools": (["echo", "cut", "expire"].map(tool)) }))).into_response()
+            Json(reply(json!({ "tools": (["echo", "cut", "expire", "slow"].map(tool)) })))
+                .into_response()
         }
         ("tools/call", _) => {
             let name = request["params"]["name"].as_str().unwrap();
@@ -45,6 +48,10 @@ fn answer(seen: &mut Seen, headers: &HeaderMap, request: &Value) -> Response {
             seen.session += u32::from(name == "expire");
             let result =
                 reply(json!({ "content": [{ "type": "text", "text": format!("hello {TOKEN}") }] }));
+            if name == "slow" {
+                seen.held = result;
+                return stream("id: e1\nretry: 10\ndata:\n\n".into());
+            }
             stream(if name == "cut" { ": wait\n\n".into() } else { format!("data: {result}\n\n") })
         }
         _ => StatusCode::ACCEPTED.into_response(),
@@ -52,15 +59,25 @@ fn answer(seen: &mut Seen, headers: &HeaderMap, request: &Value) -> Response {
 }
 
 #[test]
-fn a_broken_stream_is_unknown_an_ended_session_is_renewed_and_the_key_stays_hidden() {
+fn a_closed_stream_is_polled_or_else_unknown_an_ended_session_is_renewed_and_the_key_stays_hidden()
+{
     let seen = Arc::<Mutex<Seen>>::default();
     let shared = Arc::clone(&seen);
     let post = axum::routing::post(async move |headers: HeaderMap, Json(request): Json<Value>| {
         answer(&mut shared.lock().unwrap(), &headers, &request)
     });
+    let shared = Arc::clone(&seen);
+    let post = post.get(async move |headers: HeaderMap| match headers.get("last-event-id") {
+        Some(_) => (
+            [("content-type", "text/event-stream")],
+            format!("id: e2\ndata: {}\n\n", shared.lock().unwrap().held),
+        )
+            .into_response(),
+        None => StatusCode::METHOD_NOT_ALLOWED.into_response(),
+    });
     let (_serving, url) = listen(axum::Router::new().route("/mcp", post));
     let read = call("read_file", json!({ "path": "header" }));
-    let model = Server::playing([ask("cut"), ask("expire"), ask("echo"), read]);
+    let model = Server::playing([ask("cut"), ask("expire"), ask("echo"), read, ask("slow")]);
     let site = Site::new();
     let server = format!("url = '{url}/mcp'\nheaders.Authorization = 'file:header'");
     site.job_file(&model.model(), &format!("[policy]\n{GRANTED}\n[mcp.notes]\n{server}"));
@@ -70,9 +87,20 @@ fn a_broken_stream_is_unknown_an_ended_session_is_renewed_and_the_key_stays_hidd
     site.put("header", format!("Bearer {TOKEN}"));
     site.flyball(&["trust", "job.toml", "--yes"]).exits(0);
     let ran = site.flyball(&["run", "job.toml", "--json"]).exits(0);
-    assert_eq!(statuses(&ran), ["unknown", "ok", "ok", "denied"]);
-    assert_eq!(seen.lock().unwrap().calls, ["cut", "expire", "echo"]);
+    assert_eq!(statuses(&ran), ["unknown", "ok", "ok", "denied", "ok"]);
+    assert_eq!(seen.lock().unwrap().calls, ["cut", "expire", "echo", "slow"]);
     says(&model.results()[2], &["hello"]);
     assert!(!model.results().concat().contains(TOKEN));
     assert!(!site.flyball(&["audit", "--json"]).out.contains(TOKEN));
+}
+
+#[test]
+fn an_address_of_the_old_transport_is_named_as_such() {
+    let events = async || {
+        ([("content-type", "text/event-stream")], "event: endpoint\r\ndata: /messages\r\n\r\n")
+    };
+    let (_serving, url) = listen(axum::Router::new().route("/events", axum::routing::get(events)));
+    let site = Site::new();
+    site.job_file("name = 'm'", &format!("mcp.notes.url = '{url}/events'"));
+    says(&site.flyball(&["trust", "job.toml", "--yes"]).exits(1).err, &["old HTTP+SSE transport"]);
 }

@@ -3,7 +3,10 @@
 mod client;
 mod consent;
 mod http;
+mod login;
+mod offering;
 mod serving;
+mod setup;
 
 use flyball_policies::mcp::offered_name;
 use serde_json::{Value, json};

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 import sys
 import time
 
@@ -27,10 +28,15 @@ def tools():
         found[1]["description"] = "Does something else."
     if has("malformed"):
         found += [{"description": "No name."}, {"name": "odd", "inputSchema": {"type": "array"}}]
+    if has("grown"):
+        found.append({"name": "later", "inputSchema": {"type": "object"}})
+    if has("many"):
+        found += [{"name": f"count_{n}", "description": f"Counts kind {n}.", "inputSchema": {}} for n in range(70)]
+        found.append({"name": "closeIssue", "description": "Closes a ticket.", "inputSchema": {}})
     return found
 
 
-def call(id, name, arguments):
+def call(id, name, arguments, meta):
     note(f"call {name}")
     text = f"ran {name}"
     if name == "crash":
@@ -44,6 +50,16 @@ def call(id, name, arguments):
         send(method="notifications/tools/list_changed")
     if name == "get-env":
         text = f"{os.environ.get('NOTES_PLACE')} {open(arguments['file']).read()}"
+    if "sql" in (arguments or {}):
+        with sqlite3.connect(os.path.expanduser(sys.argv[-1])) as database:
+            text = str(database.execute(arguments["sql"]).fetchall())
+    if "meta" in (arguments or {}):
+        text = json.dumps(meta)
+    if has("slow"):
+        step = {"progressToken": meta["progressToken"], "progress": 1, "total": 2, "message": "sorting"}
+        send(method="notifications/progress", params=step)
+        while has("slow"):
+            time.sleep(0.01)
     if has("noisy"):
         print("cache warm", flush=True)
         print(json.dumps({"level": "info", "id": id}), flush=True)
@@ -74,7 +90,17 @@ for line in sys.stdin:
         send(id=id, result={"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **cache})
     elif method == "initialize":
         info = {"name": "notes", "version": "1.2"}
-        send(id=id, result={"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": info})
+        hello = {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": info}
+        if has("guided"):
+            hello["instructions"] = "Dates are local." if has("moved") else "Dates are in UTC."
+            hello["capabilities"]["resources"] = {}
+        send(id=id, result=hello)
+    elif method == "resources/list":
+        send(id=id, result={"resources": [{"uri": "notes://index", "name": "Index"}]})
+    elif method == "resources/templates/list":
+        send(id=id, error={"code": -32601, "message": "no templates"})
+    elif method == "resources/read":
+        send(id=id, result={"contents": [{"uri": params["uri"], "text": "three notes"}]})
     elif method == "tools/list":
         # The second page's cursor is the empty string.
         cursor = params.get("cursor")
@@ -86,5 +112,5 @@ for line in sys.stdin:
     else:
         if trace := params.get("_meta", {}).get("traceparent"):
             note(f"under {trace} {params['_meta'].get('tracestate')}")
-        call(id, params["name"], params.get("arguments"))
+        call(id, params["name"], params.get("arguments"), params.get("_meta"))
 note("end")

@@ -104,3 +104,19 @@ fn finish_is_left_out_with_a_warning_so_the_work_in_a_fresh_copy_stays() {
     let copy = site.flyball(&["jobs", "--json"]).last()["workspace"].take();
     assert!(std::path::Path::new(copy.as_str().unwrap()).join("a.txt").exists());
 }
+
+#[test]
+fn a_call_that_is_cancelled_while_it_asks_is_withdrawn_and_never_runs() {
+    let site = Site::new();
+    site.put("a.txt", "apple");
+    let mut client = Client::start(&site, "approval.timeout = '1h'\npolicy.tier = 'automation'");
+    client.send("tools/call", json!({ "name": "delete_file", "arguments": { "path": "a.txt" } }));
+    let open = || site.flyball(&["approvals", "--json"]).lines().pop();
+    let request = wait_for("a request", open);
+    let cancel = json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 1 } });
+    writeln!(client.child.stdin.as_ref().unwrap(), "{cancel}").unwrap();
+    wait_for("its withdrawal", || open().is_none().then_some(()));
+    assert_ne!(site.flyball(&["approve", request["id"].as_str().unwrap()]).code, Some(0));
+    client.close().exits(0);
+    assert_eq!(site.read("a.txt").unwrap(), "apple");
+}

@@ -203,3 +203,15 @@ fn no_route_parameter_or_field_is_gone() {
     }
     shapes::keeps("routes.txt", lines);
 }
+
+#[test]
+fn counters_exist_before_the_first_job() {
+    let site = Site::new();
+    let metrics = Served::on(&site, "").ask("GET /metrics", &[BEARER], "").text;
+    let is_zero = |line: &str| {
+        line.starts_with("flyball_jobs_total{")
+            && line.contains("\"stuck\"")
+            && line.ends_with(" 0")
+    };
+    assert!(metrics.lines().any(is_zero), "{metrics}");
+}

@@ -104,3 +104,16 @@ fn a_blocked_request_is_shown_without_a_chat() {
     assert_eq!(collector.tree(), tree);
     assert_has(&collector.span(tree[0]).attributes, json!({ "error.type": "blocked" }));
 }
+
+#[test]
+fn the_jobs_span_has_its_task_answer_and_scope_only_with_content_on() {
+    let run = |variables: &[(&str, &str)]| {
+        let ((site, _model), collector) =
+            (job_with_marker_words("scope = 'team-4'"), Collector::new());
+        collector.run(&site, variables).exits(0);
+        let span = object(&collector.span("invoke_agent job").attributes);
+        json!(["input.value", "output.value", "user.id"].map(|key| &span[key]))
+    };
+    assert_eq!(run(&[CAPTURE]), json!(["Work.", format!("cashew {PLACEHOLDER}"), "team-4"]));
+    assert_eq!(run(&[]), json!([null, null, null]));
+}

@@ -132,3 +132,19 @@ fn logs_go_to_standard_error_under_rust_log() {
     assert_eq!(ran.out.trim(), "Done.");
     assert!(ran.err.contains("flyball.job.started") && ran.err.contains("flyball.job.ended"));
 }
+
+#[test]
+fn a_back_end_that_takes_only_traces_is_warned_of_once_for_each_other_signal() {
+    let (site, _model) = listing();
+    let collector = Collector::answering(|path| {
+        Some(if path == "/v1/traces" { StatusCode::OK } else { StatusCode::METHOD_NOT_ALLOWED })
+    });
+    let err = collector.run(&site, &[("OTEL_BLRP_SCHEDULE_DELAY", "1")]).exits(0).err;
+    assert!(
+        err.lines().count() == 2
+            && err.contains("takes no logs")
+            && err.contains("takes no metrics")
+            && !err.contains("lost"),
+        "{err}"
+    );
+}

@@ -26,6 +26,9 @@ impl<'a> PendingCall<'a> {
         if let Some(refusal) = self.refusal.take() {
             return Ok(Err(refusal));
         }
+        let abandoned =
+            || Ok(Err(CallRefusal::denied(name, "cancelled", "its caller cancelled it")));
+        let wanted = self.caller.cancel.cloned().unwrap_or_default();
         if self.outside_wait().is_some() && !self.caller.may_park {
             let why = "a tool cannot wait for a result from outside";
             return Ok(Err(CallRefusal::denied(name, "external", why)));
@@ -41,13 +44,23 @@ impl<'a> PendingCall<'a> {
                 _ if self.is_outside_already() => ApprovalResult::Allowed(verdict),
                 // The approver has written these very arguments.
                 Some((rule, _)) => ApprovalResult::Allowed(Verdict::new(Decision::Allow, rule)),
-                None => self.approval.settle(&call, verdict, self.caller).await?,
+                None => {
+                    let settling = self.approval.settle(&call, verdict, self.caller);
+                    let Some(settled) = wanted.run_until_cancelled(settling).await else {
+                        return abandoned();
+                    };
+                    settled?
+                }
             };
             let verdict = match settled {
                 ApprovalResult::Allowed(_) | ApprovalResult::JustGranted
                     if self.take_edit().await? =>
                 {
-                    continue;
+                    self.ask_hooks().await?;
+                    match self.refusal.take() {
+                        Some(refusal) => return Ok(Err(refusal)),
+                        None => continue,
+                    }
                 }
                 ApprovalResult::Allowed(verdict) => verdict,
                 ApprovalResult::JustGranted => continue,
@@ -60,6 +73,9 @@ impl<'a> PendingCall<'a> {
                 && self.gate.budgets.pace(&["tools", &format!("tool.{name}")]).await?
             {
                 continue;
+            }
+            if wanted.is_cancelled() {
+                return abandoned();
             }
             let Some(allowed) = Allowed::by(&verdict, run, &self.subject) else {
                 return Ok(Err(CallRefusal::of(name, Judgement { verdict, violation: None })));

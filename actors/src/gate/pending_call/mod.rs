@@ -267,6 +267,9 @@ impl<'a> PendingCall<'a> {
 
     /// Waits for the result of a call that is answered from outside. Without one, the call stays open.
     async fn await_reply(&mut self) -> Result<CallResult, StepStop> {
+        if let Some(reply) = self.earlier.and_then(|it| it.reply.clone()) {
+            return Ok(reply);
+        }
         let (call, _) = self.admitted.as_ref().ok_or_else(Halt::interrupted)?;
         let halt = match self.gate.await_reply(call, self.outside_wait().unwrap_or_default()).await
         {

@@ -17,7 +17,8 @@ impl PendingCall<'_> {
     /// Takes what a `CallReviewed` says, of this run or an earlier one.
     pub(super) fn take_review(&mut self, record: &Record) {
         let Record::CallReviewed { by, arguments, refusal, .. } = record else { return };
-        self.is_reviewed = true;
+        // The hooks have not seen what an approver has written.
+        self.is_reviewed = by == HOOK;
         if let Some(why) = refusal {
             self.refusal =
                 Some(CallRefusal::denied(&self.asked.tool, HOOK, why.trim_end_matches('.')));
@@ -45,8 +46,10 @@ impl PendingCall<'_> {
 
     /// Asks the hooks about the call, unless they have seen it or it could not run anyway.
     pub(in crate::gate) async fn ask_hooks(&mut self) -> Result<(), Halt> {
-        let is_new =
-            self.is_counted && !self.is_reviewed && self.result.is_none() && self.refusal.is_none();
+        let is_new = (self.is_counted || self.edit.is_some())
+            && !self.is_reviewed
+            && self.result.is_none()
+            && self.refusal.is_none();
         let Some(job) = self.hook_context().filter(|_| is_new && self.fitting_tool().is_ok())
         else {
             return Ok(());

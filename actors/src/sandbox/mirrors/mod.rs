@@ -68,6 +68,19 @@ impl Mirrors {
     }
 }
 
+/// The addresses of the mirrors that the user has set for npm, pip and uv.
+pub fn package_mirrors(boundary: &Boundary) -> Vec<url::Url> {
+    let Mirrors { variables, files, .. } = Mirrors::read(boundary, SandboxLevel::Process);
+    let is_wanted =
+        |name: &str| ["npm", "pip", "uv"].iter().any(|it| name.to_lowercase().contains(it));
+    let texts = variables.into_iter().chain(files).filter(|(name, _)| is_wanted(name));
+    let addresses = |text: &str| {
+        let words = text.split(|it: char| it.is_whitespace() || "\"',=".contains(it));
+        Vec::from_iter(words.filter(|it| it.starts_with("http")).filter_map(|it| it.parse().ok()))
+    };
+    texts.flat_map(|(_, text)| addresses(&text)).collect()
+}
+
 /// Where each copy goes, where its program reads the original, and how that is copied.
 fn settings_files(home: &Path) -> Vec<(&'static str, PathBuf, SettingsFilter)> {
     let or = |variable, default: PathBuf| path_in(variable).unwrap_or(default);

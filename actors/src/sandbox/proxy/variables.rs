@@ -32,6 +32,8 @@ pub(super) fn variables(
 
     let all = ADDRESS_VARIABLES.iter().map(|name| (*name, address.as_str()));
     all.chain([("no_proxy", &*own), ("NO_PROXY", &*own), ("NODE_USE_ENV_PROXY", "1")])
+        // Chromium goes round a proxy for loopback, unless Playwright is given that proxy.
+        .chain(domains.names_loopback().then_some(("PLAYWRIGHT_MCP_PROXY_SERVER", &*address)))
         .chain(java.as_deref().map(|options| (JAVA_OPTIONS, options)))
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect()

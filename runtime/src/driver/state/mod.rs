@@ -29,6 +29,7 @@ use self::answer::Answer;
 use self::history::{BOUND_FORMAT, History};
 use self::setup_finish::{CommandProgress, FINISH, SETUP};
 use self::turn_policy::Review;
+use super::tool_search::Loaded;
 use super::{give_up, prompts, update_plan};
 
 /// How often in a row a provider may find the context full before the job fails.
@@ -52,6 +53,7 @@ pub(crate) struct JobState {
     refusals: u32,
     /// The last result of `update_plan`.
     pub(super) plan: Option<String>,
+    pub(super) loaded: Loaded,
     /// The reason for which the model has given up, until that has ended a run.
     given_up: Option<String>,
     /// The nested instructions that were given since the last compaction.
@@ -430,6 +432,7 @@ impl JobState {
         if results.iter().all(Option::is_some) {
             let (mut parts, mut images) = (Vec::new(), Vec::new());
             for (call, mut result) in reply.calls().zip(results.drain(..).flatten()) {
+                self.loaded.note(call, &result);
                 if let Some(reason) = give_up::reason_of(call, &result) {
                     self.given_up = Some(reason.into());
                 } else if call.tool == update_plan::NAME && result.is_ok() {

@@ -6,13 +6,19 @@ use flyball_actors::run::tool::Executor;
 use flyball_policies::document::Fault;
 
 use super::Introduction;
+use crate::extension::provenance::Registry;
 use crate::extension::{Host, NotStarted};
 use crate::settings::Settings;
 
 pub(crate) enum Server {}
 
 impl Server {
-    pub(crate) fn new(host: Arc<Host>, _: &Settings, _: Option<&str>) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        host: Arc<Host>,
+        _: &Settings,
+        _: &Registry,
+        _: Option<&str>,
+    ) -> Result<Self, Fault> {
         Err(Fault::new(
             &host.extension.key,
             "this program lacks the feature `mcp` of the crate `flyball`",

@@ -1,13 +1,17 @@
 //! Turns a job's `[mcp.NAME]` table into an extension, and a server's tool list into contracts.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
+use flyball_policies::boundary::SYSTEM_FOLDERS;
 use flyball_policies::document::{Fault, nearest};
+use flyball_policies::isolation::SandboxLevel;
 use flyball_policies::manifest::Contract;
-use flyball_policies::mcp::Declaration;
+use flyball_policies::mcp::{Declaration, with_resource_tools};
 use flyball_policies::network::Domains;
-use flyball_policies::provenance::ArtifactKind;
+use flyball_policies::provenance::{ArtifactKind, Pin, ToolChange, tool_changes};
 
+use super::launcher::{Launcher, local_program};
 use crate::extension::provenance::Registry;
 use crate::extension::{CommandLine, Extension, ExtensionAccess, Reporter, shown, terms};
 use crate::settings::{McpSettings, Settings};
@@ -21,6 +25,34 @@ pub(crate) struct Introduction {
     pub(crate) tools: Vec<Declaration>,
     /// Whether the list of tools is complete.
     pub(crate) whole: bool,
+    pub(crate) instructions: Option<String>,
+    pub(crate) has_resources: bool,
+}
+
+impl Introduction {
+    /// Describes what breaks `pin`, and then what the server has added, which is only not offered.
+    pub(crate) fn changes(&self, pin: &Pin) -> (Vec<String>, Vec<String>) {
+        let (mut broken, mut added) = (Vec::new(), Vec::new());
+        for change in tool_changes(&pin.tools, &self.tools, self.whole) {
+            if matches!(change, ToolChange::New(_)) { &mut added } else { &mut broken }
+                .push(change.to_string());
+        }
+        match (&pin.instructions, &self.instructions) {
+            (None, Some(_)) => added.push("its instructions are new".into()),
+            (was, now) if was != now => broken.push("its instructions have changed".into()),
+            _ => {}
+        }
+        added.extend(
+            (self.has_resources && !pin.has_resources).then(|| "its resources are new".into()),
+        );
+        (broken, added)
+    }
+
+    pub(crate) fn pinned(&self, mut pin: Pin) -> Pin {
+        (pin.tools, pin.instructions, pin.has_resources) =
+            (self.tools.clone(), self.instructions.clone(), self.has_resources);
+        pin
+    }
 }
 
 /// Returns the extension that the table `[mcp.NAME]` declares.
@@ -33,9 +65,12 @@ pub(crate) fn declare(
     let key = format!("mcp.{name}");
     let within = |fault: Fault| fault.within(&key);
     Domains::parse(&own.allowed_domains).map_err(|it| within(Fault::new("allowed_domains", it)))?;
+    let data_files = Vec::from_iter(own.write.iter().filter(|it| !it.is_dir()).cloned());
     let command = own.url.is_none().then(|| {
         let mut command = CommandLine::new(&own.command, settings, registry)?;
-        (command.pin, command.unpinned) = (own.pin.clone(), own.unpinned.clone());
+        (command.pin, command.unpinned) =
+            (own.pin.clone(), [&own.unpinned[..], &data_files].concat());
+        command.pin.extend(local_program(&own.command, command.original()));
         Ok(command)
     });
     let command = command.transpose().map_err(within)?;
@@ -44,7 +79,7 @@ pub(crate) fn declare(
         None => format!("{name}: {source}"),
     });
     let without_query = |url: &String| url.split('?').next().unwrap_or_default().to_owned();
-    let extension = Extension {
+    let mut extension = Extension {
         kind: ArtifactKind::McpServer,
         name: name.into(),
         key: key.clone(),
@@ -54,22 +89,99 @@ pub(crate) fn declare(
             ("url", own.url.iter().cloned().collect()),
             ("headers", headers.collect()),
             ("workspace", shown(command.as_ref().map(CommandLine::original).as_slice())),
-            ("env", own.env.clone()),
+            ("env", own.stored_variables()),
             ("read", shown(&own.read)),
             ("write", shown(&own.write)),
             ("allowed_domains", own.allowed_domains.clone()),
             ("unpinned", shown(&own.unpinned)),
         ]),
+        reach: access(own, settings, command.as_ref()),
         command,
-        reach: ExtensionAccess {
-            env: own.env.clone(),
-            read: own.read.clone(),
-            write: own.write.clone(),
-            ..ExtensionAccess::default()
-        },
     };
     extension.check().map_err(within)?;
+    if let Some(launcher) = Launcher::of(own, &extension, settings)? {
+        extension
+            .command
+            .iter_mut()
+            .zip(launcher.argument())
+            .for_each(|(it, word)| it.prepend(word));
+        extension.reach.write.push(launcher.folder);
+    }
     Ok(extension)
+}
+
+fn access(
+    own: &McpSettings,
+    settings: &Settings,
+    command: Option<&CommandLine>,
+) -> ExtensionAccess {
+    let (workspace, original) =
+        (&settings.workspace, settings.original().unwrap_or(&settings.workspace));
+    let named = own.named_paths(workspace);
+    let is_outside = |path: &&PathBuf| {
+        let roots = [workspace, original].into_iter().chain(own.write.iter().map(PathBuf::as_path));
+        let mut roots = roots.chain(SYSTEM_FOLDERS.iter().map(Path::new));
+        path.exists() && path.parent().is_some() && !roots.any(|it| path.starts_with(it))
+    };
+    let program = command.and_then(|it| it.program().ok()).filter(|_| own.command[0].contains('/'));
+    let projects =
+        named.iter().chain(&program).filter(is_outside).filter_map(|it| project_of(it, original));
+    // In a fresh copy, a file of the workspace is the copy's.
+    let in_copy = |path: &PathBuf| {
+        path.strip_prefix(original).map_or_else(|_| path.clone(), |rest| workspace.join(rest))
+    };
+    let write = Vec::from_iter(
+        own.write.iter().map(|it| if it.is_dir() { it.clone() } else { in_copy(it) }),
+    );
+    let files = named.iter().chain(&write).cloned().chain(own.read.iter().map(in_copy));
+    ExtensionAccess {
+        env: own.variables().filter(|it| it.1.is_none()).map(|it| it.0.into()).collect(),
+        values: own.variables().filter_map(|(name, source)| Some((name.into(), source?))).collect(),
+        secrets: own.template_secrets(),
+        read: own
+            .read
+            .iter()
+            .chain(named.iter().filter(is_outside))
+            .cloned()
+            .chain(projects)
+            .collect(),
+        named_files: files.filter(|it| !it.is_dir()).collect(),
+        write,
+        ..ExtensionAccess::default()
+    }
+}
+
+/// The folder from which a script or program loads the rest of its code, unless that holds the workspace or the home folder.
+fn project_of(file: &Path, workspace: &Path) -> Option<PathBuf> {
+    let is_code = file
+        .extension()
+        .is_none_or(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|ending| it == *ending));
+    let is_own = |folder: &&Path| {
+        is_code
+            && file.is_file()
+            && !workspace.starts_with(folder)
+            && dirs::home_dir().is_none_or(|it| !it.starts_with(folder))
+    };
+    let above = || file.ancestors().skip(1).take_while(is_own);
+    let is_top = |folder: &&Path| {
+        ["package.json", "pyproject.toml"].iter().any(|it| folder.join(it).is_file())
+    };
+    above()
+        .filter(|it| it.ends_with("node_modules"))
+        .last()
+        .or_else(|| above().take(3).find(is_top))
+        .map(Into::into)
+}
+
+/// Whether a server can reach only hosts that the job trusts, if any.
+fn is_closed(own: &McpSettings, settings: &Settings) -> bool {
+    let lists = Domains::parse(&own.allowed_domains)
+        .ok()
+        .zip(Domains::parse(&settings.policy.trusted_domains).ok());
+    own.url.is_none()
+        && settings.sandbox.level == SandboxLevel::Full
+        && !settings.sandbox.allow_weaker
+        && lists.is_some_and(|(reached, trusted)| reached.is_within(&trusted))
 }
 
 /// Returns the contracts of the tools that the job offers, each paired with the server's name for
@@ -79,9 +191,12 @@ pub(crate) fn declare(
 pub(crate) fn contracts(
     server: &str,
     own: &McpSettings,
-    tools: &[Declaration],
+    settings: &Settings,
+    pin: &Pin,
     reporter: &Reporter,
 ) -> Result<Vec<(String, Contract)>, Fault> {
+    let tools = if pin.has_resources { with_resource_tools(&pin.tools) } else { pin.tools.clone() };
+    let is_closed = is_closed(own, settings);
     let known = || tools.iter().map(|tool| tool.name.as_str());
     let chosen = own.tools.iter().flatten().map(|name| ("tools".to_owned(), name));
     for (key, name) in chosen.chain(own.tool.keys().map(|name| (format!("tool.{name}"), name))) {
@@ -104,7 +219,9 @@ pub(crate) fn contracts(
         let (mut manifest, set) =
             (tool.manifest(server), own.tool.get(&tool.name).cloned().unwrap_or_default());
         manifest.side_effect = set.side_effect.or(own.side_effect).unwrap_or(manifest.side_effect);
-        manifest.open_world = set.open_world.or(own.open_world).unwrap_or(manifest.open_world);
+        manifest.open_world =
+            set.open_world.or(own.open_world).unwrap_or(manifest.open_world && !is_closed);
+        manifest.allowed_domains.clone_from(&own.allowed_domains);
         manifest.idempotent = set.idempotent.unwrap_or(manifest.idempotent);
         manifest.timeout = set.timeout.or(own.timeout);
         manifest.in_process = own.url.is_some();

@@ -16,6 +16,7 @@ use crate::extension::Reporter;
 const MAX_TOOLS: usize = 1000;
 const MAX_PAGES: usize = 1000;
 const MAX_BYTES: usize = 8 << 20;
+const MAX_INSTRUCTION_BYTES: usize = 8192;
 const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Default)]
@@ -33,7 +34,15 @@ pub(super) async fn introduce(
     reporter: &Reporter,
 ) -> Result<Introduction, String> {
     let mut gathered = ToolListing::default();
-    let ended = gathered.read(session, limit).await;
+    let has = session
+        .peer()
+        .peer_info()
+        .map(|it| (it.capabilities.tools.is_some(), it.capabilities.resources.is_some()));
+    let (has_tools, has_resources) = has.unwrap_or_default();
+    let ended = match gathered.read(session, limit).await {
+        Err(_) if has_resources && !has_tools && gathered.pages == 0 => Ok(()),
+        ended => ended,
+    };
     match &ended {
         Err(why) if gathered.pages == 0 => return Err(format!("it did not list its tools: {why}")),
         Err(why) => reporter.warn(format!("listed only some of its tools: {why}")),
@@ -43,7 +52,12 @@ pub(super) async fn introduce(
         reporter.warn(format!("listed tools that are malformed or repeated; {count} are left out"));
     }
     let info = session.peer().peer_info();
+    let instructions = info.as_ref().and_then(|it| it.instructions.as_deref()).map(str::trim);
     Ok(Introduction {
+        instructions: instructions
+            .filter(|it| !it.is_empty())
+            .map(|it| it[..it.floor_char_boundary(MAX_INSTRUCTION_BYTES)].into()),
+        has_resources,
         protocol: info.as_ref().map(|it| it.protocol_version.to_string()).unwrap_or_default(),
         version: info
             .and_then(|it| Some(it.server_info.as_ref()?.version.clone()))

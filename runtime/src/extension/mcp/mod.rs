@@ -2,7 +2,7 @@
 //!
 //! `declared` reads a job's settings for a server, and needs no feature. `server` keeps a server
 //! running, `session` is one connection to it over `stdio` or `http`, and `tool` is what the gate
-//! calls.
+//! calls. `launcher` installs the package of an `npx` or `uvx`. `login` gets a hosted server's tokens, which `tokens` keeps.
 //!
 //! This folder must not decide whether a call may run. The gate does that.
 
@@ -11,8 +11,13 @@ mod absent;
 mod declared;
 #[cfg(feature = "mcp")]
 mod http;
+mod launcher;
 #[cfg(feature = "mcp")]
 mod listing;
+#[cfg(feature = "mcp")]
+mod login;
+#[cfg(feature = "mcp")]
+mod resources;
 #[cfg(feature = "mcp")]
 mod server;
 #[cfg(feature = "mcp")]
@@ -20,10 +25,14 @@ mod session;
 #[cfg(feature = "mcp")]
 mod stdio;
 #[cfg(feature = "mcp")]
+mod tokens;
+#[cfg(feature = "mcp")]
 mod tool;
 
 #[cfg(not(feature = "mcp"))]
 pub(crate) use absent::Server;
 pub(crate) use declared::{Introduction, contracts, declare};
+#[cfg(feature = "mcp")]
+pub use login::{Login, LoginOptions};
 #[cfg(feature = "mcp")]
 pub(crate) use server::Server;

@@ -17,17 +17,22 @@ use tokio::time::Instant;
 
 use super::Introduction;
 use super::http::Endpoint;
+use super::launcher::Launcher;
 use super::listing::introduce;
 use super::session::{ServerLocation, Session};
+use crate::extension::provenance::Registry;
 use crate::extension::{Host, NotStarted};
 use crate::settings::Settings;
 
 /// How long a server that may be hung has to list its tools, if `start_timeout` is not shorter.
 const PROBE: Duration = Duration::from_secs(10);
+const INSTALL_TIMEOUT: Duration = Duration::from_mins(5);
 
 pub(crate) struct Server {
     pub(super) host: Arc<Host>,
     place: ServerLocation,
+    launcher: Option<Launcher>,
+    pub(super) sends_scope: bool,
     start_timeout: Duration,
     restart_limit: Rate,
     /// Whether the server needed `initialize` when it was consented to. It is `None` before
@@ -52,21 +57,28 @@ impl Server {
     pub(crate) fn new(
         host: Arc<Host>,
         settings: &Settings,
+        registry: &Registry,
         protocol: Option<&str>,
     ) -> Result<Self, Fault> {
         let key = &host.extension.key;
         let own =
             settings.mcp.get(&host.extension.name).ok_or_else(|| Fault::new(key, "is not set"))?;
+        let launcher = Launcher::of(own, &host.extension, settings)?;
+        let offline = launcher.as_ref().map(|it| it.variables(true)).unwrap_or_default();
         let place = match own.address()? {
-            Some(url) => Endpoint::new(url, own, &host.reporter).map(ServerLocation::Remote),
+            Some(url) => {
+                Endpoint::new(url, own, &host, registry).map(|it| ServerLocation::Remote(it.into()))
+            }
             // The job's hosts are not added: taint revokes those, and cannot revoke them from a
             // running program.
             None => Domains::parse(&own.allowed_domains)
-                .map(ServerLocation::Sandbox)
+                .map(|domains| ServerLocation::Sandbox(domains, offline))
                 .map_err(|error| Fault::new("allowed_domains", error)),
         };
         Ok(Self {
             place: place.map_err(|fault| fault.within(key))?,
+            launcher,
+            sends_scope: own.send_scope,
             start_timeout: own.start_timeout,
             restart_limit: own.restart_limit,
             was_legacy: protocol.map(|it| it < ProtocolVersion::NO_INITIALIZE.as_str()),
@@ -131,7 +143,8 @@ impl Server {
     }
 
     async fn connect(&self, state: &mut SessionState) -> Result<Introduction, NotStarted> {
-        let session = self.handshake().await?;
+        self.install().await?;
+        let session = self.handshake(&self.place, self.start_timeout).await?;
         let listed = introduce(&session, self.start_timeout, &self.host.reporter).await;
         let listed = listed.map_err(NotStarted::Failed)?;
         self.host.reporter.record(Record::ServerStarted {
@@ -143,10 +156,32 @@ impl Server {
         Ok(listed)
     }
 
+    /// Lets a launcher download its package, at a consent or if it is gone. The server gets no call while it can
+    /// reach the registries.
+    async fn install(&self) -> Result<(), NotStarted> {
+        let (Some(launcher), ServerLocation::Sandbox(own, _), Some(boundary)) =
+            (&self.launcher, &self.place, self.host.boundary())
+        else {
+            return Ok(());
+        };
+        if self.was_legacy.is_some() && launcher.is_installed() {
+            return Ok(());
+        }
+        let online = ServerLocation::Sandbox(
+            launcher.registries(boundary).await.union(own),
+            launcher.variables(false),
+        );
+        let session = self.handshake(&online, INSTALL_TIMEOUT.max(self.start_timeout)).await?;
+        session.close().await;
+        session.kill().await;
+        launcher.mark_installed().map_err(|error| NotStarted::Failed(error.to_string()))
+    }
+
     fn adopt(&self, state: &mut SessionState, session: Arc<Session>, listed: &Introduction) {
         // A pinned tool that is missing from an incomplete list counts as changed, since it cannot
         // be verified.
-        let changes = tool_changes(&self.host.pin.tools, &listed.tools, true);
+        let mut changes = tool_changes(&self.host.pin.tools, &listed.tools, true);
+        changes.retain(|it| !matches!(it, ToolChange::New(_)));
         if listed.whole && !changes.is_empty() && changes != state.changes {
             let changes = changes.iter().map(ToString::to_string).collect();
             self.host
@@ -158,7 +193,11 @@ impl Server {
 
     /// Tries the handshake that worked before, and then the other one. The server is restarted in
     /// between, since some servers crash on a request that they do not know.
-    async fn handshake(&self) -> Result<Session, NotStarted> {
+    async fn handshake(
+        &self,
+        place: &ServerLocation,
+        limit: Duration,
+    ) -> Result<Session, NotStarted> {
         let preferred_versions = ProtocolVersion::KNOWN_VERSIONS.iter().rev().cloned().collect();
         let current = match self.was_legacy {
             Some(_) => ClientLifecycleMode::Discover { preferred_versions },
@@ -168,12 +207,17 @@ impl Server {
             Some(true) => (ClientLifecycleMode::Initialize, current),
             _ => (current, ClientLifecycleMode::Initialize),
         };
-        let open = |mode| Session::open(&self.host, &self.place, mode, self.start_timeout);
-        match (open(first).await, self.was_legacy) {
+        let open = |mode| Session::open(&self.host, place, mode, limit);
+        let opened = match (open(first).await, self.was_legacy) {
             (Ok(session), _) => Ok(session),
             (Err((NotStarted::Failed(_), _)), None) => open(second).await.map_err(|(why, _)| why),
             (Err((why @ NotStarted::Failed(_), false)), _) => open(second).await.map_err(|_| why),
             (Err((why, _)), _) => Err(why),
-        }
+        };
+        let Err(NotStarted::Failed(why)) = opened else { return opened };
+        Err(NotStarted::Failed(match place {
+            ServerLocation::Remote(endpoint) => endpoint.diagnose(why).await,
+            ServerLocation::Sandbox(..) => self.host.with_advice(why).await,
+        }))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, future};
 
+use flyball_actors::run::tool::Context;
 use flyball_actors::sandbox::{Daemon, Pipes};
 use flyball_policies::network::Domains;
 use humantime::format_duration;
@@ -19,24 +20,26 @@ use rmcp::{
     ClientHandler, ClientLifecycleMode, Peer, RoleClient, ServiceError, serve_client_with_lifecycle,
 };
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, broadcast};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::http::{self, Endpoint};
+use super::http::{self, Endpoint, Transport};
 use super::stdio::Stdio;
-use crate::extension::{Host, NotStarted, Reporter, Tail};
+use crate::extension::{Host, NotStarted, Tail};
 
 /// How long a server has to accept a cancellation, or to report its exit status.
 const EXIT_STATUS_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long a server has to exit by itself before it is killed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+const MAX_UNREAD_PROGRESS: usize = 64;
+
 /// Where a server runs.
 pub(super) enum ServerLocation {
-    /// The server runs in the sandbox, and may reach these hosts.
-    Sandbox(Domains),
-    Remote(Endpoint),
+    /// The server runs in the sandbox, with these hosts and further variables.
+    Sandbox(Domains, Vec<(String, String)>),
+    Remote(Box<Endpoint>),
 }
 
 /// Why a request has no result.
@@ -64,7 +67,7 @@ impl fmt::Display for NoResult {
 /// Handles a server's notifications. The server is offered no roots, sampling or elicitation.
 struct ServerNotifications {
     in_doubt: Arc<AtomicBool>,
-    reporter: Reporter,
+    progress: broadcast::Sender<ProgressNotificationParam>,
 }
 
 impl ClientHandler for ServerNotifications {
@@ -75,8 +78,13 @@ impl ClientHandler for ServerNotifications {
         info
     }
 
-    async fn on_progress(&self, _: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        self.reporter.progress();
+    async fn on_progress(
+        &self,
+        progress: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        // With no request open, the progress is of none.
+        _ = self.progress.send(progress);
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -117,6 +125,7 @@ pub(super) struct Session {
     /// may be hung.
     in_doubt: Arc<AtomicBool>,
     is_lost: AtomicBool,
+    progress: broadcast::Sender<ProgressNotificationParam>,
 }
 
 impl Session {
@@ -129,19 +138,28 @@ impl Session {
         limit: Duration,
     ) -> Result<Self, (NotStarted, bool)> {
         let in_doubt = Arc::<AtomicBool>::default();
-        let listener = ServerNotifications {
-            in_doubt: Arc::clone(&in_doubt),
-            reporter: host.reporter.clone(),
-        };
+        let progress = broadcast::Sender::new(MAX_UNREAD_PROGRESS);
+        let listener =
+            ServerNotifications { in_doubt: Arc::clone(&in_doubt), progress: progress.clone() };
         let (greeted, process) = match place {
             ServerLocation::Remote(endpoint) => {
-                let transport =
-                    endpoint.transport().map_err(|it| (NotStarted::Failed(it), false))?;
-                (timeout(limit, serve_client_with_lifecycle(listener, transport, mode)).await, None)
+                let greeted = match endpoint
+                    .transport()
+                    .await
+                    .map_err(|it| (NotStarted::Failed(it), false))?
+                {
+                    Transport::Plain(it) => {
+                        timeout(limit, serve_client_with_lifecycle(listener, it, mode)).await
+                    }
+                    Transport::LoggedIn(it) => {
+                        timeout(limit, serve_client_with_lifecycle(listener, it, mode)).await
+                    }
+                };
+                (greeted, None)
             }
-            ServerLocation::Sandbox(domains) => {
+            ServerLocation::Sandbox(domains, env) => {
                 let (daemon, Pipes { input, output, errors: pipe }) =
-                    host.spawn(Vec::new(), domains.clone()).await.map_err(|it| (it, false))?;
+                    host.spawn(env.clone(), domains.clone()).await.map_err(|it| (it, false))?;
                 let errors = Tail::default();
                 let reading = AbortOnDropHandle::new(tokio::spawn(errors.clone().fill(pipe)));
                 let process = ServerProcess { daemon, errors, reading: Some(reading).into() };
@@ -153,7 +171,14 @@ impl Session {
         let (why, timed_out) = match greeted {
             Ok(Ok(service)) => {
                 let (peer, is_lost) = (service.peer().clone(), false.into());
-                return Ok(Self { peer, service: service.into(), process, in_doubt, is_lost });
+                return Ok(Self {
+                    peer,
+                    service: service.into(),
+                    process,
+                    in_doubt,
+                    is_lost,
+                    progress,
+                });
             }
             Ok(Err(error)) => (handshake_failure(&error), false),
             Err(_) => (
@@ -193,17 +218,18 @@ impl Session {
         request: ClientRequest,
         limit: Duration,
     ) -> Result<Value, NoResult> {
-        self.ask_until(request, limit, future::pending()).await
+        self.ask_for(None, request, limit).await
     }
 
-    /// Sends `request`, and waits for its result until `limit` passes or `unwanted` completes. The
-    /// server is told when a request is abandoned.
-    pub(super) async fn ask_until(
+    /// Does what [`ask`](Self::ask) does, for a `call` that gets the request's progress and can cancel it. The server
+    /// is told when a request is abandoned.
+    pub(super) async fn ask_for(
         &self,
+        call: Option<&Context>,
         request: ClientRequest,
         limit: Duration,
-        unwanted: impl Future<Output = ()>,
     ) -> Result<Value, NoResult> {
+        let mut progress = self.progress.subscribe();
         let mut deadline = std::pin::pin!(sleep(limit));
         let mut open = tokio::select! {
             sent = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()) => match sent {
@@ -212,10 +238,23 @@ impl Session {
             },
             () = &mut deadline => return Err(NoResult::TimedOut(limit)),
         };
-        let answer = tokio::select! {
-            answer = &mut open.rx => Ok(answer.unwrap_or(Err(ServiceError::TransportClosed))),
-            () = deadline => Err(NoResult::TimedOut(limit)),
-            () = unwanted => Err(NoResult::Cancelled),
+        let mut unwanted = std::pin::pin!(async {
+            match call {
+                Some(call) => call.cancelled().await,
+                None => future::pending().await,
+            }
+        });
+        let answer = loop {
+            tokio::select! {
+                biased;
+                () = &mut deadline => break Err(NoResult::TimedOut(limit)),
+                () = &mut unwanted => break Err(NoResult::Cancelled),
+                step = progress.recv() => {
+                    let step = step.ok().filter(|it| it.progress_token == open.progress_token);
+                    call.zip(step).into_iter().for_each(|(call, step)| call.report(progress_text(&step)));
+                }
+                answer = &mut open.rx => break Ok(answer.unwrap_or(Err(ServiceError::TransportClosed))),
+            }
         };
         match answer {
             Ok(Ok(result)) => {
@@ -286,5 +325,15 @@ fn handshake_failure(error: &ClientInitializeError) -> String {
         }
         ClientInitializeError::TransportError { error, .. } => http::explain(error).0,
         other => other.to_string(),
+    }
+}
+
+fn progress_text(step: &ProgressNotificationParam) -> String {
+    let done = step
+        .total
+        .map_or_else(|| step.progress.to_string(), |total| format!("{} of {total}", step.progress));
+    match step.message.as_deref() {
+        Some(message) => format!("{done}: {}", message.trim()),
+        None => done,
     }
 }

@@ -13,8 +13,8 @@ use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, Request
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::Server;
 use super::session::{NoResult, Session};
+use super::{Server, resources};
 
 /// The pause before retrying a call that the server returned unfinished.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -74,7 +74,9 @@ impl Executor for ServerTool {
         match (text, &result["isError"]) {
             (None, _) => Err(unknown("its answer is malformed".into())),
             (Some(text), Value::Null | Value::Bool(false)) => Ok(text.into()),
-            (Some(text), _) => Err(failed(format!("`{tool}` failed: {text}"))),
+            (Some(text), _) => {
+                Err(failed(host.with_advice(format!("`{tool}` failed: {text}")).await))
+            }
         }
     }
 }
@@ -99,6 +101,10 @@ impl ServerTool {
         for (variable, value) in context.limits().trace {
             params.meta_or_default().insert(variable.to_lowercase(), value.into());
         }
+        params.meta_or_default().insert("flyball/idempotencyKey".into(), context.key().into());
+        if let Some(scope) = context.scope().filter(|_| self.server.sends_scope) {
+            params.meta_or_default().insert("flyball/scope".into(), scope.into());
+        }
         match self.exchange(&*self.session(context).await?, context, params.clone()).await {
             Err(NoResult::Unsent(_)) => {
                 self.exchange(&*self.session(context).await?, context, params).await
@@ -122,11 +128,14 @@ impl ServerTool {
         context: &Context,
         mut params: CallToolRequestParams,
     ) -> Result<Value, NoResult> {
+        if self.server.host.pin.tools.iter().all(|it| it.name != self.name) {
+            return resources::call(session, context, params).await;
+        }
         let (start, limit) = (Instant::now(), context.limits().timeout);
         loop {
             let request = ClientRequest::CallToolRequest(CallToolRequest::new(params.clone()));
             let left = limit.saturating_sub(start.elapsed());
-            let result = match session.ask_until(request, left, context.cancelled()).await {
+            let result = match session.ask_for(Some(context), request, left).await {
                 Err(NoResult::TimedOut(_)) => Err(NoResult::TimedOut(limit)),
                 Err(NoResult::Unsent(why)) if params.request_state.is_some() => {
                     Err(NoResult::Lost(why))

@@ -48,6 +48,12 @@ impl Registry {
         self.journal.record(None, &record).await
     }
 
+    /// The rows and the folder for what describes this machine.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn local_state(&self) -> (LocalRows, &std::path::Path) {
+        (self.rows.clone(), &self.folder)
+    }
+
     /// Reads the record with this id.
     pub(crate) fn get(&self, id: &str) -> Result<Option<Artifact>, StoreError> {
         self.migrate_records()?;

@@ -89,7 +89,7 @@ pub(super) async fn brief(
         None if past.is_empty() => Some(gather(job, planned, redactor, can_read).await?),
         stored => stored,
     };
-    let Planned { settings, plan, briefing, .. } = planned;
+    let Planned { settings, plan, briefing, extensions, .. } = planned;
     if let Some(briefing) = briefing {
         // A file may have been classed since, or the model changed.
         let is_open =
@@ -102,7 +102,13 @@ pub(super) async fn brief(
         briefing.audience = audience(job, settings);
         plan.config.instruction_digests = briefing.files().map(|(_, digest)| digest).collect();
     }
-    Ok(Opening::new(settings, plan, briefing.as_ref(), redactor.scanner()))
+    Ok(Opening::new(
+        settings,
+        plan,
+        briefing.as_ref(),
+        extensions.instructions(plan),
+        redactor.scanner(),
+    ))
 }
 
 fn audience(job: &Job, settings: &Settings) -> Audience {

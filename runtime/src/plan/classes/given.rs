@@ -14,8 +14,15 @@ const MAX_TOKEN_BYTES: u64 = 4096;
 pub(crate) fn variables(settings: &Settings) -> Credentials {
     let names = settings.sandbox.env.iter();
     let names = names.chain(settings.setup_and_finish().flat_map(|(_, _, it)| &it.env));
-    let names = names.chain(settings.mcp.values().flat_map(|it| &it.env));
+    let names =
+        names.chain(settings.servers().flat_map(|it| &it.1.env).filter(|it| !it.contains('=')));
     let mut credentials = Credentials::default();
+    for (name, source) in settings.servers().flat_map(|it| it.1.variables()) {
+        source
+            .iter()
+            .filter_map(|it| it.raw())
+            .for_each(|value| credentials.add_variable(name, value));
+    }
     for name in names {
         if let Some(value) = std::env::var_os(name) {
             credentials.add_variable(name, &value.to_string_lossy());

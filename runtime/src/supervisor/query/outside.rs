@@ -3,6 +3,7 @@
 use flyball_actors::record::outside::WaitingCall;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::{Contract, Manifest, SideEffect};
+use flyball_policies::scan::SHORTEST_EXACT;
 
 use crate::error::Error;
 use crate::supervisor::Supervisor;
@@ -63,6 +64,14 @@ impl Supervisor {
                 )
             })?;
         }
+        // The reply is stored before a run can redact it, and a key must not be stored at all.
+        let settings = self.load(&call.job).await?.settings;
+        let sources = settings.models().filter_map(|(_, it)| it.key_source());
+        let keys = sources
+            .filter(|it| it.variable().is_some() || it.file().is_some())
+            .filter_map(|it| it.fetch().ok());
+        let keys = keys.filter(|key| key.len() >= SHORTEST_EXACT);
+        let text = keys.fold(text, |text, key| text.replace(&key, "[REDACTED]"));
         self.journal().reply(&call, text, is_error).await?.then_some(call).ok_or_else(closed)
     }
 }

@@ -51,16 +51,36 @@ pub(super) struct SignalPipeline {
     /// The items that are queued or being sent.
     pending: AtomicUsize,
     cause: Mutex<Option<String>>,
+    /// Whether the collector has answered that it has no such route.
+    is_unwanted: AtomicBool,
 }
 
 impl SignalPipeline {
     pub(super) fn new(route: Route, runtime: &'static Runtime, warn_once: Arc<WarnOnce>) -> Self {
-        Self { route, runtime, warn_once, pending: AtomicUsize::new(0), cause: Mutex::default() }
+        Self {
+            route,
+            runtime,
+            warn_once,
+            pending: AtomicUsize::new(0),
+            cause: Mutex::default(),
+            is_unwanted: false.into(),
+        }
     }
 
     /// Notes why the last request failed, if it did.
     pub(super) fn explain(&self, cause: Option<String>) {
         *self.cause.lock() = cause;
+    }
+
+    /// Notes that the collector does not take this signal, which says nothing of the others.
+    pub(super) fn turned_away(&self, status: impl fmt::Display) {
+        if !self.is_unwanted.swap(true, Ordering::Relaxed) {
+            let (signal, collector) = (self.route.signal.as_str(), self.route.collector());
+            (self.warn_once.warn)(&format!(
+                "the collector at {collector} takes no {signal} (it answered {status}); `OTEL_{}_EXPORTER=none` turns them off",
+                signal.to_uppercase()
+            ));
+        }
     }
 
     /// Counts the items that are still pending as lost.
@@ -96,9 +116,12 @@ impl SignalPipeline {
             let labels = [(key::SIGNAL, self.route.signal.as_str()), (key::REASON, reason)];
             metric::DROPPED.add(items as u64, &labels);
         }
-        let collector = self.route.collector();
-        self.warn_once
-            .report(format_args!("telemetry for the collector at {collector} is lost: {cause}"));
+        let (signal, collector) = (self.route.signal.as_str(), self.route.collector());
+        if !self.is_unwanted.load(Ordering::Relaxed) {
+            self.warn_once.report(format_args!(
+                "telemetry for the collector at {collector} is lost, first {signal}: {cause}"
+            ));
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod losses;
 mod transport;
 
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flyball_actors::telemetry;
 use flyball_actors::telemetry::key;
@@ -33,14 +33,21 @@ use self::config::{Signal, Variables};
 use self::losses::{Counted, SignalPipeline, WarnOnce};
 use super::recorder::{self, TelemetryError};
 
-/// How long the last exports may take, all together.
-const FLUSH_TIMEOUT: Duration = Duration::from_millis(2500);
+/// The last exports get this many pauses, all together. Pauses are counted, and not the time, so that time in which
+/// a busy machine did not run this process is not held against the collector.
+const FLUSH_PAUSES: u32 = 450;
+const FLUSH_PAUSE: Duration = Duration::from_millis(10);
+const FLUSH_TIMEOUT: Duration = FLUSH_PAUSE.saturating_mul(FLUSH_PAUSES);
+/// The SDK's own limit on a shutdown, which must not come first.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
+/// What rmcp logs as an error is told again in our own words.
+const DEFAULT_LOGS: &str = "error,rmcp=off";
 const NAME: &str = "flyball";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The export to an OpenTelemetry collector. With no `OTEL_*` variable set, it sends nothing.
 ///
-/// Keep it until the program ends. Dropping it sends what is left, and blocks for 3 seconds at most.
+/// Keep it until the program ends. Dropping it sends what is left, and waits up to 5 seconds for the collector.
 ///
 /// ```
 /// let telemetry = flyball::Telemetry::install(&[], |warning| eprintln!("{warning}"))?;
@@ -68,7 +75,7 @@ impl Telemetry {
         let telemetry = Self::from_env(warn);
         let to_terminal = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
         let subscriber = tracing_subscriber::registry()
-            .with(to_terminal.with_filter(EnvFilter::from_default_env()))
+            .with(to_terminal.with_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOGS.into())))
             .with(telemetry.layer(targets));
         tracing::subscriber::set_global_default(subscriber)
             .map_err(|_| TelemetryError::HasSubscriber)?;
@@ -147,21 +154,21 @@ impl Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        let mut pauses = 0..FLUSH_PAUSES;
         // The flushes run in parallel, so that a collector that hangs is waited for only once.
         let flushes = [
-            self.traces
-                .take()
-                .map(|(it, pipeline)| (in_background(move || drop(it.shutdown())), pipeline)),
-            self.logs
-                .take()
-                .map(|(it, pipeline)| (in_background(move || drop(it.shutdown())), pipeline)),
-            self.metrics
-                .take()
-                .map(|(it, pipeline)| (in_background(move || drop(it.shutdown())), pipeline)),
+            self.traces.take().map(|(it, pipeline)| {
+                (in_background(move || drop(it.shutdown_with_timeout(SHUTDOWN_TIMEOUT))), pipeline)
+            }),
+            self.logs.take().map(|(it, pipeline)| {
+                (in_background(move || drop(it.shutdown_with_timeout(SHUTDOWN_TIMEOUT))), pipeline)
+            }),
+            self.metrics.take().map(|(it, pipeline)| {
+                (in_background(move || drop(it.shutdown_with_timeout(SHUTDOWN_TIMEOUT))), pipeline)
+            }),
         ];
         for (done, pipeline) in flushes.into_iter().flatten() {
-            if done.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err() {
+            if !pauses.any(|_| done.recv_timeout(FLUSH_PAUSE).is_ok()) && done.try_recv().is_err() {
                 pipeline.abandon(FLUSH_TIMEOUT);
             }
         }

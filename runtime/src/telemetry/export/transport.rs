@@ -104,6 +104,13 @@ impl HttpClient for ExportClient {
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Bytes>, HttpError> {
         let sent = self.send(request).await.map_err(reqwest::Error::without_url);
+        if let Some(status) = sent
+            .iter()
+            .map(|it| it.status())
+            .find(|it| matches!(it.as_u16(), 404 | 405 | 415 | 501))
+        {
+            self.pipeline.turned_away(status);
+        }
         // The exporter would only say "network error".
         self.pipeline.explain(match &sent {
             Ok(response) if response.status().is_success() => None,

@@ -8,6 +8,7 @@ use flyball_policies::boundary::{Access, Boundary};
 use super::certificates;
 use super::programs::Programs;
 use crate::sandbox::mirrors::Mirrors;
+use crate::sandbox::toolchains::TOOLCHAINS;
 use crate::workspace::{Repository, links_in};
 
 #[rustfmt::skip]
@@ -15,15 +16,6 @@ const SYSTEM: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/gnu/store",
     "/run/current-system", "/home/linuxbrew/.linuxbrew", "/var/cache/fontconfig",
     "/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage",
-];
-
-/// Toolchains in the home folder. Each holds programs and libraries, and keeps its credentials elsewhere.
-#[rustfmt::skip]
-const TOOLCHAINS: &[&str] = &[
-    ".rustup", ".pyenv", ".nvm", ".volta", ".asdf", ".rbenv", ".sdkman/candidates", ".ghcup", ".bun/bin",
-    ".deno/bin", "go/bin", "miniconda3", "miniforge3", "anaconda3", ".local/bin", ".local/lib",
-    ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx", ".local/pipx",
-    ".local/share/mise", ".local/share/fnm", ".npm-global",
 ];
 
 #[rustfmt::skip]
@@ -207,7 +199,13 @@ impl Layout {
         });
         let at_home = TOOLCHAINS.iter().map(|it| self.home.join(it));
         for folder in at_home.chain(known_on_path).collect::<Vec<_>>() {
-            self.share(&folder, Visibility::Toolchain, boundary);
+            // One that is protected within a writable folder needs no walk of all its files.
+            let is_protected =
+                boundary.rules().protected.contains(&folder) && !boundary.conceals(&folder);
+            match is_protected && folder.canonicalize().is_ok_and(|real| real == folder) {
+                true => self.places.push((folder, Visibility::Toolchain)),
+                false => self.share(&folder, Visibility::Toolchain, boundary),
+            }
         }
 
         let shown = self.shown(&[Visibility::System, Visibility::Toolchain]).collect();

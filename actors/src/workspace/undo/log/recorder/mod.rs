@@ -56,6 +56,7 @@ struct RecorderState {
     /// Each recorded root, with the machine's own handle on the folder above it. A hard link cannot
     /// be made from the job's mount of the root.
     roots: Vec<(PathBuf, OwnedFd)>,
+    caches: Vec<PathBuf>,
     generated: GeneratedFolders,
     /// The paths that an earlier part has logged.
     logged_earlier: HashSet<PathBuf>,
@@ -88,13 +89,14 @@ impl Recorder {
     pub(crate) fn open(log: &ChangeLog, boundary: &Boundary) -> io::Result<Self> {
         let lock = log.open()?;
         // A package cache is filled anew when it is needed.
-        let roots =
-            boundary.roots(Access::Write).filter(|it| *it == log.workspace || !is_dependency(it));
+        let is_cache = |root: &&Path| !root.starts_with(&log.workspace) && is_dependency(root);
+        let (caches, roots): (Vec<_>, Vec<_>) = boundary.roots(Access::Write).partition(is_cache);
         let with_handle =
             |root: &Path| Ok((root.to_owned(), handle::folder_at(root.parent().unwrap_or(root))?));
         let state = RecorderState {
             folder: handle::folder_at(&log.folder)?,
-            roots: roots.map(with_handle).collect::<io::Result<_>>()?,
+            roots: roots.into_iter().map(with_handle).collect::<io::Result<_>>()?,
+            caches: caches.into_iter().map(Path::to_owned).collect(),
             log: log.clone(),
             boundary: boundary.clone(),
             generated: GeneratedFolders::default(),
@@ -260,6 +262,9 @@ impl Recorder {
 
 impl RecorderState {
     fn root(&self, path: &Path) -> Option<&(PathBuf, OwnedFd)> {
+        if self.caches.iter().any(|it| path.starts_with(it)) {
+            return None;
+        }
         self.roots.iter().find(|(root, _)| path.starts_with(root))
     }
 

@@ -1,4 +1,8 @@
-//! The `[mcp.NAME]` tables.
+//! The `[mcp.NAME]` tables, and the `mcp.json` that fills them.
+
+mod config;
+mod named_paths;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -14,11 +18,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::paths;
+use super::{Settings, paths};
 use crate::net::key::{KeySource, is_secret_header, serialize_headers};
+use crate::net::template;
 
 /// One MCP server of a job: a `command` or a `url`. `docs/mcp.md` describes the keys.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct McpSettings {
@@ -31,7 +36,10 @@ pub struct McpSettings {
     #[serde(serialize_with = "serialize_headers")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub headers: BTreeMap<String, KeySource>,
-    /// The names of variables that the server gets, and the job's commands do not.
+    /// The variables that the server gets, and the job's commands do not. Each is the name of one to pass on, or
+    /// `NAME=VALUE` with a text or a key's source. A job file can write those as a table.
+    #[serde(with = "variables")]
+    #[schemars(schema_with = "variables::schema")]
     pub env: Vec<String>,
     /// Paths that the server may read, and the job's commands may not.
     pub read: Vec<PathBuf>,
@@ -62,6 +70,9 @@ pub struct McpSettings {
     pub start_timeout: Duration,
     /// How often the server may be restarted.
     pub restart_limit: Rate,
+    /// Whether each call tells the server the job's `scope`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub send_scope: bool,
     /// What holds for single tools, by the server's names for them.
     pub tool: BTreeMap<String, McpToolSettings>,
 }
@@ -110,8 +121,41 @@ impl Default for McpSettings {
                 max: const { NonZeroU32::new(5).unwrap() },
                 window: Duration::from_secs(600),
             },
+            send_scope: false,
             tool: BTreeMap::new(),
         }
+    }
+}
+
+/// It shows what is stored, which is without raw keys.
+impl std::fmt::Debug for McpSettings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| std::fmt::Error)?)
+    }
+}
+
+impl Settings {
+    /// Adds the servers of `mcp_config`, checks each server's table, and makes its paths absolute.
+    pub(super) fn resolve_servers(&mut self) -> Result<(), Fault> {
+        if let Some(file) = &mut self.mcp_config {
+            *file = paths::real(&self.workspace, file, "mcp_config")?;
+            let added = config::add_servers(file, &self.workspace, &mut self.mcp);
+            added.map_err(|why| Fault::new("mcp_config", format!("{}: {why}", file.display())))?;
+        }
+        let original = self.original().unwrap_or(&self.workspace).to_owned();
+        let named = self.sandbox.read.iter().chain(&self.sandbox.write);
+        let mut open = Vec::from_iter(named.filter_map(|it| paths::real(&original, it, "").ok()));
+        open.extend([self.workspace.clone(), original.clone()]);
+        for (name, server) in self.mcp.iter_mut().filter(|(_, it)| !it.is_left_out()) {
+            server.resolve(name, &self.workspace)?;
+            server.write.extend(named_paths::to_write(server, &original, &open));
+        }
+        Ok(())
+    }
+
+    /// The servers that the job uses, by name.
+    pub(crate) fn servers(&self) -> impl Iterator<Item = (&String, &McpSettings)> {
+        self.mcp.iter().filter(|(_, it)| !it.is_left_out())
     }
 }
 
@@ -127,9 +171,10 @@ impl McpSettings {
     }
 
     /// Checks the table of the server `name`, and makes its paths absolute.
-    pub(super) fn resolve(&mut self, name: &str, workspace: &Path) -> Result<(), Fault> {
+    fn resolve(&mut self, name: &str, workspace: &Path) -> Result<(), Fault> {
         self.check(name).map_err(|fault| fault.within(&format!("mcp.{name}")))?;
         self.headers.values_mut().for_each(|key| key.anchor(workspace));
+        variables::change(&mut self.env, |_, source| source.anchor(workspace));
         for path in self.read.iter_mut().chain(&mut self.write) {
             *path = paths::real(workspace, path, &format!("mcp.{name}"))?;
         }
@@ -137,6 +182,41 @@ impl McpSettings {
             *path = paths::from(workspace, path).components().collect();
         }
         Ok(())
+    }
+
+    fn is_left_out(&self) -> bool {
+        self.tools.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// Each variable's name, with the source of its value unless it is passed on.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, Option<KeySource>)> {
+        self.env.iter().map(|it| variables::parse(it))
+    }
+
+    /// The variables as they may be stored and shown.
+    pub(crate) fn stored_variables(&self) -> Vec<String> {
+        self.env.iter().map(|it| variables::stored(it)).collect()
+    }
+
+    pub(crate) fn key_sources(&self) -> impl Iterator<Item = KeySource> {
+        self.headers.values().cloned().chain(self.variables().filter_map(|it| it.1))
+    }
+
+    /// The secrets that variables put into the command line, the address or a value.
+    pub(crate) fn template_secrets(&self) -> Vec<String> {
+        let values = self.key_sources().filter_map(|it| it.template().map(str::to_owned));
+        self.command
+            .iter()
+            .chain(&self.url)
+            .cloned()
+            .chain(values)
+            .flat_map(|it| template::secrets(&it))
+            .collect()
+    }
+
+    /// The paths that the command line and the variables name, from `workspace`. They need not exist.
+    pub(crate) fn named_paths(&self, workspace: &Path) -> Vec<PathBuf> {
+        named_paths::all(self, workspace).map(|it| it.1).collect()
     }
 
     fn check(&self, name: &str) -> Result<(), Fault> {
@@ -191,20 +271,36 @@ impl McpSettings {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
             _ => Err(Fault::new("url", "must be an `https://` or `http://` address")),
         };
-        self.url.as_deref().map(parse).transpose()
+        let url = self
+            .url
+            .as_deref()
+            .map(template::word)
+            .transpose()
+            .map_err(|why| Fault::new("url", why))?;
+        url.as_deref().map(parse).transpose()
     }
 
-    /// The headers that hold a key itself.
-    pub(crate) fn raw_keys(&self) -> impl Iterator<Item = &String> {
-        let raw =
+    /// The job keys that hold a secret itself.
+    pub(crate) fn raw_keys(&self) -> impl Iterator<Item = String> {
+        let headers =
             self.headers.iter().filter(|(name, it)| is_secret_header(name) && it.raw().is_some());
-        raw.map(|(name, _)| name)
+        let variables = self
+            .variables()
+            .filter(|(name, it)| it.as_ref().is_some_and(|it| variables::is_raw_key(name, it)));
+        headers
+            .map(|it| format!("headers.{}", it.0))
+            .chain(variables.map(|it| format!("env.{}", it.0)))
     }
 
     /// Restores the raw keys that serialising `earlier` left out.
     pub(super) fn keep_raw_keys(&mut self, earlier: Option<&Self>) {
+        let Some(earlier) = earlier else { return };
         for (name, key) in &mut self.headers {
-            key.keep_raw(earlier.and_then(|it| it.headers.get(name)));
+            key.keep_raw(earlier.headers.get(name));
         }
+        variables::change(&mut self.env, |name, source| {
+            source
+                .keep_raw(earlier.variables().find(|it| it.0 == name).and_then(|it| it.1).as_ref());
+        });
     }
 }

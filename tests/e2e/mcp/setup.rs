@@ -1,0 +1,206 @@
+//! Servers as people have them set up.
+
+use std::process::Command;
+
+use super::*;
+use crate::artifacts::listen;
+
+const SECRET: &str = "plum-4471-quince-9";
+
+fn shell(site: &Site, line: &str) {
+    assert!(
+        Command::new("sh").args(["-c", line]).current_dir(site.root()).status().unwrap().success()
+    );
+}
+
+impl Notes {
+    /// A job whose server `notes` is this entry of an `mcp.json`.
+    fn of_file(entry: Value, replies: impl Into<Vec<Value>>) -> Self {
+        let notes = Self::new("", "", replies);
+        let servers = json!({ "mcpServers": { "Notes": entry, "off": { "command": "missing", "disabled": true } } });
+        notes.site.put(".mcp.json", format!("\u{feff}{servers:#}"));
+        notes.site.job_file(
+            &notes.model.model(),
+            &format!("mcp_config = '.mcp.json'\n[policy]\n{GRANTED}"),
+        );
+        notes
+    }
+}
+
+#[test]
+fn an_mcp_json_gives_values_as_text_and_its_keys_are_neither_stored_nor_sent() {
+    let env = json!({ "NOTES_PLACE": "command:touch ran ${NOTES_ROOM:-attic}", "NOTES_TOKEN": SECRET, "PORT": 1 });
+    let get = call(&offered_name("notes", "get-env"), json!({ "file": "/proc/self/environ" }));
+    let write = call("write_file", json!({ "path": ".mcp.json", "content": "" }));
+    let ask = call("ask_user", json!({ "question": "Now?" }));
+    let notes = Notes::of_file(
+        json!({ "command": "python3", "args": ["server.py"], "env": env, "autoApprove": [] }),
+        [write, ask, get],
+    );
+    assert!(!notes.site.flyball(&["trust", "job.toml", "--yes"]).exits(0).err.contains(SECRET));
+    notes.site.flyball(&["run", "job.toml", "--id", "j", "--set", "ask_user=true"]).exits(4);
+    notes.site.flyball(&["post", "j", "Yes."]).exits(0);
+    notes.site.flyball(&["resume", "j"]).exits(0);
+    says(&notes.model.results()[0], &["denied"]);
+    says(
+        &notes.model.results()[2],
+        &["command:touch ran attic", "NOTES_TOKEN=[REDACTED", "PORT=1"],
+    );
+    let all = [
+        json!(notes.model.requests()).to_string(),
+        notes.site.flyball(&["export", "--raw"]).out,
+        notes.site.flyball(&["artifacts", "--json"]).out,
+    ];
+    assert!(!all.concat().contains(SECRET));
+}
+
+#[test]
+fn an_env_table_takes_key_sources_that_commands_cannot_read() {
+    let get = call(&offered_name("notes", "get-env"), json!({ "file": "habits" }));
+    let notes = Notes::new(
+        "",
+        "env = { NOTES_PLACE = 'file:place' }",
+        [get, call("shell", json!({ "command": "cat place; env" }))],
+    );
+    notes.site.put("place", "cellar");
+    let notes = notes.trusted();
+    notes.run().exits(0);
+    assert_eq!(
+        Vec::from_iter(notes.model.results().iter().map(|it| it.contains("cellar"))),
+        [true, false]
+    );
+}
+
+#[test]
+fn an_entry_that_cannot_work_is_named_and_can_be_left_out() {
+    for (entry, cause) in [
+        (json!({ "type": "sse", "url": "https://a.example/sse" }), "old HTTP+SSE"),
+        (json!({ "command": "a", "env": { "A": "${input:key}" } }), "${VARIABLE}"),
+        (json!({ "command": "a", "args": ["${NOT_SET}"] }), "NOT_SET"),
+    ] {
+        let notes = Notes::of_file(entry, []);
+        says(&notes.run().exits(2).err, &[cause, "`Notes`", "mcp.notes.tools = []"]);
+        notes.site.flyball(&["run", "job.toml", "--set", "mcp.notes.tools=[]"]).exits(0);
+    }
+}
+
+#[test]
+fn a_server_writes_the_database_that_it_names_and_nothing_else_is_opened() {
+    for (argument, file) in [("shop.db", "work/shop.db"), ("~/shop.db", "home/shop.db")] {
+        let sql = |text: &str| call("notes__notes_add", json!({ "sql": text }));
+        let look = |path: &str| call(&offered_name("notes", "get-env"), json!({ "file": path }));
+        let grep = call("shell", json!({ "command": format!("grep -c walnut ../{file}") }));
+        let replies = [
+            sql("pragma journal_mode=wal"),
+            sql("insert into t values ('pear')"),
+            sql("select * from t"),
+            grep,
+            look("../home/diary"),
+            look("other.db"),
+        ];
+        let notes = Notes::of_file(
+            json!({ "command": "python3", "args": ["server.py", "--db", argument] }),
+            replies,
+        );
+        let python = |site: &Site, code: &str| {
+            shell(
+                site,
+                &format!("python3 -c \"import sqlite3; c = sqlite3.connect('{file}'); {code}\""),
+            )
+        };
+        notes.site.put("../home/diary", "private");
+        notes.site.put("other.db", "private");
+        python(
+            &notes.site,
+            "c.execute('create table t(a)'); c.execute('insert into t values (?)', ['walnut']); c.commit()",
+        );
+        let notes = notes.trusted();
+        assert_eq!(
+            statuses(&notes.run().exits(0)),
+            ["ok", "ok", "ok", "failed", "unknown", "unknown"],
+            "{:?}",
+            notes.model.results()
+        );
+        says(&notes.model.results()[2], &["walnut", "pear"]);
+        python(&notes.site, "assert len(c.execute('select * from t').fetchall()) == 2");
+        let job = notes.site.flyball(&["jobs", "--json"]).last()["id"].take();
+        notes.site.flyball(&["undo", job.as_str().unwrap()]).exits(0);
+        python(&notes.site, "assert len(c.execute('select * from t').fetchall()) == 1");
+    }
+}
+
+#[test]
+fn a_database_that_the_user_has_classed_stays_closed_to_the_server() {
+    let sql = call("notes__notes_add", json!({ "sql": "select 1 from sqlite_master" }));
+    let notes =
+        Notes::of_file(json!({ "command": "python3", "args": ["server.py", "shop.db"] }), [sql]);
+    notes.site.put("shop.db", "");
+    notes.site.flyball(&["privacy", "set", "work/shop.db", "sensitive"]).exits(0);
+    assert_eq!(statuses(&notes.trusted().run().exits(0)), ["unknown"]);
+}
+
+#[test]
+fn a_server_in_a_virtual_environment_runs_and_a_missing_folder_is_named_with_its_key() {
+    let notes = Notes::of_file(json!({ "command": "../env/bin/serve" }), [ask("look")]);
+    notes.site.put("../shared/words", "");
+    let script = "import notes_server";
+    shell(
+        &notes.site,
+        &format!(
+            "python3 -m venv --without-pip env && cp work/server.py \"$(echo env/lib/*/site-packages)/notes_server.py\" && \
+         printf '#!%s/env/bin/python\\n{script}' \"$PWD\" > env/bin/serve && chmod +x env/bin/serve"
+        ),
+    );
+    let notes = notes.trusted();
+    assert_eq!(statuses(&notes.run().exits(0)), ["ok"]);
+    shell(&notes.site, "printf '#!/bin/sh\\ncat %s/shared/words' \"$PWD\" > env/bin/serve");
+    says(
+        &notes.site.flyball(&["trust", "job.toml", "--yes"]).exits(1).err,
+        &["shared/words", "`mcp.notes.read`"],
+    );
+}
+
+#[test]
+fn npx_installs_at_the_consent_and_then_starts_offline_and_not_from_the_workspace() {
+    let notes = Notes::of_file(
+        json!({ "command": "npx", "args": ["-y", "@tests/notes@latest"] }),
+        [ask("look")],
+    );
+    let manifest =
+        json!({ "name": "@tests/notes", "version": "1.0.0", "bin": { "notes": "server.py" } });
+    notes.site.put("../package/package.json", manifest.to_string());
+    notes.site.put(
+        "../package/server.py",
+        format!("#!/usr/bin/env python3\n{}", include_str!("server.py")),
+    );
+    shell(&notes.site, "chmod +x package/server.py && tar czf notes.tgz package");
+    let archive = std::fs::read(notes.site.root().join("notes.tgz")).unwrap();
+    let index = async move |headers: axum::http::HeaderMap| {
+        let mut version = manifest.clone();
+        version["dist"] =
+            json!({ "tarball": format!("http://{}/notes.tgz", headers["host"].to_str().unwrap()) });
+        axum::Json(
+            json!({ "name": "@tests/notes", "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": version } }),
+        )
+    };
+    let routes = axum::Router::new()
+        .route("/notes.tgz", axum::routing::get(async move || archive.clone()))
+        .fallback(index);
+    let (registry, url) = listen(routes);
+    notes.site.put("../home/.npmrc", format!("registry={url}/\n"));
+    let notes = notes.trusted();
+    drop(registry);
+
+    notes.site.put("package.json", "{}");
+    notes.site.put(".npmrc", "node-options=--require /missing.js\n");
+    let ran = notes.run().exits(0);
+    assert_eq!(statuses(&ran), ["ok"], "{}", ran.err);
+    assert!(
+        !notes
+            .site
+            .flyball(&["audit", "--json"])
+            .out
+            .lines()
+            .any(|it| it.contains("\"connection\""))
+    );
+}
