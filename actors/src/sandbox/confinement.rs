@@ -12,6 +12,9 @@ use crate::record::protection::Mechanism;
 use crate::workspace::MadeFiles;
 use crate::workspace::undo::ChangeLog;
 
+/// A message from a worker carries only so many sockets.
+pub const MAX_PORTS: usize = 4;
+
 /// The rules of one worker, for as long as it lives.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confinement {
@@ -37,6 +40,9 @@ pub struct Confinement {
     pub max_processes: u64,
     /// Bytes in any one file that is written.
     pub max_file_size: u64,
+    /// Ports of the worker's loopback at which the runtime answers, [`MAX_PORTS`] at most. Each leads to the
+    /// machine's port of that number, but for 0: that is a free port, which [`Worker::listener`](super::Worker::listener) gives.
+    pub ports: Vec<u16>,
     /// Whether to run without a mechanism that the kernel lacks.
     pub allow_weaker: bool,
     /// Whether the worker only shows that it can be confined. It looks for nothing to hide, and takes no call.
@@ -66,6 +72,7 @@ impl Confinement {
             memory: 4 << 30,
             max_processes: 2048,
             max_file_size: 8 << 30,
+            ports: Vec::new(),
             allow_weaker: false,
             is_trial: false,
             change_log: None,
@@ -85,7 +92,7 @@ impl Confinement {
         add(&mut rules.write, &more.write);
         add(&mut rules.protected, &more.protected);
         let boundary = Boundary::new(rules).map_err(|it| StartError::Failed(it.to_string()))?;
-        Ok(Self { boundary, ..self.clone() })
+        Ok(Self { boundary, ports: Vec::new(), ..self.clone() })
     }
 }
 

@@ -30,7 +30,7 @@ mod unsupported;
 mod worker;
 
 pub use call::{CallLimits, Exit, Finished, ResourceLimit, Task, WorkerLost};
-pub use confinement::{Confinement, StartError};
+pub use confinement::{Confinement, MAX_PORTS, StartError};
 pub use daemon::{Daemon, DaemonLaunch, Pipes};
 pub use diagnosis::{Diagnosis, Trial, diagnose};
 pub use flyball_policies::isolation::SandboxLevel;

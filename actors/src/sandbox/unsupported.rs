@@ -23,6 +23,8 @@ pub(super) struct Started {
     pub process: WorkerProcess,
     pub lost: Vec<Protection>,
     pub proxy: Option<std::net::TcpListener>,
+    /// At that level, a listener for each of the confinement's ports.
+    pub listeners: Vec<std::net::TcpListener>,
 }
 
 impl WorkerProcess {

@@ -1,6 +1,7 @@
 //! The runtime's handle on one worker.
 
 use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,6 +65,7 @@ pub struct Worker {
     /// Cancelled when this worker is stopped or dropped.
     pub(super) over: CancellationToken,
     lost: Vec<Protection>,
+    free_port: Option<TcpListener>,
 }
 
 impl Worker {
@@ -102,7 +104,10 @@ impl Worker {
         );
         let silent = |_| StartError::Failed("it did not answer".to_owned());
         let started = timeout(WORKER_TIMEOUT, starting).await.map_err(silent)??;
-        let proxy = started.proxy.map(|listener| Proxy::start(listener, notices.clone()));
+        let ports = confinement.ports.iter().copied().zip(started.listeners);
+        let (free, forwarded): (Vec<_>, Vec<_>) = ports.partition(|it| it.0 == 0);
+        let proxy =
+            started.proxy.map(|listener| Proxy::start(listener, forwarded, notices.clone()));
         Ok(Self {
             process: started.process,
             program: program.clone(),
@@ -111,12 +116,19 @@ impl Worker {
             proxy: proxy.transpose()?,
             over: CancellationToken::new(),
             lost: started.lost,
+            free_port: free.into_iter().next().map(|it| it.1),
         })
     }
 
     /// The protections that were given up under `allow_weaker`.
     pub fn lost(&self) -> &[Protection] {
         &self.lost
+    }
+
+    /// A listener that the worker's programs can reach. At level `full`, the confinement's `ports` must have a 0.
+    pub fn listener(&self) -> io::Result<TcpListener> {
+        let on_machine = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        self.free_port.as_ref().map_or_else(on_machine, TcpListener::try_clone)
     }
 
     /// Limits the background processes of earlier commands to `domains`, until the next command.

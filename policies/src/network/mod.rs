@@ -124,6 +124,13 @@ impl Domains {
             .any(|entry| matches!(entry.hosts, HostPattern::Address(ip) if ip.is_loopback()))
     }
 
+    /// The ports of `127.0.0.1` that entries name.
+    pub fn loopback_ports(&self) -> Vec<u16> {
+        let own = HostPattern::Address(std::net::Ipv4Addr::LOCALHOST.into());
+        let ports = self.0.iter().filter(|it| it.hosts == own).filter_map(|it| it.port);
+        Vec::from_iter(std::collections::BTreeSet::from_iter(ports))
+    }
+
     /// Decides an allowed name whose address only the machine's proxy will see.
     ///
     /// `*` stands for public hosts, so it does not cover a name that can only be a private one.

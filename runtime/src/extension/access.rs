@@ -9,6 +9,7 @@ use flyball_policies::document::Fault;
 use flyball_policies::privacy::{Credentials, database_of_journal};
 
 use crate::net::key::{KeySource, is_secret_header};
+use crate::settings::paths::is_folder;
 
 /// A shorter value would be replaced in ordinary text too.
 const SHORTEST_SECRET: usize = 8;
@@ -27,6 +28,8 @@ pub(crate) struct ExtensionAccess {
     pub(crate) named_files: Vec<PathBuf>,
     /// Narrows the paths, as a manifest's list does.
     pub(crate) allowed_paths: Vec<String>,
+    /// The ports of this machine's loopback that it reaches on its own.
+    pub(crate) ports: Vec<u16>,
     /// Whether the extension is barred from writing to the job's folders.
     pub(crate) only_reads: bool,
 }
@@ -67,10 +70,11 @@ impl ExtensionAccess {
         rules.read.extend(self.read.iter().chain(&own).cloned());
         rules.protected.extend(own);
         let (folders, files): (Vec<_>, Vec<_>) =
-            self.write.iter().cloned().partition(|it| it.is_dir());
+            self.write.iter().cloned().partition(|it| is_folder(it));
         rules.write.extend(folders);
         self.open_named_files(rules);
         for file in &files {
+            file.parent().map(fs::create_dir_all).transpose()?;
             open_folder_of(file, &files, rules)?;
         }
         Ok(())

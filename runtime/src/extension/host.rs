@@ -142,7 +142,20 @@ impl Host {
         all.extend(self.worker.lock().await.iter().flat_map(|(it, _)| it.obstacles(&failure)));
         let said =
             Vec::from_iter(all.iter().map(|it| it.advising(&self.extension.key))).join(". Also, ");
-        if said.is_empty() {
+        let key = &self.extension.key;
+        if said.is_empty()
+            && ["ModuleNotFoundError", "Cannot find module"].iter().any(|it| failure.contains(it))
+        {
+            format!(
+                "{failure}\nIf that module lies beside the server's script, add its folder to `{key}.read`."
+            )
+        } else if said.is_empty()
+            && ["Connection refused", "ECONNREFUSED"].iter().any(|it| failure.contains(it))
+        {
+            format!(
+                "{failure}\nTo reach a port of this machine, add `127.0.0.1:PORT` to `{key}.allowed_domains`."
+            )
+        } else if said.is_empty() {
             failure
         } else {
             format!("{failure}\nThe sandbox is the likely cause: {said}.")
@@ -198,6 +211,7 @@ impl Host {
         let (reach, own) = (self.extension.reach.clone(), self.own_files(command, &stage));
         let mut rules = confinement.boundary.rules().clone();
         confinement.env.extend(reach.env.iter().cloned());
+        confinement.ports.clone_from(&reach.ports);
         confinement.program_folders = command.program_folders();
         let rules =
             blocking(move || reach.apply(&mut rules, own).map(|()| rules)).await.map_err(failed)?;

@@ -55,7 +55,7 @@ pub(crate) fn terms<const N: usize>(
 
 /// Converts paths to text, for use in [`terms`].
 pub(crate) fn shown(paths: &[impl AsRef<Path>]) -> Vec<String> {
-    paths.iter().map(|path| path.as_ref().display().to_string()).collect()
+    paths.iter().map(|path| path.as_ref().components().as_path().display().to_string()).collect()
 }
 
 impl Extension {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{key_command, template};
 
 /// What is stored and shown in the place of a raw key.
-const NOT_STORED: &str = "<raw key, not stored>";
+pub(crate) const NOT_STORED: &str = "<raw key, not stored>";
 const MAX_KEY_FILE_BYTES: u64 = 16 * 1024;
 
 /// A key, or where to find it: `"env:NAME"`, `"file:PATH"`, `"keychain:ENTRY"`, `"command:LINE"`,

@@ -72,7 +72,11 @@ impl Planner {
             for key in own.raw_keys().filter(|_| settings.mcp_config.is_none()) {
                 host.reporter.warn(format!(
                     "has a raw key in `{key}`, which is not stored, so a resume needs it \
-                     again: use `env:NAME`, `file:PATH` or `keychain:ENTRY`"
+                     again: use {}",
+                    match key.contains('.') {
+                        true => "`env:NAME`, `file:PATH` or `keychain:ENTRY`",
+                        false => "`template:` before the word and `${NAME}` in the key's place",
+                    }
                 ));
             }
             let protocol = record.metadata.get(PROTOCOL).map(String::as_str);

@@ -34,3 +34,8 @@ pub(crate) fn cache_folder(key: &str, path: &Path) -> Result<PathBuf, Fault> {
 pub(crate) fn copies() -> Result<PathBuf, Fault> {
     cache_folder("fresh", Path::new("copies"))
 }
+
+/// Whether `path` is a folder, or ends in a slash.
+pub(crate) fn is_folder(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+}

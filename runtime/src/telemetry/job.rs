@@ -125,7 +125,9 @@ pub(crate) fn observe(log: &JobLog, start: &RunStart<'_>) {
     let state = SpanState {
         calls: CallSpans::new(Arc::clone(&job)),
         shows_content,
-        scope: scope.filter(|_| shows_content).map(str::to_owned),
+        scope: scope
+            .filter(|_| shows_content)
+            .map(|it| log.redacting(|redactor| redactor.for_record(it).into_owned())),
         task: task
             .filter(|_| shows_content)
             .map(|it| log.redacting(|redactor| redactor.for_record(&it.text()).into_owned())),

@@ -6,6 +6,7 @@ use super::*;
 use crate::artifacts::listen;
 
 const SECRET: &str = "plum-4471-quince-9";
+const TYPED: &str = "sloe-9182-medlar-3";
 
 fn shell(site: &Site, line: &str) {
     assert!(
@@ -17,8 +18,8 @@ impl Notes {
     /// A job whose server `notes` is this entry of an `mcp.json`.
     fn of_file(entry: Value, replies: impl Into<Vec<Value>>) -> Self {
         let notes = Self::new("", "", replies);
-        let servers = json!({ "mcpServers": { "Notes": entry, "off": { "command": "missing", "disabled": true } } });
-        notes.site.put(".mcp.json", format!("\u{feff}{servers:#}"));
+        let servers = json!({ "mcpServers": { "Notes": entry, "_comment": "", "off": { "command": "missing", "enabled": false } } });
+        notes.site.put(".mcp.json", format!("\u{feff}// Mine.\n{servers:#}"));
         notes.site.job_file(
             &notes.model.model(),
             &format!("mcp_config = '.mcp.json'\n[policy]\n{GRANTED}"),
@@ -33,9 +34,10 @@ fn an_mcp_json_gives_values_as_text_and_its_keys_are_neither_stored_nor_sent() {
     let get = call(&offered_name("notes", "get-env"), json!({ "file": "/proc/self/environ" }));
     let write = call("write_file", json!({ "path": ".mcp.json", "content": "" }));
     let ask = call("ask_user", json!({ "question": "Now?" }));
+    let read = call("read_file", json!({ "path": ".mcp.json" }));
     let notes = Notes::of_file(
-        json!({ "command": "python3", "args": ["server.py"], "env": env, "autoApprove": [] }),
-        [write, ask, get],
+        json!({ "command": "python3", "args": ["server.py", "--api-key", TYPED], "env": env, "autoApprove": [] }),
+        [write, ask, get, read],
     );
     assert!(!notes.site.flyball(&["trust", "job.toml", "--yes"]).exits(0).err.contains(SECRET));
     notes.site.flyball(&["run", "job.toml", "--id", "j", "--set", "ask_user=true"]).exits(4);
@@ -51,7 +53,7 @@ fn an_mcp_json_gives_values_as_text_and_its_keys_are_neither_stored_nor_sent() {
         notes.site.flyball(&["export", "--raw"]).out,
         notes.site.flyball(&["artifacts", "--json"]).out,
     ];
-    assert!(!all.concat().contains(SECRET));
+    assert!(!all.concat().contains(SECRET) && !all.concat().contains(TYPED));
 }
 
 #[test]
@@ -76,6 +78,8 @@ fn an_entry_that_cannot_work_is_named_and_can_be_left_out() {
     for (entry, cause) in [
         (json!({ "type": "sse", "url": "https://a.example/sse" }), "old HTTP+SSE"),
         (json!({ "command": "a", "env": { "A": "${input:key}" } }), "${VARIABLE}"),
+        (json!({ "command": "a", "envFile": ".env" }), "envFile"),
+        (json!({ "command": ["a"] }), "command"),
         (json!({ "command": "a", "args": ["${NOT_SET}"] }), "NOT_SET"),
     ] {
         let notes = Notes::of_file(entry, []);
@@ -86,7 +90,7 @@ fn an_entry_that_cannot_work_is_named_and_can_be_left_out() {
 
 #[test]
 fn a_server_writes_the_database_that_it_names_and_nothing_else_is_opened() {
-    for (argument, file) in [("shop.db", "work/shop.db"), ("~/shop.db", "home/shop.db")] {
+    for (argument, file) in [("shop.db", "work/shop.db"), ("~/data/shop.db", "home/data/shop.db")] {
         let sql = |text: &str| call("notes__notes_add", json!({ "sql": text }));
         let look = |path: &str| call(&offered_name("notes", "get-env"), json!({ "file": path }));
         let grep = call("shell", json!({ "command": format!("grep -c walnut ../{file}") }));
@@ -95,7 +99,7 @@ fn a_server_writes_the_database_that_it_names_and_nothing_else_is_opened() {
             sql("insert into t values ('pear')"),
             sql("select * from t"),
             grep,
-            look("../home/diary"),
+            look("../home/data/diary"),
             look("other.db"),
         ];
         let notes = Notes::of_file(
@@ -108,7 +112,7 @@ fn a_server_writes_the_database_that_it_names_and_nothing_else_is_opened() {
                 &format!("python3 -c \"import sqlite3; c = sqlite3.connect('{file}'); {code}\""),
             )
         };
-        notes.site.put("../home/diary", "private");
+        notes.site.put("../home/data/diary", "private");
         notes.site.put("other.db", "private");
         python(
             &notes.site,
@@ -203,4 +207,65 @@ fn npx_installs_at_the_consent_and_then_starts_offline_and_not_from_the_workspac
             .lines()
             .any(|it| it.contains("\"connection\""))
     );
+}
+
+#[test]
+fn consent_shows_all_that_a_server_s_settings_open_and_a_link_opens_nothing() {
+    let look = call(&offered_name("notes", "get-env"), json!({ "file": "../home/diary" }));
+    let env = json!({ "MODE": "live", "CERT_DIR": "~/certs", "MEMORY_FILE": "~/new/m.json", "HOME": "${HOME}" });
+    let args = ["server.py", "--output-dir", "~/out", "--log-file", "s.log"];
+    let notes = Notes::of_file(json!({ "command": "python3", "args": args, "env": env }), [look]);
+    notes.site.put("../home/diary", "private");
+    notes.site.put("../home/certs/a", "");
+    let notes = notes.trusted();
+    let terms = notes.site.flyball(&["artifacts", "--json"]).last()["pin"]["terms"].take();
+    let at = |path: &str| notes.site.root().join(path);
+    assert_eq!(terms["read"], json!([at("home/certs")]));
+    assert_eq!(terms["write"], json!([at("home/new/m.json"), at("home/out")]));
+    assert_eq!(terms["new files in"], json!([at("home/new")]));
+    assert!(at("home/new").is_dir() && at("home/out").is_dir());
+
+    shell(&notes.site, "ln -s ../home/diary work/live; touch work/s.log");
+    assert_eq!(statuses(&notes.run().exits(0)), ["unknown"]);
+}
+
+#[test]
+fn a_data_file_in_the_home_folder_needs_its_key() {
+    let notes = Notes::of_file(
+        json!({ "command": "python3", "args": ["server.py", "--db", "~/a.db"] }),
+        [],
+    );
+    says(
+        &notes.site.flyball(&["trust", "job.toml", "--yes"]).exits(2).err,
+        &["mcp.notes.write", "home folder"],
+    );
+    notes
+        .site
+        .flyball(&["trust", "job.toml", "--yes", "--set", "mcp.notes.write=['~/a.db']"])
+        .exits(0);
+}
+
+#[test]
+fn a_tool_that_an_mcp_json_excludes_does_not_run() {
+    let entry = json!({ "command": "python3", "args": ["server.py"], "excludeTools": ["look"], "env": null });
+    assert_eq!(
+        statuses(&Notes::of_file(entry, [ask("look")]).trusted().run().exits(0)),
+        ["denied"]
+    );
+}
+
+#[test]
+fn a_server_reaches_a_listed_port_of_this_machine_without_a_proxy() {
+    let (_database, url) = listen(axum::Router::new());
+    let port = url.rsplit(':').next().unwrap();
+    let line = format!(
+        "import socket; s = socket.create_connection(('localhost', {port})); s.send(b'GET / HTTP/1.0\\r\\n\\r\\n'); assert s.recv(4); import server"
+    );
+    let notes = Notes::of_file(json!({ "command": "python3", "args": ["-c", line] }), []);
+    says(
+        &notes.site.flyball(&["trust", "job.toml", "--yes"]).exits(1).err,
+        &["mcp.notes.allowed_domains"],
+    );
+    let listed = format!("mcp.notes.allowed_domains=['127.0.0.1:{port}']");
+    notes.site.flyball(&["trust", "job.toml", "--yes", "--set", &listed]).exits(0);
 }

@@ -39,6 +39,8 @@ pub(in crate::sandbox) struct Started {
     pub lost: Vec<Protection>,
     /// At level `full`, the one port by which its calls can reach out.
     pub proxy: Option<std::net::TcpListener>,
+    /// At that level, a listener for each of the confinement's ports.
+    pub listeners: Vec<std::net::TcpListener>,
 }
 
 /// Input that a call can read at its own pace, or not at all.
@@ -81,8 +83,9 @@ impl WorkerProcess {
         let (lost, handles) = answer.ok_or_else(silent)?;
         let mut handles = handles.into_iter();
         let proxy = handles.next().map(Into::into);
+        let listeners = handles.by_ref().take(confinement.ports.len()).map(Into::into).collect();
         process.namespaces.extend(handles);
-        Ok(Started { process, lost: lost?, proxy })
+        Ok(Started { process, lost: lost?, proxy, listeners })
     }
 
     /// Starts a call.

@@ -37,7 +37,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) struct Proxy {
     port: u16,
     shared: Arc<ProxyState>,
-    serving: AbortOnDropHandle<()>,
+    serving: Vec<AbortOnDropHandle<()>>,
 }
 
 struct ProxyState {
@@ -71,17 +71,27 @@ pub(super) struct ProxyPass {
 }
 
 impl Proxy {
-    pub(super) fn start(listener: std::net::TcpListener, notices: Notices) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
+    /// Each of the `forwarded` listeners leads to that port of the machine, for programs that cannot use a proxy.
+    pub(super) fn start(
+        listener: std::net::TcpListener,
+        forwarded: Vec<(u16, std::net::TcpListener)>,
+        notices: Notices,
+    ) -> io::Result<Self> {
         let port = listener.local_addr()?.port();
         let (lists, refusals) = (watch::Sender::default(), broadcast::Sender::new(8));
         let shared = Arc::new(ProxyState { lists, refusals, notices });
-        let serving = tokio::spawn(serve(TcpListener::from_std(listener)?, shared.clone()));
-        Ok(Self { port, shared, serving: AbortOnDropHandle::new(serving) })
+        let all =
+            forwarded.into_iter().map(|(port, it)| (Some(port), it)).chain([(None, listener)]);
+        let serving = all.map(|(to, listener)| {
+            listener.set_nonblocking(true)?;
+            let serving = serve(TcpListener::from_std(listener)?, to, shared.clone());
+            Ok(AbortOnDropHandle::new(tokio::spawn(serving)))
+        });
+        Ok(Self { port, serving: serving.collect::<io::Result<_>>()?, shared })
     }
 
     pub(super) fn stop(&self) {
-        self.serving.abort();
+        self.serving.iter().for_each(AbortOnDropHandle::abort);
     }
 
     /// Holds what commands have left running to those of its hosts that are among `domains`.
@@ -146,14 +156,17 @@ impl DomainLists {
     }
 }
 
-async fn serve(listener: TcpListener, shared: Arc<ProxyState>) {
+async fn serve(listener: TcpListener, to: Option<u16>, shared: Arc<ProxyState>) {
     let mut connections = JoinSet::new();
     let mut due = Instant::now();
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((client, _)) => {
-                    connections.spawn(relay(client, shared.clone()));
+                    match to {
+                        Some(port) => connections.spawn(forward(client, port, shared.clone())),
+                        None => connections.spawn(relay(client, shared.clone())),
+                    };
                     due = due.max(Instant::now()) + SPACING;
                     if due > Instant::now() + SPACING * BURST {
                         sleep(SPACING).await;
@@ -168,6 +181,16 @@ async fn serve(listener: TcpListener, shared: Arc<ProxyState>) {
             Some(_) = connections.join_next() => {}
         }
     }
+}
+
+async fn forward(mut client: TcpStream, port: u16, shared: Arc<ProxyState>) -> io::Result<()> {
+    let host = url::Host::<String>::Ipv4(std::net::Ipv4Addr::LOCALHOST);
+    let domains = shared.lists.borrow().of_commands.clone();
+    let admitted = egress::admit(&domains, Scheme::Https, &host, port).await;
+    Notice::of_connection(host.to_string(), port, &admitted).for_each(&*shared.notices);
+    let mut server = admitted.map_err(io::Error::other)?.connect().await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
 async fn relay(mut client: TcpStream, shared: Arc<ProxyState>) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::sandbox::MAX_PORTS;
 use flyball_policies::boundary::SYSTEM_FOLDERS;
 use flyball_policies::document::{Fault, nearest};
 use flyball_policies::isolation::SandboxLevel;
@@ -14,6 +15,7 @@ use flyball_policies::provenance::{ArtifactKind, Pin, ToolChange, tool_changes};
 use super::launcher::{Launcher, local_program};
 use crate::extension::provenance::Registry;
 use crate::extension::{CommandLine, Extension, ExtensionAccess, Reporter, shown, terms};
+use crate::settings::paths::is_folder;
 use crate::settings::{McpSettings, Settings};
 
 /// What a server reports about itself when it starts.
@@ -64,8 +66,13 @@ pub(crate) fn declare(
 ) -> Result<Extension, Fault> {
     let key = format!("mcp.{name}");
     let within = |fault: Fault| fault.within(&key);
-    Domains::parse(&own.allowed_domains).map_err(|it| within(Fault::new("allowed_domains", it)))?;
-    let data_files = Vec::from_iter(own.write.iter().filter(|it| !it.is_dir()).cloned());
+    let domains = Domains::parse(&own.allowed_domains);
+    let ports = domains.map_err(|it| within(Fault::new("allowed_domains", it)))?.loopback_ports();
+    if ports.len() > MAX_PORTS {
+        let why = format!("may name at most {MAX_PORTS} ports of this machine");
+        return Err(within(Fault::new("allowed_domains", why)));
+    }
+    let data_files = Vec::from_iter(own.write.iter().filter(|it| !is_folder(it)).cloned());
     let command = own.url.is_none().then(|| {
         let mut command = CommandLine::new(&own.command, settings, registry)?;
         (command.pin, command.unpinned) =
@@ -79,23 +86,37 @@ pub(crate) fn declare(
         None => format!("{name}: {source}"),
     });
     let without_query = |url: &String| url.split('?').next().unwrap_or_default().to_owned();
+    let reach = ExtensionAccess { ports, ..access(own, settings, command.as_ref()) };
+    let (words, pinned) =
+        (own.shown_words(), command.as_ref().map(CommandLine::roots).unwrap_or_default());
+    let (address, line) = if own.url.is_some() { (words, vec![]) } else { (vec![], words) };
+    let is_pinned =
+        |path: &PathBuf| pinned.iter().any(|it| it.canonicalize().is_ok_and(|it| it == *path));
+    let mut read = own.read.clone();
+    for path in reach.read.iter().filter(|it| !is_pinned(it)) {
+        read.extend((!read.iter().any(|it| path.starts_with(it))).then(|| path.clone()));
+    }
+    let original = settings.original().unwrap_or(&settings.workspace);
+    let beside =
+        data_files.iter().filter(|it| !it.starts_with(original)).filter_map(|it| it.parent());
     let mut extension = Extension {
         kind: ArtifactKind::McpServer,
         name: name.into(),
         key: key.clone(),
-        source: own.url.as_ref().map_or_else(|| own.command.join(" "), without_query),
+        source: address.first().map_or_else(|| line.join(" "), without_query),
         terms: terms([
-            ("command", own.command.clone()),
-            ("url", own.url.iter().cloned().collect()),
+            ("command", line),
+            ("url", address),
             ("headers", headers.collect()),
             ("workspace", shown(command.as_ref().map(CommandLine::original).as_slice())),
-            ("env", own.stored_variables()),
-            ("read", shown(&own.read)),
+            ("env", own.shown_variables()),
+            ("read", shown(&read)),
             ("write", shown(&own.write)),
+            ("new files in", shown(&Vec::from_iter(BTreeSet::from_iter(beside)))),
             ("allowed_domains", own.allowed_domains.clone()),
             ("unpinned", shown(&own.unpinned)),
         ]),
-        reach: access(own, settings, command.as_ref()),
+        reach,
         command,
     };
     extension.check().map_err(within)?;
@@ -131,13 +152,13 @@ fn access(
         path.strip_prefix(original).map_or_else(|_| path.clone(), |rest| workspace.join(rest))
     };
     let write = Vec::from_iter(
-        own.write.iter().map(|it| if it.is_dir() { it.clone() } else { in_copy(it) }),
+        own.write.iter().map(|it| if is_folder(it) { it.clone() } else { in_copy(it) }),
     );
     let files = named.iter().chain(&write).cloned().chain(own.read.iter().map(in_copy));
     ExtensionAccess {
         env: own.variables().filter(|it| it.1.is_none()).map(|it| it.0.into()).collect(),
         values: own.variables().filter_map(|(name, source)| Some((name.into(), source?))).collect(),
-        secrets: own.template_secrets(),
+        secrets: own.secrets(),
         read: own
             .read
             .iter()
@@ -145,7 +166,7 @@ fn access(
             .cloned()
             .chain(projects)
             .collect(),
-        named_files: files.filter(|it| !it.is_dir()).collect(),
+        named_files: files.filter(|it| !is_folder(it)).collect(),
         write,
         ..ExtensionAccess::default()
     }
@@ -164,7 +185,9 @@ fn project_of(file: &Path, workspace: &Path) -> Option<PathBuf> {
     };
     let above = || file.ancestors().skip(1).take_while(is_own);
     let is_top = |folder: &&Path| {
-        ["package.json", "pyproject.toml"].iter().any(|it| folder.join(it).is_file())
+        ["package.json", "pyproject.toml", "requirements.txt", "setup.py"]
+            .iter()
+            .any(|it| folder.join(it).is_file())
     };
     above()
         .filter(|it| it.ends_with("node_modules"))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use flyball_policies::document;
-use flyball_policies::mcp::{MAX_SERVER_NAME, OLD_TRANSPORT, stem};
+use flyball_policies::mcp::{MAX_SERVER_NAME, OLD_TRANSPORT, offered_name, stem};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,15 +15,16 @@ use crate::net::template;
 #[derive(Deserialize)]
 struct ConfigFile {
     #[serde(rename = "mcpServers", alias = "servers")]
-    servers: BTreeMap<String, Entry>,
+    servers: BTreeMap<String, Value>,
 }
 
 /// Each agent adds keys of its own, so those that are not known here are passed over.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Entry {
-    #[serde(rename = "type", alias = "transport")]
-    kind: String,
+    #[serde(rename = "type")]
+    kind: Value,
+    transport: Value,
     command: Option<String>,
     args: Vec<Value>,
     env: BTreeMap<String, Value>,
@@ -31,21 +32,37 @@ struct Entry {
     #[serde(alias = "serverUrl", alias = "httpUrl")]
     url: Option<String>,
     headers: BTreeMap<String, Value>,
-    disabled: bool,
+    env_file: Option<String>,
+    include_tools: Option<Vec<String>>,
+    exclude_tools: Vec<String>,
+    disabled_tools: Vec<String>,
 }
 
-/// Fills the `tables` from `file`. What a table says already stands.
+/// Fills the `tables` from `file`. What a table says already stands. The tools that an entry excludes are `denied`.
 pub(super) fn add_servers(
     file: &Path,
     workspace: &Path,
     tables: &mut BTreeMap<String, McpSettings>,
+    denied: &mut Vec<String>,
 ) -> Result<(), String> {
     let text = read_text(file, document::MAX_BYTES as u64)
         .map_err(|it| format!("cannot be read: {it}"))?;
-    let ConfigFile { servers } = document::from_json(&text).map_err(|it| it.to_string())?;
+    // Editors allow comments and trailing commas in this file.
+    let whole = json5::from_str(&text).map_err(|it| it.to_string())?;
+    let ConfigFile { servers } = document::from_value(whole).map_err(|it| it.to_string())?;
     let mut names = BTreeMap::new();
-    for (given, entry) in servers.iter().filter(|(_, it)| !it.disabled) {
+    for (given, entry) in servers.iter().filter_map(|(name, it)| Some((name, it.as_object()?))) {
         let name = table_name(given);
+        let says = |key, value: bool| entry.get(key) == Some(&value.into());
+        if says("disabled", true) || says("enabled", false) {
+            let adds_only = |it: &&mut McpSettings| it.command.is_empty() && it.url.is_none();
+            tables
+                .get_mut(&name)
+                .filter(adds_only)
+                .into_iter()
+                .for_each(|it| it.tools = Some(vec![]));
+            continue;
+        }
         if let Some(other) = names.insert(name.clone(), given) {
             return Err(format!(
                 "the servers `{other}` and `{given}` would both be called `{name}`; rename one"
@@ -55,10 +72,19 @@ pub(super) fn add_servers(
         if table.is_left_out() {
             continue;
         }
-        let read = entry.settings(workspace).map_err(|why| {
-            format!("the server `{given}` cannot be used, since {why}; `mcp.{name}.tools = []` leaves it out")
-        })?;
-        table.fill_from(read);
+        let unusable = |why| {
+            format!(
+                "the server `{given}` cannot be used, since {why}; `mcp.{name}.tools = []` leaves it out"
+            )
+        };
+        let given_keys = entry.clone().into_iter().filter(|it| !it.1.is_null()).collect();
+        let entry: Entry =
+            document::from_value(given_keys).map_err(|it| unusable(it.to_string()))?;
+        table.fill_from(entry.settings(workspace).map_err(unusable)?);
+        for tool in entry.exclude_tools.iter().chain(&entry.disabled_tools) {
+            let tool = offered_name(&name, tool);
+            denied.extend((!denied.contains(&tool)).then_some(tool));
+        }
     }
     Ok(())
 }
@@ -87,8 +113,13 @@ impl Entry {
             }
         };
         let word = |value: &Value| template::stored(&text(value)?);
-        if self.kind.eq_ignore_ascii_case("sse") {
+        let kinds = [&self.kind, &self.transport, &self.transport["type"]];
+        if kinds.iter().filter_map(|it| it.as_str()).any(|it| it.eq_ignore_ascii_case("sse")) {
             return Err(OLD_TRANSPORT.into());
+        } else if self.env_file.is_some() {
+            return Err(
+                "it has an `envFile`; name each variable in its `env`, as `${VARIABLE}`".into()
+            );
         } else if let Some(folder) = &self.cwd
             && workspace.join(word(&folder[..].into())?).canonicalize().ok().as_deref()
                 != Some(workspace)
@@ -99,13 +130,22 @@ impl Entry {
         let mut settings = McpSettings {
             command: program.iter().chain(&self.args).map(word).collect::<Result<_, _>>()?,
             url: self.url.as_deref().map(|it| word(&it.into())).transpose()?,
+            tools: self.include_tools.clone(),
             ..McpSettings::default()
         };
-        for (name, value) in &self.env {
-            settings.env.push(variables::entry(name, &KeySource::of_text(&text(value)?)));
+        // The default in `${NAME:-default}` may be a key, and a template is stored.
+        let source = |name: &str, value: &Value| {
+            let text = text(value)?;
+            let filled = template::fill(&text)
+                .ok()
+                .filter(|it| text.contains(":-") && template::is_secret(name, it));
+            Ok::<_, String>(KeySource::of_text(&filled.unwrap_or(text)))
+        };
+        for (name, value) in self.env.iter().filter(|it| !it.1.is_null()) {
+            settings.env.push(variables::entry(name, &source(name, value)?));
         }
         for (name, value) in &self.headers {
-            settings.headers.insert(name.clone(), KeySource::of_text(&text(value)?));
+            settings.headers.insert(name.clone(), source(name, value)?);
         }
         Ok(settings)
     }
@@ -117,6 +157,7 @@ impl McpSettings {
         if self.command.is_empty() && self.url.is_none() {
             (self.command, self.url) = (file.command, file.url);
         }
+        self.tools = self.tools.take().or(file.tools);
         for entry in file.env {
             if self.variables().all(|it| it.0 != variables::parse(&entry).0) {
                 self.env.push(entry);

@@ -2,6 +2,7 @@
 
 mod config;
 mod named_paths;
+mod raw_keys;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Settings, paths};
-use crate::net::key::{KeySource, is_secret_header, serialize_headers};
+use crate::net::key::{KeySource, NOT_STORED, is_secret_header, serialize_headers};
 use crate::net::template;
 
 /// One MCP server of a job: a `command` or a `url`. `docs/mcp.md` describes the keys.
@@ -28,9 +29,12 @@ use crate::net::template;
 #[non_exhaustive]
 pub struct McpSettings {
     /// The program and its arguments, run in the workspace.
+    #[serde(serialize_with = "raw_keys::serialize_words")]
+    #[schemars(with = "Vec<String>")]
     pub command: Vec<String>,
     /// The address at which the server speaks Streamable HTTP.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "raw_keys::serialize_url")]
+    #[schemars(with = "Option<String>")]
     pub url: Option<String>,
     /// Headers of each request to `url`.
     #[serde(serialize_with = "serialize_headers")]
@@ -139,7 +143,12 @@ impl Settings {
     pub(super) fn resolve_servers(&mut self) -> Result<(), Fault> {
         if let Some(file) = &mut self.mcp_config {
             *file = paths::real(&self.workspace, file, "mcp_config")?;
-            let added = config::add_servers(file, &self.workspace, &mut self.mcp);
+            let added = config::add_servers(
+                file,
+                &self.workspace,
+                &mut self.mcp,
+                &mut self.policy.deny_tools,
+            );
             added.map_err(|why| Fault::new("mcp_config", format!("{}: {why}", file.display())))?;
         }
         let original = self.original().unwrap_or(&self.workspace).to_owned();
@@ -148,7 +157,8 @@ impl Settings {
         open.extend([self.workspace.clone(), original.clone()]);
         for (name, server) in self.mcp.iter_mut().filter(|(_, it)| !it.is_left_out()) {
             server.resolve(name, &self.workspace)?;
-            server.write.extend(named_paths::to_write(server, &original, &open));
+            named_paths::open_data(server, &original, &open)
+                .map_err(|fault| fault.within(&format!("mcp.{name}")))?;
         }
         Ok(())
     }
@@ -176,7 +186,8 @@ impl McpSettings {
         self.headers.values_mut().for_each(|key| key.anchor(workspace));
         variables::change(&mut self.env, |_, source| source.anchor(workspace));
         for path in self.read.iter_mut().chain(&mut self.write) {
-            *path = paths::real(workspace, path, &format!("mcp.{name}"))?;
+            let real = paths::real(workspace, path, &format!("mcp.{name}"))?;
+            *path = if paths::is_folder(path) && !real.exists() { real.join("") } else { real };
         }
         for path in self.pin.iter_mut().chain(&mut self.unpinned) {
             *path = paths::from(workspace, path).components().collect();
@@ -193,17 +204,33 @@ impl McpSettings {
         self.env.iter().map(|it| variables::parse(it))
     }
 
-    /// The variables as they may be stored and shown.
-    pub(crate) fn stored_variables(&self) -> Vec<String> {
-        self.env.iter().map(|it| variables::stored(it)).collect()
+    /// The variables as consent shows and pins them. Of an address with a password, that is all the rest.
+    pub(crate) fn shown_variables(&self) -> Vec<String> {
+        let shown = |entry: &String| match variables::parse(entry) {
+            (name, Some(source)) if variables::is_raw_key(name, &source) => {
+                let address = source.raw().and_then(|it| Url::parse(it).ok());
+                let place = address.filter(Url::has_host).map(|url| {
+                    let port = url.port().map(|it| format!(":{it}")).unwrap_or_default();
+                    format!(" for {}://{}{port}", url.scheme(), url.host_str().unwrap_or_default())
+                });
+                format!("{name}={source}{}", place.unwrap_or_default())
+            }
+            _ => variables::stored(entry),
+        };
+        self.env.iter().map(shown).collect()
+    }
+
+    /// The command line, or the address, without the keys in it.
+    pub(crate) fn shown_words(&self) -> Vec<String> {
+        [raw_keys::stored(&self.command), raw_keys::stored(self.url.as_slice())].concat()
     }
 
     pub(crate) fn key_sources(&self) -> impl Iterator<Item = KeySource> {
         self.headers.values().cloned().chain(self.variables().filter_map(|it| it.1))
     }
 
-    /// The secrets that variables put into the command line, the address or a value.
-    pub(crate) fn template_secrets(&self) -> Vec<String> {
+    /// The secrets in the command line and the address, and those that variables put into a value.
+    pub(crate) fn secrets(&self) -> Vec<String> {
         let values = self.key_sources().filter_map(|it| it.template().map(str::to_owned));
         self.command
             .iter()
@@ -211,12 +238,13 @@ impl McpSettings {
             .cloned()
             .chain(values)
             .flat_map(|it| template::secrets(&it))
+            .chain(raw_keys::find(self.command.iter().chain(&self.url)))
             .collect()
     }
 
     /// The paths that the command line and the variables name, from `workspace`. They need not exist.
     pub(crate) fn named_paths(&self, workspace: &Path) -> Vec<PathBuf> {
-        named_paths::all(self, workspace).map(|it| it.1).collect()
+        named_paths::all(self, workspace).map(|it| it.path).collect()
     }
 
     fn check(&self, name: &str) -> Result<(), Fault> {
@@ -232,6 +260,11 @@ impl McpSettings {
         }
         if self.url.is_some() != self.command.is_empty() {
             return Err(Fault::new("", "give either a `command` or a `url`"));
+        }
+        if self.command.iter().chain(&self.url).any(|it| it.contains(NOT_STORED)) {
+            let why = "held a raw key, which is never stored: set it again, with \
+                `template:` before the word and `${NAME}` in the key's place";
+            return Err(Fault::new(if self.url.is_some() { "url" } else { "command" }, why));
         }
         let of_command = [
             ("env", self.env.len()),
@@ -290,11 +323,19 @@ impl McpSettings {
         headers
             .map(|it| format!("headers.{}", it.0))
             .chain(variables.map(|it| format!("env.{}", it.0)))
+            .chain(raw_keys::find(&self.command).first().map(|_| "command".into()))
+            .chain(raw_keys::find(&self.url).first().map(|_| "url".into()))
     }
 
     /// Restores the raw keys that serialising `earlier` left out.
     pub(super) fn keep_raw_keys(&mut self, earlier: Option<&Self>) {
         let Some(earlier) = earlier else { return };
+        if self.command == raw_keys::stored(&earlier.command) {
+            self.command.clone_from(&earlier.command);
+        }
+        if self.url.as_slice() == raw_keys::stored(earlier.url.as_slice()) {
+            self.url.clone_from(&earlier.url);
+        }
         for (name, key) in &mut self.headers {
             key.keep_raw(earlier.headers.get(name));
         }

@@ -75,7 +75,9 @@ impl Telemetry {
         let telemetry = Self::from_env(warn);
         let to_terminal = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
         let subscriber = tracing_subscriber::registry()
-            .with(to_terminal.with_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOGS.into())))
+            .with(to_terminal.with_filter(
+                EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOGS.into()),
+            ))
             .with(telemetry.layer(targets));
         tracing::subscriber::set_global_default(subscriber)
             .map_err(|_| TelemetryError::HasSubscriber)?;

@@ -33,14 +33,16 @@ pub(super) fn inside_namespaces(layout: &Layout) -> Result<RulesetCreated, Rules
 pub(super) fn alone(
     layout: &Layout,
     own: &Path,
-    proxy: u16,
+    ports: &[u16],
 ) -> Result<RulesetCreated, RulesetError> {
     let writable = layout.shown(&[Visibility::Write]).chain(DEVICES.iter().map(Path::new));
     files()?
         .handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?
         .scope(Scope::from_all(NEWEST))?
         .create()?
-        .add_rule(NetPort::new(proxy, AccessNet::ConnectTcp))?
+        .add_rules(
+            ports.iter().map(|it| Ok::<_, RulesetError>(NetPort::new(*it, AccessNet::ConnectTcp))),
+        )?
         .add_rules(path_beneath_rules(readable(layout), AccessFs::from_read(NEWEST)))?
         .add_rules(path_beneath_rules(writable.chain([own]), AccessFs::from_all(NEWEST)))
 }

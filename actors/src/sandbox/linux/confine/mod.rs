@@ -49,7 +49,7 @@ pub(super) struct Confined {
 pub(super) struct Built {
     pub confined: Confined,
     pub lost: Vec<Protection>,
-    /// The proxy's listener, and then the user and network namespaces if there are any.
+    /// The proxy's listener, one for each of the confinement's ports, and then the user and network namespaces if there are any.
     pub handles: Vec<OwnedFd>,
 }
 
@@ -111,7 +111,15 @@ impl Confined {
             // Git reports an index that it cannot read, and a nested workspace is then given no repository.
             _ = operations.mask_index(&repository);
         }
-        let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        // On the machine's own loopback, a port's number is that of the server behind it.
+        let ports = confinement.ports.iter().map(|port| if enclosed { *port } else { 0 });
+        let listeners =
+            [0].into_iter().chain(ports).map(|it| TcpListener::bind((Ipv4Addr::LOCALHOST, it)));
+        let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
+        let ports = listeners
+            .iter()
+            .map(|it| Ok(it.local_addr()?.port()))
+            .collect::<io::Result<Vec<_>>>()?;
 
         let mut without = |mechanism, cause: String| {
             if !confinement.allow_weaker {
@@ -122,7 +130,7 @@ impl Confined {
         };
         let ruleset = match &temporary_home {
             None => landlock::inside_namespaces(&layout),
-            Some(folder) => landlock::alone(&layout, folder.path(), proxy.local_addr()?.port()),
+            Some(folder) => landlock::alone(&layout, folder.path(), &ports),
         };
         let ruleset = ruleset
             .map(Some)
@@ -136,7 +144,7 @@ impl Confined {
         };
         seccomp::apply(sockets).or_else(|error| without(Mechanism::Seccomp, error.to_string()))?;
 
-        handles.insert(0, proxy.into());
+        handles.splice(0..0, listeners.into_iter().map(Into::into));
         let boundary = boundary.clone();
         let confined = Self {
             meter,
