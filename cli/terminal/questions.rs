@@ -41,10 +41,11 @@ impl Question {
             () = answer.closed() => None,
         };
         // The send fails if a reply has come from elsewhere meanwhile.
-        line.map_or_else(
-            || writeln!(io::stderr()),
-            |line| Ok(answer.send(line).unwrap_or_default()),
-        )
+        match line {
+            Some(line) => _ = answer.send(line),
+            None => writeln!(io::stderr())?,
+        }
+        Ok(())
     }
 }
 

@@ -256,10 +256,13 @@ fn a_tool_that_an_mcp_json_excludes_does_not_run() {
 
 #[test]
 fn a_server_reaches_a_listed_port_of_this_machine_without_a_proxy() {
-    let (_database, url) = listen(axum::Router::new());
-    let port = url.rsplit(':').next().unwrap();
+    let database = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = database.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        database.incoming().try_for_each(|it| std::io::Write::write_all(&mut it?, b"ready"))
+    });
     let line = format!(
-        "import socket; s = socket.create_connection(('localhost', {port})); s.send(b'GET / HTTP/1.0\\r\\n\\r\\n'); assert s.recv(4); import server"
+        "import socket; s = socket.create_connection(('localhost', {port})); assert s.recv(1) == b'r'; import server"
     );
     let notes = Notes::of_file(json!({ "command": "python3", "args": ["-c", line] }), []);
     says(
