@@ -10,6 +10,8 @@ const EXAMPLES: &[&str] = &[
     "run --task Tidy.",
     "run job.toml --id nightly --set budget.max_turns=50",
     "run review.toml --temporary --input-file diff=- --answer review.json",
+    "exec job.toml -- codex exec Tidy.",
+    "gateway job.toml --listen 127.0.0.1:3711",
     "resume nightly --set budget.max_duration=2h",
     "chat job.toml",
     "check job.toml",
@@ -64,13 +66,13 @@ const EXAMPLES: &[&str] = &[
 
 /// The commands, by what people do with them. Those of a cluster are not in every build.
 const GROUPS: &[(&str, &str)] = &[
-    ("Start", "demo init run chat"),
+    ("Start", "demo init run exec chat"),
     ("Follow and steer a job", "jobs show post cancel resume"),
     ("Answer requests", "approvals approve deny grants calls reply"),
     ("Review and take back", "diff undo replay suggest audit"),
     ("Check before a run", "check tools models doctor trust login artifacts"),
     ("Keep data private", "privacy scan erase"),
-    ("Serve", "serve schedules mcp worker schedule"),
+    ("Serve", "serve schedules mcp gateway worker schedule"),
     ("Back up", "export import repair"),
     ("Editors and shells", "schema completions"),
 ];

@@ -40,6 +40,10 @@ enum CliCommand {
     Demo(demo::Demo),
     /// Run a job. When piped, print only its final answer
     Run(run::RunArgs),
+    /// Run another agent as a job, in its sandbox and behind its guards
+    Exec(commands::exec::Exec),
+    /// Serve a job's model to an agent outside the sandbox, behind its guards
+    Gateway(commands::exec::GatewayArgs),
     /// Continue a stored job
     Resume(run::Resume),
     /// Talk to a job's model, with its tools and rules
@@ -125,6 +129,8 @@ impl CliCommand {
         match self {
             Self::Demo(command) => command.run(out).await,
             Self::Run(command) => command.run(out).await,
+            Self::Exec(command) => command.run(out).await,
+            Self::Gateway(command) => command.run(out).await,
             Self::Resume(command) => command.run(out).await,
             Self::Chat(command) => command.run(out).await,
             Self::Init(command) => command.run(out),

@@ -13,6 +13,7 @@ pub(crate) mod cluster;
 pub(crate) mod demo;
 pub(crate) mod describe;
 pub(crate) mod doctor;
+pub(crate) mod exec;
 pub(crate) mod init;
 mod inputs;
 pub(crate) mod job_file;

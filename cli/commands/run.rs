@@ -79,7 +79,12 @@ impl Resume {
         with_state(async |supervisor| {
             let mut job = supervisor.load(&self.id).await?.set(&self.overrides.set)?;
             let (results, mut watcher) = (self.results.open(&mut job)?, Watcher::new(out, &job)?);
-            let outcome = watcher.follow(supervisor.resume(watcher.attend(job)).await?).await?;
+            // An agent that has a task reads that, and needs no terminal.
+            let job = match job.settings.exec.is_some() && job.settings.task.is_empty() {
+                true => watcher.lend_terminal(job)?,
+                false => watcher.attend(job),
+            };
+            let outcome = watcher.follow(supervisor.resume(job).await?).await?;
             results.write(supervisor, &outcome).await?;
             done(&outcome)
         })

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
-use flyball::{Control, Event, EventKind, Job, OnTimeout, Outcome, Running, Status};
+use flyball::{Control, Event, EventKind, Gateway, Job, OnTimeout, Outcome, Running, Status};
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
@@ -25,17 +27,39 @@ pub(crate) struct Watcher {
     pub(super) flag: Option<String>,
     /// Whether no other command can reach the job.
     is_temporary: bool,
+    /// Set while another agent has the terminal.
+    lent: Option<LentTerminal>,
     /// The latest warnings, which are not shown again.
     warned: VecDeque<String>,
 }
 
 const REMEMBERED_WARNINGS: usize = 256;
 
+/// The terminal's modes, which are put back on drop, since an agent that is killed leaves its own.
+struct LentTerminal(Option<Termios>);
+
+impl Drop for LentTerminal {
+    fn drop(&mut self) {
+        // Setting them would suspend a program in the background.
+        let has_changed = |modes: &&Termios| tcgetattr(io::stdin()).is_ok_and(|now| now != **modes);
+        if let Some(Err(error)) = self
+            .0
+            .as_ref()
+            .filter(has_changed)
+            .map(|it| tcsetattr(io::stdin(), SetArg::TCSANOW, it))
+        {
+            tell(&format!("warning: the terminal's modes were not put back: {error}"));
+        }
+    }
+}
+
 enum DisplayMode {
     Json,
     Terminal(View),
     /// Only the answer is printed.
     Piped,
+    /// Another agent prints the answer.
+    Quiet,
 }
 
 impl Watcher {
@@ -66,6 +90,7 @@ impl Watcher {
             signals,
             flag: None,
             is_temporary: false,
+            lent: None,
             warned: VecDeque::new(),
         })
     }
@@ -99,8 +124,42 @@ impl Watcher {
         }
     }
 
+    /// Gives the job's agent this program's streams. With `--json`, its output goes to standard error.
+    pub(crate) fn lend_terminal(&mut self, job: Job) -> io::Result<Job> {
+        let [input, output, errors] =
+            [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
+                .map(|it| it.try_clone_to_owned());
+        let (errors, is_json) = (errors?, matches!(self.mode, DisplayMode::Json));
+        let output = if is_json { errors.try_clone()? } else { output? };
+        if !is_json {
+            self.mode = DisplayMode::Quiet;
+        }
+        self.lent = Some(LentTerminal(tcgetattr(io::stdin()).ok()));
+        Ok(job.exec_streams([input?, output, errors]))
+    }
+
+    /// Shows a gateway's run until it ends. A signal completes the job, since a gateway has no other end.
+    pub(crate) async fn follow_gateway(&mut self, mut gateway: Gateway) -> io::Result<Outcome> {
+        if matches!(self.mode, DisplayMode::Piped) {
+            self.mode = DisplayMode::Quiet;
+        }
+        let control = gateway.running.control().cloned();
+        loop {
+            tokio::select! {
+                event = gateway.running.next_event() => match event {
+                    Some(event) => self.show(&event, control.as_ref()).await?,
+                    None => break,
+                },
+                Some(question) = self.questions.1.recv() => question.ask(&mut self.input).await?,
+                _ = self.signals.changed() => break,
+            }
+        }
+        gateway.finish();
+        self.follow(gateway.running).await
+    }
+
     pub(crate) fn is_attended(&self) -> bool {
-        LineReader::is_attended()
+        self.lent.is_none() && LineReader::is_attended()
     }
 
     pub(crate) fn is_terminated(&self) -> bool {
@@ -138,6 +197,7 @@ impl Watcher {
         signal_handler.abort();
         self.signals.mark_unchanged();
         let outcome = running.wait().await;
+        self.lent = None;
         outcome.warnings.iter().for_each(|text| tell(&format!("warning: {text}")));
         self.conclude(&outcome, control.is_none())?;
         Ok(outcome)
@@ -176,7 +236,7 @@ impl Watcher {
         let view = match &mut self.mode {
             DisplayMode::Json => return json_line(event),
             DisplayMode::Terminal(view) => view,
-            DisplayMode::Piped => return Ok(()),
+            DisplayMode::Piped | DisplayMode::Quiet => return Ok(()),
         };
         view.show(&event.kind)?;
         if let (EventKind::CallRequested { call, .. }, Some(control)) = (&event.kind, control)
@@ -205,6 +265,9 @@ impl Watcher {
                 writeln!(io::stdout(), "{}", output.strip_suffix('\n').unwrap_or(output))?;
             }
             DisplayMode::Json if *status == Status::Completed => {}
+            DisplayMode::Quiet => {
+                tell(&format!("job {job} {status_text} · {}", format::spent(spent, self.max_turns)))
+            }
             DisplayMode::Piped | DisplayMode::Json => tell(&format!("job {job} {status_text}")),
         }
         if matches!(self.mode, DisplayMode::Piped)

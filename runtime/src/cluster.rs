@@ -15,9 +15,10 @@ use serde_json::Value;
 
 use crate::error::Error;
 use crate::job::Job;
-use crate::job::id::{check_id, random_hex};
+use crate::job::id::check_id;
 pub use crate::net::causes::root_cause;
 use crate::net::key::KeySource;
+use crate::net::random::random_hex;
 use crate::service::ServiceSettings;
 use crate::service::job_rules::JobRules;
 use crate::settings::{Settings, schedule};
@@ -51,6 +52,10 @@ impl Submission {
     fn pack(id: String, mut settings: Settings) -> Result<Self, Fault> {
         if settings.undo.capture == Some(true) {
             return Err(Fault::new("undo.capture", "a job in a cluster cannot be undone"));
+        }
+        if settings.exec.is_some() {
+            let why = "another agent's process cannot move between machines; run the job with `flyball serve`";
+            return Err(Fault::new("exec", why));
         }
         if settings.ask_user || !settings.external.is_empty() {
             let key = if settings.ask_user { "ask_user" } else { "external" };

@@ -23,6 +23,7 @@ mod door;
 mod driver;
 mod error;
 mod extension;
+mod gateway;
 mod job;
 #[cfg(feature = "mcp")]
 mod mcp_server;
@@ -103,12 +104,13 @@ pub use review::{
     Undo, Undone,
 };
 pub use settings::{
-    Agent, AgentPolicy, AutoChat, Cache, Chore, CommandSettings, DelegateSettings, External, Fresh,
-    HookCommand, HookPoint, Input, JobService, McpSettings, McpToolSettings, Notify,
-    OutputSettings, PastMessage, SandboxSettings, Settings, UndoSettings, WebSearchSettings,
+    Agent, AgentPolicy, AgentTool, AutoChat, Cache, Chore, CommandSettings, DelegateSettings,
+    ExecSettings, External, Fresh, GatewaySettings, HookCommand, HookPoint, Input, JobService,
+    McpSettings, McpToolSettings, Notify, OutputSettings, PastMessage, SandboxSettings, Settings,
+    UndoSettings, WebSearchSettings,
 };
 pub use supervisor::{
-    Control, Gate, Outcome, Running, Supervisor, SupervisorBuilder, TranscriptEntry,
+    Control, Gate, Gateway, Outcome, Running, Supervisor, SupervisorBuilder, TranscriptEntry,
 };
 #[cfg(feature = "otel")]
 pub use telemetry::Telemetry;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flyball_policies::network::Domains;
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use serde_json::Value;
 use tokio::task::{JoinError, JoinSet};
@@ -36,6 +37,12 @@ pub(crate) enum IsolationMessage {
     Start {
         run: Arc<Run>,
         reply: RpcReplyPort<Result<(), StartError>>,
+    },
+    /// Limits what runs in the run's worker to these hosts.
+    Narrow {
+        run: RunId,
+        domains: Domains,
+        reply: RpcReplyPort<()>,
     },
     /// Stops the run's worker. The reply comes when no process that the run started is left.
     Stop {
@@ -167,6 +174,13 @@ impl Actor for IsolationActor {
                 workers
                     .tasks
                     .spawn(async move { answer(reply, slot.worker(&run).await.map(drop)) });
+            }
+            IsolationMessage::Narrow { run, domains, reply } => {
+                let slot = Arc::clone(workers.slots.entry(run).or_default());
+                workers.tasks.spawn(async move {
+                    slot.narrow(&domains).await;
+                    answer(reply, ());
+                });
             }
             IsolationMessage::Stop { run, reply } => {
                 let slot = workers.slots.remove(&run).unwrap_or_default();

@@ -163,7 +163,7 @@ impl GuardState {
         let worst = worst.lowered(limits, spent).map_err(|limit| {
             Halt::from(limit).with_detail(worst.shortfall(limit, limits, spent))
         })?;
-        let others = self.ledger.reserved_by_others(&attempt.delegate);
+        let others = self.ledger.reserved_by_others(&attempt.series());
         if (spent + others + worst.amount()).within(limits).is_err() {
             return Ok(None);
         } else if limits != Amount::default() {

@@ -142,6 +142,14 @@ impl RunGate {
                     let log =
                         run.config.confinement.change_log.as_ref().filter(|_| run.check().is_ok());
                     log.map(|log| log.discard(part)).transpose()?;
+                    // Another agent's process outlasts the calls that it makes.
+                    if capturing
+                        .last_call
+                        .as_ref()
+                        .is_some_and(|it| it.step() > call.subject.call.step())
+                    {
+                        capturing.collect(run, objects, RUNNING, false)?;
+                    }
                     capturing.last_call = Some(call.subject.call.clone());
                     return capturing.collect(run, objects, RUNNING, true);
                 }

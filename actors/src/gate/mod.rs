@@ -6,6 +6,7 @@
 //! has the budgets and rate limits, and `file_views` what the model has seen of each file.
 //! `deferred` has the requests that got no answer in time, whose calls `repeat` makes again.
 //! `agents` narrows the policy for named agents, and `outside` waits for a result from outside.
+//! `hand_over` has the calls that another agent runs itself.
 //! `recovery` reads how far the calls of an earlier run had come,
 //! and `replay` judges again the calls that `recorded` reads from the journal.
 //!
@@ -20,6 +21,7 @@ mod capture;
 mod committed;
 mod deferred;
 mod file_views;
+mod hand_over;
 mod output;
 mod outside;
 mod pending_call;
@@ -46,6 +48,7 @@ use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::policy::{CallFacts, CompiledPolicy, Policy};
 use flyball_policies::verdict::{Decision, Verdict};
+pub use hand_over::{AgentCall, HandOver, HandedCall};
 use parking_lot::Mutex;
 pub use plan::Plan;
 pub use recorded::{Connection, Recorded};
@@ -76,6 +79,8 @@ pub struct RunGate {
     run: Arc<Run>,
     tools: BTreeMap<String, Arc<BoundTool>>,
     commands: BTreeMap<String, Arc<BoundTool>>,
+    /// The tools of another agent, as they were first called.
+    foreign: Mutex<BTreeMap<String, Arc<BoundTool>>>,
     /// Held by a delegate's call that changes something, so that each capture shows one call's work.
     changing: tokio::sync::Mutex<()>,
     recovery: Recovery,
@@ -87,7 +92,7 @@ pub struct RunGate {
     offers_read_output: bool,
     budgets: Budgets,
     capturing: Option<Arc<Mutex<Capturing>>>,
-    /// The calls that tools have made and that have no result yet.
+    /// The calls that tools have made or that were handed over, and that have no result yet.
     nested: TaskTracker,
     _watch: AbortOnDropHandle<()>,
 }
@@ -124,6 +129,7 @@ impl RunGate {
             run,
             tools: plan.tools,
             commands: plan.commands,
+            foreign: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             recovery,
             agents: Mutex::default(),

@@ -86,7 +86,7 @@ impl Plan {
 impl Recorded {
     /// Returns the call's tool as it was declared, without code, for a plan that lacks that tool.
     pub fn stand_in(&self) -> Result<Registered, Fault> {
-        let contract = Arc::new(Contract::new(Manifest::clone(&self.manifest))?);
+        let contract = Arc::new(Contract::with_any_name(Manifest::clone(&self.manifest))?);
         Ok(Registered { contract, executor: Arc::new(StandIn) })
     }
 }

@@ -113,20 +113,21 @@ impl RunGate {
         }
     }
 
-    async fn pass_all(&self, calls: &mut [PendingCall<'_>]) -> Result<(), StepStop> {
+    /// Counts the calls, and asks the hooks about them.
+    pub(super) async fn enter_all(&self, calls: &mut [PendingCall<'_>]) -> Result<(), Halt> {
         let tier = self.rules().await?.policy().tier;
         for pending in &mut *calls {
             pending.enter(tier).await?;
         }
-        for pending in &mut *calls {
+        for pending in calls {
             pending.ask_hooks().await?;
         }
-        if calls.len() > 1 {
-            let mut asked = 0;
-            for pending in &mut *calls {
-                asked += usize::from(asked < MAX_ASKED_AHEAD && pending.ask_ahead().await?);
-            }
-        }
+        Ok(())
+    }
+
+    async fn pass_all(&self, calls: &mut [PendingCall<'_>]) -> Result<(), StepStop> {
+        self.enter_all(calls).await?;
+        ask_ahead(calls).await?;
         // Whether a fetch is tainted must not depend on a race with a read beside it.
         let together = |a: &PendingCall, b: &PendingCall| {
             a.is_parallel_safe() && b.is_parallel_safe() && a.can_exfiltrate() == b.can_exfiltrate()
@@ -148,6 +149,17 @@ impl RunGate {
             span: Span::current(),
         })
     }
+}
+
+/// Opens the approval requests of a step together.
+pub(super) async fn ask_ahead(calls: &mut [PendingCall<'_>]) -> Result<(), Halt> {
+    if calls.len() > 1 {
+        let mut asked = 0;
+        for pending in calls {
+            asked += usize::from(asked < MAX_ASKED_AHEAD && pending.ask_ahead().await?);
+        }
+    }
+    Ok(())
 }
 
 /// The calls that one call makes.

@@ -14,6 +14,9 @@ pub struct Attempt {
     /// conversation.
     #[serde(rename = "within", skip_serializing_if = "Option::is_none")]
     pub delegate: Option<CallId>,
+    /// Which of the requests that another agent has under way at once this is, from 1. It is 0 in Flyball's own loop.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub lane: u32,
     /// The attempt's number in its conversation, from 1.
     pub number: u64,
     pub model: String,
@@ -35,6 +38,19 @@ pub struct Attempt {
     /// In a reply, whether a hook has written the whole answer, so that it continues no earlier part.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_rewritten: bool,
+}
+
+/// Names a series of attempts that are made one after the other.
+pub(crate) type Series = (Option<CallId>, u32);
+
+impl Attempt {
+    pub(crate) fn series(&self) -> Series {
+        (self.delegate.clone(), self.lane)
+    }
+}
+
+fn is_zero(lane: &u32) -> bool {
+    *lane == 0
 }
 
 named_enum! {

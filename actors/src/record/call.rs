@@ -161,7 +161,8 @@ impl CallResult {
         self.status == CallStatus::Ok
     }
 
-    pub(crate) fn not_run(tool: &str, cause: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn not_run(tool: &str, cause: impl fmt::Display) -> Self {
         Self::new(
             CallStatus::Interrupted,
             format!("This `{tool}` call was interrupted and changed nothing: {cause}."),

@@ -23,6 +23,8 @@ pub enum DriverTool {
     HandOff,
     /// Finds the tools that are too many to offer at once.
     SearchTools,
+    /// Runs another agent, whose requests the driver serves.
+    Agent,
 }
 
 /// The loop that drives a run.
@@ -51,6 +53,7 @@ impl Executor for DriverTool {
         Some(match self {
             Self::Wait | Self::GiveUp | Self::UpdatePlan | Self::HandOff => Resumable::Alone,
             Self::Delegate | Self::SearchTools => Resumable::Together,
+            Self::Agent => return None,
         })
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::journal::TimedRecord;
 use crate::record::Record;
-use crate::record::attempt::{Attempt, Sender};
+use crate::record::attempt::{Attempt, Sender, Series};
 use crate::record::call::CallId;
 use crate::record::conversation::Usage;
 
@@ -20,9 +20,9 @@ pub struct Ledger {
     /// What had been spent when a person last gave the job a message.
     pub(crate) task_start: Spent,
     /// The reservation for the request that each conversation has under way.
-    reserved: BTreeMap<Option<CallId>, Attempt>,
+    reserved: BTreeMap<Series, Attempt>,
     /// The number of each conversation's last attempt that was counted.
-    settled: HashMap<Option<CallId>, u64>,
+    settled: HashMap<Series, u64>,
     /// The limits that each conversation has been warned of.
     pub(crate) noticed: BTreeSet<(Option<CallId>, Limit)>,
     /// The limits that a delegate has been warned of, so that its part may be unfinished.
@@ -84,9 +84,9 @@ impl Ledger {
         spent
     }
 
-    /// What is reserved for the requests of all conversations but that of `delegate`.
-    pub(crate) fn reserved_by_others(&self, delegate: &Option<CallId>) -> Amount {
-        let others = self.reserved.values().filter(|it| it.delegate != *delegate);
+    /// What is reserved for the requests of all other series.
+    pub(crate) fn reserved_by_others(&self, series: &Series) -> Amount {
+        let others = self.reserved.iter().filter(|it| it.0 != series).map(|it| it.1);
         others.fold(Amount::default(), |sum, attempt| {
             let (input, output) = attempt.reserved_tokens.unwrap_or_default();
             sum + Amount { tokens: input.saturating_add(output), usd: attempt.cost_usd }
@@ -114,19 +114,19 @@ impl Ledger {
     }
 
     pub(crate) fn has_settled(&self, attempt: &Attempt) -> bool {
-        self.settled.get(&attempt.delegate).is_some_and(|last| attempt.number <= *last)
+        self.settled.get(&attempt.series()).is_some_and(|last| attempt.number <= *last)
     }
 
     /// Drops what is known of the conversation of a `delegate` call that has its result.
     pub(crate) fn forget(&mut self, call: &CallId) {
         let conversation = Some(call.clone());
-        self.settled.remove(&conversation);
+        self.settled.remove(&(conversation.clone(), 0));
         self.noticed.retain(|(of, _)| *of != conversation);
     }
 
     fn settle(&mut self, attempt: &Attempt, usage: &Usage) {
-        self.reserved.remove(&attempt.delegate);
-        self.settled.insert(attempt.delegate.clone(), attempt.number);
+        self.reserved.remove(&attempt.series());
+        self.settled.insert(attempt.series(), attempt.number);
         let spent = &mut self.spent;
         spent.input_tokens = spent.input_tokens.saturating_add(usage.input_tokens);
         spent.output_tokens = spent.output_tokens.saturating_add(usage.output_tokens);
@@ -161,7 +161,7 @@ impl Ledger {
             Record::AttemptFailed { attempt, usage, .. }
             | Record::HistoryCompacted { attempt, usage, .. } => self.settle(attempt, usage),
             Record::CostReserved(attempt) => {
-                self.reserved.insert(attempt.delegate.clone(), attempt.clone());
+                self.reserved.insert(attempt.series(), attempt.clone());
             }
             Record::MessageAdded { delegate, limit: Some(limit), .. } => {
                 self.noticed.insert((delegate.clone(), *limit));

@@ -50,6 +50,9 @@ impl LoopDetector {
 
     pub(crate) fn apply(&mut self, record: &Record) {
         match record {
+            // Another agent may ask many unrelated questions, which can rightly have the same answer.
+            Record::ModelReplied { message, attempt, .. }
+                if attempt.lane > 0 && message.calls().next().is_none() => {}
             Record::ModelReplied { step, message, cut_off, attempt, .. } => {
                 let watched = self.conversations.entry(attempt.delegate.clone()).or_default();
                 watched.replied(*step, message);

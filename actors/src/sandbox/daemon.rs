@@ -1,6 +1,7 @@
 //! A program that lives on in a job's sandbox, such as a server, with pipes to talk to it.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use flyball_policies::boundary::{PathRules, Violation};
@@ -75,6 +76,22 @@ impl Daemon {
 impl Worker {
     /// Starts a program that runs beside the job's calls, which can reach it on their loopback.
     pub async fn spawn(&self, launch: DaemonLaunch) -> Result<(Daemon, Pipes), StartError> {
+        let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let pipes = Pipes {
+            input: pipe::Sender::from_owned_fd(input.1.into())?,
+            output: pipe::Receiver::from_owned_fd(output.0.into())?,
+            errors: pipe::Receiver::from_owned_fd(errors.0.into())?,
+        };
+        let streams = [input.0.into(), output.1.into(), errors.1.into()];
+        Ok((self.spawn_on(launch, streams).await?, pipes))
+    }
+
+    /// Like [`spawn`](Self::spawn), with these as the program's standard input, output and error.
+    pub async fn spawn_on(
+        &self,
+        launch: DaemonLaunch,
+        [input, output, errors]: [OwnedFd; 3],
+    ) -> Result<Daemon, StartError> {
         let extra_worker = self.extra_worker(launch.read, launch.write).await?;
         let host = extra_worker.as_ref().unwrap_or(self);
         let holder = if launch.is_alone { PassHolder::Command } else { PassHolder::Daemon };
@@ -92,19 +109,7 @@ impl Worker {
             allowed_paths: launch.allowed_paths,
             in_background: false,
         };
-
-        let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        let streams = Streams::Apart {
-            input: input.0.into(),
-            output: output.1.into(),
-            errors: errors.1.into(),
-        };
-        let call = host.process.begin(&request, streams)?;
-        let pipes = Pipes {
-            input: pipe::Sender::from_owned_fd(input.1.into())?,
-            output: pipe::Receiver::from_owned_fd(output.0.into())?,
-            errors: pipe::Receiver::from_owned_fd(errors.0.into())?,
-        };
+        let call = host.process.begin(&request, Streams::Apart { input, output, errors })?;
 
         let (unwanted, notices) = (self.over.child_token(), self.notices.clone());
         let made = self.confinement.made.clone();
@@ -118,7 +123,7 @@ impl Worker {
             }
             tell.send_replace(Some(outcome));
         });
-        Ok((daemon, pipes))
+        Ok(daemon)
     }
 
     /// The rules that a failed program has probably run into, by what it printed.

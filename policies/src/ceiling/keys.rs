@@ -32,8 +32,18 @@ pub(super) enum KeyRule {
 
 /// The keys that run code, or send text out, without the policy being asked. A job may set one only if
 /// `open_keys` lists it, and the keys inside it still have their rules.
-pub(super) const OPTIONAL: &[&str] =
-    &["until", "setup", "finish", "service", "notify", "mcp", "plugins", "hook", "model.headers"];
+pub(super) const OPTIONAL: &[&str] = &[
+    "exec",
+    "until",
+    "setup",
+    "finish",
+    "service",
+    "notify",
+    "mcp",
+    "plugins",
+    "hook",
+    "model.headers",
+];
 
 /// Lists and tables whose entries the job names.
 pub(super) const COLLECTIONS: &[&str] = &[
@@ -49,6 +59,7 @@ pub(super) const COLLECTIONS: &[&str] = &[
     "mcp",
     "mcp.*.headers",
     "mcp.*.tool",
+    "gateway.tool",
 ];
 
 /// Limits that are the job's to choose, unless the ceiling's budget has them.
@@ -87,6 +98,7 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         | ("model", "provider" | "name" | "stream" | "context_tokens" | "max_output_tokens")
         | ("model", "temperature" | "top_p" | "reasoning_effort" | "timeout")
         | ("until", "command" | "timeout")
+        | ("exec", "command" | "idempotent")
         | ("setup.*" | "finish.*", "command" | "timeout" | "idempotent")
         | ("service.*", "command" | "ready" | "timeout")
         | ("notify.*", "command")
@@ -114,8 +126,8 @@ pub(super) fn rule(key: &str) -> Option<KeyRule> {
         ("privacy", "mode") => KeyRule::Strictest("block"),
         // Consent does not cover side effects, and a tool that is declared read-only would never ask for
         // approval.
-        ("mcp.*" | "mcp.*.tool.*", "side_effect") => KeyRule::Strictest("destructive"),
-        ("mcp.*" | "mcp.*.tool.*", "open_world") => KeyRule::Only(true),
+        ("mcp.*" | "mcp.*.tool.*" | "gateway.tool.*", "side_effect") => KeyRule::Strictest("destructive"),
+        ("mcp.*" | "mcp.*.tool.*" | "gateway.tool.*", "open_world") => KeyRule::Only(true),
         ("mcp.*.tool.*", "idempotent") => KeyRule::Only(false),
         ("output", "schema") => KeyRule::Inline,
         _ => return None,

@@ -11,6 +11,9 @@ use super::pattern::with_usable_patterns;
 use super::{MAX_OUTPUT_BYTES, Manifest};
 use crate::document::Fault;
 
+const SNAKE_CASE: &str =
+    "must be snake case (a-z, 0-9 and _), start with a letter and have at most 64 characters";
+
 /// A valid manifest with its schemas compiled.
 #[derive(Debug)]
 pub struct Contract {
@@ -23,6 +26,14 @@ pub struct Contract {
 
 impl Contract {
     pub fn new(manifest: Manifest) -> Result<Self, Fault> {
+        if !is_tool_name(&manifest.name) {
+            return Err(Fault::new("name", format!("`{}` {SNAKE_CASE}", manifest.name)));
+        }
+        Self::with_any_name(manifest)
+    }
+
+    /// Like [`new`](Self::new), for a tool that another agent has named.
+    pub fn with_any_name(manifest: Manifest) -> Result<Self, Fault> {
         check_fields(&manifest)?;
         let compile = |key: &str, schema: &Value| {
             jsonschema::validator_for(schema)
@@ -85,9 +96,6 @@ fn check_fields(manifest: &Manifest) -> Result<(), Fault> {
     let require = |holds: bool, key: &str, message: &str| {
         if holds { Ok(()) } else { Err(Fault::new(key, message)) }
     };
-    let snake =
-        "must be snake case (a-z, 0-9 and _), start with a letter and have at most 64 characters";
-    require(is_tool_name(&manifest.name), "name", &format!("`{}` {snake}", manifest.name))?;
     require(
         !manifest.description.trim().is_empty(),
         "description",
@@ -102,7 +110,7 @@ fn check_fields(manifest: &Manifest) -> Result<(), Fault> {
     let output = (256..=MAX_OUTPUT_BYTES).contains(&manifest.max_output_bytes);
     require(output, "max_output_bytes", &format!("must be from 256 to {MAX_OUTPUT_BYTES}"))?;
     for tool in &manifest.depends_on {
-        require(is_tool_name(tool), "depends_on", &format!("`{tool}` {snake}"))?;
+        require(is_tool_name(tool), "depends_on", &format!("`{tool}` {SNAKE_CASE}"))?;
         require(*tool != manifest.name, "depends_on", "a tool cannot depend on itself")?;
     }
     for glob in &manifest.allowed_paths {

@@ -1,10 +1,12 @@
 //! The [`Model`] trait with its replies and errors, and the request that only the door can create.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use flyball_actors::record::conversation::{Message, Part, Role, Usage};
 use flyball_policies::manifest::Contract;
 use serde::Serialize;
@@ -48,6 +50,45 @@ pub struct Profile {
     pub(crate) temperature: Option<f64>,
     pub(crate) top_p: Option<f64>,
     pub(crate) price: Option<Pricing>,
+    /// It is set if the model takes a request that another agent has written.
+    pub(crate) raw: Option<RawApi>,
+}
+
+/// What must be known of an API to pass on a request that another agent has written.
+#[derive(Clone, Copy)]
+pub(crate) struct RawApi {
+    /// The end of the API's path.
+    pub(crate) route: &'static str,
+    /// The field that limits output.
+    pub(crate) limit_field: &'static str,
+    /// Whether a stream has usage only if `stream_options` asks for it.
+    pub(crate) must_ask_usage: bool,
+}
+
+/// What a server sends in answer to such a request.
+pub(crate) enum RawEvent<'a> {
+    /// The server has accepted the request.
+    Began { is_stream: bool },
+    /// One event of a stream, or the whole reply.
+    Frame(&'a str),
+    /// The reply is whole. This is the JSON list of its items, as they would stand in a history.
+    Items(&'a [u8]),
+    /// The server has sent an error, which holds none of the job's keys.
+    Error { status: u16, retry_after: Option<&'a str>, body: &'a str },
+}
+
+/// How such a request is sent, and who gets the answer.
+#[derive(Clone)]
+pub(crate) struct RawTransport {
+    pub(crate) headers: Vec<(String, String)>,
+    pub(crate) query: Option<&'static str>,
+    pub(crate) on_event: Arc<dyn Fn(RawEvent<'_>) + Send + Sync>,
+}
+
+impl fmt::Debug for RawTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawTransport").finish_non_exhaustive()
+    }
 }
 
 impl Profile {
@@ -101,6 +142,8 @@ pub struct Request {
     #[serde(skip)]
     pub(super) answer_schema: Option<Arc<Value>>,
     #[serde(skip)]
+    pub(super) raw: Option<(Bytes, RawTransport)>,
+    #[serde(skip)]
     lineage: u64,
 }
 
@@ -122,6 +165,7 @@ impl Request {
             text_bytes: 0,
             max_output_tokens: None,
             answer_schema: None,
+            raw: None,
             lineage: new_lineage(),
         }
     }
@@ -135,6 +179,11 @@ impl Request {
     /// starts with all the messages of the other.
     pub(crate) fn lineage(&self) -> u64 {
         self.lineage
+    }
+
+    /// The whole body, if another agent has written the request. It then has no other content.
+    pub(crate) fn raw(&self) -> Option<&(Bytes, RawTransport)> {
+        self.raw.as_ref()
     }
 
     /// The system prompt, which may be empty.

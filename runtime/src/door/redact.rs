@@ -45,8 +45,8 @@ pub(super) struct Contents {
     pub(super) class: Class,
     pub(super) images: u64,
     pub(super) image_bytes: usize,
-    files: usize,
-    text_bytes: usize,
+    pub(super) files: usize,
+    pub(super) text_bytes: usize,
 }
 
 pub(super) struct RequestRedactor {

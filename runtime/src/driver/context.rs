@@ -41,10 +41,10 @@ pub(crate) type Decider = Arc<dyn Fn(Turn) -> BoxFuture<'static, Option<String>>
 /// A model, with the limits and prices that the driver needs.
 #[derive(Clone)]
 pub(crate) struct ModelConfig {
-    pub(super) target: ModelTarget,
-    pub(super) window: String,
+    pub(crate) target: ModelTarget,
+    pub(crate) window: String,
     context_tokens: u64,
-    pub(super) output_limit: u64,
+    pub(crate) output_limit: u64,
     /// The most that `output_limit` may be raised to.
     pub(super) most_output: u64,
     /// A limit that the provider is not expected to refuse.
@@ -99,11 +99,11 @@ impl ModelConfig {
         InputRoom(self.context_tokens.saturating_sub(self.output_limit))
     }
 
-    pub(super) fn cost(&self, usage: &Usage) -> f64 {
+    pub(crate) fn cost(&self, usage: &Usage) -> f64 {
         self.tariff.cost(usage)
     }
 
-    pub(super) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> WorstCase {
+    pub(crate) fn worst_case(&self, input_tokens: u64, output_tokens: u64) -> WorstCase {
         let (prices, &Self { least_paid_output, reasoning_tokens, .. }) =
             (self.tariff.highest(input_tokens), self);
         WorstCase { input_tokens, output_tokens, reasoning_tokens, prices, least_paid_output }

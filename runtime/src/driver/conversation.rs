@@ -20,16 +20,12 @@ use sha2::{Digest, Sha256};
 use super::agents::{self, HAND_OFF};
 use super::context::{DELEGATE, DriverContext, Turn, depth};
 use super::model_caller::{ModelCaller, ModelQuery, Purpose};
-use super::state::{Cut, JobState, Next, RequestOverhead, Situation, TurnPolicy};
+use super::state::{Cut, JobState, MAX_LOST, Next, RequestOverhead, Situation, TurnPolicy};
 use super::{hooks, prompts, summary, tool_search};
 use crate::door::{ModelReply, ModelTarget, ToolSchema};
 
 /// The tool name under which the journal records the `until` command.
 pub(crate) const UNTIL: &str = "until";
-
-/// How many times in a row an idempotent command from the job's settings is run again after an
-/// interruption.
-const MAX_LOST: u32 = 2;
 
 pub(super) struct Conversation {
     pub(super) state: JobState,

@@ -10,6 +10,7 @@
 //! tools only through the gate, and models only through the door.
 
 mod agents;
+pub(crate) mod charge;
 mod context;
 mod conversation;
 mod delegate;
@@ -18,7 +19,7 @@ mod hooks;
 mod model_caller;
 mod opening;
 mod output_room;
-mod prompts;
+pub(crate) mod prompts;
 mod state;
 mod summary;
 mod surroundings;
@@ -45,7 +46,7 @@ use futures_util::FutureExt;
 pub(crate) use opening::Opening;
 use parking_lot::Mutex;
 use serde_json::Value;
-pub(crate) use state::JobState;
+pub(crate) use state::{CommandProgress, FINISH, JobState, MAX_LOST, SETUP};
 pub(crate) use tool_search::Loaded;
 
 use self::context::DriverContext;
@@ -128,6 +129,7 @@ impl Driver for DriverContext {
             DriverTool::HandOff => agents::serve(&self.handed, &context, &arguments),
             DriverTool::SearchTools => tool_search::serve(&self.gate, &context, &arguments).await,
             DriverTool::UpdatePlan => update_plan::serve(arguments),
+            DriverTool::Agent => Err(context::cut_short()),
         }
     }
 }

@@ -22,8 +22,8 @@ use tokio::time::Instant;
 
 use super::context::{DriverContext, ModelConfig};
 use super::output_room::OutputRoom;
-use super::prompts;
 use super::state::{JobState, json_size};
+use super::{charge, prompts};
 use crate::door::{Door, ModelError, ModelReply, Prompt, RequestError, ToolSchema};
 
 /// What a request is for. Only the text of the job's own steps is shown while it arrives.
@@ -154,7 +154,11 @@ impl ModelCaller {
                     if run.config.budget.limits() != Amount::default()
                         || run.config.scope_budget.is_some()
                     {
-                        driver.gate.budgets().spend(&unsent(admitted.attempt, &halt)).await?;
+                        driver
+                            .gate
+                            .budgets()
+                            .spend(&charge::unsent(admitted.attempt, &halt))
+                            .await?;
                     }
                     return Err(halt);
                 }
@@ -162,9 +166,7 @@ impl ModelCaller {
                     if had_begun && query.purpose == Purpose::Step {
                         run.log.publish(EventKind::text_discarded());
                     }
-                    let may_be_billed =
-                        had_begun || matches!(error, ModelError::Transient { is_free: false, .. });
-                    let billed = counted.or(may_be_billed.then(|| guessed(admitted.size)));
+                    let billed = charge::billed(&error, had_begun, counted, admitted.size);
                     reported = counted.map_or(0, |it| it.input_tokens).max(reported);
                     let silence = if had_begun { Duration::ZERO } else { began.elapsed() };
                     let remedy = billed
@@ -365,19 +367,11 @@ impl ModelCaller {
         billed: Option<Usage>,
         context_full: bool,
     ) -> Record {
-        let (run, mut usage) = (Arc::clone(self.driver.gate.run()), billed.unwrap_or_default());
+        let run = Arc::clone(self.driver.gate.run());
         let stated = self.driver.stated.lock().get(&attempt.model).copied();
         attempt.stated = stated.filter(|it| *it != StatedLimits::default());
-        // A failed reply has no final token count, so a limit must assume its worst case.
-        if billed.is_some() {
-            let worst =
-                WorstCase { input_tokens: worst.input_tokens.max(usage.input_tokens), ..worst };
-            let scope_tokens = run.config.scope_budget.as_ref().map_or(0, |it| it.max_tokens);
-            if run.config.budget.max_tokens > 0 || scope_tokens > 0 {
-                usage = Usage::new(worst.input_tokens, worst.output_tokens);
-            }
-            (usage.estimated, attempt.cost_usd) = (true, worst.amount().usd);
-        }
+        let usage;
+        (usage, attempt.cost_usd) = charge::of_failure(&run, worst, billed);
         let (tries, was_in_outage) =
             (self.failover.failures(model) + 1, self.failover.is_in_outage());
         let retry_in_ms = kind.and_then(|how| {
@@ -405,22 +399,6 @@ impl ModelCaller {
             }
         });
         Halt::failed(told.collect::<Vec<_>>().join("; "))
-    }
-}
-
-fn guessed(size: Size) -> Usage {
-    Usage::new(size.likely(), 0)
-}
-
-/// Returns the record that frees the budget reserved for a request that the door blocked.
-fn unsent(attempt: Attempt, halt: &Halt) -> Record {
-    Record::AttemptFailed {
-        attempt,
-        tries: 1,
-        error: format!("not sent, since {halt}"),
-        usage: Usage::default(),
-        context_full: false,
-        retry_in_ms: None,
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) const GO_ON: &str =
 pub(super) const GAVE_UP: &str = "the model said the stop phrase while `until` still fails";
 pub(super) const UNPAIRED: &str =
     "the calls and results in the stored conversation do not pair up, so it was not sent";
-pub(super) const ESTIMATED: &str =
+pub(crate) const ESTIMATED: &str =
     "the server reports no usage, so the limits on tokens and cost rest on estimates";
 
 const DELEGATE: &str = "Another agent has handed you one part of its work. It sees only your final \
@@ -87,7 +87,7 @@ pub(super) fn reply_refused(why: &str) -> String {
     format!("Your last reply was not accepted, and none of its calls ran: {why}\nReply again.")
 }
 
-pub(super) fn not_done(command: &str, output: &str, prompt: Option<&str>) -> String {
+pub(crate) fn not_done(command: &str, output: &str, prompt: Option<&str>) -> String {
     let prompt = prompt.unwrap_or("Go on until it passes.");
     format!("The work is not done, since this check fails: {command}\n\n{output}\n\n{prompt}")
 }
@@ -107,7 +107,7 @@ pub(super) fn no_room(error: &str) -> String {
     )
 }
 
-pub(super) fn stuck_warning(loop_kind: LoopKind) -> String {
+pub(crate) fn stuck_warning(loop_kind: LoopKind) -> String {
     format!(
         "Warning: you seem to be stuck, since {loop_kind}. Try something else, or say what blocks you. \
          If this goes on, the job will be stopped."

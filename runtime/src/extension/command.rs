@@ -107,17 +107,12 @@ impl CommandLine {
         named.chain(self.program()).chain(pinned).collect()
     }
 
-    /// The folder of the program, and that of the Python behind it if it lies in a virtual environment.
+    /// The folders that the program needs, if it is named by its path.
     pub(super) fn program_folders(&self) -> Vec<PathBuf> {
         let is_named =
             matches!(self.words.first(), Some(CommandPart::Plain(it)) if it.contains('/'));
-        let folder =
-            self.program().ok().filter(|_| is_named).and_then(|it| Some(it.parent()?.to_owned()));
-        let python = folder.iter().filter(|it| it.with_file_name("pyvenv.cfg").exists());
-        let python = python.filter_map(|it| it.join("python").canonicalize().ok());
-        let python = python
-            .filter(|it| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"py")));
-        python.filter_map(|it| Some(it.parent()?.to_owned())).chain(folder.clone()).collect()
+        let program = self.program().ok().filter(|_| is_named);
+        program.map(|it| crate::settings::paths::program_folders(&it)).unwrap_or_default()
     }
 
     /// Puts `word` before the other arguments.

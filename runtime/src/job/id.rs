@@ -1,6 +1,5 @@
-//! Checks job ids, and makes random ones.
+//! Checks job ids.
 
-use flyball_actors::store::StoreError;
 use flyball_policies::document::Fault;
 
 const MAX_ID_BYTES: usize = 128;
@@ -13,10 +12,4 @@ pub(crate) fn check_id(id: &str) -> Result<(), Fault> {
     }
     let rule = "must start with a letter or digit, and be at most 128 of those and `-_.:@`";
     Err(Fault::new("id", rule))
-}
-
-pub(crate) fn random_hex(bytes: usize) -> Result<String, StoreError> {
-    let mut random = vec![0; bytes];
-    getrandom::fill(&mut random).map_err(|error| StoreError::Io(error.to_string()))?;
-    Ok(hex::encode(random))
 }

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ use serde::de::DeserializeOwned;
 use crate::door::Model;
 use crate::driver::{Decider, Turn};
 use crate::error::Error;
+use crate::gateway::AgentPlace;
 use crate::job::hosting::Hosting;
 use crate::models::ModelSettings;
 use crate::settings::{Agent, PastMessage, Settings};
@@ -63,6 +65,7 @@ pub struct Job {
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) data: Option<Arc<dyn Any + Send + Sync>>,
     pub(crate) hosting: Hosting,
+    pub(crate) agent_place: AgentPlace,
     /// The job file and its text, for the line of a fault that is found later.
     source: Option<Arc<(PathBuf, String)>>,
 }
@@ -226,6 +229,24 @@ impl Job {
         Self { stricter: Some(parses), ..self }
     }
 
+    /// Runs `command`, which is another agent, in the place of Flyball's loop. It reaches the job's model through
+    /// a gateway.
+    ///
+    /// It needs [`worker_main`](crate::worker_main).
+    #[must_use]
+    pub fn exec(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.exec.get_or_insert_default().command =
+            command.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Gives that agent its standard input, output and error. Without them, it reads the job's task, and the end of
+    /// what it prints is recorded.
+    #[must_use]
+    pub fn exec_streams(self, streams: [OwnedFd; 3]) -> Self {
+        Self { agent_place: AgentPlace::Streams(streams.into()), ..self }
+    }
+
     /// Adds a tool.
     #[must_use]
     pub fn tool(mut self, tool: Tool) -> Self {
@@ -344,7 +365,9 @@ impl Job {
 
     pub(crate) fn require_task(&self) -> Result<(), Error> {
         match self.settings.task.trim() {
-            "" => Err(self.invalid(Fault::new("task", "the job has none; say what it is to do"))),
+            "" if self.settings.exec.is_none() => {
+                Err(self.invalid(Fault::new("task", "the job has none; say what it is to do")))
+            }
             _ => Ok(()),
         }
     }
@@ -378,6 +401,7 @@ impl From<Settings> for Job {
             approver: None,
             data: None,
             hosting: Hosting::default(),
+            agent_place: AgentPlace::default(),
             source: None,
         }
     }

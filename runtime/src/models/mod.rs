@@ -36,5 +36,6 @@ pub use price::{Price, PriceTier};
 pub use provider::Provider;
 pub use script::Script;
 pub use settings::{Effort, Locality, ModelPin, ModelSettings};
+pub(crate) use wire::call_from_text;
 #[cfg(feature = "mcp")]
 pub(crate) use wire::fetch_header;

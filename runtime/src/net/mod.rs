@@ -8,4 +8,5 @@ pub(crate) mod http;
 pub(crate) mod key;
 mod key_command;
 pub(crate) mod post;
+pub(crate) mod random;
 pub(crate) mod template;

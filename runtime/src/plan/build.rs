@@ -11,6 +11,7 @@ use flyball_policies::document::Fault;
 
 use super::extensions::Declared;
 use super::lint::{check_grants, check_names};
+use super::other_agent;
 use super::planned::Planned;
 use super::planner::Planner;
 use crate::driver;
@@ -28,9 +29,12 @@ impl Planner {
 
     fn try_plan(&self, job: &Job, key: String) -> Result<Planned, Fault> {
         let mut settings = job.settings.clone();
+        let left_out = settings.suit_other_agent()?;
         settings.resolve()?;
         (settings.history, settings.needs) = (Vec::new(), job.program_parts());
-        self.plan_resolved(job, settings, key)
+        let mut planned = self.plan_resolved(job, settings, key)?;
+        planned.warnings.extend(left_out);
+        Ok(planned)
     }
 
     /// Plans `job` with `settings` in place of its own. Their workspace is absolute, and need not
@@ -121,6 +125,7 @@ impl Planner {
         }
         let commands = setup_finish::commands(&settings, &sandbox, self.folder())?;
         commands.into_iter().for_each(|command| plan.add_command(command));
+        other_agent::add_to(&mut plan, job, &settings)?;
         let mut warnings = check_names(&settings, &plan)?;
         warnings.extend(check_grants(&settings, &plan)?);
         warnings.extend(settings.undeclared_input()?);

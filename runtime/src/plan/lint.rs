@@ -5,6 +5,7 @@ use flyball_policies::document::{Fault, nearest};
 use flyball_policies::mcp::{offered_name, stem};
 use flyball_policies::verdict::Decision;
 
+use crate::gateway;
 use crate::settings::Settings;
 use crate::tools::builtin;
 
@@ -24,7 +25,10 @@ pub(super) fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String
     });
     let mut warnings = Vec::new();
     for (key, name) in in_policy.chain(in_rates).chain(in_agents) {
-        if let Some((server, _)) = name.split_once("__") {
+        if settings.exec.is_some() {
+            warnings.extend(check_agent_tool(&key, name, settings)?);
+            continue;
+        } else if let Some((server, _)) = name.split_once("__") {
             warnings.extend(check_server_tool(&key, name, server, settings, known().collect())?);
             continue;
         }
@@ -39,6 +43,24 @@ pub(super) fn check_names(settings: &Settings, plan: &Plan) -> Result<Vec<String
         warnings.push(fault.to_string());
     }
     Ok(warnings)
+}
+
+/// Checks a rule's `name` in a job of another agent, whose tools are not known before it calls them.
+fn check_agent_tool(key: &str, name: &str, settings: &Settings) -> Result<Option<String>, Fault> {
+    let declared = settings.gateway.tool.get(name);
+    let judged_as =
+        declared.map_or(gateway::judged_as(name), |it| it.shell_argument.as_ref().map(|_| "shell"));
+    if let Some(own) = judged_as.filter(|it| *it != name) {
+        return Err(Fault::new(
+            key,
+            format!("calls of `{name}` are judged as those of `{own}`; name that tool"),
+        ));
+    }
+    let near = nearest(name, builtin::names())
+        .filter(|_| declared.is_none() && builtin::names().all(|it| it != name));
+    Ok(near.map(|near| {
+        format!("{key}: `{name}` is taken for a tool of the agent, and not for `{near}`")
+    }))
 }
 
 /// A grant cannot lift the tier's denial, nor match on an argument that its tool lacks.

@@ -4,6 +4,7 @@ use flyball_actors::journal::TimedRecord;
 use flyball_actors::run::RunConfig;
 use flyball_actors::sandbox;
 use flyball_actors::store::rows::JobSummary;
+use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
 
@@ -16,8 +17,16 @@ use super::workspace_copy::{self, WorkspaceCopy};
 use crate::door::{self, Request, ToolSchema};
 use crate::driver::{DriverConfig, Loaded, Models};
 use crate::error::Error;
+use crate::gateway::{AgentPlace, GatewayConfig};
 use crate::job::Job;
-use crate::job::id::random_hex;
+use crate::net::random::random_hex;
+
+/// The loop that drives a run, with its models.
+pub(crate) enum Loop {
+    Own(Box<(Models, DriverConfig)>),
+    /// That of another agent.
+    Other(Box<GatewayConfig>),
+}
 
 impl Planner {
     /// Plans a new job, in a fresh copy of its workspace if it asks for one. That is put in `copy`
@@ -38,6 +47,7 @@ impl Planner {
         let settings = copied.map_err(|fault| job.invalid(fault))?;
         let planned = self.plan_resolved(job, settings, planned.plan.config.key);
         let mut planned = planned.map_err(|fault| job.invalid(fault))?;
+        planned.warnings.extend(job.settings.clone().suit_other_agent()?);
         // What is left of another job is no reason to refuse this one.
         planned.warnings.extend(swept.err().map(|error| error.to_string()));
         Ok(planned)
@@ -61,11 +71,27 @@ impl Planner {
         job: &Job,
         planned: &mut Planned,
         past: &[TimedRecord],
-    ) -> Result<((Models, DriverConfig), LogPrivacy), Error> {
-        let (models, mut driver) = self.connect(job, planned)?;
+    ) -> Result<(Loop, LogPrivacy), Error> {
+        let mut chosen = self.choose_loop(job, planned)?;
         let privacy = self.prepare_tools(job, planned, past).await?;
-        driver.opening = brief(job, planned, &privacy.redactor, past).await?;
-        Ok(((models, driver), privacy))
+        if let Loop::Own(own) = &mut chosen {
+            own.1.opening = brief(job, planned, &privacy.redactor, past).await?;
+        }
+        Ok((chosen, privacy))
+    }
+
+    fn choose_loop(&self, job: &Job, planned: &mut Planned) -> Result<Loop, Error> {
+        if planned.settings.is_gateway() != matches!(job.agent_place, AgentPlace::Outside(..)) {
+            let why =
+                "names no program; a job that only serves a gateway runs with `flyball gateway`";
+            return Err(job.invalid(Fault::new("exec.command", why)));
+        }
+        let (models, driver) = self.connect(job, planned)?;
+        if planned.settings.exec.is_none() {
+            return Ok(Loop::Own(Box::new((models, driver))));
+        }
+        let config = GatewayConfig::new(&models, job.agent_place.clone(), job.first_message()?);
+        Ok(Loop::Other(Box::new(config.map_err(|fault| job.invalid(fault))?)))
     }
 
     /// The part of [`prepare`](Self::prepare) that a gate without a model needs too.
@@ -88,7 +114,7 @@ impl Planner {
         let task = job.first_message()?;
         let mut planned = self.plan(job, String::new())?;
         workspace_copy::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
-        self.connect(job, &mut planned)?;
+        self.choose_loop(job, &mut planned)?;
         let mut redactor = self.protect(job, &mut planned, &[]).await?.redactor;
         self.try_sandbox(&mut planned).await?;
         self.check_pins(job, &planned.extensions).await?;

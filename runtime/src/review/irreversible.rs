@@ -80,6 +80,9 @@ pub(super) fn of_steps(
         let (effect, capture) = (recorded.manifest.side_effect, history.captures.get(call));
         let reason = if builtin::is_search(tool) {
             Some("it sent a query to a search engine")
+        } else if settings.exec.is_some() && !settings.is_gateway() {
+            // The call ran within the agent's own command.
+            continue;
         } else if !builtin::is_own(settings, tool) && effect != SideEffect::None {
             Some("all that it did apart from the workspace's files")
         } else {

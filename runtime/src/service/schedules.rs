@@ -22,7 +22,7 @@ use super::folder;
 use super::folder::FileStamp;
 use crate::error::Error;
 use crate::job::Job;
-use crate::job::id::random_hex;
+use crate::net::random::random_hex;
 use crate::settings::schedule::timetable;
 use crate::supervisor::Supervisor;
 

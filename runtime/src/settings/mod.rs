@@ -7,9 +7,11 @@ mod caches;
 mod changes;
 mod defaults;
 mod embedding;
+mod exec;
 mod globs;
 mod input;
 mod mcp;
+mod other_agent;
 pub(crate) mod paths;
 pub(crate) mod sandbox;
 pub(crate) mod schedule;
@@ -25,6 +27,7 @@ pub(crate) use agent::MAIN_AGENT;
 pub use agent::{Agent, AgentPolicy};
 pub use caches::Cache;
 pub use embedding::{External, HookCommand, HookPoint, PastMessage};
+pub use exec::{AgentTool, ExecSettings, GatewaySettings};
 use flyball_actors::record::approval::ApprovalSettings;
 use flyball_policies::budget::{Budget, ScopeBudget};
 use flyball_policies::document::{self, Fault};
@@ -177,6 +180,12 @@ pub struct Settings {
     /// The commands that are asked as hooks, in this order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hook: Vec<HookCommand>,
+    /// Another agent, which takes the place of Flyball's loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exec: Option<ExecSettings>,
+    /// How that agent's requests and calls are treated.
+    #[serde(skip_serializing_if = "GatewaySettings::is_default")]
+    pub gateway: GatewaySettings,
     /// The conversation that a new job takes up. It is stored as messages, and not among the settings.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastMessage>,
@@ -230,6 +239,8 @@ impl Default for Settings {
             external: BTreeMap::new(),
             ask_user: false,
             hook: Vec::new(),
+            exec: None,
+            gateway: GatewaySettings::default(),
             history: Vec::new(),
             needs: BTreeSet::new(),
         }
@@ -304,6 +315,7 @@ impl Settings {
         self.delegate.validate()?;
         self.validate_commands()?;
         self.validate_agents()?;
+        self.gateway.validate()?;
         self.hook
             .iter()
             .enumerate()

@@ -39,3 +39,13 @@ pub(crate) fn copies() -> Result<PathBuf, Fault> {
 pub(crate) fn is_folder(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
+
+/// The folder of `program`, and that of the Python behind it if it lies in a virtual environment.
+pub(crate) fn program_folders(program: &Path) -> Vec<PathBuf> {
+    let folder = program.parent().map(Path::to_owned);
+    let python = folder.iter().filter(|it| it.with_file_name("pyvenv.cfg").exists());
+    let python = python.filter_map(|it| it.join("python").canonicalize().ok());
+    let python = python
+        .filter(|it| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"py")));
+    python.filter_map(|it| Some(it.parent()?.to_owned())).chain(folder.clone()).collect()
+}

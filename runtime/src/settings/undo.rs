@@ -52,6 +52,10 @@ impl UndoSettings {
 
 impl Settings {
     pub(crate) fn capture(&self) -> Option<CaptureLimits> {
-        self.undo.capture.unwrap_or(self.builtin_tools).then(|| self.undo.limits())
+        self.undo
+            .capture
+            .unwrap_or(self.builtin_tools)
+            .then(|| self.undo.limits())
+            .filter(|_| !self.is_gateway())
     }
 }

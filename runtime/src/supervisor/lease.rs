@@ -18,7 +18,8 @@ use super::queues::{MAX_WAITING, QueuePlace};
 use super::running::{Outcome, Running};
 use crate::error::Error;
 use crate::job::Job;
-use crate::job::id::{check_id, random_hex};
+use crate::job::id::check_id;
+use crate::net::random::random_hex;
 use crate::plan::{LogPrivacy, Planned};
 use crate::telemetry::{self, RunStart};
 

@@ -1,7 +1,7 @@
 //! The Supervisor, which starts the actors and runs jobs.
 //!
 //! `lease` takes the right to run a job, `start` and `resume` begin a run, `running` is the handle
-//! on one, and `standalone_gate` is a run without a loop. `planning` is the public face of the
+//! on one, and `standalone_gate` and `standalone_gateway` are runs without a loop. `planning` is the public face of the
 //! Planner, and `query` reads and changes what is stored.
 //!
 //! This folder does not know the service, the cluster or how a job is reviewed.
@@ -14,6 +14,7 @@ mod queues;
 mod resume;
 mod running;
 mod standalone_gate;
+mod standalone_gateway;
 mod start;
 
 use std::fmt;
@@ -33,6 +34,7 @@ pub use query::transcript::TranscriptEntry;
 pub(crate) use query::{changes, stored};
 pub use running::{Control, Outcome, Running};
 pub use standalone_gate::Gate;
+pub use standalone_gateway::Gateway;
 pub(crate) use start::check_message;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;

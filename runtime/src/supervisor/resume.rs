@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use super::Supervisor;
 use super::lease::JobLease;
 use super::running::Running;
-use super::start::check_message;
+use super::start::{check_message, takes_messages};
 use super::stored::{key_and_settings, replaced_policy};
 use crate::driver::JobState;
 use crate::error::Error;
@@ -90,6 +90,7 @@ impl Supervisor {
     pub async fn send(&self, mut job: Job, message: impl Into<Message>) -> Result<Running, Error> {
         let message = message.into();
         check_message(&message)?;
+        takes_messages(&job.settings)?;
         job.settings.task.clear();
         let lease = match &job.id {
             Some(id) => self.next_lease(id).await?,
@@ -109,13 +110,14 @@ impl Supervisor {
     pub async fn post(&self, id: &str, message: impl Into<Message>) -> Result<JobSummary, Error> {
         let message = message.into();
         check_message(&message)?;
+        takes_messages(&self.load(id).await?.settings)?;
         let is_taken = self.journal().post(id, message, MAX_POSTED).await?;
         let job = self.journal().job(id).await?.ok_or_else(|| Error::NoSuchJob(id.into()))?;
         let full = || Fault::new("message", format!("{MAX_POSTED} wait for the job already"));
         Ok(is_taken.then_some(job).ok_or_else(full)?)
     }
 
-    async fn continue_job(
+    pub(super) async fn continue_job(
         &self,
         mut lease: JobLease,
         mut job: Job,
@@ -161,7 +163,14 @@ impl Supervisor {
             Record::JobStarted { workspace, .. } => Some(workspace.clone()),
             _ => None,
         });
-        if message.is_none() && planned.settings.plugins == earlier.plugins {
+        if planned.settings.exec.is_some() != earlier.exec.is_some() {
+            return Err(
+                Fault::new("exec", "cannot be added or removed once the job has started").into()
+            );
+        } else if message.is_none()
+            && earlier.exec.is_none()
+            && planned.settings.plugins == earlier.plugins
+        {
             check_open_calls(&planned, &lease.past)?;
         }
         let changes = planned.settings.changes_from(&earlier)?;

@@ -59,7 +59,7 @@ impl Drop for Closer {
 impl Supervisor {
     /// Opens a gate under `job`'s settings, as a new job.
     ///
-    /// `until`, `setup`, `finish`, `notify`, `external`, `ask_user` and `agent` belong to the loop, and are left out with a warning.
+    /// `until`, `setup`, `finish`, `notify`, `external`, `ask_user`, `exec` and `agent` belong to the loop, and are left out with a warning.
     pub async fn gate(&self, mut job: Job) -> Result<Gate, Error> {
         let settings = &mut job.settings;
         let left_out = [
@@ -69,6 +69,7 @@ impl Supervisor {
             ("notify", !take(&mut settings.notify).is_empty()),
             ("external", !take(&mut settings.external).is_empty()),
             ("ask_user", take(&mut settings.ask_user)),
+            ("exec", settings.exec.take().is_some()),
             ("agent", !take(&mut settings.agent).is_empty()),
         ];
         let mut lease = self.new_lease(&job).await?;

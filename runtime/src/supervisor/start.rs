@@ -22,14 +22,14 @@ use tracing::Instrument;
 use super::lease::JobLease;
 use super::running::{Control, Outcome, Running};
 use super::{Supervisor, stored};
-use crate::driver::{self, DriverConfig, JobState, Models};
+use crate::driver::{self, JobState};
 use crate::error::Error;
+use crate::gateway;
 use crate::job::Job;
-use crate::job::id::random_hex;
-use crate::plan::Planned;
-use crate::plan::made_files;
+use crate::net::random::random_hex;
 use crate::plan::workspace_copy::{self, CopyInUse, WorkspaceCopy};
-use crate::settings::PastMessage;
+use crate::plan::{Loop, Planned, made_files};
+use crate::settings::{PastMessage, Settings};
 
 impl Supervisor {
     /// Runs a new job to its end.
@@ -98,6 +98,7 @@ impl Supervisor {
         records: Vec<Record>,
         message: Message,
     ) -> Result<Running, Error> {
+        takes_messages(&job.settings)?;
         let mut lease = self.new_lease(job).await?;
         let mut planned = self.planner().plan(job, random_hex(16)?)?;
         let (model, privacy) = self.planner().prepare(job, &mut planned, past).await?;
@@ -115,7 +116,7 @@ impl Supervisor {
         &self,
         mut lease: JobLease,
         planned: Planned,
-        model: (Models, DriverConfig),
+        model: Loop,
         message: Option<Message>,
     ) -> Result<Running, Error> {
         if let Some(message) = message {
@@ -126,9 +127,17 @@ impl Supervisor {
             let ending = self.end_without_run(&lease.log, &lease.past, halt).await?;
             return Ok(lease.ended(ending));
         }
-        let state = JobState::of(lease.past.iter().map(|entry| &entry.record));
         let settings = planned.settings.clone();
-        self.launch(lease, planned, |gate| driver::drive(gate, model, settings, state)).await
+        match model {
+            Loop::Own(own) => {
+                let state = JobState::of(lease.past.iter().map(|entry| &entry.record));
+                self.launch(lease, planned, |gate| driver::drive(gate, *own, settings, state)).await
+            }
+            Loop::Other(mut config) => {
+                config.continue_from(&lease.log, &lease.past);
+                self.launch(lease, planned, |gate| gateway::drive(gate, *config, settings)).await
+            }
+        }
     }
 
     /// Ends a run that has no driver.
@@ -247,7 +256,13 @@ fn inherited(job: &Job) -> Result<Vec<Record>, Error> {
         };
         Err(job.invalid(Fault::new(format!("history[{at}]"), why)))
     };
-    job.settings.history.iter().enumerate().map(record).collect()
+    job.settings
+        .history
+        .iter()
+        .filter(|_| job.settings.exec.is_none())
+        .enumerate()
+        .map(record)
+        .collect()
 }
 
 /// Whether the copy of a completed job can go. If that cannot be told, it stays.
@@ -274,6 +289,11 @@ async fn remove_copy(log: &JobLog, copy: PathBuf) -> Result<(), String> {
         Ok(()) => Err(cause),
         Err(error) => Err(format!("{cause}; and that is not on record: {error}")),
     }
+}
+
+pub(super) fn takes_messages(settings: &Settings) -> Result<(), Fault> {
+    let why = "the job's conversation is another agent's, so Flyball cannot add to it";
+    settings.exec.as_ref().map_or(Ok(()), |_| Err(Fault::new("message", why)))
 }
 
 pub(crate) fn check_message(message: &Message) -> Result<(), Fault> {

@@ -21,7 +21,7 @@ use crate::actor::handles::Actors;
 use crate::actor::loop_guard::{Advice, GuardMessage};
 use crate::actor::rate_limiter::AppliedWindow;
 use crate::record::Record;
-use crate::record::attempt::{Attempt, Sender};
+use crate::record::attempt::{Attempt, Sender, Series};
 use crate::record::call::{CallId, Subject};
 use crate::record::ending::{Halt, Status};
 use crate::run::Run;
@@ -36,7 +36,7 @@ pub struct Budgets {
     actors: Arc<Actors>,
     run: Arc<Run>,
     /// What each conversation has set aside in its scope's budget.
-    holds: Mutex<BTreeMap<Option<CallId>, Reservation>>,
+    holds: Mutex<BTreeMap<Series, Reservation>>,
 }
 
 impl Budgets {

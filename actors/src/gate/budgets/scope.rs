@@ -9,8 +9,7 @@ use parking_lot::MutexGuard;
 
 use super::Budgets;
 use crate::actor::rate_limiter::LimiterMessage;
-use crate::record::attempt::Attempt;
-use crate::record::call::CallId;
+use crate::record::attempt::{Attempt, Series};
 use crate::record::ending::{Halt, Status};
 use crate::store::scope_spend::{Reservation, ReservationResult};
 use crate::store::{keys, unique_name};
@@ -19,7 +18,7 @@ use crate::store::{keys, unique_name};
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Budgets {
-    fn holds(&self) -> MutexGuard<'_, BTreeMap<Option<CallId>, Reservation>> {
+    fn holds(&self) -> MutexGuard<'_, BTreeMap<Series, Reservation>> {
         self.holds.lock()
     }
 
@@ -63,7 +62,7 @@ impl Budgets {
                 }
             }
         }
-        self.holds().insert(attempt.delegate.clone(), hold);
+        self.holds().insert(attempt.series(), hold);
         Ok(worst)
     }
 
@@ -72,7 +71,7 @@ impl Budgets {
         attempt: &Attempt,
         amount: Amount,
     ) -> Result<(), Halt> {
-        let hold = self.holds().remove(&attempt.delegate);
+        let hold = self.holds().remove(&attempt.series());
         match hold {
             Some(hold) => self.settle(Reservation { amount, ..hold }).await,
             None => Ok(()),

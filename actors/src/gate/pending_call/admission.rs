@@ -83,7 +83,9 @@ impl<'a> PendingCall<'a> {
             let Some(admission) = self.gate.admit_taint(&call, &verdict).await? else { continue };
             call.expected.get_or_init(|| self.expected_file(&call));
             self.admitted = Some((Arc::clone(&call), admission));
-            if self.outside_wait().is_none() {
+            // Without a change log, one capture is made around the whole of another agent's process.
+            let is_captured = !self.is_handed || run.config.confinement.change_log.is_some();
+            if self.outside_wait().is_none() && is_captured {
                 self.capture = self.gate.capture_before(&call).await?;
             }
             let reentry = self.gate.reentry(Arc::clone(&call));

@@ -1,6 +1,7 @@
 //! One call's way through the gate.
 
 mod admission;
+mod handed;
 mod review;
 
 use std::borrow::Cow;
@@ -56,6 +57,8 @@ pub(super) struct PendingCall<'a> {
     admitted: Option<(Arc<CheckedCall>, Admission)>,
     /// Whether the call is a command of the job's author, to which no policy or budget applies.
     is_command: bool,
+    /// Whether another agent runs the call.
+    is_handed: bool,
     /// Whether the call counts against the budget.
     is_counted: bool,
     /// Whether the end of the run cut the call short in a way that the next run can resume.
@@ -92,6 +95,7 @@ impl<'a> PendingCall<'a> {
             capture: None,
             admitted: None,
             is_command: false,
+            is_handed: false,
             is_counted: true,
             is_suspended: false,
             over_budget: None,
@@ -240,29 +244,35 @@ impl<'a> PendingCall<'a> {
                 }
                 if has_run(&result) { self.after_hooks(result).await } else { result }
             }
-            Err(CallRefusal { judgement: Judgement { verdict, violation }, result }) => {
-                let (log, subject) = (&self.gate.run.log, self.subject.clone());
-                violation.into_iter().for_each(|violation| {
-                    log.append(Record::BoundaryViolated { subject: subject.clone(), violation })
-                });
-                log.append(Record::CallDecided { subject, verdict });
-                self.approval.withdraw().await?;
-                // A refusal now says nothing about whether the call had its effect in an earlier
-                // run.
-                self.earlier
-                    .filter(|earlier| earlier.started)
-                    .map_or(result, |earlier| earlier.given_up(""))
-            }
+            Err(refusal) => self.refuse(refusal).await?,
         };
+        Ok(self.settle(result).await?)
+    }
+
+    /// Records a refusal, and returns the call's result.
+    async fn refuse(&mut self, refusal: CallRefusal) -> Result<CallResult, Halt> {
+        let CallRefusal { judgement: Judgement { verdict, violation }, result } = refusal;
+        let (log, subject) = (&self.gate.run.log, self.subject.clone());
+        violation.into_iter().for_each(|violation| {
+            log.append(Record::BoundaryViolated { subject: subject.clone(), violation })
+        });
+        log.append(Record::CallDecided { subject, verdict });
+        self.approval.withdraw().await?;
+        // A refusal now says nothing about whether the call had its effect in an earlier run.
+        Ok(self.earlier.filter(|it| it.started).map_or(result, |earlier| earlier.given_up("")))
+    }
+
+    /// Records what the call has changed and brought in, and then its result.
+    async fn settle(&mut self, result: CallResult) -> Result<(), Halt> {
         let captured = self.finish_capture().await;
         if let Some((call, admission)) = &self.admitted
             && let Err(halt) = self.gate.absorb_result(call, admission, &result).await
         {
             self.conclude(CallResult::unknown(&self.asked.tool, &halt));
-            return Err(halt.into());
+            return Err(halt);
         }
         self.conclude(result);
-        Ok(captured?)
+        captured
     }
 
     /// Waits for the result of a call that is answered from outside. Without one, the call stays open.
@@ -364,8 +374,10 @@ impl<'a> PendingCall<'a> {
             result.text.insert_str(0, note);
         }
         // If a manifest sets its own output limit, the model must not read past it.
-        let offers_read_output =
-            self.gate.offers_read_output && limit == MAX_OUTPUT_BYTES && !self.caller.nested;
+        let offers_read_output = self.gate.offers_read_output
+            && limit == MAX_OUTPUT_BYTES
+            && !self.caller.nested
+            && !self.is_handed;
         let note = call
             .filter(|_| offers_read_output)
             .and_then(|it| keep_overflow(&self.gate.run, it, &result));

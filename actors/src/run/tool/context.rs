@@ -19,7 +19,7 @@ use crate::record::call::{CallId, CallResult, CallStatus};
 use crate::record::file_view::{ExpectedFile, FileUse};
 use crate::record::image::Image;
 use crate::run::{BackgroundCommand, Run, WorkerFault, WorkerSlot, start_worker};
-use crate::sandbox::{CallLimits, Finished, Task};
+use crate::sandbox::{CallLimits, Finished, Task, Worker};
 use crate::workspace::Workspace;
 
 /// The way back to the gate, for a tool that calls another.
@@ -205,6 +205,12 @@ impl Context {
             .run(&self.run, task, limits, &self.cancel)
             .await
             .map_err(|it| self.fault_result(it))
+    }
+
+    /// The job's worker, with its services ready.
+    pub async fn worker(&self) -> Result<Arc<Worker>, CallResult> {
+        let started = self.workers.worker(&self.run).await;
+        started.map_err(|it| self.fault_result(WorkerFault::NotStarted(it)))
     }
 
     /// Starts `task` in the job's worker, as the background command `name`. Returns whether there was room

@@ -27,7 +27,7 @@ pub(crate) use turn_policy::TurnPolicy;
 
 use self::answer::Answer;
 use self::history::{BOUND_FORMAT, History};
-use self::setup_finish::{CommandProgress, FINISH, SETUP};
+pub(crate) use self::setup_finish::{CommandProgress, FINISH, MAX_LOST, SETUP};
 use self::turn_policy::Review;
 use super::tool_search::Loaded;
 use super::{give_up, prompts, update_plan};

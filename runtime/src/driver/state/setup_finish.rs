@@ -8,17 +8,21 @@ use super::next::Next;
 use crate::settings::Chore;
 use crate::tools::setup_finish;
 
-pub(super) const SETUP: &str = "setup";
-pub(super) const FINISH: &str = "finish";
+pub(crate) const SETUP: &str = "setup";
+pub(crate) const FINISH: &str = "finish";
+
+/// How many times in a row an idempotent command from the job's settings is run again after an
+/// interruption.
+pub(crate) const MAX_LOST: u32 = 2;
 
 #[derive(Debug, Default)]
-pub(super) struct CommandProgress {
+pub(crate) struct CommandProgress {
     /// How many commands have succeeded.
     passed: usize,
     /// How many results there have been. Each try of a command is a separate call.
-    pub(super) tries: usize,
+    pub(crate) tries: usize,
     /// Whether any command has been requested.
-    pub(super) has_begun: bool,
+    pub(crate) has_begun: bool,
     /// The result of the next command, if it was tried and failed.
     failure: Option<CallResult>,
 }
@@ -33,27 +37,35 @@ impl CommandProgress {
         call: CallId,
         answer: Option<&str>,
     ) -> Option<Next> {
+        let due = self.due(table, all, answer)?;
+        Some(due.map_or_else(Next::Fail, |command| Next::RunCommand { call, command }))
+    }
+
+    /// The command of `table` to run now, or why the job fails.
+    pub(crate) fn due(
+        &self,
+        table: &str,
+        all: &[Chore],
+        answer: Option<&str>,
+    ) -> Option<Result<ToolCall, String>> {
         let (at, next) = (self.passed, all.get(self.passed)?);
         Some(match &self.failure {
             Some(CallResult { status: CallStatus::Unknown, .. }) if !next.idempotent => {
-                Next::Fail(format!(
+                Err(format!(
                     "{table}[{at}] was cut short, so its outcome is unknown. Check what it did: the next resume runs it again"
                 ))
             }
             Some(CallResult { status, text, .. }) if *status != CallStatus::Unknown => {
-                Next::Fail(format!("{table}[{at}] failed: {text}"))
+                Err(format!("{table}[{at}] failed: {text}"))
             }
             _ => {
                 let arguments = json!({ "command": next.command, "answer": answer });
-                Next::RunCommand {
-                    call,
-                    command: ToolCall::new(setup_finish::name(table, at), arguments),
-                }
+                Ok(ToolCall::new(setup_finish::name(table, at), arguments))
             }
         })
     }
 
-    pub(super) fn ended(&mut self, result: CallResult) {
+    pub(crate) fn ended(&mut self, result: CallResult) {
         (self.tries, self.has_begun) = (self.tries + 1, true);
         match result.status {
             CallStatus::Ok => (self.passed, self.failure) = (self.passed + 1, None),
@@ -65,7 +77,7 @@ impl CommandProgress {
 
     /// Forgets a failure once the job has failed with it. A user who then resumes the job wants
     /// another try.
-    pub(super) fn reported(&mut self) {
+    pub(crate) fn reported(&mut self) {
         self.failure = None;
     }
 }

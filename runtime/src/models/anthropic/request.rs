@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::reply::AnthropicReply;
-use crate::door::ToolSchema;
+use crate::door::{RawApi, ToolSchema};
 use crate::models::provider::Provider;
 use crate::models::rules::ReasoningOff;
 use crate::models::settings::{Effort, ModelSettings};
@@ -134,6 +134,11 @@ impl Api for Anthropic {
         }
         let role = if message.role == Role::Assistant { "assistant" } else { "user" };
         items.push(&AnthropicMessage { role, content })
+    }
+
+    fn raw(&self, settings: &ModelSettings) -> Option<RawApi> {
+        let api = RawApi { route: "/messages", limit_field: "max_tokens", must_ask_usage: false };
+        (settings.provider != Provider::Vertex).then_some(api)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::reply::{ChatOpaqueFields, ChatReply};
-use crate::door::{ToolSchema, text_as_written};
+use crate::door::{RawApi, ToolSchema, text_as_written};
 use crate::models::rules::Rule;
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
@@ -73,6 +73,12 @@ impl Api for Chat {
         }
         let image = |url| json!({ "type": "image_url", "image_url": { "url": url } });
         items.push(&json!({ "role": "user", "content": user_content(message, "text", image) }))
+    }
+
+    fn raw(&self, settings: &ModelSettings) -> Option<RawApi> {
+        let (limit_field, must_ask_usage) =
+            (limit_field(settings), !settings.has(Rule::NoStreamOptions));
+        Some(RawApi { route: "/chat/completions", limit_field, must_ask_usage })
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

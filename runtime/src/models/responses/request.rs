@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::reply::{ResponsesOpaqueFields, ResponsesReply};
-use crate::door::ToolSchema;
+use crate::door::{RawApi, ToolSchema};
 use crate::models::settings::ModelSettings;
 use crate::models::wire::{
     Api, Decoder, Items, NO_TEXT, declare_tools, has_only_results, kept, object, openai_format,
@@ -77,6 +77,14 @@ impl Api for Responses {
         let image = |url| json!({ "type": "input_image", "image_url": url, "detail": "auto" });
         items
             .push(&json!({ "role": "user", "content": user_content(message, "input_text", image) }))
+    }
+
+    fn raw(&self, _: &ModelSettings) -> Option<RawApi> {
+        Some(RawApi {
+            route: "/responses",
+            limit_field: "max_output_tokens",
+            must_ask_usage: false,
+        })
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

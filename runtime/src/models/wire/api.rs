@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::failure::ReplyError;
-use crate::door::{Reply, TextStream, ToolSchema};
+use crate::door::{RawApi, Reply, TextStream, ToolSchema};
 use crate::models::settings::ModelSettings;
 
 /// Stands in for a message with nothing in it. Providers refuse one, and some refuse two messages
@@ -56,6 +56,11 @@ pub(crate) trait Api: Send + Sync {
     ) -> serde_json::Result<()>;
 
     fn decoder(&self) -> Box<dyn Decoder>;
+
+    /// Returns `Some` if other agents' requests can be passed on to the API as they are.
+    fn raw(&self, _settings: &ModelSettings) -> Option<RawApi> {
+        None
+    }
 }
 
 /// Builds a reply from what a server sends.

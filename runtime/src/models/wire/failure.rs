@@ -225,13 +225,14 @@ impl Failures {
         }
     }
 
+    pub(super) fn without_secrets(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| without(&text, secret))
+    }
+
     /// Builds the message for a failure. Secrets are removed before the text is cut, so that no
     /// part of one is left.
     fn describe(&self, what: &str) -> String {
-        let mut text = what.to_owned();
-        for secret in &self.secrets {
-            text = without(&text, secret);
-        }
+        let text = self.without_secrets(what);
         let cut = if text.len() > MAX_MESSAGE_LENGTH { "…" } else { "" };
         let (scanner, end) = (Scanner::default(), text.floor_char_boundary(MAX_MESSAGE_LENGTH));
         let text = &text[..Cuts::new(&scanner, &text, end..end).before(end, 0).unwrap_or(0)];

@@ -21,8 +21,9 @@ pub(super) use api::{
     Api, Decoder, Items, NO_TEXT, count, has_only_results, keep, kept, object, or_no_text, text,
     under, usage, user_content,
 };
+pub(crate) use calls::call_from_text;
 pub(super) use calls::{
-    call_from_text, call_from_value, check_call_count, declare_tools, function_tools, wire_name,
+    call_from_value, check_call_count, declare_tools, function_tools, wire_name,
 };
 pub(super) use failure::ReplyError;
 #[cfg(feature = "mcp")]

@@ -6,19 +6,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, Response};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, Response};
 use tokio::time::timeout;
 use url::{Position, Url};
 
-use super::api::Api;
+use super::api::{Api, Items};
 use super::body::RequestBody;
 use super::failure::{Failures, ReplyError};
 use super::frames::Frames;
 use super::headers::headers;
 use super::schema::restore_names;
 use super::traced;
-use crate::door::{Model, ModelError, Profile, Reply, Request, TextStream};
+use crate::door::{Model, ModelError, Profile, RawEvent, RawTransport, Reply, Request, TextStream};
 use crate::models::rules::Rule;
 use crate::models::settings::ModelSettings;
 use crate::net::causes::{is_bad_certificate, with_causes};
@@ -34,6 +34,9 @@ const USAGE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long to wait for the end of a response after its last event, so that the connection can be
 /// reused.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Another agent's request is in the version of the API that it names.
+const VERSION_HEADER: &str = "anthropic-version";
 
 /// A model behind an HTTP API.
 pub(crate) struct Remote {
@@ -63,7 +66,7 @@ impl Remote {
         secrets: Vec<String>,
     ) -> Self {
         let failures = Failures { server: url[..Position::AfterPath].to_owned(), secrets };
-        let profile = traced::profile(&settings, &url);
+        let profile = Profile { raw: api.raw(&settings), ..traced::profile(&settings, &url) };
         let (keys, body) = (
             Arc::new(Keys { headers, failures }).into(),
             (settings.clone(), RequestBody::default()).into(),
@@ -72,6 +75,9 @@ impl Remote {
     }
 
     fn encode(&self, request: &Request) -> serde_json::Result<Bytes> {
+        if let Some((body, _)) = request.raw() {
+            return Ok(body.clone());
+        }
         // A panic while encoding leaves the cached body empty, so the next request is still
         // correct.
         let (settings, body) = &mut *self.body.lock();
@@ -84,27 +90,33 @@ impl Remote {
         request: &Request,
         stream: &mut dyn TextStream,
     ) -> Result<Reply, ModelError> {
-        let mut has_new_keys = false;
+        let (mut has_new_keys, raw) = (false, request.raw().map(|(_, transport)| transport));
         loop {
             let body = self.encode(request).map_err(|error| {
                 ModelError::Permanent(format!("the stored conversation cannot be encoded: {error}"))
             })?;
             let keys = Arc::clone(&self.keys.lock());
-            let sent = self.client.post(self.url.clone()).headers(keys.headers.clone()).body(body);
+            let sent = self.post(&keys, raw).body(body);
             let response =
                 self.await_server(sent.send()).await.map_err(|it| keys.failures.of_fault(it))?;
             let status = response.status();
             traced::answered(status);
             if status.is_success() {
                 stream.alive();
-                let mut reply =
-                    self.read(response, stream).await.map_err(|it| keys.failures.of_fault(it))?;
+                let read = self.read(response, stream, raw).await;
+                let read = match raw {
+                    Some(raw) => self.report_end(read, raw, &keys.failures),
+                    None => read,
+                };
+                let mut reply = read.map_err(|it| keys.failures.of_fault(it))?;
                 restore_names(&mut reply.message, request.tools());
                 return Ok(reply);
             }
-            let error = refusal(response, &keys.failures).await;
+            let headers = response.headers().clone();
+            let body = error_body(response, &keys.failures).await;
+            let error = keys.failures.of_response(status, &headers, &body);
             let is_met = match &error {
-                ModelError::Rejected(said) => self.correct(said),
+                ModelError::Rejected(said) => raw.is_none() && self.correct(said),
                 _ if matches!(status.as_u16(), 401 | 403)
                     && !std::mem::replace(&mut has_new_keys, true) =>
                 {
@@ -113,9 +125,52 @@ impl Remote {
                 _ => false,
             };
             if !is_met {
+                if let Some(raw) = raw {
+                    let retry_after = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+                    let body = &keys.failures.without_secrets(&body);
+                    (raw.on_event)(RawEvent::Error { status: status.as_u16(), retry_after, body });
+                }
                 return Err(error);
             }
         }
+    }
+
+    fn post(&self, keys: &Keys, raw: Option<&RawTransport>) -> RequestBuilder {
+        let mut url = self.url.clone();
+        if let Some(query) = raw.and_then(|it| it.query).filter(|_| url.query().is_none()) {
+            url.set_query(Some(query));
+        }
+        let (of_agent, mut own) = (raw.map_or(&[][..], |it| &it.headers), keys.headers.clone());
+        if of_agent.iter().any(|(name, _)| name == VERSION_HEADER) {
+            own.remove(VERSION_HEADER);
+        }
+        of_agent
+            .iter()
+            .fold(self.client.post(url).headers(own), |it, (name, value)| it.header(name, value))
+    }
+
+    /// Tells whoever passes a reply on to another agent how it has ended.
+    fn report_end(
+        &self,
+        read: Result<Reply, ReplyError>,
+        raw: &RawTransport,
+        failures: &Failures,
+    ) -> Result<Reply, ReplyError> {
+        let reply = match read {
+            // What a refusal means is for the agent to decide.
+            Err(ReplyError::Refused(_)) => Reply::new(Vec::new()),
+            Err(ReplyError::Reported(said)) => {
+                let body = &failures.without_secrets(&said);
+                (raw.on_event)(RawEvent::Error { status: 502, retry_after: None, body });
+                return Err(ReplyError::Reported(said));
+            }
+            read => read?,
+        };
+        let mut items = vec![b'['];
+        self.api.encode(&self.settings, None, &reply.message, &mut Items(&mut items))?;
+        items.push(b']');
+        (raw.on_event)(RawEvent::Items(&items));
+        Ok(reply)
     }
 
     /// Changes a rule that the server has `said` is wrong for it. Returns whether there was one. No rule changes twice.
@@ -196,12 +251,14 @@ impl Remote {
         &self,
         mut response: Response,
         stream: &mut dyn TextStream,
+        raw: Option<&RawTransport>,
     ) -> Result<Reply, ReplyError> {
         let (mut frames, mut decoder) = (Frames::default(), self.api.decoder());
         let format = self.settings.api().as_str();
         let (mut size, mut first) = (0, Some(traced::began));
         let kind = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let is_stream = kind.is_some_and(|it| it.contains("stream") || it.contains("ndjson"));
+        raw.into_iter().for_each(|it| (it.on_event)(RawEvent::Began { is_stream }));
         while !decoder.is_over() {
             let chunk = match decoder.is_finished() {
                 true => timeout(USAGE_TIMEOUT, self.await_server(response.chunk())).await,
@@ -212,6 +269,7 @@ impl Remote {
             let mut take = |json: &str| match decoder.is_over() {
                 true => Ok(()),
                 false => {
+                    raw.into_iter().for_each(|it| (it.on_event)(RawEvent::Frame(json)));
                     let is_first = first.take().map(|began| began(json)).is_some();
                     let taken = decoder.take(json, stream);
                     decoder.usage().into_iter().for_each(|usage| stream.counted(usage));
@@ -252,7 +310,7 @@ impl Remote {
     }
 }
 
-async fn refusal(mut response: Response, failures: &Failures) -> ModelError {
+async fn error_body(mut response: Response, failures: &Failures) -> String {
     let (mut body, whole) = rest_of(&mut response, ERROR_BODY_TIMEOUT).await;
     if !whole {
         // The body may have been cut inside a secret, which would then not be recognised.
@@ -261,8 +319,7 @@ async fn refusal(mut response: Response, failures: &Failures) -> ModelError {
         let open = starts.filter(|start| body.ends_with(start)).map(<[u8]>::len).max();
         body.truncate(body.len() - open.unwrap_or(0));
     }
-    let body = String::from_utf8_lossy(&body);
-    failures.of_response(response.status(), response.headers(), &body)
+    String::from_utf8_lossy(&body).into_owned()
 }
 
 /// Reads the rest of a response, within limits on size and time. Also returns whether it was read
@@ -301,7 +358,7 @@ impl Model for Remote {
             });
         // A stream that had begun is charged all the same, by what `stream` has seen of it.
         if let Err(ModelError::Transient { is_free, .. }) = &mut replied {
-            *is_free |= self.settings.stream;
+            *is_free |= self.settings.stream && request.raw().is_none();
         }
         replied
     }

@@ -34,6 +34,7 @@ pub(super) fn profile(settings: &ModelSettings, url: &Url) -> Profile {
         temperature: settings.temperature,
         top_p: settings.top_p,
         price: settings.price.map(|_| Box::new(move |usage: &_| tariff.cost(usage)) as _),
+        raw: None,
     }
 }
 

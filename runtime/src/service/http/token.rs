@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 use tempfile::NamedTempFile;
 
 use crate::error::Error;
-use crate::job::id::random_hex;
+use crate::net::random::random_hex;
 
 const MIN_CHARS: usize = 16;
 
