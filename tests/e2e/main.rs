@@ -22,6 +22,7 @@ mod editing;
 mod embedding;
 mod first_steps;
 mod gate;
+mod gateway;
 mod grants;
 mod images;
 mod init;

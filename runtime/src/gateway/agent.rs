@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use url::Host;
 
+use super::codex;
 use super::server::serve_during;
 use super::state::Shared;
 use crate::net::random::random_hex;
@@ -53,20 +54,6 @@ pub(crate) fn variables(url: &str, token: &str, model: &str) -> Vec<(String, Str
         Vec::from_iter(names.split(' ').map(|it| (it.into(), value.into())))
     };
     all.into_iter().flat_map(each).collect()
-}
-
-/// Codex takes its provider only from its own settings, and its own sandbox cannot start inside the job's.
-fn codex_flags(url: &str, model: &str, is_confined: bool) -> Vec<String> {
-    let provider = format!(
-        r#"{{name="Flyball",base_url="{url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}"#
-    );
-    let settings = [
-        r#"model_provider="flyball""#.into(),
-        format!("model_providers.flyball={provider}"),
-        format!("model={}", Value::from(model)),
-    ];
-    let unconfined = is_confined.then(|| r#"sandbox_mode="danger-full-access""#.into());
-    settings.into_iter().chain(unconfined).flat_map(|it| ["-c".into(), it]).collect()
 }
 
 impl Agent {
@@ -140,7 +127,7 @@ impl Agent {
         if command.first().is_some_and(|it| Path::new(it).ends_with("codex")) {
             let confinement = &context.run().config.confinement;
             let is_confined = confinement.level == SandboxLevel::Full && !confinement.allow_weaker;
-            command.splice(1..1, codex_flags(url, model, is_confined));
+            command = codex::command(&command, url, model, is_confined);
         }
         let mut env = [variables(url, token, model), self.inputs.clone(), limits.trace].concat();
         env.push(("FLYBALL_JOB".into(), context.job().into()));

@@ -9,6 +9,7 @@
 //! private. It reaches models only through the door.
 
 mod agent;
+mod codex;
 mod content;
 mod dialect;
 mod exchange;

@@ -57,6 +57,7 @@ pub(in crate::scan) fn email(text: &ScanText, at: usize) -> Option<Finding> {
         && text.slice(start, at).contains(&b'-');
     let is_other = is_login
         || is_algorithm
+        || is_among(text.slice(start, at), "noreply no-reply donotreply do-not-reply")
         || is_reserved(text.slice(at + 1, end))
         || is_message_id(text, start, at)
         || is_product(text, start, at, end);

@@ -13,7 +13,9 @@ pub(super) const PATCH: &str = "apply_patch";
 const EDITORS: Names = "str_replace_based_edit_tool str_replace_editor";
 /// The tools that only steer the agent. The requests of a subagent pass the gateway too.
 pub(super) const INTERNAL: Names = "update_plan TodoWrite todowrite todoread TaskCreate TaskUpdate TaskList TaskGet \
-    Task Agent Skill ToolSearch EnterPlanMode ExitPlanMode StructuredOutput BashOutput TaskOutput KillShell TaskStop";
+    Task Agent Skill ToolSearch EnterPlanMode ExitPlanMode StructuredOutput BashOutput TaskOutput KillShell TaskStop ListAgents \
+    clock__curr_time clock__sleep list_agent_models collaboration__spawn_agent collaboration__followup_task collaboration__send_message \
+    collaboration__wait_agent collaboration__list_agents collaboration__interrupt_agent";
 
 /// A file tool, with the built-in one's name for each of its arguments. The first `required` must be there.
 pub(super) struct FileTool {
