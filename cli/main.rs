@@ -68,7 +68,7 @@ enum CliCommand {
     Artifacts(artifacts::ArtifactsArgs),
     /// Run the service: schedules, the HTTP API and the console
     Serve(commands::serve::Serve),
-    /// List the service's schedules, with their last and next runs
+    /// List the service's schedules, or run, pause or resume one
     Schedules(commands::serve::SchedulesArgs),
     /// Take jobs from a task queue of Temporal
     #[cfg(feature = "cluster")]

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Args;
+use clap::{Args, Subcommand};
 use flyball::service::{ScheduleState, Service, ServiceSettings};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
@@ -94,14 +94,39 @@ pub(super) fn count_signals() -> Result<watch::Receiver<u32>, CommandError> {
 }
 
 #[derive(Args)]
-pub(crate) struct SchedulesArgs {}
+pub(crate) struct SchedulesArgs {
+    #[command(subcommand)]
+    action: Option<ScheduleAction>,
+}
+
+#[derive(Subcommand)]
+enum ScheduleAction {
+    /// Have the service start a schedule's job now, or as soon as the service runs
+    Run(Named),
+    /// Keep a schedule from firing, also after a restart
+    Pause(Named),
+    /// Let a paused schedule fire again
+    Resume(Named),
+}
+
+#[derive(Args)]
+struct Named {
+    /// The schedule's name, which is the stem of its file
+    name: String,
+}
 
 impl SchedulesArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
         with_state(async |supervisor| {
+            let schedules = match &self.action {
+                None => supervisor.schedules().await?,
+                Some(ScheduleAction::Run(it)) => vec![supervisor.run_schedule(&it.name).await?],
+                Some(ScheduleAction::Pause(it)) => vec![supervisor.pause_schedule(&it.name).await?],
+                Some(ScheduleAction::Resume(it)) => vec![supervisor.resume_schedule(&it.name).await?],
+            };
             let none = "There are no schedules. `flyball serve FOLDER` keeps those of a folder's job files.";
             let header = ["NAME", "CRON", "ZONE", "LAST", "NEXT"];
-            out.table(&supervisor.schedules().await?, none, header, |it| {
+            out.table(&schedules, none, header, |it| {
                 let (cron, zone) = it.read.schedule.clone().map(|it| (it.cron, it.timezone)).unwrap_or_default();
                 [it.read.name.clone(), cron, zone, last(it), next(it)]
             })?;
@@ -124,6 +149,7 @@ fn last(schedule: &ScheduleState) -> String {
 fn next(schedule: &ScheduleState) -> String {
     match (&schedule.read.fault, schedule.next) {
         (Some(fault), _) => format!("broken: {fault}"),
+        (None, _) if schedule.paused.is_some() => "paused".into(),
         (None, Some(next)) if next < jiff::Timestamp::now() => {
             format!("{} (overdue)", format::time(next))
         }

@@ -5,13 +5,13 @@
  *   cost_usd?: number, estimated?: boolean, running_ms: number}} Spent
  * @typedef {{id: string, name: string, workspace: string, status: string, reason: string, started: string,
  *   updated: string, resume_at?: string, asking: boolean, spent: Spent,
- *   explanation?: string, output?: string, origin: {kind: string, name?: string} | null}} Job
+ *   explanation: string, output?: string, undone?: boolean, origin: {kind: string, name?: string} | null}} Job
  * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, side_effect: string,
  *   reason: string, caller: string, preview: string | null, workspace: string, opened: string}} Approval
  * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, output_schema?: unknown,
  *   opened: string}} WaitingCall
  * @typedef {{version: string, running: number, max_running: number, queued: number, open_approvals: number,
- *   draining: boolean, ceiling: boolean, last_entry: number}} Status
+ *   waiting_calls: number, draining: boolean, ceiling: boolean, last_entry: number}} Status
  * @typedef {{type: string, time: string, seq?: number, cut?: boolean} & Record<string, any>} JobEvent
  * @typedef {Record<string, string | number | undefined>} Query
  */
@@ -24,6 +24,8 @@
 
 const KEY = "flyball-token";
 const RECONNECT_MS = 1000;
+/** The code with which the service closes the socket of a job that has finished. */
+const FINISHED = 1000;
 
 export class Refusal extends Error {
   /**
@@ -33,6 +35,12 @@ export class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
+  }
+}
+
+export class Unreachable extends Error {
+  constructor() {
+    super("The service cannot be reached.");
   }
 }
 
@@ -53,16 +61,21 @@ export function forgetToken() {
   localStorage.removeItem(KEY);
 }
 
+/** @param {string[]} path */
+const address = (path) => `api/v1/${path.map(encodeURIComponent).join("/")}`;
+
 /**
  * @param {string[]} path
  * @param {Query} query
  * @param {RequestInit} init
  */
 async function request(path, query, init) {
-  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
   const headers = { authorization: `Bearer ${token()}`, "content-type": "application/json" };
-  const response = await fetch(`api/v1/${path.map(encodeURIComponent).join("/")}?${search}`, { ...init, headers });
+  const response = await fetch(`${address(path)}?${search}`, { ...init, headers }).catch((error) => {
+    throw error.name === "AbortError" ? error : new Unreachable();
+  });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   throw new Refusal(response.status, problem.message ?? `The service answered ${response.status}.`);
@@ -103,6 +116,14 @@ export async function post(path, body) {
   return (await request(path, {}, { method: "POST", body: JSON.stringify(body) })).json();
 }
 
+/**
+ * @param {string[]} path
+ * @param {Query} query
+ */
+export async function getFile(path, query) {
+  return (await request(path, query, {})).blob();
+}
+
 /** @param {string[]} path */
 export async function remove(path) {
   await request(path, {}, { method: "DELETE" });
@@ -110,30 +131,29 @@ export async function remove(path) {
 
 /**
  * Gives a job's events to `take` until the job has finished, and connects again when that breaks.
- * `EventSource` cannot send a token.
+ * It uses a WebSocket, since a browser has only six plain connections to a host, for all its tabs together.
  * @param {string} job
  * @param {{after: number}} place It is moved on with each event.
  * @param {AbortSignal} signal
- * @param {(events: JobEvent[]) => void} take
+ * @param {(event: JobEvent) => void} take
  */
 export async function follow(job, place, signal, take) {
+  const secret = Array.from(new TextEncoder().encode(token() ?? ""), (it) => it.toString(16).padStart(2, "0")).join("");
   while (!signal.aborted) {
-    try {
-      const response = await request(["jobs", job, "events"], { after: place.after, max_text: 400 }, { signal });
-      if (response.status === 204 || !response.body) return;
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      let rest = "";
-      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-        const lines = (rest + chunk.value).split("\n");
-        rest = lines.pop() ?? "";
-        /** @type {JobEvent[]} */
-        const events = lines.filter((it) => it.startsWith("data:")).map((it) => JSON.parse(it.slice(5)));
-        place.after = events.findLast((it) => it.seq)?.seq ?? place.after;
-        take(events);
-      }
-    } catch (error) {
-      if (error instanceof Refusal && error.status < 429) throw error;
-      await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
-    }
+    const url = new URL(`${address(["jobs", job, "ws"])}?after=${place.after}&max_text=400`, location.href);
+    url.protocol = url.protocol.replace("http", "ws");
+    const socket = new WebSocket(url, ["flyball", `token.${secret}`]);
+    const leave = () => socket.close();
+    signal.addEventListener("abort", leave);
+    socket.addEventListener("message", ({ data }) => {
+      /** @type {JobEvent} */
+      const event = JSON.parse(data);
+      place.after = event.seq ?? place.after;
+      take(event);
+    });
+    const code = await new Promise((resolve) => socket.addEventListener("close", (it) => resolve(it.code)));
+    signal.removeEventListener("abort", leave);
+    if (code === FINISHED) return;
+    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
   }
 }

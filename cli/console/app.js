@@ -9,9 +9,12 @@ import { jobsPage } from "./pages/jobs.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { signInPage } from "./pages/sign-in.js";
 import { spendingPage } from "./pages/spending.js";
+import { startPage } from "./pages/start.js";
+import { guardButtons } from "./pointer.js";
 import { count } from "./words.js";
 
 const LOOK_EVERY_MS = 1000;
+const PATIENCE_MS = 10_000;
 
 const PAGES = /** @type {const} */ ([
   ["jobs", "Jobs", jobsPage],
@@ -50,32 +53,34 @@ async function show(status) {
       refresh();
     };
     const given = { signal: visit.signal, status, id: id.replaceAll("%3A", ":").replaceAll("%40", "@"), query: address.searchParams, onChange };
-    fill(main, (name === "jobs" && id ? jobPage : page[2])(given));
+    fill(main, (name === "start" ? startPage : name === "jobs" && id ? jobPage : page[2])(given));
     scrollTo(0, 0);
     main.querySelector("h1")?.focus({ preventScroll: true });
   }
 
   addEventListener("hashchange", route);
   addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+    if (event.key !== "/" || event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement) return;
     event.preventDefault();
     /** @type {HTMLElement | null} */ (main.querySelector("[type=search]"))?.focus();
   });
   route();
 
   for (let seen = status.last_entry; ; ) {
-    fill(waiting, status.open_approvals > 0 && count(status.open_approvals));
+    const open = status.open_approvals + status.waiting_calls;
+    fill(waiting, open > 0 && count(open));
     fill(load, `${count(status.running)} of ${count(status.max_running)} running`, status.queued > 0 && `, ${count(status.queued)} queued`);
     await new Promise((resolve) => setTimeout(resolve, LOOK_EVERY_MS));
     if (document.hidden) continue;
     let trouble = "";
     try {
-      Object.assign(status, await get(["status"]));
+      Object.assign(status, await get(["status"], {}, AbortSignal.timeout(PATIENCE_MS)));
       if (status.draining) trouble = "The service is stopping, and starts no further job.";
-      if (status.last_entry !== seen) await Promise.all(watchers.map((refresh) => refresh()));
+      if (status.last_entry !== seen) for (const refresh of watchers) refresh();
       seen = status.last_entry;
     } catch (error) {
       if (error instanceof Refusal && error.status === 401) return leave();
+      seen = -1;
       trouble = error instanceof Refusal ? error.message : "The service cannot be reached. Trying again…";
     }
     if (banner.textContent !== trouble) fill(banner, trouble).hidden = !trouble;
@@ -87,6 +92,7 @@ function leave() {
   location.reload();
 }
 
+guardButtons();
 const known = token() && (await get(["status"]).catch(() => undefined));
 if (known) await show(known);
 else fill(document.body, signInPage(show)).querySelector("input")?.focus();

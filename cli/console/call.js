@@ -1,8 +1,6 @@
-// A call in full: its arguments, its diff, and the cards that ask for its approval or its result.
+// A call in full: its arguments and its diff.
 
-import { post } from "./api.js";
-import { button, h, toast } from "./dom.js";
-import { badge, jobLink, when } from "./words.js";
+import { h } from "./dom.js";
 
 /** Beyond this many lines, a diff is shown without colours. */
 const MOST_COLOURED = 5000;
@@ -34,55 +32,4 @@ export function diff(text) {
   const kinds = { "+": "added", "-": "removed", "@": "hunk" };
   const shown = lines.map((line, at) => h("span", at < firstHunk ? "hunk" : (kinds[line.charAt(0)] ?? ""), `${line}\n`));
   return h("pre", { class: "diff", tabindex: 0 }, shown);
-}
-
-/**
- * @param {import("./api.js").Approval} request
- * @param {import("./api.js").Visit} visit
- * @param {() => Promise<unknown>} answered
- */
-export function approvalCard(request, visit, answered) {
-  const reason = h("input", { type: "text", placeholder: "Reason for a denial (optional)", "aria-label": "Reason for a denial" });
-  const always = h("input", { type: "checkbox" });
-  const [own, edited] = [JSON.stringify(request.arguments, null, 2), h("textarea", { class: "mono", rows: 6, "aria-label": "Arguments as JSON" })];
-  edited.value = own;
-  const answer = (/** @type {string} */ decision) => async () => {
-    const changes = decision === "grant" && edited.value !== own ? { arguments: JSON.parse(edited.value) } : {};
-    await post(["approvals", request.id], { decision, reason: reason.value, always: always.checked, ...changes });
-    toast(`${decision === "grant" ? "Approved" : "Denied"}: ${request.tool}`);
-    // Never onto the next card's button, where a second key press would approve what nobody has read.
-    document.querySelector("h1")?.focus({ preventScroll: true });
-    await answered();
-  };
-  return h("article", { class: "card approval", "aria-label": `Request for ${request.tool}` },
-    h("header", {},
-      h("h2", "mono", request.tool), badge(request.side_effect),
-      h("span", "muted", "job ", jobLink(request.job), ` · call ${request.call} by ${request.caller} · `, when(request.opened))),
-    h("p", "muted", "Asked by the rule ", h("code", {}, request.reason), " in ", h("code", {}, request.workspace)),
-    h("div", "sides", h("div", {}, fields(request.arguments)), request.preview && field("What it would do", diff(request.preview))),
-    h("details", {}, h("summary", {}, "Change the arguments"), edited),
-    h("footer", {},
-      button("Approve", "primary", answer("grant")), button("Deny", "danger", answer("deny")), reason,
-      !visit.status.ceiling && h("label", "check", always, "Remember for these arguments")));
-}
-
-/**
- * @param {import("./api.js").WaitingCall} call
- * @param {() => Promise<unknown>} answered
- */
-export function waitingCard(call, answered) {
-  const text = h("textarea", { rows: 3, "aria-label": "Result" });
-  const reply = (/** @type {boolean} */ error) => async () => {
-    await post(["calls", call.id], { text: text.value, error });
-    toast(`Replied: ${call.tool}`);
-    document.querySelector("h1")?.focus({ preventScroll: true });
-    await answered();
-  };
-  return h("article", { class: "card approval", "aria-label": `Call of ${call.tool}` },
-    h("header", {},
-      h("h2", "mono", call.tool), badge("waiting", "waits for a reply"),
-      h("span", "muted", "job ", jobLink(call.job), ` · call ${call.call} · `, when(call.opened))),
-    h("div", {}, fields(call.arguments), call.output_schema !== undefined && field("The result must fit", JSON.stringify(call.output_schema, null, 2))),
-    text,
-    h("footer", {}, button("Reply", "primary", reply(false)), button("Reply with an error", "danger", reply(true))));
 }

@@ -1,5 +1,7 @@
 // Builds elements. A string always becomes a text node, and the page's policy forbids every other way.
 
+import { Unreachable } from "./api.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => unknown)>} Attributes */
 
@@ -192,9 +194,19 @@ export function inTurn(work) {
     again = busy;
     if (busy) return;
     busy = true;
-    await work().catch(report);
+    // The frame shows that the service cannot be reached, and asks again once it can.
+    await work().catch((error) => error instanceof Unreachable || report(error));
     busy = false;
     if (again) await run();
   };
   return run;
+}
+
+/**
+ * Puts a page's choices into its address, so that Back and a reload keep them.
+ * @param {Record<string, string>} choices
+ */
+export function remember(choices) {
+  const search = new URLSearchParams(Object.entries(choices).filter(([, value]) => value)).toString();
+  history.replaceState(null, "", `${location.hash.split("?")[0] || "#/"}${search && `?${search}`}`);
 }

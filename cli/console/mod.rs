@@ -20,6 +20,10 @@ pub(crate) const ASSETS: &[Asset] = &[
     asset!(SCRIPT, "dom.js"),
     asset!(SCRIPT, "words.js"),
     asset!(SCRIPT, "call.js"),
+    asset!(SCRIPT, "chart.js"),
+    asset!(SCRIPT, "going-on.js"),
+    asset!(SCRIPT, "pointer.js"),
+    asset!(SCRIPT, "requests.js"),
     asset!(SCRIPT, "review.js"),
     asset!(SCRIPT, "rows.js"),
     asset!(SCRIPT, "timeline.js"),
@@ -30,4 +34,5 @@ pub(crate) const ASSETS: &[Asset] = &[
     asset!(SCRIPT, "pages/schedules.js"),
     asset!(SCRIPT, "pages/sign-in.js"),
     asset!(SCRIPT, "pages/spending.js"),
+    asset!(SCRIPT, "pages/start.js"),
 ];

@@ -15,6 +15,9 @@ const ROWS = {
   job_ended: (it) => ({ title: "Run ended", text: [it.reason, it.explanation].filter(Boolean).join("\n"), state: it.reason === "queued" ? it.reason : it.status }),
   turn_started: (it) => ({ kind: "prompt", title: `Turn ${it.turn}`, text: it.prompt }),
   message_added: (it) => ({ kind: "prompt", title: "Message", text: it.text }),
+  message_queued: (it) => ({ kind: "prompt", title: "Message", text: it.text, state: "queued" }),
+  agent_chosen: (it) => ({ title: "Agent", text: `${it.agent ?? "main"} leads` }),
+  hook_acted: (it) => ({ title: "Hook", text: [`${it.action} at ${it.point}`, it.reason].filter(Boolean).join(": ") }),
   model_replied: (it) => (it.text ? { kind: "model", title: it.delegate ? "Delegate" : "Model", text: it.text, step: String(it.step) } : undefined),
   request_failed: (it) => ({ title: "Request", text: it.error, state: "failed" }),
   rate_waited: (it) => ({ title: "Rate limit", text: `waited ${span(it.wait_ms)} for ${it.window}` }),
@@ -24,6 +27,8 @@ const ROWS = {
 /** @type {Record<string, (event: JobEvent) => Partial<Row>>} */
 const CHANGES = {
   call_decided: (it) => ({ rule: `${it.decision} · ${it.rule}`, state: it.decision === "ask" ? "waiting" : "pending" }),
+  call_changed: (it) => ({ text: `${aim(it.arguments)} (edited)` }),
+  reply_awaited: () => ({ state: "waiting" }),
   call_started: () => ({ state: "running" }),
   call_finished: (it) => ({ state: it.status }),
   wait_started: (it) => ({ rule: `until ${clock(it.until)}` }),
@@ -45,19 +50,33 @@ export class Rows {
       this.#coming.text += event.text;
       return;
     }
-    const call = this.#calls.get(event.call ?? event.request?.call ?? event.id);
+    // Such as a piece of reasoning, which is not stored.
+    if (!event.seq && event.type.endsWith("_delta")) return;
+    if (["user", "posted"].includes(event.by)) this.#taken(event.prompt ?? event.text);
+    const call = this.#calls.get(event.call ?? event.request?.call ?? event.waiting?.call ?? event.id);
     if (call && event.type !== "call_requested") {
       call.events.push(event);
       Object.assign(call, CHANGES[event.type]?.(event));
       if (event.request) this.#calls.set(event.request.id, call);
       return;
     }
-    if (this.#coming) this.all.splice(this.all.lastIndexOf(this.#coming), 1);
-    this.#coming = undefined;
+    if (this.#coming && event.type !== "message_queued") {
+      this.all.splice(this.all.lastIndexOf(this.#coming), 1);
+      this.#coming = undefined;
+    }
     const other = () => ({ title: spaced(event.type), text: event.text ?? event.cause ?? event.summary ?? "" });
     const row = event.type === "text_discarded" ? undefined : (ROWS[event.type] ?? other)(event);
     const pushed = row && this.#push(row, event);
     if (pushed?.kind === "call") this.#calls.set(event.call, pushed);
+  }
+
+  /**
+   * Removes the row of a queued message, which the job has taken.
+   * @param {string} text
+   */
+  #taken(text) {
+    const at = this.all.findIndex((it) => it.state === "queued" && it.kind === "prompt" && it.text === text);
+    if (at >= 0) this.all.splice(at, 1);
   }
 
   /**

@@ -108,9 +108,9 @@ export function timeline({ id, signal }) {
   }
 
   const element = h("section", "card timeline", h("div", "tools", kinds, search, tally), h("div", "split", list, detail));
-  /** @param {import("./api.js").JobEvent[]} events */
-  const add = (events) => {
-    for (const event of events) rows.add(event);
+  /** @param {import("./api.js").JobEvent} event */
+  const add = (event) => {
+    rows.add(event);
     redraw();
   };
   return { element, add };
@@ -124,6 +124,8 @@ function parts(event) {
   switch (type) {
     case "call_requested":
       return fields(event.arguments);
+    case "call_changed":
+      return [verdict("edited", `by ${event.by}`), ...fields(event.arguments)];
     case "call_decided":
       return [verdict(event.decision, event.rule)];
     case "boundary_violated":
@@ -131,6 +133,7 @@ function parts(event) {
     case "approval_ended":
       return [verdict(event.outcome, event.denial ?? "")];
     case "approval_requested":
+    case "reply_awaited":
     case "call_started":
       return [];
     case "call_finished":

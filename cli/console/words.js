@@ -9,6 +9,9 @@ const clocked = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2
 /** @param {number} number */
 export const count = (number) => (number < 10_000 ? number.toLocaleString("en") : short.format(number));
 
+/** @param {number} number */
+export const exact = (number) => number.toLocaleString("en");
+
 /** @param {number} dollars */
 export function money(dollars) {
   const digits = dollars > 0 && dollars < 0.1 ? 4 : 2;
@@ -53,7 +56,7 @@ export const spaced = (name) => name.replaceAll("_", " ");
 const TONES = {
   good: ["completed", "ok", "allow", "granted", "added", "sent"],
   busy: ["running", "started", "modified"],
-  warn: ["parked", "ask", "stopped", "warning", "unknown", "pending", "interrupted", "skipped", "write", "waiting"],
+  warn: ["parked", "ask", "stopped", "warning", "unknown", "pending", "interrupted", "skipped", "write", "waiting", "paused", "undone"],
   bad: ["failed", "deny", "denied", "invalid", "error", "critical", "broken", "deleted", "destructive", "blocked"],
 };
 
@@ -70,8 +73,10 @@ export function badge(word, text = spaced(word)) {
 export function standing({ status, reason, resume_at, asking }) {
   if (reason === "queued") return [badge("queued")];
   if (asking) return [badge("ask", "needs approval")];
-  const why = reason === status ? "" : reason;
-  return [badge(status), why && h("span", { class: "why", title: why }, why, resume_at && [" until ", when(resume_at)])];
+  if (reason === "cancelled") return [badge(reason)];
+  // A provider's error starts with its address, which would fill the room for the cause.
+  const why = reason === status ? "" : reason.replace(/https?:\/\/\S+: /g, "");
+  return [badge(status), why && h("span", { class: "why", title: reason }, why, resume_at && [" until ", when(resume_at)])];
 }
 
 /**
@@ -85,6 +90,6 @@ export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${encodeURIComp
  * @param {any} args
  */
 export function aim(args) {
-  const named = ["command", "pattern", "url", "query", "path", "task"].map((name) => args?.[name]);
+  const named = ["command", "pattern", "url", "query", "path", "task", "question", "agent"].map((name) => args?.[name]);
   return String(named.find((it) => typeof it === "string") ?? JSON.stringify(args));
 }

@@ -58,6 +58,9 @@ pub enum EventKind {
     /// whose conversation is meant, or `None` for the job's own conversation.
     #[non_exhaustive]
     MessageAdded { delegate: Option<CallId>, text: String, by: Sender },
+    /// A message is stored, and waits for the job to take it. Only the service's streams have this event.
+    #[non_exhaustive]
+    MessageQueued { text: String },
     /// The next piece of the model's text.
     #[non_exhaustive]
     TextDelta { text: String },
@@ -212,6 +215,17 @@ impl EventKind {
     #[doc(hidden)]
     pub fn warning(text: String) -> Self {
         Self::Warning { text }
+    }
+
+    /// The event for whoever reads `record` from the journal, which also has what other processes wrote.
+    #[doc(hidden)]
+    pub fn of_stored(record: Record) -> Option<Self> {
+        match record {
+            Record::MessagePosted { message } | Record::MessageReceived { message } => {
+                Some(Self::MessageQueued { text: message.text() })
+            }
+            other => Self::of(other),
+        }
     }
 
     /// The event that tells of `record`, if observers are told of it.

@@ -16,10 +16,12 @@ use crate::run::tool::{CheckedCall, FileWrite, PlaceholderUse};
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
 impl RunGate {
-    /// Gives `call` the arguments to run with, if they differ from those that were written.
+    /// Gives `call` the arguments to run with, if they differ from those that were written. It `is_handed` if another
+    /// agent runs it.
     pub(super) async fn restore(
         &self,
         call: &Arc<CheckedCall>,
+        is_handed: bool,
     ) -> Result<Result<(), RestoreRefusal>, Halt> {
         // A call that the driver serves stays within the job, where a placeholder keeps its
         // meaning.
@@ -69,7 +71,8 @@ impl RunGate {
             String::from_utf8_lossy(&bytes).into_owned()
         });
         let content = content.await.map_err(Halt::failed)?;
-        let file = file.to_string_lossy();
+        // Another agent may have shown a value with changes, so it counts as a file's only while the file holds it.
+        let file = if is_handed { "".into() } else { file.to_string_lossy() };
         let (mut moved, mut restored) = (Vec::new(), call.arguments.clone());
         let fields = restored.as_object_mut().into_iter().flatten();
         let fields = fields.filter(|(name, _)| texts.contains(&name.as_str()));

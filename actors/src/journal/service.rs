@@ -1,12 +1,15 @@
 //! What the service reads and records: its own tables, and pages of those that can grow large.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
 use super::{AuditFilter, Journal};
 use crate::record::Record;
 use crate::record::approval::ApprovalRequest;
 use crate::record::entry::AuditEntry;
-use crate::record::service::{SPEND_BUCKET_SECONDS, ScheduleRow, ScopeSpend};
+use crate::record::service::{JobSpend, SPEND_BUCKET_SECONDS, ScheduleRow, ScopeSpend};
 use crate::store::protocol::Scan;
 use crate::store::{StoreError, keys};
 
@@ -65,41 +68,73 @@ impl Journal {
         }
     }
 
-    /// What was spent in each quarter of an hour from `since` on, by its start.
-    pub async fn spend_since(
+    /// Since when a schedule is paused, if it is.
+    pub async fn paused_since(&self, name: &str) -> Result<Option<Timestamp>, StoreError> {
+        self.row(keys::named(keys::PAUSED, name)).await
+    }
+
+    /// Gives `take` what was spent in each quarter of an hour that `times` reach into, with its start.
+    pub async fn each_spend(
         &self,
-        since: Timestamp,
-    ) -> Result<Vec<(Timestamp, ScopeSpend)>, StoreError> {
-        let first =
-            u64::try_from(since.as_second()).unwrap_or(0).saturating_sub(SPEND_BUCKET_SECONDS);
-        let (mut all, mut after) = (Vec::new(), keys::numbered(keys::SPEND, first));
+        times: Range<Timestamp>,
+        mut take: impl FnMut(Timestamp, ScopeSpend),
+    ) -> Result<(), StoreError> {
+        self.each_quarter(keys::SPEND, times, |start, _, spent| take(start, spent)).await
+    }
+
+    /// The same for each stored job, with its id.
+    pub async fn each_job_spend(
+        &self,
+        times: Range<Timestamp>,
+        mut take: impl FnMut(&str, JobSpend),
+    ) -> Result<(), StoreError> {
+        self.each_quarter(keys::JOB_SPEND, times, |_, job, spent| take(job, spent)).await
+    }
+
+    async fn each_quarter<T: DeserializeOwned>(
+        &self,
+        table: &str,
+        times: Range<Timestamp>,
+        mut take: impl FnMut(Timestamp, &str, T),
+    ) -> Result<(), StoreError> {
+        let second = u64::try_from(times.start.as_second()).unwrap_or(0);
+        let mut after =
+            keys::numbered(table, (second - second % SPEND_BUCKET_SECONDS).saturating_sub(1));
         loop {
-            let rows = self.ask(Scan { prefix: keys::SPEND.into(), after }).await?;
-            let Some((last, _)) = rows.last() else { return Ok(all) };
+            let rows = self.ask(Scan { prefix: table.into(), after }).await?;
+            let Some((last, _)) = rows.last() else { return Ok(()) };
             after = last.clone();
-            for (key, row) in rows {
-                let second = i64::from_str_radix(&key[keys::SPEND.len()..], 16).ok();
-                let start = second.and_then(|second| Timestamp::from_second(second).ok());
-                all.push((start.ok_or(StoreError::Damaged(key))?, serde_json::from_str(&row)?));
+            for (key, row) in &rows {
+                let read = key[table.len()..].split_at_checked(16).and_then(|(second, rest)| {
+                    Some((
+                        Timestamp::from_second(i64::from_str_radix(second, 16).ok()?).ok()?,
+                        rest,
+                    ))
+                });
+                let (start, rest) = read.ok_or_else(|| StoreError::Damaged(key.clone()))?;
+                if start >= times.end {
+                    return Ok(());
+                }
+                take(start, rest, serde_json::from_str(row)?);
             }
         }
     }
 
-    /// Up to `limit` entries from before `before` that pass `filter` and `also`, newest first, and
+    /// Up to `limit` entries among `places` that pass `filter` and `also`, newest first, and
     /// where to go on. Places are counted as by [`end`](Self::end). A rare match can leave a page
     /// short, since only so many entries are read for one.
     pub async fn entries_before(
         &self,
         filter: &AuditFilter,
         also: impl Fn(&AuditEntry) -> bool,
-        before: u64,
+        places: Range<u64>,
         limit: usize,
     ) -> Result<(Vec<AuditEntry>, Option<u64>), StoreError> {
         let job = filter.job.as_deref();
         let place = |entry: &AuditEntry| if job.is_some() { entry.seq } else { entry.id };
         self.sync().await?;
-        let mut top = self.end(job).await?.min(before.saturating_sub(1));
-        let skipped = self.skipped_by(filter).await?;
+        let mut top = self.end(job).await?.min(places.end.saturating_sub(1));
+        let skipped = self.skipped_by(filter).await?.max(places.start.saturating_sub(1));
         let (mut found, floor) = (Vec::new(), top.saturating_sub(MOST_READ).max(skipped));
         while top > floor && found.len() < limit {
             let bottom = top.saturating_sub(WINDOW).max(skipped);

@@ -84,7 +84,9 @@ impl Record {
             Self::StoreRepaired { .. } | Self::EntriesLost {} => "audit",
             Self::JobAdopted { .. } | Self::ScheduleFired { .. } => "service",
             Self::ScheduleRead(_) | Self::ScheduleRemoved { .. } => "service",
-            Self::ScheduleRewound { .. } => "service",
+            Self::ScheduleRewound { .. }
+            | Self::SchedulePaused { .. }
+            | Self::ScheduleResumed { .. } => "service",
             Self::WebhookAdded { .. } | Self::WebhookSettled { .. } => "service",
         }
     }

@@ -55,9 +55,10 @@ pub(super) fn of(status: &str, reason: &str) -> (String, String) {
             "The job can go on at the time shown.",
         ),
         ("parked", "queued") => ("The job waits for a free place.", "It starts by itself."),
-        ("interrupted", _) => {
-            ("The job's run ended before the job did.", "A resume goes on where it left off.")
-        }
+        ("interrupted", _) => (
+            "The job's run ended before the job did.",
+            "A resume carries it on, and repeats no effect.",
+        ),
         ("failed", _) => ("The job failed for the reason given.", "Correct that, and try again."),
         _ => ("", ""),
     };

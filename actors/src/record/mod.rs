@@ -417,6 +417,13 @@ pub enum Record {
         #[serde(flatten)]
         firing: Firing,
     },
+    SchedulePaused {
+        name: String,
+    },
+    /// The schedule fires again, from the present time on.
+    ScheduleResumed {
+        name: String,
+    },
     /// The clock was set back, so the schedule goes on from the present time.
     ScheduleRewound {
         name: String,

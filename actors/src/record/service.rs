@@ -1,5 +1,6 @@
 //! What the journal says of the service: where its jobs came from, its schedules and its webhooks.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use flyball_policies::named_enum;
@@ -82,12 +83,15 @@ pub struct Firing {
     pub reason: Option<String>,
     /// The id that the firing's job has, or will have.
     pub job: Option<String>,
+    /// Whether a person has asked for the firing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub manual: bool,
 }
 
 impl Firing {
     #[doc(hidden)]
     pub fn pending(due: Timestamp, missed: u64, job: String) -> Self {
-        Self { due, missed, outcome: Fired::Pending, reason: None, job: Some(job) }
+        Self { due, missed, outcome: Fired::Pending, reason: None, job: Some(job), manual: false }
     }
 
     #[doc(hidden)]
@@ -117,6 +121,24 @@ pub struct ScopeSpend {
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: f64,
+}
+
+impl ScopeSpend {
+    pub fn add(&mut self, other: &Self) {
+        self.requests = self.requests.saturating_add(other.requests);
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        // JSON cannot hold an infinity.
+        self.cost_usd = f64::MAX.min(self.cost_usd + other.cost_usd);
+    }
+}
+
+/// What one job spent in some stretch of time.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct JobSpend {
+    /// The id of the last entry that is counted.
+    pub(crate) through: u64,
+    pub by_model: BTreeMap<String, ScopeSpend>,
 }
 
 /// The seconds that one [`ScopeSpend`] covers. In every time zone, a day starts on a quarter of an

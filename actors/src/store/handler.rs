@@ -234,7 +234,7 @@ fn put(
         txn.put(keys::numbered(&keys::chain(job), head.seq), &id)?;
     }
     times::note(txn, id, entry.time)?;
-    super::service_tables::count_spend(txn, entry)
+    super::spending::count(txn, id, entry)
 }
 
 fn seal(txn: &mut Txn<'_>) -> Result<StoreResponse, StoreError> {

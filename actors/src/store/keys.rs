@@ -38,6 +38,10 @@ pub(crate) const SCHEDULES: &str = "ss/";
 pub(crate) const WEBHOOKS: &str = "sw/";
 /// The spending on models, summed by quarters of an hour.
 pub(crate) const SPEND: &str = "su/";
+/// The same for each job, by the quarter of an hour and then the job.
+pub(crate) const JOB_SPEND: &str = "sj/";
+/// The names of the schedules that are paused. One stays so while its file is gone.
+pub(crate) const PAUSED: &str = "sp/";
 /// For each second in which an entry's time passed all earlier ones, the id of that entry.
 pub(crate) const TIMES: &str = "t/";
 /// The last second in [`TIMES`].
@@ -46,9 +50,9 @@ pub(crate) const LATEST_SECOND: &str = "m/second";
 pub(crate) const PRUNED_SINCE: &str = "m/pruned";
 /// The jobs that were going on while an export was made. Only an export has these rows.
 pub(crate) const LIVE: &str = "live/";
-/// The token of the import that filled the store.
 /// The calls that were handed outside, by job and id.
 pub(crate) const WAITING: &str = "q/";
+/// The token of the import that filled the store.
 pub(crate) const IMPORT: &str = "m/import";
 pub(crate) const LAST_ID: &str = "m/last";
 pub(crate) const SIGNAL: &str = "m/signal";

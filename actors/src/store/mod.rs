@@ -20,6 +20,7 @@ pub(crate) mod scope_spend;
 mod server;
 mod service_tables;
 mod shared_limits;
+mod spending;
 mod staging;
 mod storage;
 mod suspend;

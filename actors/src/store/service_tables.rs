@@ -1,13 +1,11 @@
-//! The tables that the service reads: schedules, each webhook's place in the journal, and spending.
+//! The tables that the service reads: schedules, and each webhook's place in the journal.
 
 use super::error::StoreError;
 use super::keys;
 use super::txn::Txn;
 use crate::record::Record;
 use crate::record::entry::AuditEntry;
-use crate::record::service::{
-    Fired, JobOrigin, SPEND_BUCKET_SECONDS, ScheduleFile, ScheduleRow, ScopeSpend,
-};
+use crate::record::service::{Fired, JobOrigin, ScheduleFile, ScheduleRow};
 
 pub(super) fn update(
     txn: &mut Txn<'_>,
@@ -37,9 +35,23 @@ pub(super) fn update(
             if firing.outcome == Fired::Pending {
                 row.pending = Some(firing.clone());
             }
-            row.through = row.through.max(firing.due);
+            if !firing.manual {
+                row.through = row.through.max(firing.due);
+            }
             row.last = Some(firing);
         }),
+        Record::SchedulePaused { name } => {
+            txn.put(keys::named(keys::PAUSED, &name), &entry.time)?;
+            change(txn, &name, |row| {
+                let skipped =
+                    row.pending.take().map(|it| it.without_job(Fired::Skipped, "paused".into()));
+                row.last = skipped.or(row.last.take());
+            })
+        }
+        Record::ScheduleResumed { name } => {
+            txn.remove(keys::named(keys::PAUSED, &name));
+            change(txn, &name, |row| row.through = row.through.max(entry.time))
+        }
         Record::ScheduleRewound { name } => change(txn, &name, |row| row.through = entry.time),
         Record::WebhookAdded { hook } => txn.put(keys::named(keys::WEBHOOKS, &hook), &entry.id),
         Record::WebhookSettled { hook, entry, .. } => {
@@ -73,23 +85,4 @@ fn change(
     let Some(mut row) = txn.get(&key)? else { return Ok(()) };
     change(&mut row);
     txn.put(key, &row)
-}
-
-/// Adds the usage of the model request in `entry`, if any, to the sum for its time.
-pub(super) fn count_spend(txn: &mut Txn<'_>, entry: &AuditEntry) -> Result<(), StoreError> {
-    let usage = &entry.data["usage"];
-    if !usage.is_object() || entry.is_note() {
-        return Ok(());
-    }
-    let second = u64::try_from(entry.time.as_second()).unwrap_or(0);
-    let key = keys::numbered(keys::SPEND, second - second % SPEND_BUCKET_SECONDS);
-    let mut sum: ScopeSpend = txn.get(&key)?.unwrap_or_default();
-    let add = |sum: u64, name: &str| sum.saturating_add(usage[name].as_u64().unwrap_or(0));
-    sum.requests = sum.requests.saturating_add(1);
-    sum.input_tokens = add(sum.input_tokens, "input_tokens");
-    sum.output_tokens = add(sum.output_tokens, "output_tokens");
-    // JSON cannot hold an infinity.
-    sum.cost_usd =
-        f64::MAX.min(sum.cost_usd + entry.data["attempt"]["cost_usd"].as_f64().unwrap_or(0.0));
-    txn.put(key, &sum)
 }

@@ -5,7 +5,7 @@ use flyball_policies::privacy::Class;
 use super::error::StoreError;
 use super::rows::{ApprovalRow, ChainHead, JobRow, JobSummary, WaitingRow};
 use super::txn::Txn;
-use super::{keys, service_tables};
+use super::{keys, service_tables, spending};
 use crate::record::Record;
 use crate::record::approval::ApprovalOutcome;
 use crate::record::attempt::Sender;
@@ -213,11 +213,12 @@ pub(super) fn remove_job(txn: &mut Txn<'_>, job: &str) -> Result<(), StoreError>
     let chain = keys::chain(job);
     for (seq, id) in txn.table::<u64>(&chain)? {
         let key = keys::numbered(keys::ENTRIES, id);
-        if let Some(entry) = txn.get::<AuditEntry>(&key)?
-            && let Some(Record::ApprovalRequested(request)) = tabled(&entry)?
-        {
-            txn.remove(keys::named(keys::APPROVALS, &request.id));
-            txn.remove(keys::named(&keys::open(job), &request.id));
+        if let Some(entry) = txn.get::<AuditEntry>(&key)? {
+            spending::remove_for_job(txn, &entry);
+            if let Some(Record::ApprovalRequested(request)) = tabled(&entry)? {
+                txn.remove(keys::named(keys::APPROVALS, &request.id));
+                txn.remove(keys::named(&keys::open(job), &request.id));
+            }
         }
         for key in [key, keys::raw(id), keys::named(&chain, &seq)] {
             txn.remove(key);

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::error::StoreError;
-use super::keys;
 use super::storage::Storage;
 use super::txn::Txn;
+use super::{keys, spending};
+use crate::record::entry::AuditEntry;
 
 /// How many entries a migration indexes in one commit.
 const BATCH: usize = 16_384;
@@ -39,7 +40,7 @@ pub(super) fn note(txn: &mut Txn<'_>, id: u64, time: Timestamp) -> Result<(), St
     Ok(())
 }
 
-/// Indexes the entries of a store of format 1. After an interruption it can start again.
+/// Indexes the entries of a store of format 1, and sums what each job has spent. After an interruption it can start again.
 pub(super) fn index_all(storage: &mut dyn Storage) -> Result<(), StoreError> {
     #[derive(Deserialize)]
     struct Stamp {
@@ -48,11 +49,14 @@ pub(super) fn index_all(storage: &mut dyn Storage) -> Result<(), StoreError> {
     }
     let mut after = String::new();
     loop {
-        let mut stamps = Vec::new();
+        let (mut stamps, mut requests) = (Vec::new(), Vec::new());
         storage.scan(keys::ENTRIES, &after.clone(), &mut |key, text| {
             after = key;
             stamps.push(serde_json::from_str::<Stamp>(&text));
-            stamps.len() < BATCH
+            if text.contains(r#""usage":{"#) {
+                requests.extend(serde_json::from_str::<AuditEntry>(&text));
+            }
+            stamps.len() < BATCH && requests.len() < BATCH / 16
         })?;
         if stamps.is_empty() {
             return Ok(());
@@ -62,6 +66,7 @@ pub(super) fn index_all(storage: &mut dyn Storage) -> Result<(), StoreError> {
         for Stamp { id, time } in stamps.into_iter().flatten() {
             note(&mut txn, id, time)?;
         }
+        requests.iter().try_for_each(|it| spending::count_for_job(&mut txn, it.id, it))?;
         txn.commit()?;
     }
 }

@@ -1,7 +1,11 @@
 import { get, post } from "../api.js";
 import { field } from "../call.js";
-import { button, fill, h, heading, inTurn, keep, nothing, report } from "../dom.js";
+import { button, fill, h, heading, inTurn, keep, nothing, remember, report } from "../dom.js";
 import { aim, badge, clock, count, jobLink } from "../words.js";
+
+const PAGE = 100;
+const MOST_NEW = 500;
+const MOST_SHOWN = 5000;
 
 /**
  * The last check of the chains. It reads every entry, so it is not made again at each visit.
@@ -10,12 +14,10 @@ import { aim, badge, clock, count, jobLink } from "../words.js";
 let checked;
 
 /** @param {import("../api.js").Visit} visit */
-export function auditPage({ signal, query }) {
-  /** @type {any[]} */
-  let entries = [];
-  /** @type {number | undefined} */
-  let cursor;
-  let asked = "";
+export function auditPage({ signal, query, onChange }) {
+  /** What is known of the entries that fit the search. `cursor` leads further back, and is null at the start of the trail. */
+  let found = { asked: "", entries: /** @type {any[]} */ ([]), newest: 0, cursor: /** @type {number | null | undefined} */ (undefined), wanted: 0 };
+  const status = h("p", { class: "muted", role: "status" });
   const [list, state] = [h("div", "card entries"), h("div", { class: "grow", role: "status" })];
   const none = nothing("No entry matches", "Try other words, or a lower level.");
 
@@ -25,25 +27,58 @@ export function auditPage({ signal, query }) {
     fill(state, chainState(checked));
   }
 
+  // A call's arguments are in an entry of the lowest level, so a search for words takes in all levels.
+  const filter = () => ({ q: search.value, job: job.value.trim(), level: level.value || (search.value.trim() ? "debug" : "info") });
+  const isCurrent = () => found.asked === JSON.stringify(filter());
+
+  async function addNew() {
+    /** @type {any[]} */
+    let fresh = [];
+    for (let [cursor, newest] = [undefined, 0]; ; ) {
+      const page = await get(["audit"], { ...filter(), after: found.newest, cursor }, signal);
+      [fresh, cursor, newest] = [[...fresh, ...page.items], page.next, Math.max(newest, page.newest)];
+      // If very many have come, the list starts again from them.
+      if (cursor !== null && fresh.length >= MOST_NEW) return Object.assign(found, { entries: fresh, newest, cursor });
+      if (cursor === null) return Object.assign(found, { entries: [...fresh, ...found.entries], newest });
+    }
+  }
+
   const load = inTurn(async () => {
-    const wanted = { q: search.value, job: job.value.trim(), level: level.value };
-    if (asked !== JSON.stringify(wanted)) [asked, entries, cursor] = [JSON.stringify(wanted), [], undefined];
-    else if (cursor === undefined) return;
-    const page = await get(["audit"], { ...wanted, cursor }, signal);
-    [entries, cursor] = [[...entries, ...page.items], page.next ?? undefined];
-    keep(list, entries, row);
-    [list.hidden, none.hidden, more.hidden] = [!entries.length, entries.length > 0 || Boolean(cursor), !cursor];
+    if (isCurrent() && found.cursor !== undefined && found.entries.length < MOST_SHOWN) await addNew();
+    else if (!isCurrent()) found = { asked: JSON.stringify(filter()), entries: [], newest: 0, cursor: undefined, wanted: PAGE };
+    while (isCurrent() && found.cursor !== null && found.entries.length < found.wanted) {
+      const page = await get(["audit"], { ...filter(), cursor: found.cursor }, signal);
+      Object.assign(found, { entries: [...found.entries, ...page.items], newest: Math.max(found.newest, page.newest), cursor: page.next });
+      draw("Searching further back…");
+    }
+    draw(found.entries.length >= MOST_SHOWN ? "The list is full, so new entries no longer come in. Reload to see them." : "");
   });
-  const search = h("input", { type: "search", placeholder: "Search the entries", "aria-label": "Search the entries", oninput: load });
-  const job = h("input", { type: "text", placeholder: "Job id", "aria-label": "Job id", value: query.get("job") ?? "", oninput: load });
-  const levels = ["debug", "info", "warning", "error"].map((it) => h("option", { value: it, selected: it === "info" }, `${it} and above`));
-  const level = h("select", { "aria-label": "Level", onchange: load }, levels);
-  const more = button("Look further back", "more", load);
+
+  /** @param {string} doing */
+  function draw(doing) {
+    const { entries, cursor } = found;
+    keep(list, entries, row);
+    fill(status, doing);
+    [list.hidden, none.hidden, more.hidden] = [!entries.length, entries.length > 0 || cursor !== null, cursor === null || doing.endsWith("…")];
+  }
+
+  function changed() {
+    remember({ q: search.value, job: job.value, level: level.value });
+    load();
+  }
+  const search = h("input", { type: "search", placeholder: "Words, such as a tool and its arguments", "aria-label": "Search the entries", value: query.get("q") ?? "", oninput: changed });
+  const job = h("input", { type: "text", placeholder: "Job id", "aria-label": "Job id", value: query.get("job") ?? "", oninput: changed });
+  const levels = ["", "debug", "info", "warning", "error"].map((it) => h("option", { value: it, selected: it === (query.get("level") ?? "") }, it ? `${it} and above` : "Usual levels"));
+  const level = h("select", { "aria-label": "Level", onchange: changed }, levels);
+  const more = button("Look further back", "more", () => {
+    found.wanted = found.entries.length + PAGE;
+    return load();
+  });
   [list.hidden, more.hidden] = [true, true];
-  load();
+  onChange(load);
   if (checked) fill(state, chainState(checked));
   else verify().catch(report);
-  return [heading("Audit"), h("div", "card chain", state, button("Check again", "", verify)), h("div", "tools", search, job, level), list, none, more];
+  return [heading("Audit"), h("div", "card chain", state, button("Check again", "", verify)), h("div", "tools", search, job, level), list, none, status, more];
 }
 
 /** @param {{chain: any, time: string}} check */

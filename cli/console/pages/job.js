@@ -1,125 +1,120 @@
-import { follow, get, post } from "../api.js";
-import { approvalCard, field } from "../call.js";
-import { button, choice, fill, h, heading, inTurn, keep, report, table, toast } from "../dom.js";
+import { Refusal, follow, get, post } from "../api.js";
+import { field } from "../call.js";
+import { button, choice, fill, h, heading, inTurn, keep, remember, report, table } from "../dom.js";
+import { FINISHED, budgetBars, composer, ending } from "../going-on.js";
+import { requestList } from "../requests.js";
 import { changes, suggestion } from "../review.js";
 import { timeline } from "../timeline.js";
-import { badge, count, money, parseSpan, span, standing, tokens, when } from "../words.js";
+import { badge, count, standing, when } from "../words.js";
 
 /** @typedef {import("../api.js").Job} Job */
 
-const FINISHED = new Set(["completed", "failed", "stopped"]);
+const TICK_MS = 1000;
+/** @type {[string, string][]} */
+const TABS = [["timeline", "Timeline"], ["changes", "Changes"], ["sent", "Requests"], ["policy", "Policy"], ["settings", "Settings"]];
 
 /** @param {import("../api.js").Visit} visit */
 export function jobPage(visit) {
   const { id, signal } = visit;
   const [state, actions, about] = [h("div", "state"), h("div", "actions"), h("p", "muted about")];
-  const [meters, requests, answer, panel] = [h("div", "meters"), h("div", "stack"), h("div", "stack"), h("div", "stack")];
-  const plan = h("div", "stack");
-  const head = heading(id, state, actions);
-  const events = timeline(visit);
-  const place = { after: 0 };
-  /** @type {any} */
-  let settings;
-  let following = false;
+  const [meters, why, answer, plan, panel] = [h("div", "meters"), h("div", "stack"), h("div", "stack"), h("div", "stack"), h("div", "stack")];
+  const [head, missing] = [heading(id, state, actions), h("div", "stack")];
+  const [events, place] = [timeline(visit), { after: 0 }];
+  const [requests, messages] = [requestList(visit, () => refresh()), composer(id, () => refresh())];
+  /** @type {{job: Job, settings: any, seen: number} | undefined} */
+  let known;
+  let [following, tab, loaded] = [false, TABS.find(([it]) => it === visit.query.get("tab"))?.[0] ?? "timeline", ""];
 
   const refresh = inTurn(async () => {
-    /** @type {[Job, any]} */
-    const [job, open] = await Promise.all([get(["jobs", id], {}, signal), get(["approvals"], { job: id }, signal)]);
-    if (!following && (!settings || !FINISHED.has(job.status) || state.dataset.updated !== job.updated)) listen().catch(report);
-    state.dataset.updated = job.updated;
-    head.querySelector("h1")?.replaceChildren(h("span", {}, job.name));
+    /** @type {Job | undefined} */
+    const job = await get(["jobs", id], {}, signal).catch((error) => {
+      if (!(error instanceof Refusal && error.status === 404)) throw error;
+    });
+    body.hidden = !job;
+    keep(missing, job ? [] : [id], () => h("div", "card empty", h("strong", {}, "There is no such job"), h("p", {}, "It may have been pruned or erased. ", h("a", { href: "#/jobs" }, "See all jobs"))));
+    if (!job) return;
+    const isNew = known?.job.updated !== job.updated;
+    const [open, waiting, settings] = await Promise.all([
+      get(["approvals"], { job: id }, signal), get(["calls"], { job: id }, signal),
+      isNew ? get(["jobs", id, "settings"], {}, signal) : known?.settings]);
+    known = { job, settings, seen: Date.now() };
+    if (!following) listen().catch(report);
+    describe(job, settings, open.total + waiting.total > 0);
+    await Promise.all([requests.show(open.items, waiting.items), load()]);
+  });
+
+  /**
+   * @param {Job} job
+   * @param {any} settings
+   * @param {boolean} isAsking
+   */
+  function describe(job, settings, isAsking) {
+    const { status, reason, updated, undone } = job;
+    fill(head.querySelector("h1") ?? h("h1"), job.name);
     document.title = `${job.name} · Flyball`;
-    fill(state, standing(job));
-    keep(actions, [job.status], () => h("div", "actions", controls(job)));
-    keep(requests, open.items, (it) => approvalCard(it, visit, refresh));
-    keep(answer, job.status === "completed" && job.output ? [job.output] : [], (it) => h("div", "card answer", field("Answer", it)));
-    settings ??= await get(["jobs", id, "settings"], {}, signal);
-    const facts = [settings.model?.name || settings.model?.provider, settings.policy?.tier].filter(Boolean).join(" · ");
+    fill(state, standing(job)[0], " ", undone && badge("undone"));
+    const cancel = async () => confirm("Cancel this job? What is in flight is cut short.") && post(["jobs", id, "cancel"]).then(refresh);
+    keep(actions, FINISHED.has(status) ? [] : [id], () => button("Cancel job", "danger", cancel));
+    keep(why, reason || undone ? [[updated, undone, isAsking]] : [], () => ending(job, settings, isAsking, refresh));
+    keep(answer, status === "completed" && job.output ? [job.output] : [], (it) => h("div", "card answer", field("Answer", it)));
+    const agent = settings.exec && (settings.exec.command.length > 0 ? `runs ${settings.exec.command.join(" ").slice(0, 80)}` : "a gateway");
+    const facts = [agent, settings.model?.name || settings.model?.provider, settings.policy?.tier, settings.scope].filter(Boolean).join(" · ");
     keep(about, [facts], () => h("span", {}, h("span", "mono", id), " · ", when(job.started), ` · ${facts} · `, h("span", "mono", job.workspace)));
     fill(meters, budgetBars(job.spent, settings.budget ?? {}));
-  });
+    messages.show(job, settings);
+  }
+
+  // Time passes while nothing is recorded. The service knows it exactly only for a job of its own.
+  const ticking = setInterval(() => {
+    if (known?.job.status !== "running" || document.hidden) return;
+    const { job: { spent, origin }, settings, seen } = known;
+    if (origin) refresh();
+    else fill(meters, budgetBars({ ...spent, running_ms: spent.running_ms + Date.now() - seen }, settings.budget ?? {}));
+  }, TICK_MS);
+  signal.addEventListener("abort", () => clearInterval(ticking));
 
   async function listen() {
     following = true;
-    await follow(id, place, signal, (batch) => {
-      if (batch.some((it) => it.type === "job_resumed" && it.changes.length > 0)) settings = undefined;
-      events.add(batch);
+    await follow(id, place, signal, (it) => {
+      events.add(it);
       // The id of a delegate's call has more parts.
-      const update = batch.findLast((it) => it.type === "call_finished" && it.tool === "update_plan" && it.status === "ok" && it.call.split(".").length === 2);
-      if (update) fill(plan, h("div", "card answer", field("Plan", update.text)));
+      const isPlan = it.type === "call_finished" && it.tool === "update_plan" && it.status === "ok" && it.call.split(".").length === 2;
+      if (isPlan && !known?.settings.exec) fill(plan, h("div", "card answer", field("Plan", it.text)));
     });
     following = false;
   }
 
-  /** @param {Job} job */
-  function controls({ status, reason }) {
-    const act = (/** @type {string} */ verb) => post(["jobs", id, verb]).then(refresh);
-    const cancel = async () => confirm("Cancel this job? What is in flight is cut short.") && act("cancel");
-    return [
-      !["running", "completed"].includes(status) && reason !== "cancelled" && button("Resume", "", () => act("resume")),
-      !FINISHED.has(status) && button("Cancel job", "danger", cancel),
-    ];
-  }
-
-  const words = h("input", { type: "text", required: true, placeholder: "Send the job a message", "aria-label": "Message" });
-  /** @param {Event} event */
-  function onsubmit(event) {
-    event.preventDefault();
-    const text = words.value;
-    words.value = "";
-    post(["jobs", id, "messages"], { text }).then(
-      () => (toast("The message is sent."), refresh()),
-      (error) => ((words.value = text), report(error)));
-  }
-  const composer = h("form", { class: "composer", onsubmit }, words, h("button", "button", "Send"));
-  const live = h("div", "stack", events.element, composer);
-
-  let tab = "timeline";
-  /** @type {Record<string, () => Promise<import("../dom.js").Child | import("../dom.js").Child[]>>} */
+  const review = { remains: [], refresh };
+  /** @type {Record<string, (job: Job) => Promise<import("../dom.js").Child | import("../dom.js").Child[]>>} */
   const panels = {
-    changes: () => changes(visit),
+    changes: (job) => changes(visit, job, review),
     sent: async () => transmissions(await get(["transmissions"], { job: id }, signal)),
     policy: () => suggestion(visit),
-    settings: async () => h("div", "card answer", field("Settings of the last run", JSON.stringify(settings, null, 2))),
+    settings: async () => h("div", "card answer", field("Settings of the last run", JSON.stringify(known?.settings, null, 2))),
   };
   const load = inTurn(async () => {
     [live.hidden, panel.hidden] = [tab !== "timeline", tab === "timeline"];
-    fill(panel, h("p", "muted", "Loading…"));
-    fill(panel, await panels[tab]?.().catch((error) => h("div", "card empty", h("strong", {}, "This cannot be shown"), h("p", {}, error.message))));
+    if (!known) return;
+    const { job } = known;
+    const version = JSON.stringify([tab, job.updated, job.undone, job.spent.steps]);
+    if (version === loaded) return;
+    if (!loaded.startsWith(`["${tab}"`)) fill(panel, h("p", "muted", "Loading…"));
+    loaded = version;
+    fill(panel, await panels[tab]?.(job).catch((error) => {
+      loaded = "";
+      return h("div", "card empty", h("strong", {}, "This cannot be shown"), h("p", {}, error.message));
+    }));
   });
-  const tabs = choice("View", [["timeline", "Timeline"], ["changes", "Changes"], ["sent", "Requests"], ["policy", "Policy"], ["settings", "Settings"]], tab, (it) => {
+  const tabs = choice("View", TABS, tab, (it) => {
     tab = it;
+    remember({ tab });
     return load();
   });
-  panel.hidden = true;
-  visit.onChange(refresh);
+  const live = h("div", "stack", events.element, messages.element);
   const audit = h("a", { href: `#/audit?job=${encodeURIComponent(id)}` }, "Audit entries");
-  return [head, about, requests, meters, answer, plan, h("div", "tools", tabs, audit), live, panel];
-}
-
-/**
- * @param {import("../api.js").Spent} spent
- * @param {Record<string, any>} budget
- */
-function budgetBars(spent, budget) {
-  /** @type {[string, number, number, (amount: number) => string][]} */
-  const gauges = [
-    ["Cost", spent.cost_usd ?? 0, budget.max_cost_usd, money],
-    ["Tokens", tokens(spent), budget.max_tokens, count],
-    ["Tool calls", spent.tool_calls, budget.max_total_tool_calls, count],
-    ["Turns", spent.turns, budget.max_turns, count],
-    ["Running time", spent.running_ms, parseSpan(budget.max_duration ?? ""), span],
-  ];
-  return gauges.map(([label, used, most, say]) => {
-    const share = most ? Math.min(1, used / most) : 0;
-    const bar = h("div", share >= 0.9 ? "used bad" : share >= 0.7 ? "used warn" : "used");
-    bar.style.width = `${100 * share}%`;
-    const meter = most ? { role: "meter", "aria-label": label, "aria-valuenow": Math.round(100 * share) } : {};
-    return h("div", "card meter",
-      h("div", "label", label),
-      h("div", {}, h("strong", {}, say(used)), h("span", "muted", most ? ` of ${say(most)}` : " no limit")),
-      h("div", { class: "bar", ...meter }, bar));
-  });
+  const body = h("div", { class: "page", hidden: true }, about, why, requests.element, meters, answer, plan, h("div", "tools", tabs, audit), live, panel);
+  visit.onChange(refresh);
+  return [head, missing, body];
 }
 
 /** @param {{items: any[], next: number | null}} log */

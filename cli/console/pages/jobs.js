@@ -1,14 +1,14 @@
 import { getPages } from "../api.js";
-import { button, choice, fill, h, heading, inTurn, keep, nothing, table } from "../dom.js";
+import { button, choice, fill, h, heading, inTurn, keep, nothing, remember, table } from "../dom.js";
 import { cost, count, jobLink, standing, tokens, when } from "../words.js";
 
-const STATUSES = ["running", "parked", "completed", "stopped", "failed", "interrupted"];
+const STATUSES = ["running", "parked", "completed", "stopped", "failed", "interrupted", "cancelled"];
 
 /** @param {import("../api.js").Visit} visit */
-export function jobsPage({ signal, onChange }) {
-  let [status, pages] = ["", 1];
+export function jobsPage({ signal, query, onChange }) {
+  let [status, pages] = [STATUSES.find((it) => it === query.get("status")) ?? "", 1];
   const jobs = table(["Job", "Status", "Started", "Steps#", "Tokens#", "Cost#"]);
-  const none = nothing("No jobs here", "Jobs appear when a schedule fires, when one is submitted, or with flyball run.");
+  const none = nothing("No jobs here", "Jobs appear when a schedule fires, when you start or submit one, or with flyball run.");
   const tallies = new Map(["", ...STATUSES].map((name) => [name, h("span", "tally")]));
 
   /** @param {import("../api.js").Job} job */
@@ -20,17 +20,20 @@ export function jobsPage({ signal, onChange }) {
   }
 
   const refresh = inTurn(async () => {
-    const page = await getPages(["jobs"], { status, q: search.value, limit: 50 }, pages, signal);
+    const only = status === "cancelled" ? { cancelled: "true" } : status ? { status, cancelled: "false" } : {};
+    const page = await getPages(["jobs"], { ...only, q: search.value, limit: 50 }, pages, signal);
     keep(jobs.body, page.items, row);
+    Object.assign(page.counts, { stopped: (page.counts.stopped ?? 0) - page.cancelled, cancelled: page.cancelled });
     const all = STATUSES.reduce((sum, name) => sum + (page.counts[name] ?? 0), 0);
     for (const [name, tally] of tallies) fill(tally, count(name ? (page.counts[name] ?? 0) : all));
     [jobs.element.hidden, none.hidden, more.hidden] = [!page.items.length, page.items.length > 0, !page.next];
   });
   const restart = () => {
     pages = 1;
+    remember({ status, q: search.value });
     return refresh();
   };
-  const search = h("input", { type: "search", placeholder: "Search by name or id", "aria-label": "Search jobs", oninput: restart });
+  const search = h("input", { type: "search", placeholder: "Search by name or id", "aria-label": "Search jobs", value: query.get("q") ?? "", oninput: restart });
   const more = button("Show older jobs", "more", () => {
     pages += 1;
     return refresh();
@@ -41,5 +44,5 @@ export function jobsPage({ signal, onChange }) {
   });
   more.hidden = true;
   onChange(refresh);
-  return [heading("Jobs"), h("div", "tools", statuses, search), jobs.element, none, more];
+  return [heading("Jobs", h("div", "actions", h("a", { class: "action", href: "#/start" }, "Start a job"))), h("div", "tools", statuses, search), jobs.element, none, more];
 }

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::Arc;
 
 use flyball_actors::record::call::{CallResult, CallStatus};
@@ -14,7 +13,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use url::Host;
 
-use super::codex;
+use super::launchers;
 use super::server::serve_during;
 use super::state::Shared;
 use crate::net::random::random_hex;
@@ -123,12 +122,9 @@ impl Agent {
         (url, token, model): (&str, &str, &str),
         task: &str,
     ) -> DaemonLaunch {
-        let (mut command, limits) = (self.command.clone(), context.limits());
-        if command.first().is_some_and(|it| Path::new(it).ends_with("codex")) {
-            let confinement = &context.run().config.confinement;
-            let is_confined = confinement.level == SandboxLevel::Full && !confinement.allow_weaker;
-            command = codex::command(&command, url, model, is_confined);
-        }
+        let (confinement, limits) = (&context.run().config.confinement, context.limits());
+        let is_confined = confinement.level == SandboxLevel::Full && !confinement.allow_weaker;
+        let command = launchers::command(&self.command, url, model, is_confined);
         let mut env = [variables(url, token, model), self.inputs.clone(), limits.trace].concat();
         env.push(("FLYBALL_JOB".into(), context.job().into()));
         let fits = !task.is_empty() && task.len() <= MAX_VARIABLE_BYTES && !task.contains('\0');

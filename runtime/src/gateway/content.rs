@@ -1,5 +1,6 @@
 //! What of a request's content the door cannot see, and what it need not scan.
 
+use flyball_policies::scan::Scanner;
 use serde_json::{Value, json};
 
 use super::dialect::{Dialect, text};
@@ -102,4 +103,24 @@ pub(super) fn each_text(value: &Value, at: &mut String, visit: &mut impl FnMut(&
         Value::String(text) => visit(text, at),
         _ => {}
     }
+}
+
+/// `text` without the line numbers that stand within a value of several lines, such as a private key. They would
+/// become part of its placeholder.
+pub(super) fn unnumbered(text: &str, scanner: &Scanner) -> String {
+    fn without_number(line: &str) -> Option<&str> {
+        let rest = line.trim_start_matches(' ');
+        let after = rest.trim_start_matches(|it: char| it.is_ascii_digit());
+        after.strip_prefix(['\t', '→']).filter(|_| after.len() < rest.len())
+    }
+    let is_numbered = text.lines().filter_map(without_number).nth(1).is_some();
+    let (mut plain, mut next) = (String::with_capacity(text.len()), 0);
+    for found in if is_numbered { scanner.find(text) } else { Vec::new() } {
+        let Some((first, rest)) = text[found.range()].split_once('\n') else { continue };
+        if let Some(lines) = rest.split('\n').map(without_number).collect::<Option<Vec<_>>>() {
+            plain.extend([&text[next..found.start], first, "\n", &lines.join("\n")]);
+            next = found.end;
+        }
+    }
+    plain + &text[next..]
 }

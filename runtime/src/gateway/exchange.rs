@@ -13,12 +13,13 @@ use flyball_actors::record::ending::Halt;
 use flyball_policies::budget::{Amount, RequestForecast};
 use flyball_policies::tier::Tier;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::dialect::{Dialect, WireCall, text, texts_of};
 use super::failure::{Failure, Stop};
-use super::history::{Item, Rules};
+use super::history::Rules;
+use super::refused::Item;
 use super::relay::{Client, Relay};
 use super::request::AgentRequest;
 use super::round::Rounds;
@@ -111,15 +112,21 @@ impl Shared {
             settings: &self.settings,
             takes_images: model.config.target.images,
         };
-        let stored = match request.field("previous_response_id").as_str() {
-            None => 0,
-            Some(id) => model.sizes.lock().stored(id).ok_or_else(|| {
+        let (previous, stored) = match request.field("previous_response_id").as_str() {
+            None => (None, 0),
+            Some(id) => model.sizes.lock().stored(id).map(|(own, tokens)| (Some(own), tokens)).ok_or_else(|| {
                 Failure::invalid("`previous_response_id` names no response of this run, so the door has not seen it")
             })?,
         };
+        request.fields.remove("previous_response_id");
         let (limit, has_tools) = (request.take_limit()?, request.has_tools());
         let reasoning_tokens = request.field("thinking")["budget_tokens"].as_u64().unwrap_or(0);
         let (mut body, items) = self.clear(model, rules, request).await?;
+        body.fields.extend(previous.map(|id| {
+            let (value, cleared) =
+                (json!({ "previous_response_id": id }), vec!["/previous_response_id".into()]);
+            Draft { value, cleared, ..Draft::default() }.redact(run)
+        }));
         let is_work = self.begin_turn(&items, has_tools).await?;
         let events = Arc::clone(relay);
         let transport = RawTransport {
@@ -175,13 +182,15 @@ impl Shared {
                     let given =
                         self.hand_over(rules, (&items, refused), written, asked, handed).await;
                     let mut relay = relay.lock();
-                    model.sizes.lock().store(relay.reply_id(), usage.total());
+                    model.sizes.lock().store(relay.reply_ids(), usage.total());
                     relay.finish(given);
                     return Ok(());
                 }
-                HandOver::Refused { .. } if left.is_cancelled() => return Ok(()),
                 HandOver::Refused { results, is_unanswered } => {
-                    self.seen.lock().is_unanswered |= is_unanswered;
+                    self.seen.lock().is_unanswered |= is_unanswered || left.is_cancelled();
+                    if left.is_cancelled() {
+                        return Ok(());
+                    }
                     results
                 }
             };
@@ -218,7 +227,7 @@ impl Shared {
         let mut history = self.history.lock().await;
         history.warn_of(rules.run, left_out);
         let mut items = history.look_up(request.history);
-        let mut results = history.take_results(rules.dialect, &mut items).await?;
+        let mut results = history.take_results(rules, &mut items).await?;
         rules.run.check()?;
         if let Some((_, last)) = results.last_mut() {
             last.text.extend(self.stuck_warning().await?);
@@ -229,7 +238,7 @@ impl Shared {
             fields.push(Arc::clone(&history.clear_field(rules, name, value.get())?.piece));
         }
         let history_field = rules.dialect.history_field();
-        Ok((RawBody { fields, history_field, history: history.with_refused(&items) }, items))
+        Ok((RawBody { fields, history_field, history: history.refused.put_back(&items) }, items))
     }
 
     /// Starts a turn if the request ends in a new message and no result. Returns whether the request belongs to the
@@ -328,7 +337,7 @@ impl Shared {
         let (mut history, mut handed) = (self.history.lock().await, handed.into_iter());
         if !refused.is_empty() {
             let passed = history.clear_own(rules, items.clone());
-            history.keep_turn(before, refused, passed);
+            history.refused.keep(before, refused, passed);
         }
         for Asked { item, wire, count, translation } in asked {
             let calls = Vec::from_iter(handed.by_ref().take(count));

@@ -11,16 +11,16 @@ use flyball_actors::record::call::{CallResult, CallStatus};
 use flyball_actors::run::Run;
 use serde_json::Value;
 
-use super::content::{ContentPass, each_text};
+use super::content::{ContentPass, each_text, unnumbered};
 use super::dialect::{Dialect, WireCall, texts_of};
 use super::failure::{Failure, Stop};
 use super::recent::Recent;
-use crate::door::{Draft, Piece};
+use super::refused::{Item, RefusedRounds};
+use crate::door::Draft;
 use crate::settings::GatewaySettings;
 
 /// Older calls whose results the agent has not reported end as unknown.
 const MAX_OPEN_CALLS: usize = 4096;
-const MAX_TURNS: usize = 1024;
 const MAX_WARNINGS: usize = 64;
 /// How much of the end of a reply's text identifies it.
 const TEXT_END_BYTES: usize = 48;
@@ -34,24 +34,6 @@ pub(super) struct Rules<'a> {
     pub(super) takes_images: bool,
 }
 
-/// An item or a field that has passed the door.
-pub(super) struct Item {
-    pub(super) piece: Arc<Piece>,
-    pub(super) is_models: bool,
-    pub(super) offers_tools: bool,
-    pub(super) result_ids: Vec<String>,
-    call_ids: Vec<String>,
-    text_end: String,
-}
-
-/// A reply that came only after refused ones, which the agent has not seen.
-struct Turn {
-    /// How many replies the agent's history had before it.
-    ordinal: usize,
-    refused: Vec<Arc<Item>>,
-    passed: Vec<Arc<Item>>,
-}
-
 /// What one model's requests and replies have held so far.
 #[derive(Default)]
 pub(super) struct History {
@@ -63,10 +45,13 @@ pub(super) struct History {
     providers: Recent<u64, ()>,
     /// Each result as the gate has left it, by the hash of its id and its text.
     results: Recent<u64, CallResult>,
-    /// The arguments that the model wrote, by the hash of a call's id and the changed ones that the agent got.
+    /// The arguments that the model wrote for a call that the agent got changed, by the hash of its id, and by that
+    /// of its id and those changed arguments.
     written: Recent<u64, Value>,
+    /// Whether the provider has used an id more than once, by its hash.
+    ids: Recent<u64, bool>,
     open: VecDeque<(String, Vec<HandedCall>)>,
-    turns: VecDeque<Turn>,
+    pub(super) refused: RefusedRounds,
     warned: BTreeSet<String>,
 }
 
@@ -89,7 +74,7 @@ impl History {
     /// Gives the gate the results of the calls that are open. Returns each as the gate has left it, with its key.
     pub(super) async fn take_results(
         &mut self,
-        dialect: &dyn Dialect,
+        Rules { run, dialect, .. }: Rules<'_>,
         items: &mut Lookup<'_>,
     ) -> Result<Vec<(u64, CallResult)>, Stop> {
         let mut reported = Vec::new();
@@ -113,9 +98,10 @@ impl History {
         let mut taken = Vec::new();
         for (text, result, calls) in reported.into_iter().rev() {
             let status = if result.is_error { CallStatus::Failed } else { CallStatus::Ok };
-            let mut presented = None;
+            let (scanner, mut presented) = (run.log.redacting(|it| it.scanner().clone()), None);
+            let plain = unnumbered(&text, &scanner);
             for call in calls {
-                presented = presented.or(call.finish(CallResult::new(status, &text)).await);
+                presented = presented.or(call.finish(CallResult::new(status, &plain)).await);
             }
             taken.extend(presented.map(|it| (self.key((&result.id, &text)), it)));
         }
@@ -183,7 +169,11 @@ impl History {
         let (mut value, mut gated) = (given.clone(), Vec::new());
         let (calls, results) = (dialect.calls(&value), dialect.results(&value));
         for call in &calls {
-            let key = self.key((&call.id, call.read(&value).arguments.to_string()));
+            // An agent's copy of a call can differ from what it got, as by the defaults of its arguments.
+            let key = match self.is_unique(&call.id) {
+                true => self.key(&call.id),
+                false => self.key((&call.id, call.read(&value).arguments.to_string())),
+            };
             if let (Some(written), Some(place)) =
                 (self.written.get(&key), value.pointer_mut(&call.at))
             {
@@ -219,6 +209,8 @@ impl History {
             }
         });
         let text = texts_of(&value["content"]).concat();
+        let digest =
+            self.key((text.trim(), Vec::from_iter(results.iter().map(|it| it.read(&given)))));
         let text = text.trim_end();
         let (written, is_models) = (written.filter(|_| value == given), dialect.is_models(&value));
         let offers_tools = value["tools"].get(0).is_some();
@@ -226,6 +218,7 @@ impl History {
         Arc::new(Item {
             piece: Draft { value, written, cleared, images, provenance }.redact(run),
             is_models,
+            digest,
             offers_tools,
             result_ids: results.into_iter().map(|it| it.id).collect(),
             call_ids: calls.into_iter().map(|it| it.id).collect(),
@@ -269,74 +262,27 @@ impl History {
         let written = item.pointer(&call.at).cloned().unwrap_or_default();
         call.write(item, arguments);
         let given = call.read(item).arguments.to_string();
-        self.written.insert(self.key((&call.id, &given)), written, given.len());
+        for key in [self.key(&call.id), self.key((&call.id, &given))] {
+            self.written.insert(key, written.clone(), given.len());
+        }
     }
 
     /// Waits for the result with this `id`, which is that of all the `calls`.
     pub(super) fn expect(&mut self, id: String, calls: Vec<HandedCall>) {
         self.open.drain(..self.open.len().saturating_sub(MAX_OPEN_CALLS));
+        let key = self.key(&id);
+        let is_repeated = self.ids.get(&key).is_some();
+        self.ids.insert(key, is_repeated, 0);
+        self.refused.has_repeated_ids |= is_repeated;
         self.open.push_back((id, calls));
+    }
+
+    fn is_unique(&mut self, id: &str) -> bool {
+        self.ids.get(&self.key(id)) == Some(false)
     }
 
     /// Ends the calls that are open, whose agent has ended.
     pub(super) fn abandon_calls(&mut self) {
         self.open.clear();
-    }
-
-    /// Remembers that the reply of `passed` items to a history of `before` came after the `refused` ones.
-    pub(super) fn keep_turn(
-        &mut self,
-        before: &[Arc<Item>],
-        refused: Vec<Arc<Item>>,
-        passed: Vec<Arc<Item>>,
-    ) {
-        self.turns.drain(..self.turns.len().saturating_sub(MAX_TURNS));
-        let ordinal = runs(before).filter(|run| run[0].is_models).count();
-        self.turns.push_back(Turn { ordinal, refused, passed });
-    }
-
-    /// The agent's `items`, with the refused replies and their results put back.
-    pub(super) fn with_refused(&self, items: &[Arc<Item>]) -> Vec<Arc<Piece>> {
-        let (mut whole, mut ordinal) = (Vec::with_capacity(items.len()), 0);
-        for run in runs(items) {
-            let turn = self.turns.iter().rfind(|it| run[0].is_models && it.is(run, ordinal, items));
-            ordinal += usize::from(run[0].is_models);
-            let Some(Turn { refused, passed, .. }) = turn else {
-                whole.extend(run);
-                continue;
-            };
-            // An agent may put a call's result before the next call of the same reply.
-            let is_here = |it: &&Arc<Item>| {
-                it.call_ids.first().is_none_or(|id| run.iter().any(|own| own.call_ids.contains(id)))
-            };
-            whole.extend(refused.iter().chain(passed.iter().filter(is_here)));
-        }
-        whole.into_iter().map(|it| Arc::clone(&it.piece)).collect()
-    }
-}
-
-/// Splits a history where the model begins or ends to speak.
-fn runs(items: &[Arc<Item>]) -> impl Iterator<Item = &[Arc<Item>]> {
-    items.chunk_by(|a, b| a.is_models == b.is_models)
-}
-
-fn first_call(items: &[Arc<Item>]) -> Option<&String> {
-    items.iter().find_map(|it| it.call_ids.first())
-}
-
-impl Turn {
-    /// Whether `run`, which has `ordinal` replies before it among `all`, is the agent's copy of this reply.
-    fn is(&self, run: &[Arc<Item>], ordinal: usize, all: &[Arc<Item>]) -> bool {
-        let end =
-            |items: &'_ [Arc<Item>]| items.last().map(|it| it.text_end.clone()).unwrap_or_default();
-        match (first_call(&self.passed), first_call(run)) {
-            // An agent that drops old messages moves a reply, and only an id that is used once still finds it.
-            (Some(own), Some(id)) if own == id => {
-                ordinal == self.ordinal
-                    || all.iter().filter(|it| it.call_ids.contains(id)).count() == 1
-            }
-            (None, None) => ordinal == self.ordinal && end(run).ends_with(&end(&self.passed)),
-            _ => false,
-        }
     }
 }

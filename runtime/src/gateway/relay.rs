@@ -52,6 +52,8 @@ pub(super) struct Relay {
     client: Client,
     splicer: Box<dyn Splicer>,
     round: Round,
+    /// The id with which a stream has begun, which SDKs expect at its end too.
+    streamed_id: Option<String>,
 }
 
 /// What has come of the present request to the provider.
@@ -68,7 +70,13 @@ struct Round {
 
 impl Relay {
     pub(super) fn new(dialect: &'static dyn Dialect, client: Client, wants_usage: bool) -> Self {
-        Self { dialect, client, splicer: dialect.splicer(wants_usage), round: Round::default() }
+        Self {
+            dialect,
+            client,
+            splicer: dialect.splicer(wants_usage),
+            round: Round::default(),
+            streamed_id: None,
+        }
     }
 
     pub(super) fn take(&mut self, event: RawEvent<'_>) {
@@ -87,10 +95,12 @@ impl Relay {
         }
     }
 
-    fn take_frame(&mut self, frame: Value) {
-        let reply = frame.get("response").unwrap_or(&frame);
-        if reply["object"] == "response" {
-            self.round.id = text(&reply["id"]).into();
+    fn take_frame(&mut self, mut frame: Value) {
+        if let Some(Value::String(id)) = frame.pointer_mut("/response/id") {
+            self.round.id.clone_from(id);
+            id.clone_from(self.streamed_id.get_or_insert_with(|| id.clone()));
+        } else if frame["object"] == "response" {
+            self.round.id = text(&frame["id"]).into();
         }
         // An error comes once more, without the job's keys.
         let is_error = |it: &Value| !it["error"].is_null() || it["object"] == "error";
@@ -109,8 +119,9 @@ impl Relay {
         self.round.failure.take()
     }
 
-    pub(super) fn reply_id(&self) -> &str {
-        &self.round.id
+    /// The reply's id for the agent, and the provider's own.
+    pub(super) fn reply_ids(&self) -> [&str; 2] {
+        [self.streamed_id.as_ref().unwrap_or(&self.round.id), &self.round.id]
     }
 
     /// The items of the reply that was read as `reply`.

@@ -16,8 +16,8 @@ const LEEWAY: u64 = 32;
 #[derive(Default)]
 pub(super) struct Sizes {
     counted: VecDeque<Counted>,
-    /// The tokens of each stored response with all before it, by its id.
-    stored: Recent<String, u64>,
+    /// The tokens of each stored response with all before it, and the provider's id for it, by the id that the agent got.
+    stored: Recent<String, (String, u64)>,
 }
 
 struct Counted {
@@ -63,11 +63,11 @@ impl Sizes {
         });
     }
 
-    pub(super) fn store(&mut self, id: &str, tokens: u64) {
-        self.stored.insert(id.into(), tokens, id.len());
+    pub(super) fn store(&mut self, [given, own]: [&str; 2], tokens: u64) {
+        self.stored.insert(given.into(), (own.into(), tokens), given.len() + own.len());
     }
 
-    pub(super) fn stored(&mut self, id: &str) -> Option<u64> {
+    pub(super) fn stored(&mut self, id: &str) -> Option<(String, u64)> {
         self.stored.get(id)
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct SequencedEvent {
 impl SequencedEvent {
     pub(super) fn of(entry: &AuditEntry) -> Result<Option<Self>, StoreError> {
         let event = |kind| Event::new(entry.job.as_deref().map(Into::into), kind);
-        let kind = entry.record()?.and_then(EventKind::of);
+        let kind = entry.record()?.and_then(EventKind::of_stored);
         Ok(kind.map(|kind| Self { event: event(kind), seq: Some(entry.seq), time: entry.time }))
     }
 

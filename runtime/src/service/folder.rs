@@ -34,7 +34,16 @@ pub(super) fn list(folder: &Path) -> io::Result<BTreeMap<String, (PathBuf, FileS
 }
 
 /// The job in `file`, if it has a schedule.
-pub(super) fn read(name: &str, file: &Path) -> Result<Option<Job>, Error> {
+pub(super) fn read_scheduled(name: &str, file: &Path) -> Result<Option<Job>, Error> {
+    read_if(name, file, |job| job.settings.schedule.is_some())
+}
+
+/// The job in `file`, if it `is_wanted`.
+pub(super) fn read_if(
+    name: &str,
+    file: &Path,
+    is_wanted: fn(&Job) -> bool,
+) -> Result<Option<Job>, Error> {
     let refuse = |why: &str| Err(Fault::new("", why).into());
     let found = file.canonicalize().and_then(|real| Ok((real.metadata()?, real)));
     let (about, real) =
@@ -44,7 +53,7 @@ pub(super) fn read(name: &str, file: &Path) -> Result<Option<Job>, Error> {
     }
     let job = Job::from_file(file)?;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if job.settings.schedule.is_none() {
+    if !is_wanted(&job) {
         Ok(None)
     } else if about.nlink() > 1 || file.parent().is_none_or(|folder| !real.starts_with(folder)) {
         refuse(

@@ -11,10 +11,9 @@ use std::time::Duration;
 use flyball_actors::record::Record;
 use flyball_actors::record::approval::OnTimeout;
 use flyball_actors::record::ending::ParkReason;
-use flyball_actors::record::service::{Fired, Firing, JobOrigin, ScheduleFile, ScheduleRow};
+use flyball_actors::record::service::{Fired, Firing, JobOrigin, ScheduleFile};
 use flyball_policies::schedule::OnOverlap;
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
 use tokio::time::Instant;
 
 use super::dispatcher::{CLOCK_TOLERANCE, DispatchError, Dispatcher, StartMode};
@@ -24,7 +23,6 @@ use crate::error::Error;
 use crate::job::Job;
 use crate::net::random::random_hex;
 use crate::settings::schedule::timetable;
-use crate::supervisor::Supervisor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A broken file is read again even if unchanged, since the fault can lie elsewhere, as a missing
@@ -33,43 +31,6 @@ const BROKEN_FILE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A schedule that fires at least this often also fires at a time that the clock shows twice.
 const FREQUENT: SignedDuration = SignedDuration::from_hours(1);
-
-/// A schedule with its last and next runs.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ScheduleState {
-    /// The schedule's file, as the service last read it.
-    #[serde(flatten)]
-    pub read: ScheduleFile,
-    /// The schedule's last firing.
-    pub last: Option<Firing>,
-    /// The last job that the schedule started.
-    pub last_job: Option<String>,
-    /// The status of the last job.
-    pub last_status: Option<crate::Status>,
-    /// The next firing, unless the file is broken. A time in the past means that no service has
-    /// seen it yet.
-    pub next: Option<Timestamp>,
-}
-
-impl Supervisor {
-    /// The schedules that the service keeps, or kept when it last ran.
-    pub async fn schedules(&self) -> Result<Vec<ScheduleState>, Error> {
-        let mut all = Vec::new();
-        for ScheduleRow { read, through, last, last_job, .. } in self.journal().schedules().await? {
-            let sound = read.schedule.as_ref().filter(|_| read.fault.is_none());
-            let next = sound.and_then(|schedule| timetable(schedule).ok()?.next(through));
-            let last_status = self.status_of(last_job.as_deref()).await?;
-            all.push(ScheduleState { read, last, last_job, last_status, next });
-        }
-        Ok(all)
-    }
-
-    async fn status_of(&self, job: Option<&str>) -> Result<Option<crate::Status>, Error> {
-        let Some(job) = job else { return Ok(None) };
-        Ok(self.journal().job(job).await?.map(|job| job.status))
-    }
-}
 
 struct Scheduler {
     dispatcher: Arc<Dispatcher>,
@@ -160,7 +121,7 @@ impl Scheduler {
         let Dispatcher { supervisor, job_rules, warn_operator, .. } = &*self.dispatcher;
         let earlier = supervisor.journal().schedule(name).await?.map(|row| row.read);
         let checked = async {
-            let Some(job) = folder::read(name, file)? else { return Ok(None) };
+            let Some(job) = folder::read_scheduled(name, file)? else { return Ok(None) };
             let adopted = job_rules.adopt(job.clone(), JobOrigin::Schedule { name: name.into() });
             if let Err(error) = supervisor.check(&adopted).await {
                 // The owner is told once, and not at each look at the file.
@@ -225,7 +186,9 @@ impl Scheduler {
             return Ok(self.record(Record::ScheduleRewound { name: name.into() }).await?);
         }
         let timetable = timetable(schedule).map_err(Error::from)?;
-        let due = timetable.due(row.through, now);
+        let is_paused =
+            supervisor.journal().paused_since(name).await.map_err(Error::from)?.is_some();
+        let due = timetable.due(row.through, now).filter(|_| !is_paused);
         if due.is_none() && row.pending.is_none() {
             return Ok(());
         }

@@ -80,7 +80,9 @@ fn responses(number: usize, (text, calls): Turn) -> (Value, Vec<Value>) {
     let items = Vec::from_iter([reasoning, message].into_iter().chain(calls));
     let usage = json!({ "input_tokens": 100, "output_tokens": 10 });
     let whole = json!({ "object": "response", "id": format!("resp-{number}"), "status": "completed", "output": items, "usage": usage });
-    let mut events = vec![json!({ "type": "response.created", "response": { "output": [] } })];
+    let mut events = vec![
+        json!({ "type": "response.created", "response": { "id": whole["id"], "output": [] } }),
+    ];
     for (index, item) in items.iter().enumerate() {
         let event = |end| json!({ "type": format!("response.output_item.{end}"), "output_index": index, "item": item });
         events.extend(["added", "done"].map(event));

@@ -266,3 +266,76 @@ async fn a_model_that_repeats_a_denied_call_is_warned_and_then_stopped() {
     assert!(served.last_request().to_string().contains("you seem to be stuck"));
     assert_eq!(served.gateway.running.wait().await.reason, "stuck");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_numbered_key_is_written_back_whole_and_the_agents_copy_of_the_call_never_reaches_the_model()
+ {
+    let key = [
+        "-----BEGIN PRIVATE",
+        " KEY-----\n",
+        &"MIICdgIBADANBgkqhkiG9w0BAQEFAASCAmAwggJcAgEAAoGBAMx7Kq2Lk4Tn9Wc2\n".repeat(3),
+        "-----END PRIVATE",
+        " KEY-----",
+    ]
+    .concat();
+    let content = format!("a = 1\n{key}\nurl = postgres://bob:x7Kq2@db1/app\n");
+    let edit = json!({ "file_path": "conf", "old_string": "1\n[REDACTED:private_key]", "new_string": "[REDACTED:password]" });
+    let turns = vec![
+        ("Read.", vec![("Read", json!({ "file_path": "conf" }))]),
+        ("Edit.", vec![("Edit", edit.clone())]),
+    ];
+    let served = Served::start("openai_responses", playing("openai_responses", turns), "").await;
+    served.site.put("conf", &content);
+    let read = served.last_item("Work.".into()).await;
+    let numbered = String::from_iter(
+        (1..).zip(content.lines()).map(|(number, line)| format!("{number}\t{line}\n")),
+    );
+    let result =
+        json!({ "type": "function_call_output", "call_id": read["call_id"], "output": numbered });
+    let mut got = served.last_item(json!([read, result])).await;
+    let mut arguments: Value = serde_json::from_str(got["arguments"].as_str().unwrap()).unwrap();
+    assert_eq!(
+        [&arguments["old_string"], &arguments["new_string"]],
+        [&format!("1\n{key}"), "x7Kq2"]
+    );
+    arguments["replace_all"] = false.into();
+    got["arguments"] = arguments.to_string().into();
+    served.last_item(json!([read, result, got])).await;
+    assert_eq!(served.last_request()["input"][2]["arguments"], edit.to_string());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_value_that_an_agent_has_shown_with_changes_is_never_written() {
+    let write = ("Write", json!({ "file_path": "conf", "content": PLACEHOLDER }));
+    let turns =
+        vec![("Read.", vec![("Read", json!({ "file_path": "conf" }))]), ("Write.", vec![write])];
+    let served = Served::start("openai_responses", playing("openai_responses", turns), "").await;
+    served.site.put("conf", SECRET);
+    let read = served.last_item("Work.".into()).await;
+    let result = json!({ "type": "function_call_output", "call_id": read["call_id"], "output": SECRET.replace('3', "4") });
+    assert_eq!(served.last_item(json!([read, result])).await["type"], "message");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_round_stays_in_its_own_conversation_and_a_stream_keeps_its_id() {
+    let turns = vec![("Now.", vec![shell("rm notes-of-ann")])];
+    let served = Served::start("openai_responses", playing("openai_responses", turns), "").await;
+    let (_, events) = served
+        .post("/responses", json!({ "model": "mock", "stream": true, "input": "Ann." }))
+        .await;
+    assert!(events.matches("resp-0").count() == 2 && !events.contains("resp-1"), "{events}");
+    served
+        .post(
+            "/responses",
+            json!({ "model": "mock", "previous_response_id": "resp-0", "input": "On." }),
+        )
+        .await;
+    assert_eq!(served.last_request()["previous_response_id"], "resp-1");
+    for (name, is_own) in [("Bo.", false), ("Ann.", true)] {
+        let said = |role, content| json!({ "role": role, "content": content });
+        served
+            .last_item(json!([said("user", name), said("assistant", "Done."), said("user", "On.")]))
+            .await;
+        assert_eq!(served.last_request().to_string().contains("notes-of-ann"), is_own);
+    }
+}

@@ -83,17 +83,24 @@ impl Browser {
             _process: process,
             _profile: profile,
         };
-        let page = browser.call("Target.createTarget", json!({ "url": "about:blank" }));
-        let attached = browser.call(
+        browser.open_tab();
+        browser
+    }
+
+    /// Opens another tab, which is the one that is driven from now on.
+    pub(super) fn open_tab(&mut self) {
+        self.session = Value::Null;
+        let page =
+            self.call("Target.createTarget", json!({ "url": "about:blank", "newWindow": true }));
+        let attached = self.call(
             "Target.attachToTarget",
             json!({ "targetId": page["targetId"], "flatten": true }),
         );
-        browser.session = attached["sessionId"].clone();
+        self.session = attached["sessionId"].clone();
         for domain in ["Runtime", "Log"] {
-            browser.call(&format!("{domain}.enable"), json!({}));
+            self.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.resize(1280, 900);
-        browser
+        self.resize(1280, 900);
     }
 
     pub(super) fn call(&mut self, method: &str, params: Value) -> Value {
@@ -147,7 +154,11 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn click(&mut self, selector: &str, text: &str) {
-        let at = self.sees(selector, text);
+        let at = self.sees(&format!("{selector}:not(.settling)"), text);
+        self.click_at(&at);
+    }
+
+    pub(super) fn click_at(&mut self, at: &Value) {
         for kind in ["mousePressed", "mouseReleased"] {
             self.call(
                 "Input.dispatchMouseEvent",

@@ -11,7 +11,7 @@ use crate::site::Site;
 
 const MARKUP: &str = "<img src=x onerror=\"document.title='owned'\"><b id=planted>bold</b>";
 
-fn sign_in(browser: &mut Browser, served: &Served) {
+pub(super) fn sign_in(browser: &mut Browser, served: &Served) {
     browser.go(&format!("http://{}/", served.address));
     browser.sees("h1", "Sign in");
     browser.write("a-wrong-token");
@@ -54,7 +54,7 @@ fn a_person_signs_in_watches_a_job_approves_a_call_and_sees_markup_as_text() {
     browser.click("button", "Changes");
     browser.sees(".file .removed", MARKUP);
     browser.click("button", "Undo all");
-    browser.sees("strong", "Undone: 1 path");
+    browser.sees("strong", "Undone");
     assert_eq!(site.read("page.html").unwrap(), MARKUP);
     browser.click("button", "Policy");
     browser.sees("pre", "tool = \"write_file\"");
@@ -131,11 +131,12 @@ fn a_person_changes_a_calls_arguments_and_replies_to_a_question() {
         served.submit(&job(&site, &model, json!({ "ask_user": true, "approval.timeout": "10m" })));
     browser.click("nav a", "Approvals");
     browser.click("summary", "Change the arguments");
+    browser.sees("textarea", "");
     browser.eval("document.querySelector('textarea').select()");
     browser.write(r#"{"path": "b", "content": "y"}"#);
     browser.click("button", "Approve");
     browser.sees(".approval pre", MARKUP);
-    browser.eval("document.querySelector('textarea').focus()");
+    browser.eval("document.querySelector('[aria-label=Result]').focus()");
     browser.write("May");
     browser.click("button", "Reply");
     served.until(&id, "completed");

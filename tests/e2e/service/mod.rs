@@ -2,12 +2,14 @@
 
 mod browser;
 mod served;
+mod spending;
 
 mod access;
 mod api;
 mod backups;
 mod ceiling;
 mod console;
+mod console_controls;
 mod embedding;
 mod lifetime;
 mod night;

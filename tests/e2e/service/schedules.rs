@@ -184,3 +184,65 @@ fn a_link_by_which_a_job_could_change_a_schedule_is_refused() {
     }
     assert_eq!(served.post("jobs", &job(&site, &model, json!({}))).is(422)["key"], "workspace");
 }
+
+#[test]
+fn a_pause_outlasts_a_restart_and_the_file_and_is_audited_and_no_missed_time_runs_after_it() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    let keys = format!("{EVERY_SECOND}\non_overlap = 'allow'");
+    ["tick", "witness"].iter().for_each(|it| schedule(&site, it, &model, &keys));
+    let served = Served::on(&site, FOLDER);
+    until(&served, "tick", |it| it["last"]["outcome"] == "started");
+    assert!(site.flyball(&["schedules", "pause", "tick"]).exits(0).out.contains("paused"));
+    site.flyball(&["schedules", "pause", "tock"]).exits(2);
+    served.post("schedules/tock/pause", &json!({})).is(404);
+    drop(served);
+    until(&Served::on(&site, ""), "tick", Value::is_null);
+
+    let (served, since) = (Served::on(&site, FOLDER), Timestamp::now().as_second());
+    until(&served, "witness", |it| {
+        it["last"].is_object() && second(&it["last"]["due"]) > since + 2
+    });
+    assert_eq!(until(&served, "tick", |it| it["paused"].is_string())["last"], Value::Null);
+    let id = site.flyball(&["schedules", "run", "tick", "--json"]).exits(0).last()["last"]["job"]
+        .clone();
+    until(&served, "tick", |it| {
+        it["last_job"] == id && it["last_status"] == "completed" && it["paused"].is_string()
+    });
+
+    served.post("schedules/tick/resume", &json!({})).is(200);
+    until(&served, "tick", |it| it["last_job"] != id);
+    let mut fired =
+        entries(&served, "schedule_fired").into_iter().filter(|it| it["data"]["name"] == "tick");
+    fired.find(|it| it["data"]["manual"] == true).unwrap();
+    let resumed = entries(&served, "schedule_resumed").pop().unwrap();
+    let next = fired.next().unwrap();
+    assert!(
+        next["data"]["missed"].as_i64().unwrap()
+            < second(&next["data"]["due"]) - second(&resumed["time"])
+    );
+    assert_eq!(entries(&served, "schedule_paused").len(), 1);
+}
+
+#[test]
+fn under_a_ceiling_a_client_starts_no_file_or_schedule_above_it() {
+    let (site, model) = (Site::new(), Server::playing([]));
+    schedule(&site, "own", &model, "cron = '0 0 1 1 *'\n[policy]\ntier = 'automation'");
+    schedule(&site, "plain", &model, "cron = '0 0 1 1 *'");
+    let served = Served::on(
+        &site,
+        &format!("{FOLDER}\n[ceiling]\nworkspaces = ['work']\nmodel_endpoints = ['{}']", model.url),
+    );
+    until(&served, "own", Value::is_object);
+    for (route, status) in [
+        ("schedules/own/run", 403),
+        ("files/own/run", 403),
+        ("schedules/own/pause", 200),
+        ("schedules/own/resume", 403),
+        ("files/..%2Fservice/run", 404),
+        ("files/plain/run", 201),
+    ] {
+        served.post(route, &json!({})).is(status);
+    }
+    let files = served.get("files");
+    assert_eq!([&files["items"][0]["task"], &files["items"][1]["task"]], ["", "Work."]);
+}

@@ -128,7 +128,7 @@ impl<'a> PendingCall<'a> {
             return Ok(Ok((call, Verdict::new(Decision::Allow, self.caller.name))));
         } else if self.is_outside_already() {
             // This puts the values back that the call was first listed with.
-            _ = self.gate.restore(&call).await?;
+            _ = self.gate.restore(&call, self.is_handed).await?;
             return Ok(Ok((call, Verdict::new(Decision::Allow, "external"))));
         }
 
@@ -153,7 +153,7 @@ impl<'a> PendingCall<'a> {
                     )));
                 }
                 None => {
-                    if let Err(why) = self.gate.restore(&call).await? {
+                    if let Err(why) = self.gate.restore(&call, self.is_handed).await? {
                         return Ok(Err(CallRefusal::denied(name, "placeholder", &why.to_string())));
                     }
                     judgement.verdict =

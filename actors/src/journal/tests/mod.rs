@@ -139,7 +139,7 @@ async fn a_trail_since_a_time_skips_what_is_earlier_however_the_clock_went() {
         assert_eq!(journal.trail(filter.clone()).all().await.unwrap(), wanted, "{second}");
         wanted.reverse();
         assert_eq!(
-            journal.entries_before(&filter, |_| true, u64::MAX, 99).await.unwrap(),
+            journal.entries_before(&filter, |_| true, 0..u64::MAX, 99).await.unwrap(),
             (wanted, None)
         );
     };

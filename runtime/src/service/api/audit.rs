@@ -34,8 +34,10 @@ pub(super) struct AuditQuery {
     since: Option<Timestamp>,
     #[param(value_type = Option<String>, format = DateTime)]
     until: Option<Timestamp>,
-    /// Only the entries whose type, job or data holds this text, in any letter case.
+    /// Only the entries whose type, job and data together hold each of these words, in any letter case.
     q: Option<String>,
+    /// The `newest` of an earlier answer, to get only the entries that have come since.
+    after: Option<u64>,
     /// The `next` value of the previous page.
     cursor: Option<u64>,
     #[param(minimum = 1, maximum = 500, default = 100)]
@@ -51,11 +53,14 @@ pub(super) struct Entries {
     /// The `cursor` of the next page. A page of a rare match can be short or empty, and still have
     /// one.
     next: Option<u64>,
+    /// The place of the last entry that this page can have.
+    newest: u64,
 }
 
 fn holds(value: &Value, words: &str) -> bool {
     match value {
         Value::String(text) => text.to_lowercase().contains(words),
+        Value::Number(number) => number.to_string() == words,
         Value::Array(items) => items.iter().any(|it| holds(it, words)),
         Value::Object(all) => all.values().any(|it| holds(it, words)),
         _ => false,
@@ -69,22 +74,29 @@ pub(super) async fn search(
     State(api): SharedApi,
     Query(wanted): Query<AuditQuery>,
 ) -> ApiResult<Entries> {
-    let AuditQuery { job, level, kinds, tool, label, since, until, q, cursor, limit } = wanted;
+    let AuditQuery { job, level, kinds, tool, label, since, until, q, after, cursor, limit } =
+        wanted;
     let (limit, words, mut filter) =
-        (page_size(limit)?, q.map(|it| it.to_lowercase()), AuditFilter::default());
+        (page_size(limit)?, q.unwrap_or_default().to_lowercase(), AuditFilter::default());
     filter.kinds = kinds.iter().flat_map(|it| it.split(',')).map(str::to_owned).collect();
     (filter.job, filter.level, filter.tool) = (job.filter(|job| !job.is_empty()), level, tool);
     (filter.label, filter.since, filter.until) = (label, since, until);
     let matches = |entry: &AuditEntry| {
-        words.as_deref().is_none_or(|words| {
+        words.split_whitespace().all(|words| {
             [&entry.kind, &entry.correlation].iter().any(|it| it.to_lowercase().contains(words))
                 || holds(&entry.data, words)
         })
     };
     let _turn = api.long_read().await;
-    let (items, next) =
-        api.journal().entries_before(&filter, matches, cursor.unwrap_or(u64::MAX), limit).await?;
-    Ok(Json(Entries { items, next }))
+    api.journal().sync().await?;
+    let newest = api
+        .journal()
+        .end(filter.job.as_deref())
+        .await?
+        .min(cursor.unwrap_or(u64::MAX).saturating_sub(1));
+    let places = after.unwrap_or(0).saturating_add(1)..newest + 1;
+    let (items, next) = api.journal().entries_before(&filter, matches, places, limit).await?;
+    Ok(Json(Entries { items, next, newest }))
 }
 
 #[derive(Deserialize, IntoParams)]

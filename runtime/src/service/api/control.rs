@@ -181,6 +181,9 @@ pub(super) async fn resume(
 pub(super) struct Words {
     #[schema(min_length = 1)]
     text: String,
+    /// Keep the message for the job's next run, and start none for it.
+    #[serde(default)]
+    hold: bool,
 }
 
 /// Gives a job a message, which the model gets with its next request. A finished job starts a new
@@ -193,12 +196,12 @@ pub(super) async fn message(
     Path(id): Path<String>,
     Json(words): Json<Words>,
 ) -> ApiResult<Shown> {
-    if api.job(&id).await?.status.is_finished() {
+    if api.job(&id).await?.status.is_finished() && !words.hold {
         return api.resume_or_fail(&id, &[], StartMode::Send(words.text.into())).await;
     }
     api.within_ceiling(&id).await?;
     match api.supervisor.post(&id, words.text).await?.status {
-        Status::Completed => api.resume_or_fail(&id, &[], StartMode::Resume).await,
+        Status::Completed if !words.hold => api.resume_or_fail(&id, &[], StartMode::Resume).await,
         _ => api.shown(&id).await.map(Json),
     }
 }

@@ -122,6 +122,7 @@ pub(super) async fn socket(
 ) -> Result<Response, Problem> {
     let feed = api.feed(id, &start, None).await?;
     let upgrade = upgrade
+        .protocols(["flyball"])
         .max_message_size(SOCKET_BYTES)
         .max_frame_size(SOCKET_BYTES)
         .read_buffer_size(SOCKET_BYTES);

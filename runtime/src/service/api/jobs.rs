@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use flyball_actors::journal::AuditFilter;
-use flyball_actors::record::ending::Status;
+use flyball_actors::journal::workspace_history::WorkspaceHistory;
+use flyball_actors::record::ending::{Halt, Status};
 use flyball_actors::record::service::JobOrigin;
 use flyball_actors::store::rows::JobSummary;
 use flyball_policies::budget::Spent;
@@ -16,6 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{ApiResult, ApiState, Problem, SharedApi, page_size};
 use crate::supervisor::owner::OwnerView;
+use crate::supervisor::stored;
 
 /// A job at a glance.
 #[derive(Serialize, ToSchema)]
@@ -30,6 +32,8 @@ pub(super) struct Job {
     status: Status,
     /// Why the job's last run ended. A job that waits for a slot is parked as `queued`.
     reason: String,
+    /// What happened and what to do, in sentences. It is empty where `reason` is.
+    explanation: String,
     /// Whether one of the job's calls waits for an approval, while the job runs or is parked.
     asking: bool,
     /// Where the job came from: its `kind` is `api` or `schedule`. A job that is not the service's
@@ -51,6 +55,9 @@ pub(super) struct Job {
     /// The model's last text when the job's last run ended. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<String>,
+    /// Whether the job's changes are undone, so that it cannot go on. Lists leave it out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    undone: bool,
 }
 
 impl ApiState {
@@ -79,7 +86,9 @@ impl ApiState {
             updated,
             spent,
             resume_at: job.resume_at,
+            explanation: job.explanation,
             output: None,
+            undone: false,
         })
     }
 
@@ -88,7 +97,9 @@ impl ApiState {
         if job.status != Status::Running && job.reason != "crashed" {
             let filter = of_job(id, &["job_ended"]);
             let (ended, _) =
-                self.journal().entries_before(&filter, |it| !it.is_note(), u64::MAX, 1).await?;
+                self.journal().entries_before(&filter, |it| !it.is_note(), 0..u64::MAX, 1).await?;
+            job.undone =
+                self.is_undone(id, &job.reason, ended.first().map_or(0, |it| it.seq)).await?;
             job.output = ended.first().and_then(|it| it.data["output"].as_str()).map(str::to_owned);
             if let Some(output) = &mut job.output {
                 OwnerView::new(self.journal(), id).restore(output).await?;
@@ -98,6 +109,21 @@ impl ApiState {
             job.spent = self.supervisor.job(id).await?.spent;
         }
         Ok(job)
+    }
+
+    /// Whether a job is undone, whose last run has `ended` with that entry.
+    async fn is_undone(&self, id: &str, reason: &str, ended: u64) -> Result<bool, Problem> {
+        // An undone job cannot run, so only a cancel can end it once more.
+        let places = if reason == Halt::CANCELLED { 0 } else { ended }..u64::MAX;
+        let (undos, _) = self
+            .journal()
+            .entries_before(&of_job(id, &["undo_started"]), |_| true, places, 1)
+            .await?;
+        if undos.is_empty() {
+            return Ok(false);
+        }
+        let _turn = self.long_read().await;
+        Ok(WorkspaceHistory::of(&stored::past(self.journal(), id).await?).is_undone())
     }
 }
 
@@ -114,6 +140,8 @@ pub(super) struct JobListQuery {
     /// Only the jobs with this status.
     #[param(value_type = Option<String>, pattern = "^(running|parked|interrupted|completed|failed|stopped)$")]
     status: Option<Status>,
+    /// Only the jobs that were cancelled, or only the others.
+    cancelled: Option<bool>,
     /// Only the jobs whose id or name holds this, in any letter case.
     q: Option<String>,
     /// Only the jobs of this user or tenant.
@@ -132,6 +160,8 @@ pub(super) struct Jobs {
     next: Option<String>,
     /// How many of all jobs, or of the scope's, have each status.
     counts: BTreeMap<String, u64>,
+    /// How many of the `stopped` ones were cancelled.
+    cancelled: u64,
 }
 
 /// Lists the jobs, newest first.
@@ -151,14 +181,17 @@ pub(super) async fn list(
     });
     let (before, words) = (before.transpose()?, wanted.q.as_deref().map(str::to_lowercase));
     let _turn = api.long_read().await;
-    let (mut page, mut counts) = (Vec::new(), BTreeMap::new());
+    let (mut page, mut counts, mut cancelled) = (Vec::new(), BTreeMap::new(), 0);
     let mut keep = |job: JobSummary| {
         if wanted.scope.is_some() && wanted.scope != job.scope {
             return;
         }
         *counts.entry(job.status.to_string()).or_default() += 1;
+        let is_cancelled = job.status == Status::Stopped && job.reason == Halt::CANCELLED;
+        cancelled += u64::from(is_cancelled);
         let holds = |words| [&job.id, &job.name].iter().any(|it| it.to_lowercase().contains(words));
         if wanted.status.is_none_or(|status| status == job.status)
+            && wanted.cancelled.is_none_or(|it| it == is_cancelled)
             && before.is_none_or(|before| place(&job) < before)
             && words.as_deref().is_none_or(holds)
         {
@@ -174,7 +207,7 @@ pub(super) async fn list(
     for job in page {
         items.push(api.glance(job).await?);
     }
-    Ok(Json(Jobs { items, next, counts }))
+    Ok(Json(Jobs { items, next, counts, cancelled }))
 }
 
 /// Shows one job.

@@ -7,9 +7,12 @@ mod calls;
 mod control;
 mod conversations;
 mod events;
+mod files;
 mod jobs;
 mod overview;
 mod review;
+mod schedules;
+mod spending;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -128,8 +131,13 @@ pub(super) fn router(api: ApiState) -> Router {
         .routes(routes!(audit::verify))
         .routes(routes!(audit::transmissions))
         .routes(routes!(overview::status))
-        .routes(routes!(overview::schedules))
-        .routes(routes!(overview::spending))
+        .routes(routes!(files::list))
+        .routes(routes!(files::run))
+        .routes(routes!(schedules::list))
+        .routes(routes!(schedules::run))
+        .routes(routes!(schedules::pause))
+        .routes(routes!(schedules::resume))
+        .routes(routes!(spending::spending))
         .routes(routes!(overview::health))
         .routes(routes!(overview::metrics))
         .split_for_parts();

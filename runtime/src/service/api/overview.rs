@@ -1,17 +1,15 @@
 //! How the service as a whole is doing.
 
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 use super::{ApiResult, Problem, SharedApi};
 use crate::service::dispatcher::DispatchError;
-use crate::service::schedules::ScheduleState;
 use crate::telemetry::Prometheus;
 
 #[derive(Serialize, ToSchema)]
@@ -22,6 +20,8 @@ pub(super) struct Status {
     queued: usize,
     max_queued: usize,
     open_approvals: usize,
+    /// How many calls wait for a reply.
+    waiting_calls: usize,
     /// Whether the service is stopping.
     draining: bool,
     /// Whether the service has a ceiling.
@@ -43,67 +43,10 @@ pub(super) async fn status(State(api): SharedApi) -> ApiResult<Status> {
         max_queued: api.settings.max_queued,
         last_entry: api.journal().end(None).await?,
         open_approvals: api.journal().open_index(None).await?.len(),
+        waiting_calls: api.journal().waiting_index(None).await?.len(),
         draining: api.dispatcher.is_draining(),
         ceiling: api.dispatcher.job_rules.has_ceiling(),
     }))
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Schedules {
-    /// The schedules, each with its `name`, `file`, `schedule`, `fault`, `last`, `last_job`,
-    /// `last_status` and `next`.
-    #[schema(value_type = Vec<Object>)]
-    items: Vec<ScheduleState>,
-}
-
-/// Lists the schedules with their last and next runs.
-#[utoipa::path(get, path = "/api/v1/schedules", tag = "service", operation_id = "list_schedules",
-    responses((status = 200, description = "The schedules.", body = Schedules)))]
-pub(super) async fn schedules(State(api): SharedApi) -> ApiResult<Schedules> {
-    Ok(Json(Schedules { items: api.supervisor.schedules().await? }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Since {
-    /// The start of the period. By default, 30 days ago.
-    #[param(value_type = Option<String>, format = DateTime)]
-    since: Option<Timestamp>,
-}
-
-/// What all jobs spent on models in a quarter of an hour.
-#[derive(Serialize, ToSchema)]
-struct Quarter {
-    #[schema(value_type = String, format = DateTime)]
-    start: Timestamp,
-    requests: u64,
-    input_tokens: u64,
-    output_tokens: u64,
-    cost_usd: f64,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Spending {
-    items: Vec<Quarter>,
-}
-
-/// Tells what was spent over time. Quarters of an hour with no request are left out.
-#[utoipa::path(get, path = "/api/v1/spending", tag = "service", operation_id = "show_spending", params(Since),
-    responses((status = 200, description = "The sums, oldest first.", body = Spending)))]
-pub(super) async fn spending(
-    State(api): SharedApi,
-    Query(Since { since }): Query<Since>,
-) -> ApiResult<Spending> {
-    let since = since.unwrap_or_else(|| Timestamp::now() - SignedDuration::from_hours(30 * 24));
-    let quarters = api.journal().spend_since(since).await?.into_iter().map(|(start, it)| Quarter {
-        start,
-        requests: it.requests,
-        input_tokens: it.input_tokens,
-        output_tokens: it.output_tokens,
-        cost_usd: it.cost_usd,
-    });
-    Ok(Json(Spending { items: quarters.collect() }))
 }
 
 /// Tells whether the service takes jobs. It needs no token.

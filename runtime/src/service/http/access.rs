@@ -267,6 +267,15 @@ fn offered(request: &Request) -> Option<Fingerprint> {
     // A browser cannot give a WebSocket a header.
     let is_socket = headers.get(header::UPGRADE)?.as_bytes().eq_ignore_ascii_case(b"websocket")
         && request.uri().path().ends_with("/ws");
-    let Query(query) = Query::<HashMap<String, String>>::try_from_uri(request.uri()).ok()?;
-    query.get("token").filter(|_| is_socket).map(|token| fingerprint(token.as_bytes()))
+    let Query(mut query) = Query::<HashMap<String, String>>::try_from_uri(request.uri()).ok()?;
+    let protocols = headers
+        .get(header::SEC_WEBSOCKET_PROTOCOL)
+        .and_then(|it| it.to_str().ok())
+        .unwrap_or_default();
+    let in_protocol =
+        protocols.split(',').find_map(|it| hex::decode(it.trim().strip_prefix("token.")?).ok());
+    in_protocol
+        .or(query.remove("token").map(String::into_bytes))
+        .filter(|_| is_socket)
+        .map(|it| fingerprint(&it))
 }
