@@ -176,10 +176,10 @@ export function report(error) {
 export function button(label, kind, action) {
   const element = h("button", { type: "button", class: `button ${kind}` }, label);
   element.addEventListener("click", async () => {
-    if (element.ariaDisabled) return;
-    element.ariaDisabled = "true";
+    if (element.ariaBusy) return;
+    element.ariaBusy = "true";
     await action().catch(report);
-    element.ariaDisabled = null;
+    element.ariaBusy = null;
   });
   return element;
 }

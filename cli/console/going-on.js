@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { button, fill, h, report, toast } from "./dom.js";
-import { count, money, parseSpan, span, tokens } from "./words.js";
+import { count, money, parseSpan, sentence, span, tokens } from "./words.js";
 
 /** @typedef {import("./api.js").Job} Job */
 
@@ -75,7 +75,7 @@ export function ending(job, settings, isAsking, refresh) {
     return h("div", "actions", button("Resume", "primary", () => resume([])), settings.exec && h("span", "muted", "This starts the agent anew."));
   };
   const said = job.status === "parked" && job.reason === "approval" && !isAsking ? "Its requests are answered." : job.explanation;
-  return h("section", "card answer stack ending", said && h("p", {}, said), offer());
+  return h("section", "card answer stack ending", job.status === "failed" ? sentence(`The job failed: ${job.reason}`) : said && sentence(said), offer());
 }
 
 /**
@@ -99,21 +99,23 @@ function raising(job, limit, resume) {
 /**
  * The form that sends a job a message. It says what a message would do.
  * @param {string} id
+ * @param {string[]} sent It gets each message that is posted.
  * @param {() => Promise<unknown>} refresh
  */
-export function composer(id, refresh) {
+export function composer(id, sent, refresh) {
   const words = h("input", { type: "text", required: true, placeholder: "Send the job a message", "aria-label": "Message" });
   const [send, effect] = [h("button", "button", "Send"), h("p", "sub")];
-  let [hold, isCancelled] = [false, false];
+  let [hold, starts, isCancelled] = [false, false, false];
   /** @param {Event} event */
   function onsubmit(event) {
     event.preventDefault();
     if (isCancelled && !confirm("This job was cancelled. Start it again with this message?")) return;
     const text = words.value;
     words.value = "";
+    if (!starts) sent.push(text);
     post(["jobs", id, "messages"], { text, hold }).then(
       () => (toast(effect.dataset.done ?? ""), refresh()),
-      (error) => ((words.value = text), report(error)));
+      (error) => ((words.value = text), sent.pop(), report(error)));
   }
   const element = h("form", { hidden: true, onsubmit }, h("div", "composer", words, send), effect);
   /**
@@ -122,7 +124,7 @@ export function composer(id, refresh) {
    */
   function show(job, settings) {
     [hold, isCancelled] = [Boolean(limitOf(job)), job.reason === "cancelled"];
-    const starts = FINISHED.has(job.status) && !hold;
+    starts = FINISHED.has(job.status) && !hold;
     const when = job.status === "running" ? "with its next request" : "when the job goes on";
     fill(effect, starts ? "A message starts the job again." : `The model gets a message ${when}.`);
     effect.dataset.done = starts ? "The job has started again." : `The message is queued. The model gets it ${when}.`;

@@ -45,8 +45,8 @@ function onLayout() {
 /** @param {Element} button */
 function hold(button) {
   clearTimeout(timers.get(button));
-  button.classList.add("settling");
-  timers.set(button, setTimeout(() => button.classList.remove("settling"), SETTLE_MS));
+  button.ariaDisabled = "true";
+  timers.set(button, setTimeout(() => (button.ariaDisabled = null), SETTLE_MS));
 }
 
 /** @param {PointerEvent} event */
@@ -58,7 +58,7 @@ function onPointer({ clientX: x, clientY: y, pointerType }) {
 function onClick(event) {
   const button = event.target instanceof Element ? event.target.closest(".button") : null;
   // A key press has no count of clicks, and was aimed by the focus. The second click of a double click never acts.
-  if (!button || event.detail === 0 || (event.detail === 1 && !button.matches(".settling"))) return;
+  if (!button || event.detail === 0 || (event.detail === 1 && !button.ariaDisabled)) return;
   event.stopPropagation();
   event.preventDefault();
 }

@@ -116,10 +116,12 @@ function approvalCard(request, job, hasCeiling, answered) {
     header(request, job, badge(request.side_effect)),
     h("p", "muted", `Called by ${request.caller} in `, h("code", {}, request.workspace), ". Asked by the rule ", h("code", {}, request.reason), "."),
     request.reason === "on_taint" && h("p", "caution", TAINT),
-    fields(rest), preview && field("What it would do", diff(preview)),
-    editor,
-    h("div", "options", reason, !hasCeiling && h("label", "check", always, "Remember for these arguments")),
-    h("footer", {}, button("Approve", "primary", answer("grant")), button("Deny", "danger", answer("deny"))));
+    fields(rest),
+    // The buttons stay in view along a diff, but never before the call's own arguments have come into view.
+    h("div", preview ? "rest sticky" : "rest",
+      preview && field("What it would do", diff(preview)), editor,
+      h("div", "options", reason, !hasCeiling && h("label", "check", always, "Remember for these arguments")),
+      h("footer", {}, button("Approve", "primary", answer("grant")), button("Deny", "danger", answer("deny")))));
 }
 
 /** @param {string} json */

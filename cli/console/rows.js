@@ -1,6 +1,6 @@
 // Folds a job's events into the rows of its timeline. All the events of one call share a row.
 
-import { aim, clock, span, spaced } from "./words.js";
+import { aim, cause, clock, span, spaced } from "./words.js";
 
 /**
  * @typedef {import("./api.js").JobEvent} JobEvent
@@ -12,14 +12,14 @@ const ROWS = {
   job_started: () => ({ title: "Started" }),
   job_resumed: (it) => ({ title: "Resumed", text: it.changes.join(", ") }),
   job_branched: (it) => ({ title: "Branched", text: `from ${it.from}, before its step ${it.before_step}` }),
-  job_ended: (it) => ({ title: "Run ended", text: [it.reason, it.explanation].filter(Boolean).join("\n"), state: it.reason === "queued" ? it.reason : it.status }),
+  job_ended: (it) => ({ title: "Run ended", text: [cause(it.reason), it.explanation].filter(Boolean).join("\n"), state: it.reason === "queued" ? it.reason : it.status }),
   turn_started: (it) => ({ kind: "prompt", title: `Turn ${it.turn}`, text: it.prompt }),
   message_added: (it) => ({ kind: "prompt", title: "Message", text: it.text }),
   message_queued: (it) => ({ kind: "prompt", title: "Message", text: it.text, state: "queued" }),
   agent_chosen: (it) => ({ title: "Agent", text: `${it.agent ?? "main"} leads` }),
   hook_acted: (it) => ({ title: "Hook", text: [`${it.action} at ${it.point}`, it.reason].filter(Boolean).join(": ") }),
   model_replied: (it) => (it.text ? { kind: "model", title: it.delegate ? "Delegate" : "Model", text: it.text, step: String(it.step) } : undefined),
-  request_failed: (it) => ({ title: "Request", text: it.error, state: "failed" }),
+  request_failed: (it) => ({ title: "Request", text: cause(it.error), state: "failed" }),
   rate_waited: (it) => ({ title: "Rate limit", text: `waited ${span(it.wait_ms)} for ${it.window}` }),
   call_requested: (it) => ({ kind: "call", title: it.tool, text: aim(it.arguments), step: it.call, state: "pending" }),
 };
@@ -38,6 +38,8 @@ const CHANGES = {
 export class Rows {
   /** @type {Row[]} */
   all = [];
+  /** The messages that this page has posted, whose text the service withholds while they wait. @type {string[]} */
+  sent = [];
   /** Each call's row, by its id and by that of its request. @type {Map<string, Row>} */
   #calls = new Map();
   /** The reply that is coming in pieces. @type {Row | undefined} */
@@ -52,7 +54,8 @@ export class Rows {
     }
     // Such as a piece of reasoning, which is not stored.
     if (!event.seq && event.type.endsWith("_delta")) return;
-    if (["user", "posted"].includes(event.by)) this.#taken(event.prompt ?? event.text);
+    if (event.type === "message_queued") event.text = (event.by === "posted" && this.sent.shift()) || event.text;
+    else if (event.by) this.#taken(event.by);
     const call = this.#calls.get(event.call ?? event.request?.call ?? event.waiting?.call ?? event.id);
     if (call && event.type !== "call_requested") {
       call.events.push(event);
@@ -71,11 +74,11 @@ export class Rows {
   }
 
   /**
-   * Removes the row of a queued message, which the job has taken.
-   * @param {string} text
+   * Removes the row of the oldest queued message from `by`, which the job has taken.
+   * @param {string} by
    */
-  #taken(text) {
-    const at = this.all.findIndex((it) => it.state === "queued" && it.kind === "prompt" && it.text === text);
+  #taken(by) {
+    const at = this.all.findIndex((it) => it.state === "queued" && it.events[0]?.by === by);
     if (at >= 0) this.all.splice(at, 1);
   }
 

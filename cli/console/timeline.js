@@ -113,7 +113,7 @@ export function timeline({ id, signal }) {
     rows.add(event);
     redraw();
   };
-  return { element, add };
+  return { element, add, sent: rows.sent };
 }
 
 /** @param {import("./api.js").JobEvent} event */

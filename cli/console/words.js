@@ -69,13 +69,25 @@ export function badge(word, text = spaced(word)) {
   return h("span", `badge ${tone}`, text);
 }
 
+/**
+ * An error without the provider's address at its start, which would fill the room for the cause.
+ * @param {string} error
+ */
+export const cause = (error) => error.replace(/https?:\/\/\S+: /g, "");
+
+/**
+ * A sentence of the service, with its quoted keys set as code.
+ * @param {string} text
+ */
+export const sentence = (text) => h("p", {}, text.split("`").map((it, at) => (at % 2 ? h("code", {}, it) : it)));
+
 /** @param {import("./api.js").Job} job */
 export function standing({ status, reason, resume_at, asking }) {
   if (reason === "queued") return [badge("queued")];
   if (asking) return [badge("ask", "needs approval")];
   if (reason === "cancelled") return [badge(reason)];
-  // A provider's error starts with its address, which would fill the room for the cause.
-  const why = reason === status ? "" : reason.replace(/https?:\/\/\S+: /g, "");
+  if (status === "parked" && reason === "reply") return [badge("ask", "needs a reply")];
+  const why = reason === status ? "" : cause(reason);
   return [badge(status), why && h("span", { class: "why", title: reason }, why, resume_at && [" until ", when(resume_at)])];
 }
 

@@ -58,9 +58,10 @@ pub enum EventKind {
     /// whose conversation is meant, or `None` for the job's own conversation.
     #[non_exhaustive]
     MessageAdded { delegate: Option<CallId>, text: String, by: Sender },
-    /// A message is stored, and waits for the job to take it. Only the service's streams have this event.
+    /// A message is stored, and waits for the job to take it. Only the service's streams have this event. The text of
+    /// a posted message is withheld, since the job has not redacted it yet.
     #[non_exhaustive]
-    MessageQueued { text: String },
+    MessageQueued { text: String, by: Sender },
     /// The next piece of the model's text.
     #[non_exhaustive]
     TextDelta { text: String },
@@ -221,8 +222,11 @@ impl EventKind {
     #[doc(hidden)]
     pub fn of_stored(record: Record) -> Option<Self> {
         match record {
-            Record::MessagePosted { message } | Record::MessageReceived { message } => {
-                Some(Self::MessageQueued { text: message.text() })
+            Record::MessagePosted { message } => {
+                Some(Self::MessageQueued { text: message.text(), by: Sender::Posted })
+            }
+            Record::MessageReceived { message } => {
+                Some(Self::MessageQueued { text: message.text(), by: Sender::User })
             }
             other => Self::of(other),
         }

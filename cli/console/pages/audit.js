@@ -27,8 +27,7 @@ export function auditPage({ signal, query, onChange }) {
     fill(state, chainState(checked));
   }
 
-  // A call's arguments are in an entry of the lowest level, so a search for words takes in all levels.
-  const filter = () => ({ q: search.value, job: job.value.trim(), level: level.value || (search.value.trim() ? "debug" : "info") });
+  const filter = () => ({ q: search.value, job: job.value.trim(), level: level.value });
   const isCurrent = () => found.asked === JSON.stringify(filter());
 
   async function addNew() {
@@ -68,7 +67,7 @@ export function auditPage({ signal, query, onChange }) {
   }
   const search = h("input", { type: "search", placeholder: "Words, such as a tool and its arguments", "aria-label": "Search the entries", value: query.get("q") ?? "", oninput: changed });
   const job = h("input", { type: "text", placeholder: "Job id", "aria-label": "Job id", value: query.get("job") ?? "", oninput: changed });
-  const levels = ["", "debug", "info", "warning", "error"].map((it) => h("option", { value: it, selected: it === (query.get("level") ?? "") }, it ? `${it} and above` : "Usual levels"));
+  const levels = ["debug", "info", "warning", "error"].map((it) => h("option", { value: it, selected: it === (query.get("level") ?? "info") }, `${it} and above`));
   const level = h("select", { "aria-label": "Level", onchange: changed }, levels);
   const more = button("Look further back", "more", () => {
     found.wanted = found.entries.length + PAGE;

@@ -20,7 +20,7 @@ export function jobPage(visit) {
   const [meters, why, answer, plan, panel] = [h("div", "meters"), h("div", "stack"), h("div", "stack"), h("div", "stack"), h("div", "stack")];
   const [head, missing] = [heading(id, state, actions), h("div", "stack")];
   const [events, place] = [timeline(visit), { after: 0 }];
-  const [requests, messages] = [requestList(visit, () => refresh()), composer(id, () => refresh())];
+  const [requests, messages] = [requestList(visit, () => refresh()), composer(id, events.sent, () => refresh())];
   /** @type {{job: Job, settings: any, seen: number} | undefined} */
   let known;
   let [following, tab, loaded] = [false, TABS.find(([it]) => it === visit.query.get("tab"))?.[0] ?? "timeline", ""];

@@ -60,12 +60,14 @@ export function spendingPage({ signal, query, onChange }) {
   }
 
   const refresh = inTurn(async () => {
-    const { start, end } = period(choices);
+    const [{ start, end }, asked] = [period(choices), JSON.stringify(choices)];
     const days = (end.getTime() - start.getTime()) / (24 * HOUR_MS);
     if (!(days > 0 && days <= MOST_DAYS)) return void fill(note, "Choose a start before the end, and at most two years.");
     /** @type {{items: Sum[]}[]} */
     const [overTime, grouped] = await Promise.all([
       get(["spending"], { since: start.toISOString(), until: end.toISOString() }, signal), get(["spending"], listed(), signal)]);
+    // A later choice has asked for another refresh.
+    if (asked !== JSON.stringify(choices)) return;
     const [hourly, all] = [days < 2.5, { cost: 0, tokens: 0, requests: 0 }];
     const buckets = emptyBuckets(start, end, hourly);
     for (const it of overTime?.items ?? []) {

@@ -44,6 +44,17 @@ impl Drop for Process {
     }
 }
 
+impl Drop for Browser {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "The page was {}",
+                self.eval("location.hash + ' ' + document.body.innerText")
+            );
+        }
+    }
+}
+
 impl Browser {
     /// Starts the browser that `FLYBALL_CHROMIUM` names, or one on `PATH`. Without one, the test fails.
     pub(super) fn start() -> Self {
@@ -143,7 +154,7 @@ impl Browser {
     pub(super) fn sees(&mut self, selector: &str, text: &str) -> Value {
         let find = format!(
             "{{ const it = [...document.querySelectorAll({})].find(it => it.checkVisibility() && it.textContent.includes({})); \
-             it.scrollIntoView({{ block: 'nearest' }}); const box = it.getBoundingClientRect(); [box.x + box.width / 2, box.y + box.height / 2] }}",
+             window.seen = it; it.scrollIntoView({{ block: 'nearest' }}); const box = it.getBoundingClientRect(); [box.x + box.width / 2, box.y + box.height / 2] }}",
             json!(selector),
             json!(text)
         );
@@ -154,8 +165,14 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn click(&mut self, selector: &str, text: &str) {
-        let at = self.sees(&format!("{selector}:not(.settling)"), text);
-        self.click_at(&at);
+        // The page may change between the look and the click, which then goes nowhere.
+        wait_for(&format!("a click on {selector} with {text}"), || {
+            let at = self.sees(&format!("{selector}:not([aria-disabled])"), text);
+            self.eval("window.missed = true; seen.addEventListener('click', () => { window.missed = false }); \
+                seen.addEventListener('mousedown', () => { window.missed = seen.role !== 'option' })");
+            self.click_at(&at);
+            (self.eval("window.missed") != true).then_some(())
+        });
     }
 
     pub(super) fn click_at(&mut self, at: &Value) {

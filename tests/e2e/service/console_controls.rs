@@ -19,7 +19,7 @@ fn open_job(browser: &mut Browser, served: &Served, id: &str) {
 /// The text of the button at a point of the window, if one that would act is there.
 fn acting_at(browser: &mut Browser, at: &Value) -> Value {
     browser.eval(&format!(
-        "document.elementFromPoint({}, {}).closest('.button:not(.settling)')?.textContent",
+        "document.elementFromPoint({}, {}).closest('.button:not([aria-disabled])')?.textContent",
         at[0], at[1]
     ))
 }
@@ -42,7 +42,7 @@ fn a_second_click_never_answers_the_next_request() {
         browser.resize(size.0, size.1);
         open_job(&mut browser, &served, &id);
         browser.sees(&format!(".approval:has([href$='{id}']) pre"), "touch unread");
-        let at = browser.sees(".approval .button:not(.settling)", "Approve");
+        let at = browser.sees(".approval .button:not([aria-disabled])", "Approve");
         match is_answered_elsewhere {
             true => {
                 _ = served
@@ -145,6 +145,11 @@ fn a_job_that_its_budget_stopped_takes_a_message_and_goes_on_with_a_higher_limit
     browser.sees(".meter", "2 of 50");
     served.until(&id, "completed");
     assert!(model.requests().pop().unwrap().to_string().contains("Hurry."));
+    browser.sees(".row", "completed");
+    assert_eq!(
+        browser.eval("document.querySelector('.rows').textContent.includes('queued')"),
+        false
+    );
     assert_eq!(browser.errors, [""; 0]);
 }
 
@@ -207,8 +212,8 @@ fn the_changes_follow_the_job_and_an_undo_lists_its_conflicts_and_outlasts_a_rel
         (browser.eval("document.querySelectorAll('.approval').length") == 0).then_some(())
     });
     site.put("b", "a person's");
-    let at = browser.sees(".button:not(.settling)", "Undo all");
-    browser.click_at(&at);
+    browser.click("button", "Undo all");
+    let at = browser.sees("button", "Undo all");
     browser.sees("li", "b has changed since");
     assert!(site.read("a").is_some());
     browser.click("button", "Force the undo");
