@@ -1,8 +1,9 @@
 //! A map that forgets what has not been used for long.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use ahash::HashMap;
 
 /// It holds at most twice this many bytes, and at least the last so many that were used.
 const GENERATION_BYTES: usize = 48 << 20;
@@ -17,7 +18,7 @@ pub(super) struct Recent<K, V> {
 
 impl<K, V> Default for Recent<K, V> {
     fn default() -> Self {
-        Self { new: HashMap::new(), old: HashMap::new(), bytes: 0 }
+        Self { new: HashMap::default(), old: HashMap::default(), bytes: 0 }
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::Deserializer;
+use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -35,18 +38,10 @@ pub(super) struct AgentRequest<'a> {
 
 impl<'a> AgentRequest<'a> {
     pub(super) fn read(dialect: &dyn Dialect, body: &'a [u8]) -> Result<Self, Stop> {
-        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(body)?;
-        let history = match fields.remove(dialect.history_field()).map(RawValue::get) {
-            None | Some("null") => Vec::new(),
-            Some(text) if text.starts_with('"') => {
-                vec![format!(r#"{{"role":"user","content":{text}}}"#).into()]
-            }
-            Some(list) => {
-                let items: Vec<&RawValue> = serde_json::from_str(list)?;
-                items.into_iter().map(|it| it.get().into()).collect()
-            }
-        };
-        Ok(Self { fields, history })
+        let mut reader =
+            serde_json::Deserializer::from_str(str::from_utf8(body).map_err(Failure::invalid)?);
+        let request = reader.deserialize_map(RequestReader(dialect.history_field()))?;
+        Ok(reader.end().map(|()| request)?)
     }
 
     /// The value of a small field, or null.
@@ -111,5 +106,58 @@ impl<'a> AgentRequest<'a> {
         options.insert("include_usage".into(), true.into());
         self.fields.remove("stream_options");
         json!({ "stream_options": options })
+    }
+}
+
+/// Reads a request in one pass. It holds the name of the field that has the history.
+struct RequestReader(&'static str);
+
+impl<'a> Visitor<'a> for RequestReader {
+    type Value = AgentRequest<'a>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut fields, mut history) = (BTreeMap::new(), Vec::new());
+        while let Some(name) = map.next_key::<String>()? {
+            match name == self.0 {
+                true => history = map.next_value_seed(HistoryReader)?,
+                false => _ = fields.insert(name, map.next_value()?),
+            }
+        }
+        Ok(AgentRequest { fields, history })
+    }
+}
+
+struct HistoryReader;
+
+impl<'a> DeserializeSeed<'a> for HistoryReader {
+    type Value = Vec<Cow<'a, str>>;
+
+    fn deserialize<D: Deserializer<'a>>(self, from: D) -> Result<Self::Value, D::Error> {
+        from.deserialize_any(self)
+    }
+}
+
+impl<'a> Visitor<'a> for HistoryReader {
+    type Value = Vec<Cow<'a, str>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of messages, or a text")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(Vec::new())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(vec![json!({ "role": "user", "content": text }).to_string().into()])
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let next = || items.next_element::<&RawValue>().transpose();
+        std::iter::from_fn(next).map(|item| Ok(item?.get().into())).collect()
     }
 }
