@@ -4,7 +4,7 @@
  * @typedef {{turns: number, steps: number, tool_calls: number, input_tokens: number, output_tokens: number,
  *   cost_usd?: number, estimated?: boolean, running_ms: number}} Spent
  * @typedef {{id: string, name: string, workspace: string, status: string, reason: string, started: string,
- *   updated: string, resume_at?: string, asking: boolean, spent: Spent,
+ *   updated: string, resume_at?: string, asking: boolean, waiting: boolean, spent: Spent,
  *   explanation: string, output?: string, undone?: boolean, origin: {kind: string, name?: string} | null}} Job
  * @typedef {{id: string, job: string, call: string, tool: string, arguments: unknown, side_effect: string,
  *   reason: string, caller: string, preview: string | null, workspace: string, opened: string}} Approval

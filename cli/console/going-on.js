@@ -9,17 +9,20 @@ import { count, money, parseSpan, sentence, span, tokens } from "./words.js";
 export const FINISHED = new Set(["completed", "failed", "stopped"]);
 
 /**
- * Each limit's label, and what a job has used of it. Those that are `shown` have a bar.
- * @type {Record<string, {label: string, used: (spent: import("./api.js").Spent) => number, say: (amount: number) => string, shown?: boolean}>}
+ * Each limit's label, and what a job has used of it. Those that are `shown` have a bar. A raise is suggested by at least `step`,
+ * since less may not fit one more request.
+ * @type {Record<string, {label: string, used: (spent: import("./api.js").Spent) => number, say: (amount: number) => string, shown?: boolean, step?: number}>}
  */
 const LIMITS = {
-  max_cost_usd: { label: "Cost", used: (it) => it.cost_usd ?? 0, say: money, shown: true },
-  max_tokens: { label: "Tokens", used: tokens, say: count, shown: true },
-  max_total_tool_calls: { label: "Tool calls", used: (it) => it.tool_calls, say: count, shown: true },
+  max_cost_usd: { label: "Cost", used: (it) => it.cost_usd ?? 0, say: money, shown: true, step: 0.5 },
+  max_tokens: { label: "Tokens", used: tokens, say: count, shown: true, step: 50_000 },
+  max_total_tool_calls: { label: "Tool calls", used: (it) => it.tool_calls, say: count, shown: true, step: 20 },
   max_turns: { label: "Turns", used: (it) => it.turns, say: count, shown: true },
   max_duration: { label: "Running time", used: (it) => it.running_ms, say: span, shown: true },
   max_tool_calls_per_turn: { label: "Tool calls in a turn", used: () => 0, say: count },
   idle_timeout: { label: "Time without progress", used: () => 0, say: span },
+  "scope_budget.max_cost_usd": { label: "The scope's cost", used: () => 0, say: money, step: 0.5 },
+  "scope_budget.max_tokens": { label: "The scope's tokens", used: () => 0, say: count, step: 50_000 },
 };
 
 /** @param {string | number | undefined} limit */
@@ -71,29 +74,33 @@ export function ending(job, settings, isAsking, refresh) {
   const offer = () => {
     if (job.undone) return h("p", "muted", "Its changes are undone, so it can go on only after a redo.");
     if (isGateway || !needsResume(job, isAsking)) return false;
-    if (limitOf(job)) return raising(job, settings.budget[job.reason], resume);
+    const [table = "", key = ""] = job.reason.includes(".") ? job.reason.split(".") : ["budget", job.reason];
+    // A scope's budget also frees up as its period passes.
+    const asItIs = table === "scope_budget" && button("Resume", "", () => resume([]));
+    if (limitOf(job)) return h("div", "actions", raising(job, settings[table][key], (to) => resume([`${table}.${key}=${to}`])), asItIs);
     return h("div", "actions", button("Resume", "primary", () => resume([])), settings.exec && h("span", "muted", "This starts the agent anew."));
   };
-  const said = job.status === "parked" && job.reason === "approval" && !isAsking ? "Its requests are answered." : job.explanation;
+  const said = job.status === "parked" && ["approval", "reply"].includes(job.reason) && !isAsking ? "Its requests are answered." : job.explanation;
   return h("section", "card answer stack ending", job.status === "failed" ? sentence(`The job failed: ${job.reason}`) : said && sentence(said), offer());
 }
 
 /**
  * @param {Job} job
  * @param {string | number} limit
- * @param {(set: string[]) => Promise<unknown>} resume
+ * @param {(limit: string) => Promise<unknown>} resume
  */
 function raising(job, limit, resume) {
   const [old, isTime] = [amount(limit), typeof limit === "string"];
-  const doubled = 2 * Math.max(old, limitOf(job)?.used(job.spent) ?? 0);
-  const value = h("input", { type: "text", inputmode: isTime ? "text" : "decimal", value: isTime ? span(doubled) : Number(doubled.toPrecision(12)) });
+  const reached = Math.max(old, limitOf(job)?.used(job.spent) ?? 0);
+  const more = reached + Math.max(reached, limitOf(job)?.step ?? 0);
+  const value = h("input", { type: "text", inputmode: isTime ? "text" : "decimal", value: isTime ? span(more) : Number(more.toPrecision(12)) });
   const raise = button("Raise and resume", "primary", async () => {
     const wanted = value.value.trim();
     if (!((isTime ? parseSpan(wanted) : Number(wanted)) > old)) throw new Error(`Give more than ${limit}, written like that.`);
-    await resume([`budget.${job.reason}=${wanted}`]);
+    await resume(wanted);
   });
   value.addEventListener("keydown", (event) => event.key === "Enter" && raise.click());
-  return h("div", "actions", h("label", "check", `${limitOf(job)?.label}: from ${limitOf(job)?.say(old)} to`, value), raise);
+  return [h("label", "check", `${limitOf(job)?.label}: from ${limitOf(job)?.say(old)} to`, value), raise];
 }
 
 /**
@@ -109,7 +116,7 @@ export function composer(id, sent, refresh) {
   /** @param {Event} event */
   function onsubmit(event) {
     event.preventDefault();
-    if (isCancelled && !confirm("This job was cancelled. Start it again with this message?")) return;
+    if (isCancelled && !confirm("This job was cancelled. Start it again with this message, and any that are still queued?")) return;
     const text = words.value;
     words.value = "";
     if (!starts) sent.push(text);

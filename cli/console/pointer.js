@@ -56,9 +56,14 @@ function onPointer({ clientX: x, clientY: y, pointerType }) {
 
 /** @param {MouseEvent} event */
 function onClick(event) {
-  const button = event.target instanceof Element ? event.target.closest(".button") : null;
-  // A key press has no count of clicks, and was aimed by the focus. The second click of a double click never acts.
-  if (!button || event.detail === 0 || (event.detail === 1 && !button.ariaDisabled)) return;
+  const control = event.target instanceof Element ? event.target.closest(".button, a") : null;
+  // A key press has no count of clicks, and was aimed by the focus.
+  if (!control || event.detail === 0) return;
+  // The second click of a double click never acts. A slow double tap counts as two first clicks, so a button rests after one.
+  if (event.detail === 1 && !control.ariaDisabled) {
+    if (control.matches(".button")) hold(control);
+    return;
+  }
   event.stopPropagation();
   event.preventDefault();
 }

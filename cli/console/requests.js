@@ -106,17 +106,20 @@ function approvalCard(request, job, hasCeiling, answered) {
   editor.addEventListener("toggle", () => (editor.appendChild(edited).value = own), { once: true });
   const answer = (/** @type {string} */ decision) => async () => {
     const changes = decision === "grant" && edited.isConnected && edited.value !== own ? { arguments: parsed(edited.value) } : {};
+    if (changes.arguments && always.checked) throw new Error("A call with changed arguments cannot be remembered.");
     await post(["approvals", request.id], { decision, reason: reason.value, always: always.checked, ...changes });
+    if (changes.arguments) fill(shown, fields(changes.arguments));
     await answered(decision === "deny" ? "Denied" : changes.arguments ? "Approved with your changes" : "Approved");
   };
   const { preview } = request;
   const isWhole = ["write_file", "edit_file"].includes(request.tool) && /^@@/m.test(preview ?? "") && !/^\[The diff is cut/m.test(preview ?? "");
   const rest = isWhole ? Object.fromEntries(Object.entries(request.arguments ?? {}).filter(([name]) => !IN_DIFF.has(name))) : request.arguments;
+  const shown = h("div", "stack", fields(rest));
   return h("article", { class: "card approval", tabindex: -1, "aria-label": `Request for ${request.tool}` },
     header(request, job, badge(request.side_effect)),
     h("p", "muted", `Called by ${request.caller} in `, h("code", {}, request.workspace), ". Asked by the rule ", h("code", {}, request.reason), "."),
     request.reason === "on_taint" && h("p", "caution", TAINT),
-    fields(rest),
+    shown,
     // The buttons stay in view along a diff, but never before the call's own arguments have come into view.
     h("div", preview ? "rest sticky" : "rest",
       preview && field("What it would do", diff(preview)), editor,
@@ -141,6 +144,7 @@ function parsed(json) {
 function waitingCard(call, job, answered) {
   const text = h("textarea", { rows: 3, "aria-label": "Result" });
   const reply = (/** @type {boolean} */ error) => async () => {
+    if (!text.value.trim()) throw new Error("Write the reply first.");
     await post(["calls", call.id], { text: text.value, error });
     await answered("Replied");
   };

@@ -82,11 +82,13 @@ export const cause = (error) => error.replace(/https?:\/\/\S+: /g, "");
 export const sentence = (text) => h("p", {}, text.split("`").map((it, at) => (at % 2 ? h("code", {}, it) : it)));
 
 /** @param {import("./api.js").Job} job */
-export function standing({ status, reason, resume_at, asking }) {
+export function standing({ status, reason, resume_at, asking, waiting, origin }) {
   if (reason === "queued") return [badge("queued")];
   if (asking) return [badge("ask", "needs approval")];
   if (reason === "cancelled") return [badge(reason)];
-  if (status === "parked" && reason === "reply") return [badge("ask", "needs a reply")];
+  if (waiting) return [badge("ask", "needs a reply")];
+  // The service carries its own jobs on by itself.
+  if (status === "parked" && !origin && ["approval", "reply"].includes(reason)) return [badge("ask", "needs a resume")];
   const why = reason === status ? "" : cause(reason);
   return [badge(status), why && h("span", { class: "why", title: reason }, why, resume_at && [" until ", when(resume_at)])];
 }

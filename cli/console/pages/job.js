@@ -73,13 +73,21 @@ export function jobPage(visit) {
   }, TICK_MS);
   signal.addEventListener("abort", () => clearInterval(ticking));
 
+  let planned = 0;
+  /** @param {import("../api.js").JobEvent} event */
+  async function showPlan(event) {
+    const turn = ++planned;
+    const { text } = event.cut ? await get(["jobs", id, "events", String(event.seq)], {}, signal) : event;
+    if (turn === planned) fill(plan, h("div", "card answer", field("Plan", text)));
+  }
+
   async function listen() {
     following = true;
     await follow(id, place, signal, (it) => {
       events.add(it);
       // The id of a delegate's call has more parts.
       const isPlan = it.type === "call_finished" && it.tool === "update_plan" && it.status === "ok" && it.call.split(".").length === 2;
-      if (isPlan && !known?.settings.exec) fill(plan, h("div", "card answer", field("Plan", it.text)));
+      if (isPlan && !known?.settings.exec) showPlan(it).catch(report);
     });
     following = false;
   }

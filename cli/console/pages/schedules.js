@@ -16,7 +16,7 @@ export function schedulesPage({ signal, onChange }) {
     ] : "–",
     last ? [
       h("div", {}, when(last.due), " ", badge(last.job && last.job === job && status ? status : last.outcome)),
-      h("div", "sub", last.manual && "by hand · ", last.reason && `${last.reason} · `, last.missed > 0 && `${last.missed} missed before · `, job && jobLink(job, "last job")),
+      h("div", "sub", last.manual && "by hand · ", last.outcome === "pending" && job && "starts once its last job has finished · ", last.reason && `${last.reason} · `, last.missed > 0 && `${last.missed} missed before · `, job && jobLink(job, "last job")),
     ] : h("span", "muted", "None yet"),
     fault ? [badge("broken"), h("div", "problem", fault)] : paused ? [badge("paused"), h("div", "sub", "since ", when(paused))] : next && when(next),
     controls(name, Boolean(paused), Boolean(fault)));
@@ -36,7 +36,7 @@ export function schedulesPage({ signal, onChange }) {
     };
     const key = JSON.stringify([name, isPaused, isBroken]);
     const made = kept.get(key) ?? h("div", "actions",
-      !isBroken && button("Run now", "", act("run", "is about to run")),
+      !isBroken && button("Run now", "", act("run", "is due now")),
       isPaused ? button("Resume", "", act("resume", "is resumed")) : button("Pause", "", act("pause", "is paused")));
     kept.set(key, made);
     return made;

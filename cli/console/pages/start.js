@@ -39,7 +39,8 @@ function fieldsOf({ name, task: own, inputs, fault }) {
   const first = task.value;
   const values = Object.entries(inputs).map(([key, it]) => ({ key, ...it, control: area(it.value ?? "", 2) }));
   const start = button("Start", "primary", async () => {
-    // An input that is left empty and has no default gets the service's own word on that.
+    const missing = values.find((it) => typeof it.value !== "string" && !it.control.value);
+    if (missing) throw new Error(`Fill in ${missing.key}: it has no default.`);
     const given = values.filter((it) => it.control.value !== (it.value ?? "")).map((it) => [it.key, it.control.value]);
     const job = await post(["files", name, "run"], { task: task.value === first ? undefined : task.value, inputs: Object.fromEntries(given) });
     location.hash = `#/jobs/${encodeURIComponent(job.id)}`;

@@ -78,14 +78,15 @@ fn a_button_that_comes_under_the_pointer_does_not_act_at_once() {
     let add = |name| {
         format!(
             "document.querySelector('#made')?.remove(); document.body.append(Object.assign(document.createElement('button'), \
-             {{ id: 'made', className: 'button', textContent: '{name}', style: 'position: fixed; top: 500px; left: 500px', onclick: () => window.acted = '{name}' }}))"
+             {{ id: 'made', className: 'button', textContent: '{name}', style: 'position: fixed; top: 500px; left: 500px', onclick: () => window.acted = (window.acted ?? '') + '{name}' }}))"
         )
     };
     browser.eval(&add("one"));
     let at = browser.sees("#made", "one");
-    browser.click_at(&at);
     // Its time to settle never ends, so that the test does not depend on the machine's speed.
     browser.eval("window.setTimeout = () => 0");
+    browser.click_at(&at);
+    browser.click_at(&at);
     browser.eval(&add("two"));
     browser.click_at(&at);
     assert_eq!(browser.eval("window.acted"), "one");
@@ -154,6 +155,26 @@ fn a_job_that_its_budget_stopped_takes_a_message_and_goes_on_with_a_higher_limit
 }
 
 #[test]
+fn a_scopes_budget_can_be_raised_and_a_long_plan_is_shown_whole() {
+    let mut browser = Browser::start();
+    let steps = (0..12).map(
+        |at| json!({ "step": format!("Do the long and careful thing number {at}"), "status": "pending" }),
+    );
+    let plan = call("update_plan", json!({ "plan": Vec::from_iter(steps) }));
+    let (site, model) = (Site::new(), Server::playing([plan]));
+    let served = Served::on(&site, "");
+    sign_in(&mut browser, &served);
+    let keys = json!({ "scope": "s", "scope_budget": { "period": "1day", "max_tokens": 10 } });
+    let id = served.submit(&job(&site, &model, keys));
+    served.until(&id, "stopped");
+    open_job(&mut browser, &served, &id);
+    browser.click("button", "Raise and resume");
+    served.until(&id, "completed");
+    browser.sees(".card.answer", "thing number 11");
+    assert_eq!(browser.errors, [""; 0]);
+}
+
+#[test]
 fn an_operator_starts_a_file_and_runs_pauses_and_resumes_a_schedule() {
     let mut browser = Browser::start();
     let (site, model) = (Site::new(), Server::playing([]));
@@ -164,7 +185,7 @@ fn an_operator_starts_a_file_and_runs_pauses_and_resumes_a_schedule() {
     sign_in(&mut browser, &served);
     browser.click("a", "Start a job");
     browser.click("button", "Start");
-    browser.sees(".toast", "input.ticket");
+    browser.sees(".toast", "Fill in ticket");
     browser.click("label", "ticket");
     browser.write("ticket 7");
     browser.click("button", "Start");

@@ -36,6 +36,8 @@ pub(super) struct Job {
     explanation: String,
     /// Whether one of the job's calls waits for an approval, while the job runs or is parked.
     asking: bool,
+    /// Whether one of the job's calls waits for a reply.
+    waiting: bool,
     /// Where the job came from: its `kind` is `api` or `schedule`. A job that is not the service's
     /// has none.
     #[schema(value_type = Option<Object>)]
@@ -64,6 +66,8 @@ impl ApiState {
     async fn glance(&self, mut job: JobSummary) -> Result<Job, Problem> {
         let asking = !job.status.is_finished()
             && !self.journal().open_index(Some(&job.id)).await?.is_empty();
+        let waiting = !job.status.is_finished()
+            && !self.supervisor.waiting_calls(Some(&job.id)).await?.is_empty();
         // A run that ends just now has no answer, and its row is a moment behind.
         if let Some(control) = self.supervisor.control(&job.id)
             && let Ok(spent) = control.spent().await
@@ -76,6 +80,7 @@ impl ApiState {
         Ok(Job {
             id,
             asking,
+            waiting,
             name,
             scope,
             workspace,
