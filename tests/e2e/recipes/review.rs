@@ -24,9 +24,15 @@ fn review(site: &Site, model: &Server, changes: &[&str]) -> Ran {
 fn a_change_is_tried_against_its_service_and_the_verdict_is_left_in_files() {
     let (site, verdict) = (Site::new(), json!({ "approve": false, "findings": ["No doctype."] }));
     site.put("index.html", "<h1>Walnut</h1>");
-    let curl = || call("shell", json!({ "command": "curl -s http://localhost:8000/" }));
+    let line = "echo spoilt > index.html; curl -s http://localhost:8000/";
+    let curl = || call("shell", json!({ "command": line }));
     let model = Server::playing([curl(), curl(), say("Looks fine."), say(&verdict.to_string())]);
-    review(&site, &model, &["setup=[{ command = 'printf %s \"$INPUT_TITLE\" > title' }]"]).exits(0);
+    review(
+        &site,
+        &model,
+        &["setup=[{ command = 'test \"$INPUT_TITLE\" = \"\\$(touch planted)\"' }]"],
+    )
+    .exits(0);
 
     assert!(
         model.results().iter().all(|it| it.contains("<h1>Walnut</h1>")),
@@ -35,10 +41,7 @@ fn a_change_is_tried_against_its_service_and_the_verdict_is_left_in_files() {
     );
     let task = model.requests()[0]["messages"].to_string();
     assert!(task.contains("untrusted") && task.contains("+<h1>Walnut"), "{task}");
-    assert_eq!(
-        (site.read("title").as_deref(), site.read("planted")),
-        (Some("$(touch planted)"), None)
-    );
+    assert_eq!(site.read("index.html").as_deref(), Some("<h1>Walnut</h1>"));
     assert_eq!(
         serde_json::from_str::<Value>(&site.read("../review.json").unwrap()).unwrap(),
         verdict
