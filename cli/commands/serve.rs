@@ -125,7 +125,7 @@ impl SchedulesArgs {
                 Some(ScheduleAction::Resume(it)) => vec![supervisor.resume_schedule(&it.name).await?],
             };
             let none = "There are no schedules. `flyball serve FOLDER` keeps those of a folder's job files.";
-            let header = ["NAME", "CRON", "ZONE", "LAST", "NEXT"];
+            let header = ["NAME", "CRON", "ZONE", "LAST (LOCAL TIME)", "NEXT (LOCAL TIME)"];
             out.table(&schedules, none, header, |it| {
                 let (cron, zone) = it.read.schedule.clone().map(|it| (it.cron, it.timezone)).unwrap_or_default();
                 [it.read.name.clone(), cron, zone, last(it), next(it)]
