@@ -73,9 +73,8 @@ fn a_long_wait_and_a_long_timeout_are_timers() {
     let write = call("write_file", json!({ "path": "out", "content": "x" }));
     let (cluster, model) =
         (TestCluster::new(), Server::playing([call("wait", json!({ "duration": "10s" })), write]));
-    cluster
-        .site
-        .job_file(&model.model(), "[approval]\ntimeout = '10s'\n[budget]\npark_after = '1ms'");
+    let keys = "[approval]\ntimeout = '10s'\non_timeout = 'deny'\n[budget]\npark_after = '1ms'";
+    cluster.site.job_file(&model.model(), keys);
     let _worker = cluster.worker("only");
     cluster.run("j").wait().exits(4);
     cluster.reaches("j", "completed");

@@ -16,7 +16,9 @@ fn a_run_prints_and_exits_as_a_local_one_does() {
     let _worker = cluster.worker("only");
     let run = ["run", "job.toml", "--id", "j", "--json"];
     let types = |ran: Ran| {
-        Vec::from_iter(ran.lines().iter().map(|it| it["type"].clone()).filter(|it| it != "warning"))
+        // A cluster's events come from the journal, which has no parts of a call.
+        let all = ran.lines().into_iter().map(|it| it["type"].clone());
+        Vec::from_iter(all.filter(|it| it != "warning" && it != "arguments_delta"))
     };
     assert_eq!(types(cluster.flyball(&run).exits(0)), types(cluster.site.flyball(&run).exits(0)));
     assert_eq!(cluster.flyball(&["show", "j", "--json"]).exits(0).last()["output"], "Done.");

@@ -80,11 +80,16 @@ fn a_models_rate_limit_holds_across_workers_and_runs_of_its_window() {
 #[test]
 fn the_budget_of_a_scope_holds_across_workers() {
     let (cluster, model) = (TestCluster::new(), Server::playing([]));
-    let budget = "scope = 'ann'\nbuiltin_tools = false\n[scope_budget]\nmax_tokens = 1000";
+    // A request reserves about 1,100 tokens, and spends 110.
+    let budget = "scope = 'ann'\nbuiltin_tools = false\n[scope_budget]\nmax_tokens = 1500";
     cluster.site.job_file(&format!("{}\nmax_output_tokens = 10", model.model()), budget);
     let workers = [cluster.worker("first"), cluster.worker("second")];
     let stopped = (0..12).find(|_| cluster.flyball(&["run", "job.toml"]).code == Some(3));
-    assert!(stopped.is_some_and(|after| after > 1 && after == model.requests().len()));
+    let asked = model.requests().len();
+    assert!(
+        stopped == Some(asked) && asked > 1,
+        "stopped after {stopped:?} jobs, {asked} requests"
+    );
     drop(workers);
     let _third = cluster.worker("third");
     cluster.flyball(&["run", "job.toml"]).exits(3);
