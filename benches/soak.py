@@ -143,7 +143,8 @@ class Model(ThreadingHTTPServer):
         self.step += 1
         self.sample()
         n, messages = self.step, request["messages"]
-        if messages[0]["role"] == "system" and len(messages) > 8:
+        is_delegate = any(it["role"] == "user" and "Check part" in it["content"] for it in messages[:2])
+        if is_delegate and len(messages) > 8:
             return {"content": f"Part {n} is done."}
         if n == self.steps - 1:
             return call("write_file", path="finished", content="")
