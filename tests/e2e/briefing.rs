@@ -165,14 +165,14 @@ fn a_skill_is_listed_and_read_when_asked_for_and_its_script_passes_the_gate() {
     };
     site.put(".agents/skills/release/SKILL.md", skill("release"));
     site.put(".agents/skills/broken/SKILL.md", "No head.");
-    site.put("../shared/branch/SKILL.md", skill("branch"));
+    site.put("../common/branch/SKILL.md", skill("branch"));
     site.put("other.md", INSTALL);
     let read = |path| call("read_file", json!({ "path": path }));
     let run = call("shell", json!({ "command": "sh .agents/skills/release/run.sh" }));
-    let server = Server::playing([read("../shared/branch/SKILL.md"), read("other.md"), run]);
+    let server = Server::playing([read("../common/branch/SKILL.md"), read("other.md"), run]);
     site.job_file(
         &server.model(),
-        "skills = ['../shared']\npolicy.tier = 'automation'\napproval.timeout = 0",
+        "skills = ['../common']\npolicy.tier = 'automation'\napproval.timeout = 0",
     );
     assert!(
         site.flyball(&["run", "job.toml"]).exits(4).err.contains("broken/SKILL.md is left out")

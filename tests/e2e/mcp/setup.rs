@@ -146,7 +146,7 @@ fn a_database_that_the_user_has_classed_stays_closed_to_the_server() {
 #[test]
 fn a_server_in_a_virtual_environment_runs_and_a_missing_folder_is_named_with_its_key() {
     let notes = Notes::of_file(json!({ "command": "../env/bin/serve" }), [ask("look")]);
-    notes.site.put("../shared/words", "");
+    notes.site.put("../common/words", "");
     let script = "import notes_server";
     shell(
         &notes.site,
@@ -157,10 +157,10 @@ fn a_server_in_a_virtual_environment_runs_and_a_missing_folder_is_named_with_its
     );
     let notes = notes.trusted();
     assert_eq!(statuses(&notes.run().exits(0)), ["ok"]);
-    shell(&notes.site, "printf '#!/bin/sh\\ncat %s/shared/words' \"$PWD\" > env/bin/serve");
+    shell(&notes.site, "printf '#!/bin/sh\\ncat %s/common/words' \"$PWD\" > env/bin/serve");
     says(
         &notes.site.flyball(&["trust", "job.toml", "--yes"]).exits(1).err,
-        &["shared/words", "`mcp.notes.read`"],
+        &["common/words", "`mcp.notes.read`"],
     );
 }
 
