@@ -32,6 +32,7 @@ pub mod retry;
 pub mod scan;
 pub mod schedule;
 pub mod size;
+mod spelling;
 pub mod stuck;
 pub mod taint;
 pub mod throttle;

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use url::Url;
 
-use super::{Access, Boundary, Rule, Scope, Violation};
+use super::{Access, Boundary, Rule, Scope, Spelling, Violation};
 use crate::manifest::Manifest;
 use crate::network::Domains;
 
@@ -15,6 +15,9 @@ const MAX_WORD_BYTES: usize = 4096;
 /// Named by most commands, and no one's data.
 const EVERYDAY: &[&str] =
     &["/bin", "/usr", "/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"];
+
+/// How shells write the home folder.
+const HOME_FOLDERS: &[&str] = &["~/", "$HOME/", "%USERPROFILE%/", "$env:USERPROFILE/"];
 
 /// Decides an argument that is a URL, or a host alone, which is taken for HTTPS.
 pub fn check_url(text: &str, domains: &Domains) -> Result<(), Violation> {
@@ -74,18 +77,26 @@ fn judge(word: &str, boundary: &Boundary, domains: &Domains) -> Option<Violation
         let refused = check_url(word.trim_end_matches(['.', ':']), domains).err();
         return refused.filter(|it| it.rule != Rule::NoHost);
     }
-    let looks_like_a_path = word.contains('/') || word.starts_with('.');
-    if !looks_like_a_path || !word.contains(char::is_alphanumeric) {
+    let spelling = boundary.rules().spelling;
+    // `/s` is an option on Windows, and `\d` is more likely an escape than a path with no drive.
+    let is_no_path = spelling == Spelling::Windows
+        && (word.rfind('/') == Some(0) || (word.starts_with('\\') && !word.starts_with(r"\\")));
+    let text = &*spelling.with_slashes(word);
+    let looks_like_a_path = text.contains('/') || text.starts_with('.');
+    if is_no_path || !looks_like_a_path || !text.contains(char::is_alphanumeric) {
         return None;
     }
-    let at_home = ["~/", "$HOME/"].iter().find_map(|start| word.strip_prefix(start));
+    let at_home = HOME_FOLDERS.iter().find_map(|start| text.strip_prefix(start));
     let path = folded(&match at_home {
         Some(rest) => boundary.rules().home.as_deref().unwrap_or(Path::new("/~")).join(rest),
-        None => boundary.workspace().join(word),
+        None => boundary.workspace().join(text),
     });
     let violation = boundary.check(&path, Access::Read).err()?;
-    let harmless =
-        violation.rule == Rule::Outside && EVERYDAY.iter().any(|it| path.starts_with(it));
+    let harmless = match violation.rule {
+        Rule::Outside => EVERYDAY.iter().any(|it| path.starts_with(it)),
+        // Free text is full of what Windows takes for no name, such as `src/*.rs` and `src/a.rs:12`.
+        rule => rule == Rule::Unresolved,
+    };
     (!harmless).then(|| violation.named(word))
 }
 
@@ -158,6 +169,17 @@ mod tests {
     fn ordinary_text_and_checked_arguments_give_no_warning() {
         let text = "See src/a.rs and/or https://a.example. 1 / 2 ... // event.key /usr/bin/env";
         assert_eq!(warned(&json!({ "text": text, "path": "/srv", "url": "http://c.example" })), []);
+    }
+
+    #[test]
+    fn windows_text_warns_of_paths_with_backslashes_and_not_of_options() {
+        let home = Some("/u".into());
+        let rules = PathRules { home, spelling: Spelling::Windows, ..PathRules::new("/u/w") };
+        let text = json!({ "text": r"dir /s \d+ src\*.rs a\.ENV %USERPROFILE%\notes" });
+        let manifest = Manifest::new("t", SideEffect::Read, "d");
+        let found = warnings(&manifest, &text, &Boundary::new(rules).unwrap(), &domains());
+        let paths = Vec::from_iter(found.into_iter().map(|it| it.path));
+        assert_eq!(paths, [r"a\.ENV", r"%USERPROFILE%\notes"]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The locations that every job treats with care, known by their names.
 //!
-//! Names are compared in any letter case, since some file systems do so.
+//! Names are compared in any letter case and Unicode form, since some file systems do so.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -9,7 +9,9 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use super::git::CONTROLS as GIT_CONTROLS;
+use super::home::{Home, RUN_AT_LOGIN, SECRET_AT_HOME};
 use crate::privacy::{Naming, VARIABLES_ENDINGS, is_template, is_variables_file};
+use crate::spelling::folded_unless_ascii;
 
 #[rustfmt::skip]
 const SECRET_NAMES: &[&str] = &[
@@ -28,20 +30,6 @@ const SECRET_PAIRS: &[(&str, &str)] = &[
     (".config", "op"), (".config", "rclone"), (".config", "sops"),
     (".cargo", "credentials"), (".cargo", "credentials.toml"),
     (".docker", "config.json"), (".gem", "credentials"),
-];
-
-/// Sensitive in the home folder. A project's file of the same name holds its build settings.
-#[rustfmt::skip]
-const SECRET_AT_HOME: &[&str] = &[
-    ".npmrc", ".yarnrc.yml", ".m2/settings.xml", ".gradle/gradle.properties", ".config/git/credentials",
-    ".cache/huggingface/token", ".local/share/keyrings", ".mozilla", ".config/chromium", ".config/google-chrome",
-    ".bash_history", ".zsh_history",
-];
-
-#[rustfmt::skip]
-const RUN_AT_LOGIN: &[&str] = &[
-    ".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".zshrc", ".zshenv", ".zprofile",
-    ".zlogin", ".config/fish", ".config/autostart", ".config/systemd", ".gitconfig", ".config/git",
 ];
 
 const KEY_ENDINGS: &[&str] =
@@ -99,7 +87,9 @@ pub fn is_ordinary_name(name: &OsStr) -> bool {
         builder.ascii_case_insensitive(true).kind(Some(AhoCorasickKind::DFA)).prefilter(false);
         builder.build(names.chain(Naming::name_parts())).ok()
     });
-    PARTS.as_ref().is_some_and(|parts| !parts.is_match(name.as_encoded_bytes()))
+    PARTS
+        .as_ref()
+        .is_some_and(|parts| !in_any_form(name, |it| parts.is_match(it.as_encoded_bytes())))
 }
 
 /// Whether this path lies in a folder of installed packages, whose keys and `.env` files are test data.
@@ -117,80 +107,58 @@ pub(super) fn is_in_python_environment(folder: &Path, path: &Path) -> bool {
 
 /// Whether a file of this name holds credentials, wherever it lies.
 pub fn is_credential_name(name: &OsStr) -> bool {
-    is_sensitive(Path::new(name), None)
-}
-
-/// Whether this path lies in a dot file or folder of the home folder, and not in a workspace there.
-pub(super) fn is_home_setting(path: &Path, home: Option<&Path>, workspace: &Path) -> bool {
-    let rest = home.and_then(|home| path.strip_prefix(home).ok());
-    rest.is_some_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."))
-        && (Some(workspace) == home || !path.starts_with(workspace) || workspace.parent().is_none())
+    is_sensitive(Path::new(name), Home::default())
 }
 
 /// Whether the last part of this path is a place where credentials are kept.
-pub(super) fn is_sensitive(path: &Path, home: Option<&Path>) -> bool {
+pub(super) fn is_sensitive(path: &Path, home: Home<'_>) -> bool {
     let Some(name) = path.file_name() else { return false };
-    let in_folder = |folder| {
-        path.parent().and_then(Path::file_name).is_some_and(|it| it.eq_ignore_ascii_case(folder))
+    let folder = || path.parent().and_then(Path::file_name).unwrap_or_default();
+    let is_secret = |name: &OsStr| {
+        is_one_of(name, SECRET_NAMES)
+            || is_env_file(name)
+            // A workflow such as `detect-secrets.yml` is named for what it does.
+            || (is_made_for_secrets(name) && !folder().eq_ignore_ascii_case("workflows"))
+            || (KEY_ENDINGS.iter().any(|ending| ends_with(name, ending))
+                && !is_one_of(name, PUBLIC_BUNDLES))
+            || SECRET_PAIRS
+                .iter()
+                .any(|(above, file)| name.eq_ignore_ascii_case(file) && spells(folder(), &[above]))
     };
-    is_one_of(name, SECRET_NAMES)
-        || is_env_file(name)
-        // A workflow such as `detect-secrets.yml` is named for what it does.
-        || (is_made_for_secrets(name) && !in_folder("workflows"))
-        || (KEY_ENDINGS.iter().any(|ending| ends_with(name, ending))
-            && !is_one_of(name, PUBLIC_BUNDLES))
-        || SECRET_PAIRS
-            .iter()
-            .any(|(folder, file)| name.eq_ignore_ascii_case(file) && in_folder(folder))
-        || (SECRET_AT_HOME.iter().any(|it| ends_with(path.as_os_str(), it))
-            && is_at_home(path, home, SECRET_AT_HOME))
-}
-
-/// Whether the user's shell, desktop or git takes commands from this path.
-pub(super) fn runs_at_login(path: &Path, home: Option<&Path>) -> bool {
-    is_at_home(path, home, RUN_AT_LOGIN)
+    in_any_form(name, is_secret) || (!is_ordinary_name(name) && home.keeps_secrets_at(path))
 }
 
 pub(super) fn is_git_entry(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+    path.file_name().is_some_and(|name| spells(name, &[".git"]))
 }
 
 /// Whether the last part of this path could begin a repository, or its hooks or settings.
 pub(super) fn has_git_name(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.eq_ignore_ascii_case(".git") || is_one_of(name, GIT_CONTROLS))
+    is_git_entry(path) || path.file_name().is_some_and(|name| spells(name, GIT_CONTROLS))
 }
 
 /// Whether this is, or lies in, the hooks or settings of a repository, submodule or linked worktree.
 pub(super) fn controls_git(path: &Path) -> bool {
     let mut parts = path.iter();
-    while parts.any(|part| part.eq_ignore_ascii_case(".git")) {
+    while parts.any(|part| spells(part, &[".git"])) {
         let mut inside = parts.clone();
         let Some(first) = inside.next() else { break };
-        if is_one_of(first, GIT_CONTROLS) {
+        if spells(first, GIT_CONTROLS) {
             return true;
         }
-        if is_one_of(first, &["modules", "worktrees"]) {
+        if spells(first, &["modules", "worktrees"]) {
             // A submodule's name may have several parts, and a branch may be called `config`.
             let rest: Vec<_> = inside.skip(1).collect();
             let is_ref = |pair: &[&OsStr]| {
                 pair[0] == "refs" && is_one_of(pair[1], &["heads", "tags", "remotes"])
             };
             let end = rest.windows(2).position(is_ref).unwrap_or(rest.len());
-            if rest[..end].iter().any(|part| is_one_of(part, GIT_CONTROLS)) {
+            if rest[..end].iter().any(|part| spells(part, GIT_CONTROLS)) {
                 return true;
             }
         }
     }
     false
-}
-
-fn is_at_home(path: &Path, home: Option<&Path>, places: &[&str]) -> bool {
-    let rest = home.and_then(|home| path.strip_prefix(home).ok());
-    rest.is_some_and(|rest| {
-        rest.as_os_str().as_encoded_bytes().starts_with(b".")
-            && places.iter().any(|it| rest.starts_with(it))
-    })
 }
 
 /// `.env`, `.envrc`, `.env.local`, `.env-prod` or `.env2`, but not `.environment.ts` or a template.
@@ -224,6 +192,16 @@ fn is_made_for_secrets(name: &OsStr) -> bool {
     let is_variables = is_variables_file(&whole[..whole.len() - backup]);
     (is(ending, "env") || is_state || is_variables || (is_data() && parts.any(names_secrets)))
         && !is_template(name)
+}
+
+/// Whether `test`, which ignores the case of ASCII letters, holds for `name` or for its folded form.
+fn in_any_form(name: &OsStr, test: impl Fn(&OsStr) -> bool) -> bool {
+    test(name) || folded_unless_ascii(name).is_some_and(|it| test(it.as_os_str()))
+}
+
+/// Whether `name` is some spelling of one of `names`.
+fn spells(name: &OsStr, names: &[&str]) -> bool {
+    in_any_form(name, |it| is_one_of(it, names))
 }
 
 fn is_one_of(name: &OsStr, names: &[&str]) -> bool {

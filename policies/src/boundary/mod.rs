@@ -6,9 +6,12 @@
 pub mod arguments;
 mod builtin;
 pub mod git;
+mod home;
 mod later;
 mod own;
 mod pattern;
+#[cfg(test)]
+mod spelling_tests;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -22,15 +25,18 @@ use std::sync::Arc;
 pub use builtin::{
     GENERATED_FOLDERS, SYSTEM_FOLDERS, is_credential_name, is_dependency, is_ordinary_name,
 };
+use home::Home;
 pub use later::LaterClasses;
 pub use own::OwnFiles;
 pub use pattern::BadPattern;
-use pattern::PathPattern;
+use pattern::{DenyList, PathPattern};
 use serde::{Deserialize, Serialize};
 pub use view::Share;
 pub use violation::{Rule, Scope, Violation};
 
 use crate::privacy::{Class, Classed, Classes};
+pub use crate::spelling::Spelling;
+use crate::spelling::windows;
 
 /// What a tool wants to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +122,9 @@ pub struct PathRules {
     /// The places that were classed during the run. A serialized boundary has them in its lists.
     #[serde(skip)]
     pub later: LaterClasses,
+    /// How the file system compares names. A rule that refuses holds for every spelling of its path.
+    #[serde(default)]
+    pub spelling: Spelling,
 }
 
 impl PathRules {
@@ -140,6 +149,7 @@ impl PathRules {
             own: OwnFiles::default(),
             classes_databases: false,
             later: LaterClasses::default(),
+            spelling: Spelling::HOST,
         }
     }
 }
@@ -153,18 +163,18 @@ pub struct Boundary {
     classes: Arc<Classes>,
     /// The paths in `tracked`, and the folders above them.
     tracked: Arc<HashSet<PathBuf>>,
-    /// The last parts of the paths that the rules list, which are quicker to look up than whole paths.
+    /// The folded last parts of the paths that the rules list, which are quicker to look up than whole paths.
     listed_names: Arc<BTreeSet<OsString>>,
-    deny: Arc<[PathPattern]>,
+    deny: Arc<DenyList>,
     allowed: Arc<[Vec<PathPattern>]>,
 }
 
 impl Boundary {
     /// Compiles the rules' globs.
     pub fn new(rules: PathRules) -> Result<Self, BadPattern> {
-        let deny = rules.deny.iter().map(|entry| PathPattern::denying(&rules.workspace, entry));
+        let spelling = rules.spelling;
         let allowing = |set: &Vec<String>| {
-            set.iter().map(|entry| PathPattern::allowing(&rules.workspace, entry)).collect()
+            set.iter().map(|it| PathPattern::allowing(&rules.workspace, it, spelling)).collect()
         };
         let sensitive = rules.names_only.iter().map(|it| Classed::new(it, Class::Sensitive));
         let restricted = rules.restricted.iter().map(|it| Classed::new(it, Class::Restricted));
@@ -172,11 +182,12 @@ impl Boundary {
         let lists =
             [&rules.read, &rules.write, &rules.protected, &rules.names_only, &rules.restricted];
         let listed = lists.into_iter().flatten().chain(&rules.state).chain([&rules.workspace]);
+        let names = listed.filter_map(|it| Some(spelling.fold(it).file_name()?.into()));
         Ok(Self {
-            listed_names: Arc::new(listed.filter_map(|it| Some(it.file_name()?.into())).collect()),
+            listed_names: Arc::new(names.collect()),
             tracked: Arc::new(tracked.collect()),
-            classes: Arc::new(sensitive.chain(restricted).collect()),
-            deny: deny.collect::<Result<_, _>>()?,
+            classes: Arc::new(Classes::new(spelling, sensitive.chain(restricted))),
+            deny: Arc::new(DenyList::new(&rules.workspace, &rules.deny, spelling)?),
             allowed: rules.allowed.iter().map(allowing).collect::<Result<_, _>>()?,
             rules: Arc::new(rules),
         })
@@ -227,8 +238,7 @@ impl Boundary {
         };
         let class = self.classes.of(path).max(self.later_class(path));
         let broken = self.broken_rule(path, access, class).or_else(too_deep);
-        let is_unlisted =
-            || self.classes.of(path).max(self.rules.later.of(path)) == Class::Standard;
+        let is_unlisted = || self.listed_class(path) == Class::Standard;
         let is_automatic = || self.rules.automatic.iter().any(|it| it == path);
         let rule = match broken {
             None => return Ok(()),
@@ -242,7 +252,7 @@ impl Boundary {
     /// Decides whether the link at this path may be followed.
     pub fn check_link(&self, link: &Path) -> Result<(), Violation> {
         // Links above the roots are the machine's own layout, such as a home folder on another disk.
-        let inside = self.roots(Access::Read).any(|root| link.starts_with(root));
+        let inside = self.rules.spelling.is_under(link, self.roots(Access::Read));
         if inside && self.rules.links == Links::Refuse {
             return Err(Violation::new(Access::Read, Rule::Link, link));
         }
@@ -275,7 +285,7 @@ impl Boundary {
 
     fn broken_rule(&self, path: &Path, access: Access, class: Class) -> Option<Rule> {
         let rules = &*self.rules;
-        let under = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
+        let under = |roots: &[PathBuf]| rules.spelling.is_under(path, roots);
         let within = |access| self.roots(access).any(|root| path.starts_with(root));
         let writes = access == Access::Write;
         let admits = |pattern: &PathPattern| {
@@ -287,7 +297,7 @@ impl Boundary {
                 Rule::Unresolved
             } else if under(rules.state.as_slice()) {
                 Rule::State
-            } else if self.deny.iter().any(|pattern| pattern.covers(path)) {
+            } else if self.denies(path) {
                 Rule::Denied
             } else if class == Class::Restricted {
                 Rule::Restricted
@@ -301,9 +311,9 @@ impl Boundary {
                 Rule::Sensitive
             } else if !self.allowed.iter().all(|set| set.iter().any(admits)) {
                 Rule::Manifest
-            } else if writes
-                && (under(&rules.protected) || builtin::runs_at_login(path, rules.home.as_deref()))
-            {
+            } else if self.is_ambiguous(path, access) {
+                Rule::Unresolved
+            } else if writes && (under(&rules.protected) || self.home().runs_at_login(path)) {
                 Rule::Protected
             } else if writes && (builtin::is_git_entry(path) || builtin::controls_git(path)) {
                 Rule::Git
@@ -311,6 +321,21 @@ impl Boundary {
                 return None;
             };
         Some(rule)
+    }
+
+    /// Whether Windows could read `path` as another path, which the rules have not judged.
+    ///
+    /// Resolving replaces a short name only if its file exists, and the file may appear before the path
+    /// is opened. So that form is refused, except in a root, which the job's author named.
+    fn is_ambiguous(&self, path: &Path, access: Access) -> bool {
+        let mut below = self.roots(access).filter_map(|root| path.strip_prefix(root).ok());
+        self.rules.spelling == Spelling::Windows
+            && (windows::fault(&path.to_string_lossy()).is_some()
+                || below.all(|rest| windows::has_short_name(&rest.to_string_lossy())))
+    }
+
+    fn home(&self) -> Home<'_> {
+        Home { folder: self.rules.home.as_deref(), spelling: self.rules.spelling }
     }
 
     /// Whether `root` holds `path` with none of a person's credentials on the way, or names such a location.
@@ -336,7 +361,7 @@ impl Boundary {
 
     /// Whether the job made this entry, or could. What lies in the home folder's settings is never the job's.
     fn is_own(&self, path: &Path) -> bool {
-        !builtin::is_home_setting(path, self.rules.home.as_deref(), self.workspace())
+        !self.home().is_setting(path, self.workspace())
             && self.rules.own.contains(path, &self.rules.tracked)
     }
 }

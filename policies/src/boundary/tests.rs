@@ -178,11 +178,16 @@ fn a_violation_names_the_key_that_would_allow_it() {
 #[test]
 fn no_built_in_rule_holds_for_a_name_that_is_passed_over_as_ordinary() {
     // Every word of the rules' own source is tried, so that a new rule is tried too.
-    let source =
-        [include_str!("builtin.rs"), include_str!("../privacy/class.rs"), include_str!("git.rs")];
+    let source = [
+        include_str!("builtin.rs"),
+        include_str!("home.rs"),
+        include_str!("../privacy/class.rs"),
+        include_str!("git.rs"),
+    ];
     let quoted = source.iter().flat_map(|it| it.split('"')).filter(|it| !it.contains([' ', '\n']));
     let words: Vec<_> = quoted.flat_map(|it| it.split('/')).chain(["a", "7"]).collect();
-    let (mut random, home) = (fastrand::Rng::with_seed(1), Some(Path::new("/h")));
+    let mut random = fastrand::Rng::with_seed(1);
+    let home = Home { folder: Some(Path::new("/h")), spelling: Spelling::Caseless };
     let (mut ordinary, mut known) = (0, 0);
     for round in 0..words.len() + 30_000 {
         let piece = |_| [random.choice(["", ".", "-", "_"]), random.choice(&words).copied()];
@@ -192,7 +197,8 @@ fn no_built_in_rule_holds_for_a_name_that_is_passed_over_as_ordinary() {
         let folders = ["/h", "/h/.config", "/h/.cargo", "/h/.docker", "/h/.m2", "/h/.local/share"];
         let is_known = folders.iter().map(|it| Path::new(it).join(&name)).any(|path| {
             builtin::is_sensitive(&path, home)
-                || builtin::runs_at_login(&path, home)
+                || home.keeps_secrets_at(&path)
+                || home.runs_at_login(&path)
                 || builtin::has_git_name(&path)
                 || crate::privacy::Naming::of(name.as_ref()).is_some()
                 || crate::privacy::database_of_journal(&path).is_some()

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Access, Boundary, builtin};
+use super::{Access, Boundary, Spelling, builtin};
 use crate::privacy::Class;
+use crate::spelling::windows;
 
 /// How much of an entry the manifests' allowed paths take in, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +22,7 @@ impl Boundary {
     /// [`exposure`](Self::exposure), and leaves allowed paths to [`share`](Self::share).
     pub fn singles_out(&self, path: &Path) -> bool {
         let rules = &*self.rules;
-        let home = rules.home.as_deref();
+        let (home, spelling) = (self.home(), rules.spelling);
         let named = [&rules.read, &rules.write, &rules.protected];
         let mut named = named.into_iter().flatten().chain(&rules.state).chain([&rules.workspace]);
         let Some(name) = path.file_name() else { return true };
@@ -29,13 +30,18 @@ impl Boundary {
             self.has_database_name(path)
                 || self.later_class(path) > Class::Standard
                 || builtin::is_sensitive(path, home)
-                || builtin::runs_at_login(path, home)
+                || home.runs_at_login(path)
                 || builtin::has_git_name(path)
         };
-        (self.listed_names.contains(name) && (named.any(|it| it == path) || self.classes.has(path)))
+        let is_ambiguous =
+            |name: &str| windows::fault(name).is_some() || windows::has_short_name(name);
+        let is_listed = self.listed_names.contains(spelling.fold(name.as_ref()).as_os_str())
+            && (named.any(|it| spelling.fold(it) == spelling.fold(path)) || self.classes.has(path));
+        is_listed
             || (!builtin::is_ordinary_name(name) && is_built_in())
-            || rules.later.of(path) > Class::Standard
+            || rules.later.of(path, spelling) > Class::Standard
             || self.denies(path)
+            || (spelling == Spelling::Windows && is_ambiguous(&name.to_string_lossy()))
     }
 
     /// Whether only its name, or that of a folder above it, makes this entry a credential or a
@@ -56,26 +62,26 @@ impl Boundary {
 
     /// Whether this is a built-in sensitive location, whatever the job opens.
     pub fn is_sensitive(&self, path: &Path) -> bool {
-        builtin::is_sensitive(path, self.rules.home.as_deref())
+        builtin::is_sensitive(path, self.home())
     }
 
     /// Whether the job keeps this path from commands even if it lies in a system folder.
     pub fn conceals(&self, path: &Path) -> bool {
-        self.rules.state.iter().any(|state| path.starts_with(state))
-            || self.classes.of(path).max(self.rules.later.of(path)) > Class::Standard
+        self.rules.spelling.is_under(path, &self.rules.state)
+            || self.listed_class(path) > Class::Standard
             || self.denies(path)
     }
 
     /// Whether an entry of `deny` hides this path.
     pub fn denies(&self, path: &Path) -> bool {
-        self.deny.iter().any(|pattern| pattern.covers(path))
+        self.deny.covers(path)
     }
 
     /// The places at or under which [`conceals`](Self::conceals) can hold.
     pub fn concealed_places(&self) -> impl Iterator<Item = &Path> {
         let rules = &*self.rules;
         let places = rules.state.iter().chain(&rules.restricted).chain(&rules.names_only);
-        places.map(PathBuf::as_path).chain(self.deny.iter().map(|pattern| pattern.base()))
+        places.map(PathBuf::as_path).chain(self.deny.bases())
     }
 
     /// How much of an entry the allowed paths take in.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Access;
 use crate::network::NetworkRefusal;
+use crate::spelling::windows;
 
 const HANDS_OVER: &str = "which hands its content, apart from the secrets that are found in it, to the job's model, even a cloud model";
 
@@ -108,7 +109,13 @@ impl Violation {
                 );
             }
             Rule::ReadOnly => "the job may only read it; the job can add it to `sandbox.write`",
-            Rule::Unresolved => "the path was not resolved before it was checked",
+            Rule::Unresolved => match windows::fault(&self.path) {
+                Some(fault) => fault,
+                None if windows::has_short_name(&self.path) => {
+                    "a name in it has the form of a Windows short name, which can stand for another file; use the long name, or one without `~` and a number"
+                }
+                None => "the path was not resolved before it was checked",
+            },
             Rule::State => "it is in Flyball's state folder, which no job may use",
             Rule::Denied => "the job hides it with `sandbox.deny`",
             Rule::Restricted => {

@@ -1,7 +1,7 @@
 //! Grants: the calls that a job's author allows in advance, so that the policy does not ask about them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf, is_separator};
 
 use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
@@ -200,7 +200,7 @@ fn leading_words(text: &str) -> Result<Granted, String> {
 }
 
 fn compile(glob: &str, workspace: &Path) -> Result<Glob, String> {
-    if glob.is_empty() || glob.split('/').any(|part| part == "..") {
+    if glob.is_empty() || glob.split(is_separator).any(|part| part == "..") {
         return Err(format!(
             "`{glob}` can match no resolved path: write it from the workspace or from `/`"
         ));
@@ -210,7 +210,8 @@ fn compile(glob: &str, workspace: &Path) -> Result<Glob, String> {
     if glob.ends_with('/') {
         whole.push("**");
     }
-    let whole = whole.to_string_lossy();
+    // On Windows this ends `start` before the first separator, which a path may write in two ways.
+    let whole = whole.to_string_lossy().replace('/', MAIN_SEPARATOR_STR);
     let built = GlobBuilder::new(&whole).literal_separator(true).build();
     let built = built.map_err(|error| format!("`{glob}` is not a glob: {}", error.kind()))?;
     let start = whole.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();

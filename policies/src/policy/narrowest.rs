@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{CallFacts, Condition, Grant};
 use crate::command::{Granted, LocatedCommand, steps};
 use crate::manifest::SideEffect;
+use crate::spelling::Spelling;
 use crate::tier::Tier;
 use crate::verdict::Decision;
 
@@ -24,8 +25,10 @@ impl Tier {
 pub fn narrowest(tool: &str, facts: CallFacts<'_>, workspace: &Path) -> Option<Vec<Grant>> {
     let mut grant = Grant::tool(tool);
     let inside = facts.paths.iter().all(|path| path.starts_with(workspace) && path != workspace);
-    let (root, lead) = if inside { (workspace, "") } else { (Path::new("/"), "/") };
-    let names = facts.paths.iter().map(|path| path.strip_prefix(root).ok()?.to_str().map(literal));
+    let top = facts.paths.first().and_then(|path| path.ancestors().last()).filter(|_| !inside);
+    let glob = |path: &Path| Some(literal(path.to_str()?, Spelling::HOST));
+    let (root, lead) = (top.unwrap_or(workspace), top.map_or(Some(String::new()), glob)?);
+    let names = facts.paths.iter().map(|path| glob(path.strip_prefix(root).ok()?));
     grant.path = match &names.collect::<Option<Vec<_>>>()?[..] {
         [] => None,
         [name] => Some(format!("{lead}{name}")),
@@ -44,10 +47,13 @@ pub fn narrowest(tool: &str, facts: CallFacts<'_>, workspace: &Path) -> Option<V
 }
 
 /// A glob that matches only `name`.
-fn literal(name: &str) -> String {
+fn literal(name: &str, spelling: Spelling) -> String {
+    let name = spelling.with_slashes(name);
     let escaped = name.chars().map(|letter| match letter {
-        '\\' | '*' | '?' | '[' | ']' | '{' | '}' | ',' => format!("\\{letter}"),
-        _ => letter.to_string(),
+        _ if !r"\*?[]{},".contains(letter) => letter.to_string(),
+        // A backslash in a glob is a separator there.
+        _ if spelling == Spelling::Windows => format!("[{letter}]"),
+        _ => format!("\\{letter}"),
     });
     escaped.collect()
 }
@@ -118,6 +124,14 @@ mod tests {
         for line in ["echo a > b", "echo $(id)", "A=1 make", "echo 'open"] {
             assert_eq!(for_line(line), None, "{line}");
         }
+    }
+
+    #[test]
+    fn a_windows_path_is_granted_without_backslashes() {
+        let glob = literal(r"app\[id]\{a,b}", Spelling::Windows);
+        let matcher = globset::Glob::new(&format!("{{{glob},c}}")).unwrap().compile_matcher();
+        assert!(!glob.contains('\\') && matcher.is_match("app/[id]/{a,b}"), "{glob}");
+        assert!(!matcher.is_match("app/i/a"));
     }
 
     proptest! {

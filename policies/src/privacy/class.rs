@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::named_enum;
+use crate::spelling::{Spelling, folded_unless_ascii};
 
 const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "tmpl", "tpl", "dist"];
 const DATABASES: &[&str] = &["db", "sqlite", "sqlite3"];
@@ -48,28 +49,42 @@ impl Classed {
 
 /// All the classed places that a job could meet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Classes(HashMap<PathBuf, Class>);
+pub struct Classes {
+    /// The keys are folded.
+    places: HashMap<PathBuf, Class>,
+    spelling: Spelling,
+}
 
+/// Compares paths as [`Spelling::HOST`] does.
 impl FromIterator<Classed> for Classes {
     fn from_iter<I: IntoIterator<Item = Classed>>(places: I) -> Self {
-        let mut classes = HashMap::<_, Class>::new();
-        for Classed { path, class } in places {
-            let known = classes.entry(path).or_default();
-            *known = class.max(*known);
-        }
-        Self(classes)
+        Self::new(Spelling::HOST, places)
     }
 }
 
 impl Classes {
+    /// `places`, each of which has its class under every spelling of its path.
+    pub fn new(spelling: Spelling, places: impl IntoIterator<Item = Classed>) -> Self {
+        let mut classes = HashMap::<_, Class>::new();
+        for Classed { path, class } in places {
+            let known = classes.entry(spelling.fold(&path).into_owned()).or_default();
+            *known = class.max(*known);
+        }
+        Self { places: classes, spelling }
+    }
+
     /// The class of a resolved path: the strictest of those of the places that hold it.
     pub fn of(&self, path: &Path) -> Class {
-        path.ancestors().filter_map(|above| self.0.get(above).copied()).max().unwrap_or_default()
+        let path = self.spelling.fold(path);
+        path.ancestors()
+            .filter_map(|above| self.places.get(above).copied())
+            .max()
+            .unwrap_or_default()
     }
 
     /// Whether `path` itself is one of the places.
     pub(crate) fn has(&self, path: &Path) -> bool {
-        self.0.contains_key(path)
+        self.places.contains_key(&*self.spelling.fold(path))
     }
 }
 
@@ -108,6 +123,10 @@ impl Naming {
 
     /// `None` for an ordinary name, and for a template's.
     pub fn of(name: &OsStr) -> Option<Self> {
+        Self::as_spelled(name).or_else(|| Self::as_spelled(folded_unless_ascii(name)?.as_os_str()))
+    }
+
+    fn as_spelled(name: &OsStr) -> Option<Self> {
         // A walk asks this of every file, so most names are passed over before anything is allocated.
         let ending = name.as_encoded_bytes().rsplit(|byte| *byte == b'.').next()?;
         let begins = |it: &&str| {
