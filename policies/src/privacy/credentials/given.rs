@@ -6,6 +6,7 @@ use super::lines::{self, CredentialItem, Setting};
 use super::secrecy::{self, NameSecrecy};
 use super::{Credentials, File, is_dotenv};
 use crate::scan::{MatchContext, generated_parts, looks_generated};
+use crate::spelling::windows::has_drive_root;
 
 /// The lengths of a secret that is safe to replace even within a longer word.
 const KEY_LENGTHS: std::ops::RangeInclusive<usize> = 8..=256;
@@ -119,6 +120,7 @@ fn is_bare_token(text: &str) -> bool {
     !text.contains(char::is_whitespace)
         && !text.contains("://")
         && !text.starts_with(['/', '{'])
+        && !has_drive_root(text)
         && (looks_generated(text.as_bytes()) || generated_parts(text).next().is_some())
 }
 
@@ -128,4 +130,16 @@ fn names_a_version(name: &str) -> bool {
     ["SHA", "COMMIT", "REF", "REV", "REVISION", "ID", "DIGEST"]
         .iter()
         .any(|it| last.eq_ignore_ascii_case(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_with_a_generated_name_is_no_token() {
+        let name = "k8Jd92LmQx7Zp4Rt6Vw1Yb3Nc5";
+        assert!(is_bare_token(&format!(r"t\{name}")));
+        assert!(!is_bare_token(&format!("/t/{name}")) && !is_bare_token(&format!(r"C:\t\{name}")));
+    }
 }
