@@ -1,5 +1,6 @@
 //! Compares the reading of random lines with what real shells make of them.
 #![cfg(test)]
+#![cfg(unix)]
 
 use std::process::{Command, Stdio};
 

@@ -2,11 +2,31 @@
 //!
 //! None of them opens a file or starts a program, given the arguments that are accepted here.
 
-use super::{LocatedCommand, Word};
+use super::{LocatedCommand, Shell, Word};
 
 impl LocatedCommand {
     /// Whether the command only changes folder within the workspace, prints its arguments or filters a pipe.
     pub(crate) fn is_companion(&self) -> bool {
+        match self.command.shell {
+            Shell::Posix => self.is_posix_companion(),
+            Shell::Cmd => self.is_cmd_companion(),
+        }
+    }
+
+    /// `sort` and `find` are Windows' own or those that come with git, by the order of `PATH`, and each
+    /// takes the other's options for files.
+    fn is_cmd_companion(&self) -> bool {
+        let arguments = self.command.arguments();
+        match self.command.name() {
+            "cd" | "chdir" => self.is_cd_inside,
+            "echo" => !self.feeds_pipe,
+            "sort" => arguments.is_empty(),
+            "findstr" => only_finds_strings(arguments),
+            _ => false,
+        }
+    }
+
+    fn is_posix_companion(&self) -> bool {
         let (name, arguments) = (self.command.name(), self.command.arguments());
         // In a pipe, their text would be input that a granted program acts on.
         if matches!(name, "echo" | "pwd") {
@@ -29,6 +49,23 @@ impl LocatedCommand {
             _ => false,
         }
     }
+}
+
+/// Whether these arguments of `findstr` give patterns and no file.
+fn only_finds_strings(arguments: &[Word]) -> bool {
+    let (mut operands, mut has_option_c) = (0, false);
+    for word in arguments {
+        // Windows turns some other letters into quotes for such a program, which splits a word in two.
+        let Some(word) = word.fixed().filter(|it| it.is_ascii()) else { return false };
+        match word.to_ascii_lowercase().as_bytes() {
+            [b'/', b'b' | b'e' | b'i' | b'l' | b'n' | b'r' | b'v' | b'x'] => {}
+            [b'/', b'c', b':', _, ..] => has_option_c = true,
+            [] | [b'/' | b'-', ..] => return false,
+            _ => operands += 1,
+        }
+    }
+    // The first operand is the pattern unless `/c:` gives one. Any other operand is a file.
+    operands == usize::from(!has_option_c)
 }
 
 /// Whether the shell makes the word without looking at any folder.

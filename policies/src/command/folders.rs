@@ -5,13 +5,14 @@ use std::iter::Peekable;
 use std::path::{Component, Path, PathBuf};
 use std::vec;
 
-use super::tokens::{ShellToken, tokens};
-use super::{SimpleCommand, Unreadable, Word};
+use super::tokens::ShellToken;
+use super::{Shell, SimpleCommand, Unreadable, Word, cmd_names, tokens_in};
+use crate::spelling::Spelling;
 
 /// Each `cd` that may fail doubles the possible folders. A line with more is not understood.
 const MAX_FOLDERS: usize = 32;
 
-/// Built-ins and keywords that can change the shell's folder, or what a later `cd` does.
+/// A POSIX shell's built-ins and keywords that can change the shell's folder, or what a later `cd` does.
 #[rustfmt::skip]
 const MAY_MOVE: &[&str] = &[
     "cd", "pushd", "popd", "source", ".", "eval", "builtin", "command", "time", "trap", "alias",
@@ -52,7 +53,17 @@ pub fn steps(
     workspace: &Path,
     has_link: HasLink<'_>,
 ) -> Result<Vec<LocatedCommand>, Unreadable> {
-    let tokens = tokens(line)?.into_iter().peekable();
+    steps_in(Shell::HOST, line, workspace, has_link)
+}
+
+/// The [`steps`] of a line that `shell` runs.
+pub fn steps_in(
+    shell: Shell,
+    line: &str,
+    workspace: &Path,
+    has_link: HasLink<'_>,
+) -> Result<Vec<LocatedCommand>, Unreadable> {
+    let tokens = tokens_in(shell, line)?.into_iter().peekable();
     let mut walk = LineWalk { tokens, workspace, has_link, steps: Vec::new(), both_redirects: 0 };
     let start = Folders::from([WorkingFolder { path: workspace.into(), is_certain: true }]);
     match walk.list(start) {
@@ -183,19 +194,22 @@ impl LineWalk<'_> {
     }
 
     fn run(&mut self, command: SimpleCommand, folders: &Folders) -> FoldersAfter {
-        let (outcome, is_cd_inside) = match (command.name(), command.arguments()) {
-            ("cd", [Word::Fixed(target)]) if !target.is_empty() && !target.starts_with('-') => {
-                let moves = Vec::from_iter(folders.iter().map(|it| self.cd(it, target.as_ref())));
+        let (outcome, is_cd_inside) = match cd_target(&command) {
+            Some(target) => {
+                let moves = Vec::from_iter(folders.iter().map(|from| match command.shell {
+                    Shell::Posix => self.cd(from, target.as_ref()),
+                    Shell::Cmd => self.cd_in_cmd(from, target),
+                }));
                 let is_inside = moves.iter().all(|(_, is_inside)| *is_inside);
                 let passed = moves.into_iter().map(|(folder, _)| folder).collect();
                 (FoldersAfter { passed, failed: folders.clone() }, is_inside)
             }
-            (name, _) if MAY_MOVE.contains(&name) => {
+            None if may_move(&command) => {
                 let uncertain =
                     |it: &WorkingFolder| WorkingFolder { is_certain: false, ..it.clone() };
                 (FoldersAfter::either_way(&folders.iter().map(uncertain).collect()), false)
             }
-            _ => (FoldersAfter::either_way(folders), false),
+            None => (FoldersAfter::either_way(folders), false),
         };
         let folders = folders.clone();
         self.steps.push(LocatedCommand { command, folders, feeds_pipe: false, is_cd_inside });
@@ -209,5 +223,38 @@ impl LineWalk<'_> {
         let is_inside = is_direct && path.starts_with(self.workspace);
         let is_certain = is_direct && (from.is_certain || target.is_absolute());
         (WorkingFolder { path, is_certain }, is_inside)
+    }
+
+    /// Where cmd's `cd target` leads. It is followed only within the workspace: each drive has a current
+    /// folder of its own, and looking for a link in `\\server\share` would connect to that server.
+    fn cd_in_cmd(&self, from: &WorkingFolder, target: &str) -> (WorkingFolder, bool) {
+        let written = from.path.join(&*Spelling::Windows.with_slashes(target));
+        let path = folded(&written);
+        let is_inside = path.starts_with(self.workspace)
+            && Spelling::Windows.fault(&written.to_string_lossy()).is_none()
+            && !(self.has_link)(&written);
+        match is_inside {
+            true => (WorkingFolder { path, is_certain: from.is_certain }, true),
+            false => (WorkingFolder { is_certain: false, ..from.clone() }, false),
+        }
+    }
+}
+
+/// The folder that `command` names, if it is a plain `cd`.
+fn cd_target(command: &SimpleCommand) -> Option<&str> {
+    let is_drive_option = |word: &Word| word.as_str().eq_ignore_ascii_case("/d");
+    let (target, unclear_starts) = match (command.shell, command.name(), command.arguments()) {
+        (Shell::Posix, "cd", [target]) => (target, "-"),
+        (Shell::Cmd, "cd" | "chdir", [target]) => (target, "/ "),
+        (Shell::Cmd, "cd" | "chdir", [option, target]) if is_drive_option(option) => (target, "/ "),
+        _ => return None,
+    };
+    target.fixed().filter(|text| text.starts_with(|it| !unclear_starts.contains(it)))
+}
+
+fn may_move(command: &SimpleCommand) -> bool {
+    match command.shell {
+        Shell::Posix => MAY_MOVE.contains(&command.name()),
+        Shell::Cmd => cmd_names::may_move(command.name()),
     }
 }

@@ -4,8 +4,10 @@ use std::path::{Component, Path, PathBuf};
 
 use super::folders::folded;
 use super::programs::{CommandMeaning, Removal, WordRole};
-use super::tokens::{ShellToken, tokens};
-use super::{HasLink, LocatedCommand, SimpleCommand, Word, WorkingFolder};
+use super::tokens::ShellToken;
+use super::{
+    HasLink, LocatedCommand, Shell, SimpleCommand, Word, WorkingFolder, cmd_names, tokens_in,
+};
 
 /// The words of a grant. Its paths start at the workspace.
 #[derive(Clone, Debug)]
@@ -18,9 +20,9 @@ pub(crate) struct Granted {
 impl Granted {
     /// Parses a grant's command. Returns `None` unless `text` is one command and nothing else. A glob may stand
     /// only for paths, and not alone, since the author of `cargo *` or `rm *` means any arguments.
-    pub(crate) fn read(text: &str) -> Option<Self> {
+    pub(crate) fn read(text: &str, shell: Shell) -> Option<Self> {
         let [ShellToken::Command(command)] =
-            <[ShellToken; 1]>::try_from(tokens(text.trim()).ok()?).ok()?
+            <[ShellToken; 1]>::try_from(tokens_in(shell, text.trim()).ok()?).ok()?
         else {
             return None;
         };
@@ -46,7 +48,8 @@ impl Granted {
             _ => word.clone(),
         });
         // A name such as `if` reads as a command only within its line.
-        let granted = Self::read(&SimpleCommand { words: words.collect() }.text())?;
+        let shell = step.command.shell;
+        let granted = Self::read(&SimpleCommand { words: words.collect(), shell }.text(), shell)?;
         let is_narrow = granted.removal != Removal::Unnamed;
         (is_narrow && granted.covers(step, workspace, &|_| false)).then_some(granted)
     }
@@ -62,7 +65,21 @@ impl Granted {
 
     /// Whether `command` starts with the same words, in whichever folder it runs.
     pub(crate) fn leads(&self, command: &SimpleCommand) -> bool {
-        command.words.starts_with(&self.command.words)
+        let mut pairs = self.command.words.iter().zip(&command.words).enumerate();
+        command.words.len() >= self.command.words.len()
+            && pairs.all(|(index, (granted, given))| self.is_same_word(index, granted, given))
+    }
+
+    /// For cmd, a name on `PATH` stands for itself with any ending too. A name with a folder does not, since
+    /// the job could write `check.bat` beside a `check.cmd` that it may not change.
+    fn is_same_word(&self, index: usize, granted: &Word, given: &Word) -> bool {
+        let name = granted.as_str();
+        granted == given
+            || (index == 0
+                && self.command.shell == Shell::Cmd
+                && !name.contains('\\')
+                && cmd_names::without_ending(name) == name
+                && cmd_names::without_ending(given.as_str()) == name)
     }
 
     /// Whether this grant covers every command that `other` does.
@@ -81,10 +98,11 @@ impl Granted {
         let is_covered_in = |folder: &WorkingFolder| {
             let is_at_start = folder.is_certain && folder.path == workspace;
             words.clone().enumerate().all(|(index, ((granted, role), given))| {
-                let is_same_anywhere =
-                    *role == WordRole::Plain || granted.as_str().starts_with('/');
+                let is_absolute =
+                    self.command.shell == Shell::Posix && granted.as_str().starts_with('/');
+                let is_same_here = is_at_start || is_absolute || *role == WordRole::Plain;
                 match (granted, given) {
-                    _ if granted == given && (is_at_start || is_same_anywhere) => true,
+                    _ if is_same_here && self.is_same_word(index, granted, given) => true,
                     // A program's name without a slash is looked up on `PATH`.
                     (_, given) if index == 0 && !given.as_str().contains('/') => false,
                     (Word::Fixed(granted), Word::Fixed(given)) if *role == WordRole::Path => {

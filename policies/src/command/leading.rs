@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::programs::{CommandMeaning, Removal, runs_its_arguments};
-use super::{LocatedCommand, SimpleCommand, steps};
+use super::programs::{CommandMeaning, Removal, base_name, runs_its_arguments};
+use super::{LocatedCommand, Shell, SimpleCommand, steps_in};
 
 /// After these, the next word is still part of a command's name, as in `npm run build`.
 const CONNECTIVES: &[&str] = &["run", "exec", "-m"];
@@ -11,13 +11,18 @@ const CONNECTIVES: &[&str] = &["run", "exec", "-m"];
 const WITH_SUBCOMMANDS: &[&str] =
     &["git", "docker", "kubectl", "npm", "pnpm", "yarn", "cargo", "go", "gh"];
 /// Programs that an option or an operand makes run any code, or remove files.
-const SCRIPTABLE: &str = "find fd awk gawk mawk sed perl lua deno bun java Rscript sqlite3 psql mysql tar zip rsync \
+const SCRIPTABLE: &str = "find fd awk gawk mawk sed perl lua deno bun java rscript sqlite3 psql mysql tar zip rsync \
     ssh scp vi vim ed dd truncate install cp tee watch parallel";
 
 /// The program and subcommand of each command in `line`. `None` if those of any would cover removing files or
 /// running any program, or if the line cannot be granted.
 pub fn leading_words(line: &str, workspace: &Path) -> Option<Vec<String>> {
-    let steps = steps(line, workspace, &|_| false).ok()?;
+    leading_words_in(Shell::HOST, line, workspace)
+}
+
+/// The [`leading_words`] of a line that `shell` runs.
+pub fn leading_words_in(shell: Shell, line: &str, workspace: &Path) -> Option<Vec<String>> {
+    let steps = steps_in(shell, line, workspace, &|_| false).ok()?;
     let mut all: Vec<_> =
         steps.iter().filter(|it| !it.is_companion()).map(of_step).collect::<Option<_>>()?;
     all.sort();
@@ -35,10 +40,10 @@ fn of_step(LocatedCommand { command, .. }: &LocatedCommand) -> Option<String> {
         true => Some(3).filter(|_| is_name(word(2)))?,
         false => 1 + usize::from(is_name(word(1))),
     };
-    let start = SimpleCommand { words: command.words[..count].to_vec() };
+    let start = SimpleCommand { words: command.words[..count].to_vec(), shell: command.shell };
+    let program = &*base_name(word(0));
     let is_wide =
-        runs_its_arguments(word(count - 1)) || (count == 1 && WITH_SUBCOMMANDS.contains(&word(0)));
-    let program = word(0).rsplit('/').next().unwrap_or_default();
+        runs_its_arguments(word(count - 1)) || (count == 1 && WITH_SUBCOMMANDS.contains(&program));
     let is_wide = is_wide || SCRIPTABLE.split_whitespace().any(|it| it == program);
     let removes =
         [command, &start].iter().any(|it| CommandMeaning::of(it).removal != Removal::Never);

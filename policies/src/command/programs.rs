@@ -1,7 +1,8 @@
 //! What the words of a granted command mean to its program: which of them are paths, and whether
 //! they name something that it removes or overwrites.
 
-use super::SimpleCommand;
+use super::{Shell, SimpleCommand, Word, cmd_names};
+use crate::spelling::{fold_text, windows};
 
 /// What one word is to its program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,15 +96,18 @@ fn lists(names: &str, name: &str) -> bool {
     names.split(' ').any(|it| it == name)
 }
 
-/// A program's name without its folder, and for Python without its version.
-fn base_name(word: &str) -> &str {
-    let name = word.rsplit('/').next().unwrap_or(word);
-    if name.starts_with("python") { "python" } else { name }
+/// A program's name without its folder and ending, and for Python without its version. It is folded, since
+/// `RM` runs `rm` where names ignore case.
+pub(super) fn base_name(word: &str) -> String {
+    let file = fold_text(word.rsplit(['/', '\\']).next().unwrap_or(word));
+    let name = cmd_names::without_ending(&file);
+    if name.starts_with("python") || name == "py" { "python" } else { name }.to_owned()
 }
 
 /// Whether the program runs whatever script or program it is given.
 pub(super) fn runs_its_arguments(program: &str) -> bool {
-    lists(INTERPRETERS, base_name(program)) || lists(WRAPPERS, base_name(program))
+    let name = base_name(program);
+    lists(INTERPRETERS, &name) || lists(WRAPPERS, &name)
 }
 
 fn is_option(word: &str) -> bool {
@@ -122,14 +126,26 @@ fn entry(table: &'static [ProgramRule], name: &str) -> Option<&'static ProgramRu
 impl CommandMeaning {
     pub(super) fn of(command: &SimpleCommand) -> Self {
         let words = Vec::from_iter(command.words.iter().map(|word| word.as_str()));
+        let is_cmd = command.shell == Shell::Cmd;
         let roles = (0..words.len()).map(|index| role_by_form(&words, index)).collect();
         let mut meaning = Self { roles, removal: removal_by_subcommand(&words) };
-        let is_wrapped = lists(WRAPPERS, base_name(command.name()));
+        let is_wrapped = lists(WRAPPERS, &base_name(command.name()));
         for (index, word) in words.iter().enumerate().take(if is_wrapped { words.len() } else { 1 })
         {
             // A wrapper or an option of git may change the folder first.
             let is_direct = index == 0;
-            match base_name(word) {
+            match &*base_name(word) {
+                name if is_cmd && cmd_names::acts_on_operands(name) => {
+                    let removal = if meaning.read_cmd_operands(&words, index) {
+                        Removal::Named
+                    } else {
+                        Removal::Unnamed
+                    };
+                    meaning.removal = meaning.removal.max(removal);
+                }
+                name if is_cmd && cmd_names::reads_operands(name) => {
+                    meaning.read_cmd_operands(&words, index);
+                }
                 "git" => {
                     let at = git_subcommand(&words, index);
                     let known = words.get(at).and_then(|name| entry(GIT_COMMANDS, name));
@@ -144,7 +160,30 @@ impl CommandMeaning {
                 }
             }
         }
+        if is_cmd {
+            meaning
+                .roles
+                .iter_mut()
+                .zip(&command.words)
+                .for_each(|(role, word)| *role = role_in_cmd(*role, word));
+        }
         meaning
+    }
+
+    /// Reads the words of a program whose options start with `/`. Returns whether it has an operand.
+    fn read_cmd_operands(&mut self, words: &[&str], program: usize) -> bool {
+        let mut has_operand = false;
+        for (role, word) in self.roles.iter_mut().zip(words).skip(program + 1) {
+            let is_option = word.starts_with('/');
+            has_operand |= !is_option;
+            // An option can hold a path, as `/log:a` does.
+            *role = if is_option && !word.contains(':') {
+                WordRole::Plain
+            } else {
+                WordRole::MaybePath
+            };
+        }
+        has_operand
     }
 
     fn read_script(&mut self, words: &[&str], program: usize) {
@@ -202,6 +241,15 @@ impl CommandMeaning {
         };
         let is_named = operands > kept || (has_target && operands > 0);
         self.removal = self.removal.max(if is_named { Removal::Named } else { Removal::Unnamed });
+    }
+}
+
+/// Programs on Windows differ in how they read a path, so no other spelling of one means the same.
+fn role_in_cmd(role: WordRole, word: &Word) -> WordRole {
+    match word {
+        Word::Fixed(text) if windows::has_drive_root(text) => WordRole::Plain,
+        _ if role == WordRole::Path || word.as_str().contains('\\') => WordRole::MaybePath,
+        _ => role,
     }
 }
 

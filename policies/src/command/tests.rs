@@ -115,9 +115,9 @@ fn deep_or_huge_lines_are_refused_on_a_small_stack() {
 
 #[test]
 fn a_grant_is_one_command_of_fixed_words() {
-    assert_eq!(Granted::read(" git  'log' ").unwrap().command().text(), "git log");
+    assert_eq!(Granted::read(" git  'log' ", Shell::Posix).unwrap().command().text(), "git log");
     for text in ["", "a && b", "a;", "a *", "a b*", "rm *", "a 2>&1", "(a)", "A=1 b"] {
-        assert!(Granted::read(text).is_none(), "{text}");
+        assert!(Granted::read(text, Shell::Posix).is_none(), "{text}");
     }
 }
 
@@ -128,7 +128,7 @@ proptest! {
     fn a_commands_text_reads_back_as_its_words(
         words in prop::collection::vec(select(&["a", "b=c", "", "it's", "$x", "*", "a b", "é", "#", "~", "-1", "\\"][..]), 0..4),
     ) {
-        let command = SimpleCommand { words: ["run"].iter().chain(&words).map(|it| Word::Fixed(it.to_string())).collect() };
+        let command = SimpleCommand { shell: Shell::Posix, words: ["run"].iter().chain(&words).map(|it| Word::Fixed(it.to_string())).collect() };
         prop_assert_eq!(commands(&command.text()), Some(vec![command]));
     }
 }

@@ -1,4 +1,4 @@
-//! Splits a shell line into its commands and operators.
+//! Splits a POSIX shell's line into its commands and operators.
 //!
 //! The parser is lenient, so each byte of the line must belong to a known token or be a blank. A
 //! line is run by bash, or by `sh` on a machine without it. A form is accepted only if `sh` would
@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Parser};
 
-use super::{SimpleCommand, Word};
+use super::{Shell, SimpleCommand, Word};
 
 /// A longer line is not parsed. The parser's recovery from errors can take quadratic time.
 const MAX_LINE_BYTES: usize = 8192;
@@ -120,7 +120,7 @@ impl<'a> Tokenizer<'a> {
         }
         self.current = node.byte_range();
         words.first()?.fixed()?;
-        let command = SimpleCommand { words };
+        let command = SimpleCommand { words, shell: Shell::Posix };
         (!evaluates_a_name(&command)).then(|| self.tokens.push(ShellToken::Command(command)))
     }
 
@@ -134,7 +134,7 @@ impl<'a> Tokenizer<'a> {
         }
         let fixed = |text: &&str| Word::read(text).filter(|word| word.fixed().is_some());
         let words = ["test"].iter().chain(inner).map(fixed).collect::<Option<_>>()?;
-        self.tokens.push(ShellToken::Command(SimpleCommand { words }));
+        self.tokens.push(ShellToken::Command(SimpleCommand { words, shell: Shell::Posix }));
         Some(())
     }
 

@@ -1,5 +1,7 @@
 //! A command's words, read from shell text and written back as shell text.
 
+use super::{Shell, cmd_names};
+
 /// One word of a command.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Word {
@@ -11,7 +13,7 @@ pub enum Word {
 }
 
 impl Word {
-    /// Parses one word. Returns `None` unless `text` is one word with no substitution or variable in it.
+    /// Parses one word of a POSIX shell. Returns `None` unless `text` is one word with no substitution or variable in it.
     pub(super) fn read(text: &str) -> Option<Self> {
         if let Some(quoted) = quoted_lines(text) {
             return Some(Self::Fixed(quoted.into()));
@@ -76,8 +78,10 @@ fn quoted_lines(text: &str) -> Option<&str> {
 /// One program or built-in with its arguments.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SimpleCommand {
-    /// Its words. The first is its name, which is fixed.
+    /// Its words. The first is its name, which is fixed. For cmd, the name is in lower case.
     pub words: Vec<Word>,
+    /// The shell that runs it.
+    pub shell: Shell,
 }
 
 impl SimpleCommand {
@@ -91,19 +95,34 @@ impl SimpleCommand {
 
     /// Its words as shell text, quoted where they need it.
     pub fn text(&self) -> String {
-        let quoted = self.words.iter().enumerate().map(|(index, word)| {
-            let bare = |letter: char| {
-                letter.is_alphanumeric()
-                    || "_-./:,+@%".contains(letter)
-                    || (letter == '=' && index > 0)
-            };
-            match word {
-                Word::Fixed(text) if text.is_empty() || !text.chars().all(bare) => {
-                    format!("'{}'", text.replace('\'', r#"'"'"'"#))
-                }
-                word => word.as_str().to_owned(),
-            }
+        let quoted = self.words.iter().enumerate().map(|(index, word)| match (word, self.shell) {
+            (Word::Pattern(text), _) => text.clone(),
+            (Word::Fixed(text), Shell::Posix) => quoted_for_posix(text, index == 0),
+            (Word::Fixed(text), Shell::Cmd) => quoted_for_cmd(text, self.name()),
         });
         quoted.collect::<Vec<_>>().join(" ")
     }
+}
+
+fn quoted_for_posix(text: &str, is_name: bool) -> String {
+    let bare = |letter: char| {
+        letter.is_alphanumeric() || "_-./:,+@%".contains(letter) || (letter == '=' && !is_name)
+    };
+    if text.is_empty() || !text.chars().all(bare) {
+        format!("'{}'", text.replace('\'', r#"'"'"'"#))
+    } else {
+        text.to_owned()
+    }
+}
+
+fn quoted_for_cmd(text: &str, program: &str) -> String {
+    let would_split = cmd_names::is_built_in(program)
+        && !text.starts_with('/')
+        && text.contains([',', ';', '=', '+', '/']);
+    if !(text.is_empty() || text.contains([' ', '\t']) || would_split) {
+        return text.to_owned();
+    }
+    // A program would read a backslash before the closing quote as an escape.
+    let (inner, backslashes) = text.split_at(text.trim_end_matches('\\').len());
+    format!("\"{inner}\"{backslashes}")
 }

@@ -1,23 +1,39 @@
 //! Tells a model why no grant covers its call, and what is granted.
 
 use super::grant::{Grant, MissingGrant};
-use crate::command::{Granted, LocatedCommand, Unreadable};
+use crate::command::{Granted, LocatedCommand, Shell, Unreadable};
 
 /// The most grants and commands that are listed.
 const MAX_LISTED: usize = 150;
 /// The most characters that are quoted of one command.
 const MAX_QUOTED: usize = 200;
 
-const COMPANIONS: &str = "Beside a granted command, a line may have `cd` within the workspace, \
-    `echo`, `2>&1`, and `head`, `tail`, `grep`, `sort`, `uniq` or `wc` on a pipe.";
+/// What a granted line may not have, and which commands it may have without a grant.
+fn line_rules(shell: Shell) -> (&'static str, &'static str) {
+    match shell {
+        Shell::Posix => (
+            "variable, substitution, assignment, loop, here-document or redirect to a file",
+            "`head`, `tail`, `grep`, `sort`, `uniq` or `wc`",
+        ),
+        Shell::Cmd => (
+            "`%`, `^`, `!`, parenthesis, line break, `set`, `call`, redirect to a file, operator or \
+             quote inside quotes, or `/` in a program's name",
+            "`findstr` or `sort`",
+        ),
+    }
+}
 
 /// Sentences that name the gap and list `grants`, which are those of the call's tool.
-pub(super) fn advice(gap: &MissingGrant, grants: &[(&Grant, Option<&Granted>)]) -> String {
+pub(super) fn advice(
+    gap: &MissingGrant,
+    grants: &[(&Grant, Option<&Granted>)],
+    shell: Shell,
+) -> String {
+    let (refused, filters) = line_rules(shell);
     let mut sentences = match gap {
         MissingGrant::Arguments => vec!["No grant covers this call.".into()],
         MissingGrant::Unreadable(Unreadable { part }) => vec![format!(
-            "No grant can cover {}: a granted line is made of plain commands, with no variable, \
-             substitution, assignment, loop, here-document or redirect to a file.",
+            "No grant can cover {}: a granted line is made of plain commands, with no {refused}.",
             part.as_deref().map_or("this line".into(), quoted)
         )],
         MissingGrant::Commands(steps) => {
@@ -33,7 +49,10 @@ pub(super) fn advice(gap: &MissingGrant, grants: &[(&Grant, Option<&Granted>)]) 
         false => format!("What is granted (`policy.grants`): {}.", listed.join(", ")),
     });
     if grants.iter().any(|(_, command)| command.is_some()) {
-        sentences.push(COMPANIONS.into());
+        sentences.push(format!(
+            "Beside a granted command, a line may have `cd` within the workspace, `echo`, `2>&1`, and \
+             {filters} on a pipe."
+        ));
     }
     sentences.join(" ")
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::CallFacts;
 use super::condition::{CompiledCondition, Condition};
-use crate::command::{Granted, HasLink, LocatedCommand, Unreadable, steps};
+use crate::command::{Granted, HasLink, LocatedCommand, Shell, Unreadable, steps_in};
 use crate::document::Fault;
 
 /// Lets calls run that would otherwise need approval. It never lifts a denial.
@@ -67,7 +67,7 @@ impl Grant {
 
     /// Whether it is plain to see that this grants every call that `other` does.
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        let words = |grant: &Self| Granted::read(grant.command.as_deref()?);
+        let words = |grant: &Self| Granted::read(grant.command.as_deref()?, Shell::HOST);
         let leads = || words(self).zip(words(other)).is_some_and(|(wide, it)| wide.includes(&it));
         names(&self.tool, &other.tool)
             && (self.path.is_none() || self.path == other.path)
@@ -88,6 +88,7 @@ pub(super) fn names(pattern: &str, tool: &str) -> bool {
 pub(super) struct CompiledGrants {
     all: Vec<Compiled>,
     workspace: PathBuf,
+    pub(super) shell: Shell,
 }
 
 #[derive(Debug)]
@@ -113,11 +114,11 @@ impl Glob {
 }
 
 impl CompiledGrants {
-    pub(super) fn new(grants: &[Grant], workspace: &Path) -> Result<Self, Fault> {
+    pub(super) fn new(grants: &[Grant], workspace: &Path, shell: Shell) -> Result<Self, Fault> {
         let compiled = grants.iter().enumerate().map(|(index, grant)| {
             let at = |key| move |why| Fault::new(format!("grants[{index}].{key}"), why);
             let path = grant.path.as_deref().map(|glob| compile(glob, workspace)).transpose();
-            let command = grant.command.as_deref().map(leading_words).transpose();
+            let command = grant.command.as_deref().map(|it| leading_words(it, shell)).transpose();
             let tests = grant.when.iter().map(|(argument, condition)| {
                 let key = format!("grants[{index}].when.{argument}");
                 CompiledCondition::new(argument, condition).map_err(|why| Fault::new(key, why))
@@ -129,7 +130,11 @@ impl CompiledGrants {
                 command: command.map_err(at("command"))?,
             })
         });
-        Ok(Self { all: compiled.collect::<Result<_, Fault>>()?, workspace: workspace.into() })
+        Ok(Self {
+            all: compiled.collect::<Result<_, Fault>>()?,
+            workspace: workspace.into(),
+            shell,
+        })
     }
 
     /// The grants that cover the call, as a rule's name: one, or one for each command of a line.
@@ -156,7 +161,8 @@ impl CompiledGrants {
             .and(facts.arguments["command"].as_str())
             .ok_or(MissingGrant::Arguments)?;
         let (mut used, mut lacking) = (BTreeSet::new(), Vec::new());
-        for step in steps(line, &self.workspace, has_link).map_err(MissingGrant::Unreadable)? {
+        let steps = steps_in(self.shell, line, &self.workspace, has_link);
+        for step in steps.map_err(MissingGrant::Unreadable)? {
             let covers = |granted: &Granted| granted.covers(&step, &self.workspace, has_link);
             match fitting().find(|(_, it)| it.command.as_ref().is_some_and(covers)) {
                 Some((index, _)) => _ = used.insert(index),
@@ -189,12 +195,18 @@ pub(super) enum MissingGrant {
     Commands(Vec<LocatedCommand>),
 }
 
-fn leading_words(text: &str) -> Result<Granted, String> {
-    Granted::read(text).ok_or_else(|| {
+fn leading_words(text: &str, shell: Shell) -> Result<Granted, String> {
+    let hint = match shell {
+        Shell::Posix => "",
+        Shell::Cmd => {
+            r"; cmd.exe runs it, so write a program's path with `\`, and quote with double quotes"
+        }
+    };
+    Granted::read(text, shell).ok_or_else(|| {
         format!(
             "`{text}` must be the first words of one command, such as `cargo test`, with no \
              wildcard, variable, redirect or operator; arguments may follow them without one, and \
-             each command of a line takes a grant of its own"
+             each command of a line takes a grant of its own{hint}"
         )
     })
 }

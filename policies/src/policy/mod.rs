@@ -3,6 +3,8 @@
 
 mod advice;
 #[cfg(test)]
+mod cmd_tests;
+#[cfg(test)]
 mod command_tests;
 mod condition;
 mod grant;
@@ -15,12 +17,12 @@ use std::path::{Path, PathBuf};
 
 pub use condition::Condition;
 pub use grant::Grant;
-pub use narrowest::{narrowest, without_redundant};
+pub use narrowest::{narrowest, narrowest_in, without_redundant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::grant::CompiledGrants;
-use crate::command::HasLink;
+use crate::command::{HasLink, Shell};
 use crate::document::Fault;
 use crate::manifest::{Confirmation, Manifest};
 use crate::network::Domains;
@@ -134,6 +136,11 @@ pub struct CompiledPolicy {
 
 impl CompiledPolicy {
     pub fn new(policy: Policy, workspace: &Path) -> Result<Self, Fault> {
+        Self::for_shell(Shell::HOST, policy, workspace)
+    }
+
+    /// The policy of a job whose commands `shell` runs.
+    pub fn for_shell(shell: Shell, policy: Policy, workspace: &Path) -> Result<Self, Fault> {
         for (key, name) in policy.tool_names() {
             if name.is_empty()
                 || name.strip_suffix('*').unwrap_or(name).contains(['*', '?', ',', ' '])
@@ -146,7 +153,7 @@ impl CompiledPolicy {
         }
         let trusted = Domains::parse(&policy.trusted_domains)
             .map_err(|error| Fault::new("trusted_domains", error))?;
-        Ok(Self { grants: CompiledGrants::new(&policy.grants, workspace)?, trusted, policy })
+        Ok(Self { grants: CompiledGrants::new(&policy.grants, workspace, shell)?, trusted, policy })
     }
 
     pub fn trusted(&self) -> &Domains {
@@ -172,7 +179,7 @@ impl CompiledPolicy {
         let missing = self.grants.covering(tool, facts, has_link).err()?;
         let grants = self.grants.of_tool(tool);
         let is_worth_telling = !grants.is_empty() || facts.arguments["command"].is_string();
-        is_worth_telling.then(|| advice::advice(&missing, &grants))
+        is_worth_telling.then(|| advice::advice(&missing, &grants, self.grants.shell))
     }
 
     /// The verdict on a call whose command may meet symbolic links, as with `cd`.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{CallFacts, Condition, Grant};
-use crate::command::{Granted, LocatedCommand, steps};
+use crate::command::{Granted, LocatedCommand, Shell, steps_in};
 use crate::manifest::SideEffect;
 use crate::spelling::Spelling;
 use crate::tier::Tier;
@@ -23,6 +23,16 @@ impl Tier {
 /// A line whose commands cannot be granted by their words without covering more is granted by its
 /// exact text. `None` if it has a command or a path that only a grant of the whole tool would cover.
 pub fn narrowest(tool: &str, facts: CallFacts<'_>, workspace: &Path) -> Option<Vec<Grant>> {
+    narrowest_in(Shell::HOST, tool, facts, workspace)
+}
+
+/// The [`narrowest`] grants for a call whose command `shell` runs.
+pub fn narrowest_in(
+    shell: Shell,
+    tool: &str,
+    facts: CallFacts<'_>,
+    workspace: &Path,
+) -> Option<Vec<Grant>> {
     let mut grant = Grant::tool(tool);
     let inside = facts.paths.iter().all(|path| path.starts_with(workspace) && path != workspace);
     let top = facts.paths.first().and_then(|path| path.ancestors().last()).filter(|_| !inside);
@@ -35,7 +45,7 @@ pub fn narrowest(tool: &str, facts: CallFacts<'_>, workspace: &Path) -> Option<V
         names => Some(format!("{lead}{{{}}}", names.join(","))),
     };
     let Some(line) = facts.arguments["command"].as_str() else { return Some(vec![grant]) };
-    let mut steps = steps(line, workspace, &|_| false).ok()?;
+    let mut steps = steps_in(shell, line, workspace, &|_| false).ok()?;
     if !steps.iter().all(LocatedCommand::is_companion) {
         steps.retain(|step| !step.is_companion());
     }
@@ -60,8 +70,8 @@ fn literal(name: &str, spelling: Spelling) -> String {
 
 /// `grants` in order, without those that another covers by being the same or a shorter command.
 pub fn without_redundant(mut grants: Vec<Grant>) -> Vec<Grant> {
-    let mut keyed: Vec<_> =
-        grants.drain(..).map(|it| (it.command.as_deref().and_then(Granted::read), it)).collect();
+    let words = |grant: &Grant| Granted::read(grant.command.as_deref()?, Shell::HOST);
+    let mut keyed: Vec<_> = grants.drain(..).map(|it| (words(&it), it)).collect();
     keyed.sort_by_cached_key(|(words, it)| {
         (it.tool.clone(), it.path.clone(), words.as_ref().map(|it| it.command().clone()))
     });
