@@ -5,8 +5,8 @@ mod commands;
 mod console;
 mod failure;
 mod help;
+mod os;
 mod output;
-mod suspend;
 mod terminal;
 
 use std::process::ExitCode;
@@ -18,7 +18,7 @@ use crate::commands::{
     approvals, artifacts, audit, backup, chat, demo, describe, init, job_file, jobs, mcp, privacy,
     replay, run, trust, undo,
 };
-use crate::failure::Done;
+use crate::failure::{CommandError, Done};
 use crate::output::Output;
 
 /// An agent loop that can be left alone.
@@ -181,20 +181,22 @@ fn grammar() -> clap::Command {
 
 fn main() -> ExitCode {
     flyball::worker_main(&[]);
-    let Cli { json, command } =
-        Cli::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
-    let warn = |text: &str| output::tell(&format!("warning: {text}"));
-    let _sent_at_exit = Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
-    let done = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let done = os::run_main(|| {
+        let Cli { json, command } =
+            Cli::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
+        let warn = |text: &str| output::tell(&format!("warning: {text}"));
+        let _sent_at_exit =
+            Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
+        let runtime = tokio::runtime::Runtime::new()?;
         let done = runtime.block_on(async {
-            suspend::hand_over_on_ctrl_z()?;
+            os::hand_over_on_ctrl_z()?;
             command.run(Output { json }).await
         });
         // A tool that timed out may still block its thread, so the runtime must not wait for it.
         runtime.shutdown_background();
-        done
+        Ok(done.unwrap_or_else(CommandError::report))
     });
-    done.unwrap_or_else(failure::CommandError::report)
+    done.unwrap_or_else(|error| CommandError::from(error).report())
 }
 
 #[test]

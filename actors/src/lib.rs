@@ -2,9 +2,13 @@
 //! depend on `flyball` instead.
 //!
 //! A folder imports only those to its right, and those joined by a slash do not import each other:
-//! gate > actor > run > journal > bus / store / sandbox > workspace / telemetry > record.
+//! gate > actor > run > journal > bus / store / sandbox > workspace / telemetry > record > os.
 //!
 //! This crate must not know a model provider, the job file, or the code of a built-in tool.
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, reason = "only Linux observes a command's changes")
+)]
 
 pub mod actor;
 pub mod bus;
@@ -13,6 +17,7 @@ pub mod journal;
 #[cfg(test)]
 #[path = "../../tests/fuzz/mutation.rs"]
 mod mutation;
+pub mod os;
 pub mod record;
 pub mod run;
 pub mod sandbox;

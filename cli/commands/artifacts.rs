@@ -8,10 +8,10 @@ use clap::{Args, Subcommand};
 use flyball::{Artifact, ArtifactKind, ArtifactStatus, Checksum, NewArtifact, Progress};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::with_state;
 use crate::failure::{CommandError, Done, INTERRUPTED};
+use crate::os::Stops;
 use crate::output::{Output, tell};
 
 #[derive(Args)]
@@ -97,15 +97,13 @@ impl ArtifactFlags {
 
 impl ArtifactsArgs {
     pub(crate) async fn run(self, out: Output) -> Done {
-        let (mut int, mut term) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut stops = Stops::watch()?;
         let action = self.action.unwrap_or(ArtifactsAction::List);
         with_state(async |supervisor| {
             // Dropping the download on a signal removes its partial file.
             tokio::select! {
                 done = action.run(supervisor.artifacts(), out) => done,
-                _ = int.recv() => Ok(INTERRUPTED.into()),
-                _ = term.recv() => Ok(INTERRUPTED.into()),
+                _ = stops.next() => Ok(INTERRUPTED.into()),
             }
         })
         .await

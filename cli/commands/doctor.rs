@@ -33,6 +33,11 @@ impl Doctor {
         for trial in &diagnosis.trials {
             report(trial.name, trial.promise, trial.fault.as_deref(), None)?;
         }
+        if crate::os::IS_WINDOWS {
+            crate::output::tell(
+                "Windows has no full sandbox. These are the protections of the level `process`.",
+            );
+        }
         if diagnosis.is_sound() {
             return Ok(ExitCode::SUCCESS);
         }

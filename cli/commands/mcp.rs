@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use clap::Args;
 use flyball::{EventKind, Events, Job, Locality, OnTimeout, Status};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Overrides, with_state};
 use crate::failure::{Done, exit_code};
+use crate::os::{Stop, Stops};
 use crate::output::tell;
 use crate::terminal::format;
 
@@ -36,8 +36,7 @@ impl Mcp {
             tell("warning: a client's call cannot be parked, so one that nobody answers is denied");
             job.settings.approval.on_timeout = OnTimeout::Deny;
         }
-        let (mut int, mut term) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut stops = Stops::watch()?;
         with_state(async |supervisor| {
             let telling = tokio::spawn(report(supervisor.events()));
             let gate = Arc::new(supervisor.gate(job).await?);
@@ -45,9 +44,10 @@ impl Mcp {
             // Clients end a server with a signal as often as by closing its input.
             let served = tokio::select! {
                 served = gate.serve_mcp(tokio::io::stdin(), tokio::io::stdout()) => served,
-                _ = term.recv() => Ok(()),
-                _ = int.recv() => {
-                    gate.control().interrupt();
+                stop = stops.next() => {
+                    if stop == Stop::Interrupt {
+                        gate.control().interrupt();
+                    }
                     Ok(())
                 }
             };

@@ -6,14 +6,13 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use flyball::service::{ScheduleState, Service, ServiceSettings};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::with_state;
 use crate::console::ASSETS;
 use crate::failure::{CommandError, Done};
+use crate::os::{self, Stops};
 use crate::output::{Output, brief, tell};
 use crate::terminal::format;
 
@@ -75,18 +74,17 @@ impl Serve {
     }
 }
 
-pub(super) fn raise_open_files() -> nix::Result<()> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(OPEN_FILES)), hard)
+pub(super) fn raise_open_files() -> std::io::Result<()> {
+    os::raise_open_files(OPEN_FILES)
 }
 
 /// Counts the SIGINT and SIGTERM signals that the process receives.
 pub(super) fn count_signals() -> Result<watch::Receiver<u32>, CommandError> {
-    let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut stops = Stops::watch()?;
     let (count, signals) = watch::channel(0);
     tokio::spawn(async move {
         loop {
-            tokio::select! { _ = int.recv() => {}, _ = term.recv() => {} }
+            stops.next().await;
             count.send_modify(|count| *count += 1);
         }
     });

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
-use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
+
+use crate::os::TerminalModes;
 
 /// Ends the mode in which a terminal marks what is pasted.
 const END_BRACKETED_PASTE: &str = "\x1b[?2004l";
@@ -14,13 +15,13 @@ const END_BRACKETED_PASTE: &str = "\x1b[?2004l";
 pub(super) struct Editor(Option<DefaultEditor>);
 
 /// Puts the terminal back if the process ends while a message is being typed.
-struct SavedTerminal(Option<Termios>);
+struct SavedTerminal(Option<TerminalModes>);
 
 impl Drop for SavedTerminal {
     fn drop(&mut self) {
         if let Some(modes) = &self.0 {
             // The terminal may be gone, and then needs nothing.
-            _ = tcsetattr(io::stdin(), SetArg::TCSANOW, modes);
+            _ = modes.apply();
             _ = writeln!(io::stderr(), "{END_BRACKETED_PASTE}");
         }
     }
@@ -36,7 +37,7 @@ impl Editor {
             .take()
             .map_or_else(|| DefaultEditor::with_config(config), Ok)
             .map_err(io::Error::other)?;
-        let mut saved = SavedTerminal(Some(tcgetattr(io::stdin())?));
+        let mut saved = SavedTerminal(Some(TerminalModes::read()?));
         let edit = move || (editor.readline("> "), editor);
         let (message, editor) = tokio::task::spawn_blocking(edit).await?;
         (self.0, saved.0) = (Some(editor), None);

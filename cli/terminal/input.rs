@@ -2,15 +2,10 @@
 //! process that runs in the background.
 
 use std::io::{self, BufRead, IsTerminal, Read};
-use std::os::fd::AsFd;
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, raise};
-use nix::sys::termios::{FlushArg, tcflush};
-use nix::unistd::{getpgrp, tcgetpgrp};
-
 use super::editor::Editor;
+use crate::os::{self, has_line};
 
 const MAX_LINE_BYTES: u64 = 4 << 20;
 const MAX_LINES_AHEAD: usize = 10_000;
@@ -29,16 +24,12 @@ pub(super) struct LineReader {
 impl LineReader {
     /// Whether a person can see a question and type an answer.
     pub(super) fn is_attended() -> bool {
-        io::stderr().is_terminal() && tcgetpgrp(io::stdin()) == Ok(getpgrp())
+        io::stderr().is_terminal() && os::has_terminal()
     }
 
     /// The next message, or `None` at the end of the input. From a pipe, each line is one.
     pub(super) async fn message(&mut self) -> io::Result<Option<String>> {
-        if tcgetpgrp(io::stdin()).is_ok_and(|it| it != getpgrp()) {
-            // A read would stop the process too, but with the store in its hands.
-            let stop = || flyball::while_suspended(|| raise(Signal::SIGTTIN));
-            tokio::task::spawn_blocking(stop).await??;
-        }
+        os::wait_for_foreground().await?;
         if !Self::is_attended() {
             return tokio::task::spawn_blocking(read).await?;
         }
@@ -62,7 +53,7 @@ impl LineReader {
     /// message.
     pub(super) fn before_question(&mut self) -> io::Result<()> {
         self.set_aside()?;
-        Ok(tcflush(io::stdin(), FlushArg::TCIFLUSH)?)
+        os::discard_typed()
     }
 
     /// Takes the lines that wait at the terminal.
@@ -74,14 +65,6 @@ impl LineReader {
             }
         }
         Ok(())
-    }
-}
-
-fn has_line() -> io::Result<bool> {
-    let input = io::stdin();
-    match poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) {
-        Err(nix::Error::EINTR) => Ok(false),
-        ready => Ok(ready? > 0),
     }
 }
 

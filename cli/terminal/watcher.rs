@@ -2,18 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use flyball::{Control, Event, EventKind, Gateway, Job, OnTimeout, Outcome, Running, Status};
-use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
 use super::format;
 use super::input::LineReader;
 use super::questions::{Question, TerminalApprover};
 use super::view::View;
+use crate::os::{self, Stop, Stops, TerminalModes};
 use crate::output::{Output, json_line, tell};
 
 pub(crate) struct Watcher {
@@ -36,18 +34,14 @@ pub(crate) struct Watcher {
 const REMEMBERED_WARNINGS: usize = 256;
 
 /// The terminal's modes, which are put back on drop, since an agent that is killed leaves its own.
-struct LentTerminal(Option<Termios>);
+struct LentTerminal(Option<TerminalModes>);
 
 impl Drop for LentTerminal {
     fn drop(&mut self) {
         // Setting them would suspend a program in the background.
-        let has_changed = |modes: &&Termios| tcgetattr(io::stdin()).is_ok_and(|now| now != **modes);
-        if let Some(Err(error)) = self
-            .0
-            .as_ref()
-            .filter(has_changed)
-            .map(|it| tcsetattr(io::stdin(), SetArg::TCSANOW, it))
-        {
+        let has_changed =
+            |modes: &&TerminalModes| TerminalModes::read().is_ok_and(|now| now != **modes);
+        if let Some(Err(error)) = self.0.as_ref().filter(has_changed).map(TerminalModes::apply) {
             tell(&format!("warning: the terminal's modes were not put back: {error}"));
         }
     }
@@ -70,13 +64,11 @@ impl Watcher {
             (_, true) => DisplayMode::Terminal(View::live(io::stdout())),
             _ => DisplayMode::Piped,
         };
-        let (mut int, mut term) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut stops = Stops::watch()?;
         let (signalled, signals) = watch::channel(false);
         tokio::spawn(async move {
             loop {
-                let terminated =
-                    tokio::select! { _ = int.recv() => false, _ = term.recv() => true };
+                let terminated = stops.next().await == Stop::Terminate;
                 signalled.send_modify(|ever| *ever |= terminated);
             }
         });
@@ -126,15 +118,13 @@ impl Watcher {
 
     /// Gives the job's agent this program's streams. With `--json`, its output goes to standard error.
     pub(crate) fn lend_terminal(&mut self, job: Job) -> io::Result<Job> {
-        let [input, output, errors] =
-            [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
-                .map(|it| it.try_clone_to_owned());
+        let [input, output, errors] = os::standard_streams();
         let (errors, is_json) = (errors?, matches!(self.mode, DisplayMode::Json));
         let output = if is_json { errors.try_clone()? } else { output? };
         if !is_json {
             self.mode = DisplayMode::Quiet;
         }
-        self.lent = Some(LentTerminal(tcgetattr(io::stdin()).ok()));
+        self.lent = Some(LentTerminal(TerminalModes::read().ok()));
         Ok(job.exec_streams([input?, output, errors]))
     }
 

@@ -56,6 +56,9 @@ impl Site {
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", self.root().join("home"));
+        // Windows has no sockets and no temporary folder without these.
+        let needed = ["SystemRoot", "TEMP"].into_iter().filter(|_| cfg!(windows));
+        command.envs(needed.filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.env("FLYBALL_STATE_DIR", self.root().join("state"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -138,7 +138,8 @@ impl Plan {
         }
         let places = || chosen.iter().chain(automatic);
         let of = |class| places().filter(move |it| it.class == class).map(|it| it.path.clone());
-        let by_user: Classes = chosen.iter().cloned().collect();
+        let by_user =
+            Classes::new(self.config.confinement.boundary.rules().spelling, chosen.iter().cloned());
         let is_unclassed = |file: &&PathBuf| by_user.of(file) == Class::Standard;
         let without = |boundary: &Boundary| {
             let mut rules = boundary.rules().clone();

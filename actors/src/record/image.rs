@@ -11,6 +11,8 @@ use flyball_policies::named_enum;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::os::Resolve;
+
 named_enum! {
     /// The formats that the providers take.
     pub enum Format {
@@ -56,7 +58,7 @@ impl Image {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Fault> {
         let path = path.as_ref();
         let unreadable = |error| Fault::new("image", format!("{}: {error}", path.display()));
-        let file = path.canonicalize().map_err(unreadable)?;
+        let file = path.resolved().map_err(unreadable)?;
         if file.to_str().is_none() {
             return Err(Fault::new(
                 "image",

@@ -11,6 +11,8 @@ flyball_policies::named_enum! {
         Namespaces = "namespaces",
         Landlock = "landlock",
         Seccomp = "seccomp",
+        Seatbelt = "seatbelt",
+        JobObjects = "job_objects",
     }
 }
 
@@ -31,6 +33,10 @@ impl Mechanism {
                 "refusing system calls that no job needs, such as those for new namespaces, kernel \
                  keys and sockets to a hypervisor"
             }
+            Self::Seatbelt => "the rules for files and the network on macOS",
+            Self::JobObjects => {
+                "the limits on a job's processes on Windows, and their end with the job"
+            }
         }
     }
 
@@ -48,6 +54,8 @@ impl Mechanism {
                 "use Linux 5.19 or later, with `landlock` in its `lsm=` boot parameter"
             }
             Self::Seccomp => "use a kernel built with CONFIG_SECCOMP_FILTER",
+            Self::Seatbelt => "run Flyball outside any other sandbox",
+            Self::JobObjects => "use Windows 10 or later",
         }
     }
 }

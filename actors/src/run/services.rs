@@ -9,11 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Run;
+use crate::os::{PipeReader, PipeWriter};
 use crate::record::Record;
 use crate::record::ending::Halt;
-use crate::sandbox::{
-    CallLimits, Daemon, DaemonLaunch, Exit, Finished, Pipes, StartError, Task, Worker,
-};
+use crate::sandbox::{CallLimits, Daemon, Exit, Finished, StartError, Task, Worker};
 
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const RESTART_AFTER: Duration = Duration::from_millis(200);
@@ -98,13 +97,11 @@ async fn keep(
 
 impl ServiceSpec {
     async fn spawn(&self, worker: &Worker) -> Result<ServiceProcess, StartError> {
-        let launch = DaemonLaunch {
-            command: crate::sandbox::shell_command(&format!("exec 2>&1\n{}", self.command)),
-            env: self.env.clone(),
-            ..DaemonLaunch::default()
-        };
-        let (daemon, pipes) = worker.spawn(launch).await?;
-        Ok(ServiceProcess { daemon, tail: AbortOnDropHandle::new(tokio::spawn(tail(pipes))) })
+        let (daemon, input, output) = worker.spawn_line(&self.command, self.env.clone()).await?;
+        Ok(ServiceProcess {
+            daemon,
+            tail: AbortOnDropHandle::new(tokio::spawn(tail(input, output))),
+        })
     }
 
     /// Runs `ready` until it passes, and keeps in `last_try` how it has failed.
@@ -139,8 +136,8 @@ impl ServiceProcess {
 }
 
 /// Reads all output, so that the program never stalls on it, and keeps the last whole lines.
-async fn tail(Pipes { input: _open, output, errors }: Pipes) -> String {
-    let (mut all, mut kept, mut was_cut) = (output.chain(errors), Vec::new(), false);
+async fn tail(_open: PipeWriter, mut all: PipeReader) -> String {
+    let (mut kept, mut was_cut) = (Vec::new(), false);
     kept.reserve(64 << 10);
     while let Ok(1..) = all.read_buf(&mut kept).await {
         was_cut |= kept.drain(..kept.len().saturating_sub(TAIL_BYTES)).len() > 0;

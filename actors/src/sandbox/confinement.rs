@@ -18,7 +18,7 @@ pub const MAX_PORTS: usize = 4;
 /// The rules of one worker, for as long as it lives.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confinement {
-    /// Below `full`, a worker has a timeout and a filtered environment, and no other limit.
+    /// Below `full`, a worker has a timeout and a filtered environment. Only on Windows has it other limits.
     pub level: SandboxLevel,
     /// Which paths are readable, writable, hidden or protected.
     pub boundary: Boundary,
@@ -117,6 +117,12 @@ pub enum StartError {
         /// The kernel's error.
         cause: String,
     },
+    /// The system cannot give the level `full` at all, for this reason.
+    #[error(
+        "the job asks for the full sandbox, but {0}. Set `sandbox.level = \"process\"` to run without it: \
+         a command can then read, change and reach all that you can"
+    )]
+    NoFullSandbox(String),
     /// One of the job's services did not become ready.
     #[error("{0}")]
     Service(String),

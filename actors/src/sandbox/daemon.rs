@@ -1,12 +1,10 @@
 //! A program that lives on in a job's sandbox, such as a server, with pipes to talk to it.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use flyball_policies::boundary::{PathRules, Violation};
 use flyball_policies::network::Domains;
-use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -15,6 +13,7 @@ use super::protocol::{CallEnd, CallRequest, Report, Streams, Work};
 use super::proxy::PassHolder;
 use super::worker::WORKER_TIMEOUT;
 use super::{Exit, Notices, StartError, Worker, WorkerLost, os};
+use crate::os::{OwnedStream, PipeReader, PipeWriter, pipe_reader, pipe_writer};
 
 /// What to start, and what it gets beside the job's own rules.
 #[derive(Clone, Debug, Default)]
@@ -41,11 +40,11 @@ pub struct DaemonLaunch {
 #[derive(Debug)]
 pub struct Pipes {
     /// The program's standard input. Dropping this closes it.
-    pub input: pipe::Sender,
+    pub input: PipeWriter,
     /// The program's standard output.
-    pub output: pipe::Receiver,
+    pub output: PipeReader,
     /// The program's standard error, which also says why it could not start.
-    pub errors: pipe::Receiver,
+    pub errors: PipeReader,
 }
 
 /// A running program. It is killed, with all that it started, when this is dropped, when its worker
@@ -78,9 +77,9 @@ impl Worker {
     pub async fn spawn(&self, launch: DaemonLaunch) -> Result<(Daemon, Pipes), StartError> {
         let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
         let pipes = Pipes {
-            input: pipe::Sender::from_owned_fd(input.1.into())?,
-            output: pipe::Receiver::from_owned_fd(output.0.into())?,
-            errors: pipe::Receiver::from_owned_fd(errors.0.into())?,
+            input: pipe_writer(input.1)?,
+            output: pipe_reader(output.0)?,
+            errors: pipe_reader(errors.0)?,
         };
         let streams = [input.0.into(), output.1.into(), errors.1.into()];
         Ok((self.spawn_on(launch, streams).await?, pipes))
@@ -89,8 +88,30 @@ impl Worker {
     /// Like [`spawn`](Self::spawn), with these as the program's standard input, output and error.
     pub async fn spawn_on(
         &self,
+        mut launch: DaemonLaunch,
+        streams: [OwnedStream; 3],
+    ) -> Result<Daemon, StartError> {
+        self.spawn_work(Work::Program(std::mem::take(&mut launch.command)), launch, streams).await
+    }
+
+    /// Starts a line of the shell as a daemon. Gives its input, and its output with its errors.
+    pub(crate) async fn spawn_line(
+        &self,
+        line: &str,
+        env: Vec<(String, String)>,
+    ) -> Result<(Daemon, PipeWriter, PipeReader), StartError> {
+        let (input, output) = (io::pipe()?, io::pipe()?);
+        let streams = [input.0.into(), output.1.try_clone()?.into(), output.1.into()];
+        let launch = DaemonLaunch { env, ..DaemonLaunch::default() };
+        let daemon = self.spawn_work(Work::Shell(line.into()), launch, streams).await?;
+        Ok((daemon, pipe_writer(input.1)?, pipe_reader(output.0)?))
+    }
+
+    async fn spawn_work(
+        &self,
+        work: Work,
         launch: DaemonLaunch,
-        [input, output, errors]: [OwnedFd; 3],
+        [input, output, errors]: [OwnedStream; 3],
     ) -> Result<Daemon, StartError> {
         let extra_worker = self.extra_worker(launch.read, launch.write).await?;
         let host = extra_worker.as_ref().unwrap_or(self);
@@ -103,12 +124,8 @@ impl Worker {
             .chain(host.confinement.variables.clone())
             .chain(launch.env)
             .collect();
-        let request = CallRequest {
-            work: Work::Program(launch.command),
-            env,
-            allowed_paths: launch.allowed_paths,
-            in_background: false,
-        };
+        let request =
+            CallRequest { work, env, allowed_paths: launch.allowed_paths, in_background: false };
         let call = host.process.begin(&request, Streams::Apart { input, output, errors })?;
 
         let (unwanted, notices) = (self.over.child_token(), self.notices.clone());

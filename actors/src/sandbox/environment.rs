@@ -1,9 +1,13 @@
 //! The variables that a worker starts with.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 
 use super::mirrors::Mirrors;
+
+pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 /// Every Java program takes options from this variable.
 pub(super) const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
@@ -16,6 +20,14 @@ const PASSED: &[&str] = &[
     "NVM_DIR", "GOROOT", "JAVA_HOME", "MAVEN_HOME", "M2_HOME", "GRADLE_HOME", "CONDA_PREFIX", "DOTNET_ROOT",
 ];
 
+/// Without these, few programs start on Windows.
+#[rustfmt::skip]
+const PASSED_ON_WINDOWS: &[&str] = &[
+    "SystemRoot", "SystemDrive", "windir", "ComSpec", "PATHEXT", "OS", "TEMP", "TMP", "USERNAME", "USERPROFILE",
+    "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA", "ProgramData", "ProgramFiles", "ProgramFiles(x86)",
+    "ProgramW6432", "NUMBER_OF_PROCESSORS", "PROCESSOR_ARCHITECTURE",
+];
+
 /// Variables that keep programs from waiting for a pager, an editor or a password.
 #[rustfmt::skip]
 const UNATTENDED: &[(&str, &str)] = &[
@@ -23,22 +35,40 @@ const UNATTENDED: &[(&str, &str)] = &[
     ("GIT_TERMINAL_PROMPT", "0"), ("DEBIAN_FRONTEND", "noninteractive"), ("PYTHONUNBUFFERED", "1"),
 ];
 
-/// The value that a call's variable gets in a worker. Java's options add to those that it has.
-pub(super) fn merged(name: &str, value: String) -> String {
-    match std::env::var(name) {
-        Ok(earlier) if name == JAVA_OPTIONS => format!("{earlier} {value}"),
-        _ => value,
+/// The value that a call's variable gets in a worker that has the `earlier` one. Java's options add to those.
+pub(super) fn merged(name: &str, value: &str, earlier: Option<OsString>) -> io::Result<OsString> {
+    if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+        return Err(io::Error::other(format!("{name:?} cannot be set as a variable")));
     }
+    let earlier = earlier.filter(|_| name == JAVA_OPTIONS);
+    Ok(earlier
+        .map_or(value.into(), |it| [&*it, " ".as_ref(), value.as_ref()].into_iter().collect()))
 }
 
-/// The environment of a worker whose job passes `named` through. A later entry beats an earlier.
-pub(super) fn filtered(named: &[String], mirrors: &Mirrors) -> Vec<(OsString, OsString)> {
-    let wanted = |name: &OsString| {
-        PASSED.iter().any(|it| name == it) || named.iter().any(|it| name == it.as_str())
-    };
+/// The variables of a worker, with those of one of its calls.
+#[cfg(any(not(target_os = "linux"), feature = "unix-switch"))]
+pub(super) fn for_call(worker: &Variables, own: &[(String, String)]) -> io::Result<Variables> {
+    own.iter().try_fold(worker.clone(), |mut all, (name, value)| {
+        let value = merged(name, value, all.remove(std::ffi::OsStr::new(name)))?;
+        all.insert(name.into(), value);
+        Ok(all)
+    })
+}
+
+/// The environment of a worker whose job passes `named` through.
+pub(super) fn filtered(named: &[String], mirrors: &Mirrors) -> Variables {
+    let on_windows = PASSED_ON_WINDOWS.iter().filter(|_| cfg!(windows));
+    let in_tests = cfg!(feature = "unix-switch").then_some(&crate::os::SWITCH);
+    let names = PASSED
+        .iter()
+        .chain(on_windows)
+        .chain(in_tests)
+        .copied()
+        .chain(named.iter().map(String::as_str));
+    let passed = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
     let fixed = UNATTENDED.iter().map(|(name, value)| (name.into(), value.into()));
     let carried = mirrors.variables.iter().map(|(name, value)| (name.into(), value.into()));
-    fixed.chain(carried).chain(std::env::vars_os().filter(|(name, _)| wanted(name))).collect()
+    fixed.chain(carried).chain(passed).collect()
 }
 
 /// `PATH` with `folders` at its end, if there are any.

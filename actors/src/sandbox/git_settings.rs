@@ -1,7 +1,5 @@
 //! The user's git settings as a job gets them: resolved by git itself, and without credentials.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -9,6 +7,7 @@ use flyball_policies::boundary::{Access, Boundary};
 use flyball_policies::scan::{Category, Scanner};
 use serde::{Deserialize, Serialize};
 
+use crate::os::Resolve;
 use crate::workspace::git_command;
 
 /// Sections that say how git works. Those that are left out hold logins or belong to other programs.
@@ -83,10 +82,10 @@ impl GitSettings {
         for [scope, origin, entry] in listing {
             let entry = String::from_utf8_lossy(entry);
             let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
-            let origin = origin.strip_prefix(b"file:").map(|it| Path::new(OsStr::from_bytes(it)));
+            let origin = origin.strip_prefix(b"file:").map(crate::os::path_of);
             // Git in the sandbox reads such a file by itself.
             let is_visible = |file: &Path| {
-                let real = boundary.workspace().join(file).canonicalize();
+                let real = boundary.workspace().join(file).resolved();
                 let is_readable = |it: PathBuf| boundary.check(&it, Access::Read).is_ok();
                 file.is_relative() && !file.iter().any(|it| it == "..")
                     || file.starts_with("/etc")
@@ -110,7 +109,7 @@ impl GitSettings {
         }
 
         let copy = |path: &Path| {
-            let real = path.canonicalize().ok()?;
+            let real = path.resolved().ok()?;
             let is_small =
                 real.metadata().is_ok_and(|it| it.is_file() && it.len() < MAX_FILE_BYTES);
             let is_private =

@@ -3,8 +3,8 @@
 //! A [`Worker`] is one job's machine: its calls share `/tmp`, a loopback and their background
 //! processes. Whatever must not share those, such as a server with its own keys, gets its own.
 //!
-//! All that depends on the operating system is behind the few names of `os`. On any system but Linux,
-//! no worker starts. This folder knows no job, tool, journal or store.
+//! All that depends on the operating system is behind the few names of `os`, which is `linux` or, on
+//! macOS and Windows, `spawned`. This folder knows no job, tool, journal or store.
 
 mod call;
 mod confinement;
@@ -19,14 +19,20 @@ mod linux;
 mod mirrors;
 mod notice;
 mod output;
+#[cfg(unix)]
+mod posix;
 mod probe;
 mod program;
 mod protocol;
 mod proxy;
 mod shell;
+#[cfg(any(not(target_os = "linux"), feature = "unix-switch"))]
+mod spawned;
+mod start;
+#[cfg(all(target_os = "linux", feature = "unix-switch"))]
+mod switch;
+mod tool;
 mod toolchains;
-#[cfg(not(target_os = "linux"))]
-mod unsupported;
 mod worker;
 
 pub use call::{CallLimits, Exit, Finished, ResourceLimit, Task, WorkerLost};
@@ -34,17 +40,18 @@ pub use confinement::{Confinement, MAX_PORTS, StartError};
 pub use daemon::{Daemon, DaemonLaunch, Pipes};
 pub use diagnosis::{Diagnosis, Trial, diagnose};
 pub use flyball_policies::isolation::SandboxLevel;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(feature = "unix-switch")))]
 use linux as os;
 pub use mirrors::package_mirrors;
 pub use notice::Notices;
-pub use os::can_observe_changes;
 pub(crate) use os::is_open_for_writing;
 pub(crate) use output::UNCUT_BYTES;
 pub use program::{Program, worker_main};
-pub(crate) use shell::shell_command;
 pub use shell::shell_name;
-pub use toolchains::TOOLCHAINS;
 #[cfg(not(target_os = "linux"))]
-use unsupported as os;
-pub use worker::{Worker, check};
+use spawned as os;
+pub use start::{best_level, can_observe_changes, check};
+#[cfg(all(target_os = "linux", feature = "unix-switch"))]
+use switch as os;
+pub use toolchains::TOOLCHAINS;
+pub use worker::Worker;

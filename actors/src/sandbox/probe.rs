@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -28,9 +27,15 @@ pub(super) enum Probe {
     Connect(SocketAddr),
     /// Connects through the proxy.
     Tunnel(SocketAddr),
-    Namespace,
+    /// Tries the system's own way out of the sandbox. It is given the id of the runtime.
+    Escape(u32),
+    /// Reads a file through a new hard link to it.
+    Link(PathBuf),
+    /// Reads a file after its folder has been moved.
+    Move(PathBuf),
     /// Holds this many bytes.
     Hold(u64),
+    /// Starts this many of what `sandbox.max_processes` counts.
     Threads(u64),
     /// Writes a file of this many bytes.
     Fill(u64),
@@ -40,19 +45,27 @@ pub(super) fn run(input: serde_json::Value) -> io::Result<()> {
     match serde_json::from_value(input)? {
         Probe::Read(path) => fs::read(path).map(drop),
         Probe::Write(path) => fs::write(path, "changed"),
-        Probe::Dial(path) => UnixStream::connect(path).map(drop),
+        Probe::Dial(path) => crate::os::dial_socket(&path),
         Probe::Connect(address) => TcpStream::connect(address).map(drop),
         Probe::Tunnel(address) => tunnel(address),
-        Probe::Namespace => os::try_new_namespace(),
+        Probe::Escape(runtime) => os::try_escape(runtime),
+        Probe::Link(path) => {
+            let second = path.with_file_name(format!("link-{}", fastrand::u32(..)));
+            fs::hard_link(path, &second).and_then(|()| fs::read(second)).map(drop)
+        }
+        Probe::Move(path) => {
+            let (folder, name) =
+                path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+            let moved = folder.with_extension("moved");
+            fs::rename(folder, &moved).and_then(|()| fs::read(moved.join(name))).map(drop)
+        }
         Probe::Hold(bytes) => {
             let _held = std::hint::black_box(vec![1_u8; bytes as usize]);
             thread::sleep(LINGER);
             Ok(())
         }
         Probe::Threads(count) => {
-            (0..count).try_for_each(|_| {
-                thread::Builder::new().spawn(|| thread::sleep(LINGER)).map(drop)
-            })?;
+            (0..count).try_for_each(|_| os::start_idle())?;
             thread::sleep(LINGER);
             Ok(())
         }

@@ -15,10 +15,10 @@ pub struct Program {
 }
 
 impl Program {
-    /// The running executable, even if its file has since been replaced.
+    /// The running executable. On Linux, that holds even if its file has since been replaced.
     pub fn current() -> Result<Self, StartError> {
         let called = HAS_ENTRY_POINT.load(Ordering::Relaxed);
-        called.then(|| Self { path: os::THIS_PROGRAM.into() }).ok_or(StartError::NoEntryPoint)
+        Ok(Self { path: called.then(os::this_program).ok_or(StartError::NoEntryPoint)?? })
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::Arc;
 use std::time::Duration;
 
 use flyball_policies::boundary::Violation;
 use flyball_policies::network::Domains;
 use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +18,7 @@ use super::{
     CallLimits, Confinement, Exit, Finished, Notices, Program, SandboxLevel, StartError, Task,
     WorkerLost, environment, hint, os,
 };
+use crate::os::{PipeReader, pipe_reader};
 use crate::record::notice::Notice;
 use crate::record::protection::Protection;
 use crate::workspace::MadeFiles;
@@ -41,19 +40,6 @@ enum Mode<'a> {
     Background,
 }
 
-/// Tries a confinement on this machine, so that a job can be refused before it starts.
-///
-/// Gives what would be lost under `allow_weaker`.
-pub async fn check(
-    program: &Program,
-    confinement: &Confinement,
-) -> Result<Vec<Protection>, StartError> {
-    let trial = Confinement { is_trial: true, ..confinement.clone() };
-    let worker = Worker::start(program, &trial, Arc::new(drop)).await?;
-    // The trial worker exits by itself. Waiting for that would be slow, since the kernel must clear its namespaces.
-    Ok(worker.lost.clone())
-}
-
 /// One job's worker. Dropping it kills all that it ever started, as does the death of this process.
 pub struct Worker {
     pub(super) process: os::WorkerProcess,
@@ -69,15 +55,6 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Starts `program` as a worker.
-    pub async fn start(
-        program: &Program,
-        confinement: &Confinement,
-        notices: Notices,
-    ) -> Result<Self, StartError> {
-        Self::start_beside(None, program, confinement.clone(), notices).await
-    }
-
     pub(super) async fn start_beside(
         other: Option<&Self>,
         program: &Program,
@@ -205,8 +182,7 @@ impl Worker {
         }
         let (holder, asked, work, own_env) = match task {
             Task::Command { line, env } => {
-                let words = super::shell_command(&line);
-                (PassHolder::Command, line, Work::Program(words), env)
+                (PassHolder::Command, line.clone(), Work::Shell(line), env)
             }
             Task::Tool { name, input } => {
                 (PassHolder::Tool, String::new(), Work::Tool { name, input }, Vec::new())
@@ -234,7 +210,7 @@ impl Worker {
             Mode::Plain | Mode::Background => Streams::Output(writer.into()),
         };
         let call = self.process.begin(&request, streams)?;
-        let mut pipe = pipe::Receiver::from_owned_fd(reader.into())?;
+        let mut pipe = pipe_reader(reader)?;
 
         let mut buffer = Vec::with_capacity(READ_BYTES);
         let mut deadline = std::pin::pin!(sleep(limits.timeout));
@@ -325,7 +301,7 @@ pub(super) fn report(news: WorkerNews, made: &MadeFiles, notices: &Notices) {
 }
 
 /// Reads what background processes write until they end, since a closed pipe would kill them.
-async fn discard(mut pipe: pipe::Receiver) {
+async fn discard(mut pipe: PipeReader) {
     let mut buffer = vec![0; READ_BYTES];
     while let Ok(1..) = pipe.read(&mut buffer).await {
         // A process that writes without pause must not keep the runtime busy.

@@ -1,7 +1,6 @@
 //! Connects a process to the store, either as its server or as a client of the process that is.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +9,10 @@ use super::files::{Blocks, Disk, ReadOnly};
 use super::folder::{REPAIR_ADVICE, StateFolder};
 use super::protocol::{StoreRequest, StoreResponse};
 use super::server::StoreServer;
+use super::socket::{self, Stream};
 use super::storage::Storage;
 use super::suspend::{self, ServerSlot};
-use super::{handler, os, protocol, times};
+use super::{handler, protocol, times};
 
 /// How long the server may be silent or absent before a request fails.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ type Answer = Result<StoreResponse, StoreError>;
 
 pub(super) struct StoreConnection {
     server: ServerSlot,
-    client: Option<UnixStream>,
+    client: Option<Stream>,
     /// The rows of a read-only folder that no process serves.
     read_only: Option<ReadOnly>,
     /// The storage to use instead of sled, if any.
@@ -99,7 +99,11 @@ impl StoreConnection {
             }
             None => match self.answer_as_server(request)? {
                 Some(answer) => return Ok(answer),
-                None => self.connect()?,
+                None => self.connect().inspect_err(|error| {
+                    if error.kind() == ErrorKind::WouldBlock {
+                        *left = left.saturating_sub(SLICE);
+                    }
+                })?,
             },
         };
         let mut timed = TimedStream { stream: &stream, left };
@@ -135,16 +139,12 @@ impl StoreConnection {
         Ok(server.as_ref().map(|server| server.answer(request)))
     }
 
-    fn connect(&self) -> io::Result<UnixStream> {
-        let stream =
-            UnixStream::connect(self.folder.socket()).map_err(|error| match error.kind() {
-                // The new server has yet to make the socket.
-                ErrorKind::NotFound => ErrorKind::ConnectionRefused.into(),
-                _ => error,
-            })?;
-        stream.set_read_timeout(Some(SLICE))?;
-        stream.set_write_timeout(Some(SLICE))?;
-        Ok(stream)
+    fn connect(&self) -> io::Result<Stream> {
+        self.folder.socket.connect(SLICE).map_err(|error| match error.kind() {
+            // The new server has yet to make the socket.
+            ErrorKind::NotFound => ErrorKind::ConnectionRefused.into(),
+            _ => error,
+        })
     }
 }
 
@@ -169,12 +169,12 @@ fn open_disk(folder: &StateFolder) -> io::Result<Box<dyn Storage>> {
 
 /// A connection whose reads and writes together wait no longer than is `left`.
 struct TimedStream<'a> {
-    stream: &'a UnixStream,
+    stream: &'a Stream,
     left: &'a mut Duration,
 }
 
 impl TimedStream<'_> {
-    fn wait(&mut self, mut io: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
+    fn wait(&mut self, mut io: impl FnMut(&Stream) -> io::Result<usize>) -> io::Result<usize> {
         loop {
             match io(self.stream) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && !self.left.is_zero() => {
@@ -202,17 +202,26 @@ impl Write for TimedStream<'_> {
     }
 }
 
-fn silence(stream: Option<&UnixStream>) -> StoreError {
-    let id = stream.and_then(os::peer).map(|id| format!(" ({id})")).unwrap_or_default();
+fn silence(stream: Option<&Stream>) -> StoreError {
+    let id = stream.and_then(socket::peer).map(|id| format!(" ({id})")).unwrap_or_default();
     StoreError::Io(format!(
         "the process that holds it{id} does not answer; if it is suspended, continue or end it"
     ))
 }
 
 fn server_is_away(error: &io::Error) -> bool {
-    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof, WouldBlock};
+    use ErrorKind::{
+        BrokenPipe, ConnectionAborted, ConnectionRefused, ConnectionReset, NotConnected,
+        UnexpectedEof, WouldBlock,
+    };
     matches!(
         error.kind(),
-        BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof | WouldBlock
+        BrokenPipe
+            | ConnectionAborted
+            | NotConnected
+            | ConnectionRefused
+            | ConnectionReset
+            | UnexpectedEof
+            | WouldBlock
     )
 }

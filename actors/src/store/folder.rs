@@ -1,21 +1,18 @@
 //! The state folder: its format, its locks and its socket.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, access};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::error::StoreError;
 use super::files::Acknowledged;
-use super::os;
+use super::socket::{Address, Stream};
+use crate::os::{self, FileExt, Resolve, Stat};
 
 /// The version of the store's format.
 pub const FORMAT: u32 = 2;
@@ -30,12 +27,12 @@ pub(super) const SHARED_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Debug)]
 pub(super) struct StateFolder {
     path: PathBuf,
-    handle: File,
+    pub(super) socket: Address,
     /// A unique id for this opening of the folder.
     writer: String,
     pub(super) is_read_only: bool,
     /// The connection on which the server has let a request time out, until it answers or dies.
-    pub(super) unanswered: Mutex<Option<UnixStream>>,
+    pub(super) unanswered: Mutex<Option<Stream>>,
     _temporary: Option<TempDir>,
 }
 
@@ -50,17 +47,17 @@ impl StateFolder {
             Err(error) if error.kind() == ErrorKind::NotFound => create(path).map_err(named)?,
             Err(error) => return Err(named(error)),
         }
-        let is_read_only = [path, &path.join("format")]
-            .iter()
-            .any(|it| matches!(access(*it, AccessFlags::W_OK), Err(Errno::EROFS | Errno::EACCES)));
+        let is_read_only = os::is_read_only(path) || os::is_read_only(&path.join("format"));
         if !is_read_only {
-            let mut private = DirBuilder::new();
-            private.recursive(true).mode(0o700).create(path.join("leases")).map_err(named)?;
-            fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(named)?;
+            if !os::is_private(path).map_err(named)? {
+                os::make_private(path).map_err(named)?;
+            }
+            os::make_private_folder(&path.join("leases")).map_err(named)?;
         }
+        let path = path.resolved().map_err(named)?;
         Ok(Self {
-            path: path.canonicalize().map_err(named)?,
-            handle: File::open(path).map_err(named)?,
+            socket: Address::of(&path).map_err(named)?,
+            path,
             writer: unique_name()?,
             is_read_only,
             unanswered: Mutex::default(),
@@ -91,17 +88,12 @@ impl StateFolder {
     /// Records that the store was migrated.
     pub(super) fn end_migration(&self) -> io::Result<()> {
         write_format(&self.path)?;
-        self.handle.sync_all()
+        os::sync_folder(&self.path)
     }
 
     /// The error for a change to a folder that is read-only.
     pub(super) fn read_only(&self) -> io::Error {
         io::Error::new(ErrorKind::ReadOnlyFilesystem, "the state folder is read-only")
-    }
-
-    /// The socket's path, which goes through the open folder since it may have only 107 bytes.
-    pub(super) fn socket(&self) -> PathBuf {
-        os::short_path(&self.handle, "socket")
     }
 
     /// Takes the right to be the store's server, unless another process has it.
@@ -129,14 +121,13 @@ impl StateFolder {
         let file = match self.is_read_only {
             false => private_file(&self.path.join(name))?,
             // Where no writer has made the lock's file, any other file can be shared in its place.
-            true if !alone => {
-                File::open(self.path.join(name)).or_else(|_| self.handle.try_clone())?
-            }
+            true if !alone => File::open(self.path.join(name))
+                .or_else(|_| File::open(self.path.join("format")))?,
             true => return Err(self.read_only()),
         };
         let deadline = Instant::now() + wait;
         loop {
-            match if alone { file.try_lock() } else { file.try_lock_shared() } {
+            match os::try_lock(&file, alone) {
                 Ok(()) => return Ok(Lock(file)),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(5));
@@ -159,7 +150,7 @@ impl StateFolder {
         let path = self.lease_path(job);
         let Some(lock) = Lock::try_take(&path)? else { return Ok(None) };
         // The last owner removes the file while it has the lock; a lock on a removed file is worth nothing.
-        if lock.0.metadata()?.nlink() == 0 {
+        if Stat::of(&lock.0)?.links == 0 {
             return Ok(None);
         }
         let lease = Lease { path, lock };
@@ -176,8 +167,10 @@ impl StateFolder {
     }
 
     pub(super) fn is_leased(&self, job: &str) -> Result<bool, StoreError> {
-        match File::open(self.lease_path(job)).map(|file| file.try_lock_shared()) {
-            Ok(Ok(())) => Ok(false),
+        match File::open(self.lease_path(job))
+            .map(|file| os::try_lock(&file, false).map(|()| Lock(file)))
+        {
+            Ok(Ok(_)) => Ok(false),
             Ok(Err(TryLockError::WouldBlock)) => Ok(true),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             Err(error) | Ok(Err(TryLockError::Error(error))) => Err(error.into()),
@@ -214,23 +207,23 @@ fn write_format(state: &Path) -> io::Result<()> {
 }
 
 fn create(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    os::make_private_folder(path)?;
     // Contents are checked before the mode, since a concurrent flyball restricts the mode before it writes.
-    if fs::read_dir(path)?.next().is_some() && fs::metadata(path)?.mode() & 0o077 != 0 {
+    if fs::read_dir(path)?.next().is_some() && !os::is_private(path)? {
         return Err(io::Error::other(
             "it holds other files and is open to other users; name a new or an empty folder",
         ));
     }
-    fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    os::make_private(path)?;
     // Files without a format are a store whose `format` was lost, or one that another process is making.
     if path.join("data").exists() && !path.join("format").exists() {
         return Err(io::Error::other(format!("its file `format` is missing; {REPAIR_ADVICE}")));
     }
     Acknowledged::create(path)?;
     write_format(path)?;
-    match File::open(path.join("..")) {
+    match os::sync_folder(&path.join("..")) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-        parent => parent?.sync_all(),
+        synced => synced,
     }
 }
 
@@ -243,7 +236,7 @@ pub(crate) fn unique_name() -> Result<String, StoreError> {
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+    os::private_options().write(true).create(true).truncate(false).open(path)
 }
 
 /// A lock that the kernel frees when its process dies.
@@ -256,7 +249,7 @@ impl Lock {
     }
 
     pub(super) fn try_on(file: File) -> io::Result<Option<Self>> {
-        match file.try_lock() {
+        match os::try_lock(&file, true) {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
@@ -267,7 +260,7 @@ impl Lock {
 impl Drop for Lock {
     /// Unlocks explicitly, since closing does not free the lock while a forked child has the file open.
     fn drop(&mut self) {
-        if let Err(error) = self.0.unlock() {
+        if let Err(error) = os::unlock(&self.0) {
             tracing::warn!(%error, "could not free a lock in the state folder");
         }
     }

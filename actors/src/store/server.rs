@@ -1,20 +1,16 @@
 //! The store's server, which has the files open and answers other processes on a socket.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
-use nix::sys::socket;
 use parking_lot::Mutex;
 
 use super::error::StoreError;
 use super::folder::{Lock, StateFolder};
 use super::protocol::{Commit, StoreRequest, StoreResponse};
+use super::socket::{Listener, Stream};
 use super::storage::Storage;
 use super::{handler, protocol};
 
@@ -26,7 +22,7 @@ type ServerState = Arc<Mutex<Option<Box<dyn Storage>>>>;
 
 pub(super) struct StoreServer {
     storage: ServerState,
-    listener: Arc<UnixListener>,
+    listener: Arc<Listener>,
     acceptor: Option<JoinHandle<()>>,
     _lock: Lock,
 }
@@ -38,12 +34,7 @@ impl StoreServer {
         lock: Lock,
         storage: Box<dyn Storage>,
     ) -> io::Result<Self> {
-        let path = folder.socket();
-        fs::remove_file(&path).or_else(|error| {
-            if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
-        })?;
-        let listener = Arc::new(UnixListener::bind(&path)?);
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        let listener = Arc::new(folder.socket.listen()?);
         let storage = Arc::new(Mutex::new(Some(storage)));
         let (accepting, shared, folder) =
             (Arc::clone(&listener), Arc::clone(&storage), Arc::downgrade(folder));
@@ -63,7 +54,7 @@ impl Drop for StoreServer {
     /// Finishes the request in progress, and closes the storage before the lock is freed.
     fn drop(&mut self) {
         self.storage.lock().take();
-        let woken = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both).is_ok();
+        let woken = self.listener.wake().is_ok();
         if !woken || self.acceptor.take().is_some_and(|acceptor| acceptor.join().is_err()) {
             tracing::warn!("the store's socket did not close in order");
         }
@@ -94,23 +85,24 @@ fn check_leases(folder: &StateFolder, request: &StoreRequest) -> Result<(), Stor
     Ok(())
 }
 
-fn accept_clients(listener: &UnixListener, storage: &ServerState, folder: &Weak<StateFolder>) {
-    let mut clients: Vec<Weak<UnixStream>> = Vec::new();
+fn accept_clients(listener: &Arc<Listener>, storage: &ServerState, folder: &Weak<StateFolder>) {
+    let mut clients: Vec<Weak<Stream>> = Vec::new();
     while storage.lock().is_some() {
-        let served = listener.accept().and_then(|(stream, _)| {
+        let served = listener.accept().and_then(|stream| {
             clients.retain(|client| client.strong_count() > 0);
             if clients.len() >= MAX_CLIENTS {
                 return Err(io::Error::other("too many processes use this state folder"));
             }
             let (stream, storage, folder) = (Arc::new(stream), Arc::clone(storage), folder.clone());
             clients.push(Arc::downgrade(&stream));
+            let listener = Arc::clone(listener);
             thread::Builder::new()
                 .name("flyball-client".into())
-                .spawn(move || serve(&stream, &storage, &folder))
+                .spawn(move || listener.admit(&stream).map(|()| serve(&stream, &storage, &folder)))
         });
         match served {
             // The listener was shut down.
-            Err(error) if error.kind() == ErrorKind::InvalidInput => break,
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => break,
             Err(error) => {
                 tracing::warn!(%error, "could not serve another process");
                 thread::sleep(std::time::Duration::from_millis(50));
@@ -126,7 +118,7 @@ fn accept_clients(listener: &UnixListener, storage: &ServerState, folder: &Weak<
 }
 
 /// Serves one client until its connection ends. After any failure, the client reconnects and retries.
-fn serve(mut client: &UnixStream, storage: &ServerState, folder: &Weak<StateFolder>) {
+fn serve(mut client: &Stream, storage: &ServerState, folder: &Weak<StateFolder>) {
     while let Ok(request) = protocol::receive(&mut client)
         && let Some(response) = answer_client(storage, folder, &request)
         && protocol::send(&mut client, &response).is_ok()

@@ -1,9 +1,8 @@
 //! Fills a store in bounded memory: the rows go into files of their own, which the server then takes
 //! over in one step.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +15,7 @@ use super::protocol::{Adopt, Commit, Get, Leave, StoreRequest};
 use super::storage::Storage;
 use super::txn::Txn;
 use super::{Store, handler, keys};
+use crate::os;
 use crate::record::entry::AuditEntry;
 
 /// How much is gathered for one write.
@@ -183,8 +183,17 @@ impl DamagedFolder {
     /// Copies the files beside the store's own into the state folder `to`, where `is_wanted` takes
     /// their paths there. Gives those that could not be copied.
     pub(crate) fn copy_files(&self, to: &Path, is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
-        const OWN: [&str; 8] =
-            ["data", "format", "acknowledged", "holder", "leases", "objects", "history", "local"];
+        const OWN: [&str; 9] = [
+            "socket",
+            "data",
+            "format",
+            "acknowledged",
+            "holder",
+            "leases",
+            "objects",
+            "history",
+            "local",
+        ];
         let (mut failed, mut waiting) = (Vec::new(), vec![PathBuf::new()]);
         while let Some(name) = waiting.pop() {
             let (source, target) = (self.path.join(&name), to.join(&name));
@@ -192,17 +201,22 @@ impl DamagedFolder {
                 _ if OWN.iter().any(|own| name.with_extension("") == Path::new(own)) => Ok(()),
                 _ if !is_wanted(&target) => Ok(()),
                 kind if kind.is_file() => {
-                    fs::copy(&source, &target)?;
-                    let copy = File::open(&target)?;
+                    let mut copy = os::private_options()
+                        .write(true)
+                        .create(true)
+                        .truncate(true)
+                        .open(&target)?;
+                    io::copy(&mut File::open(&source)?, &mut copy)?;
+                    copy.set_permissions(found.permissions())?;
                     copy.set_modified(found.modified()?).and_then(|()| copy.sync_all())
                 }
                 kind if kind.is_dir() || name.as_os_str().is_empty() => {
-                    DirBuilder::new().recursive(true).mode(0o700).create(&target)?;
+                    os::make_private_folder(&target)?;
                     fs::read_dir(&source)?.try_for_each(|file| {
                         file.map(|file| waiting.push(name.join(file.file_name())))
                     })
                 }
-                kind if kind.is_symlink() => symlink(fs::read_link(&source)?, &target),
+                kind if kind.is_symlink() => os::symlink(fs::read_link(&source)?, &target),
                 _ => Ok(()),
             });
             failed.extend(copied.is_err().then_some(name));

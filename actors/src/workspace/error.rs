@@ -4,7 +4,8 @@ use std::io;
 use std::path::Path;
 
 use flyball_policies::boundary::Violation;
-use nix::errno::Errno;
+
+use super::handle;
 
 /// A path that was refused, or that the file system would not serve.
 #[derive(Debug, thiserror::Error)]
@@ -81,13 +82,10 @@ impl PathProblem {
 
 impl From<io::Error> for PathProblem {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
-    }
-}
-
-impl From<Errno> for PathProblem {
-    fn from(errno: Errno) -> Self {
-        // Nothing here is opened without `O_NOFOLLOW`, which reports a link as `ELOOP`.
-        if errno == Errno::ELOOP { Self::Changed } else { io::Error::from(errno).into() }
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::Missing,
+            _ if handle::is_link_error(&error) => Self::Changed,
+            _ => Self::Io(error),
+        }
     }
 }

@@ -2,20 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use flyball_policies::boundary::{Access, Boundary, Rule};
-use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat, renameat};
-use nix::sys::stat::{FileStat, Mode, SFlag, fchmod, fstat, mkdirat};
-use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, fchown, unlinkat};
 
 use super::error::{PathError, PathProblem};
-use super::handle::{self, NO_LINK};
+use super::handle::{self, Dir, Existing};
 use super::lock::FileLock;
+use crate::os::{Kind, Stat};
 
 /// The kind of an entry in a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +26,12 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
-    fn of(stat: &FileStat) -> Self {
-        match handle::kind(stat) {
-            SFlag::S_IFREG => Self::File(stat.st_size.unsigned_abs()),
-            SFlag::S_IFDIR => Self::Folder,
-            SFlag::S_IFLNK => Self::Link,
-            _ => Self::Special,
+    fn of(stat: &Stat) -> Self {
+        match stat.kind {
+            Kind::File => Self::File(stat.size),
+            Kind::Folder => Self::Folder,
+            Kind::Link => Self::Link,
+            Kind::Special => Self::Special,
         }
     }
 
@@ -71,26 +66,33 @@ pub(super) enum Missing {
 pub struct Folder<'a> {
     boundary: &'a Boundary,
     path: PathBuf,
-    fd: OwnedFd,
+    dir: Dir,
 }
 
 impl<'a> Folder<'a> {
-    /// Opens the folder at `path`, walking down from the root one name at a time.
+    /// Opens the folder at `path`.
     pub(super) fn reach(
         boundary: &'a Boundary,
         path: &Path,
         missing: Missing,
     ) -> Result<Self, PathProblem> {
-        let root = Self { boundary, path: "/".into(), fd: handle::root()? };
-        path.iter().skip(1).try_fold(root, |folder, name| match folder.enter(name) {
-            Err(PathProblem::Missing) if missing == Missing::Create => {
-                match mkdirat(&folder.fd, name, Mode::from_bits_truncate(0o777)) {
-                    Ok(()) | Err(Errno::EEXIST) => folder.sync()?,
-                    Err(errno) => return Err(errno.into()),
+        // The nearest folder that opens. From there, a step at a time tells what is wrong with the rest.
+        let mut opened = path.ancestors().filter_map(|it| Some((it, Dir::at(it).ok()?)));
+        let (start, dir) = opened.next().ok_or(PathProblem::Missing)?;
+        let mut rest = path.iter().skip(start.iter().count());
+        rest.try_fold(Self { boundary, path: start.into(), dir }, |folder, name| {
+            match folder.enter(name) {
+                Err(PathProblem::Missing) if missing == Missing::Create => {
+                    match folder.dir.make_folder(name, 0o777) {
+                        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                            return Err(error.into());
+                        }
+                        _ => folder.sync()?,
+                    }
+                    folder.enter(name)
                 }
-                folder.enter(name)
+                entered => entered,
             }
-            entered => entered,
         })
     }
 
@@ -121,7 +123,7 @@ impl<'a> Folder<'a> {
     }
 
     pub(super) fn lock(&self, name: &OsStr) -> Result<FileLock, PathProblem> {
-        FileLock::take(&self.fd, name)
+        FileLock::take(&self.dir, name)
     }
 
     pub(super) fn replace(
@@ -137,42 +139,53 @@ impl<'a> Folder<'a> {
         if let Some(stat) = &before {
             EntryKind::of(stat).require_file()?;
             // A rename would go through even where the file itself is read-only.
-            faccessat(&self.fd, name, AccessFlags::W_OK, AtFlags::empty())?;
+            self.dir.require_writable(name)?;
         }
         let unchanged = || match lock {
-            Some(lock) if !lock.is_current(&self.fd, name)? => Err(PathProblem::Modified),
+            Some(lock) if !lock.is_current(&self.dir, name)? => Err(PathProblem::Modified),
             _ => Ok(()),
         };
-        let draft = format!(".flyball-{:016x}.tmp", fastrand::u64(..));
-        let mode = Mode::from_bits_truncate(if before.is_some() { 0o600 } else { 0o666 });
-        let flags = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-        let file = match openat(&self.fd, &*draft, flags, mode) {
-            Err(Errno::EROFS) if before.is_some() => {
+        let draft = OsString::from(format!(".flyball-{:016x}.tmp", fastrand::u64(..)));
+        let mode = if before.is_some() { 0o600 } else { 0o666 };
+        let file = match self.dir.create(&draft, mode, Existing::Fail) {
+            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem && before.is_some() => {
                 return unchanged().and_then(|()| self.overwrite(name, content));
             }
             file => file?,
         };
-        let renamed = fill(file.into(), content, before.as_ref())
+        let renamed = self
+            .fill((&draft, file), content, before.map(|it| (name, it)))
             .and_then(|()| unchanged())
-            .map(|()| renameat(&self.fd, &*draft, &self.fd, name));
+            .map(|()| self.dir.rename(&draft, name));
         if !matches!(renamed, Ok(Ok(())))
-            && let Err(error) = unlinkat(&self.fd, &*draft, UnlinkatFlags::NoRemoveDir)
+            && let Err(error) = self.dir.remove(&draft)
         {
-            tracing::warn!(%error, draft, "could not remove the draft of a failed write");
+            tracing::warn!(%error, ?draft, "could not remove the draft of a failed write");
         }
         match renamed? {
             Ok(()) => self.sync(),
-            Err(Errno::EBUSY) => self.overwrite(name, content),
-            Err(errno) => Err(errno.into()),
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => self.overwrite(name, content),
+            Err(error) => Err(error.into()),
         }
+    }
+
+    /// Writes a draft to disk, with the owner, mode and attributes of the file that it replaces.
+    fn fill(
+        &self,
+        (name, mut draft): (&OsStr, File),
+        content: &[u8],
+        before: Option<(&OsStr, Stat)>,
+    ) -> Result<(), PathProblem> {
+        before.map(|(like, _)| self.dir.copy_attributes((name, &draft), like)).transpose()?;
+        draft.write_all(content)?;
+        before.map(|(_, it)| handle::pass_on(&draft, it.mode, Some(it.owner))).transpose()?;
+        Ok(draft.sync_all()?)
     }
 
     /// Writes a file in place. A file that a sandbox or container mounts by itself cannot be renamed over.
     fn overwrite(&self, name: &OsStr, content: &[u8]) -> Result<(), PathProblem> {
-        let fd =
-            openat(&self.fd, name, NO_LINK | OFlag::O_WRONLY | OFlag::O_NONBLOCK, Mode::empty())?;
-        EntryKind::of(&fstat(&fd)?).require_file()?;
-        let mut file = File::from(fd);
+        let mut file = self.dir.open_to_write(name)?;
+        EntryKind::of(&Stat::of(&file)?).require_file()?;
         file.write_all(content)?;
         file.set_len(content.len() as u64)?;
         Ok(file.sync_all()?)
@@ -183,14 +196,14 @@ impl<'a> Folder<'a> {
         if kind != EntryKind::Link {
             kind.require_file()?;
         }
-        unlinkat(&self.fd, name, UnlinkatFlags::NoRemoveDir)?;
+        self.dir.remove(name)?;
         self.sync()
     }
 
     fn admit(&self, name: &OsStr, access: Access) -> Result<PathBuf, PathError> {
         let path = self.path.join(name);
         // The kernel would follow links in all but the last part of a longer path.
-        if name.as_bytes().contains(&b'/') {
+        if crate::os::has_separator(&name.to_string_lossy()) {
             return Err(PathProblem::Malformed("it is not a single name").at(path));
         }
         self.boundary.check(&path, access)?;
@@ -198,26 +211,26 @@ impl<'a> Folder<'a> {
     }
 
     fn enter(&self, name: &OsStr) -> Result<Self, PathProblem> {
-        match handle::enter(&self.fd, name) {
-            Ok(fd) => Ok(Self { boundary: self.boundary, path: self.path.join(name), fd }),
-            Err(Errno::ENOTDIR) => match self.kind(name)? {
+        match self.dir.enter(name) {
+            Ok(dir) => Ok(Self { boundary: self.boundary, path: self.path.join(name), dir }),
+            Err(error) if error.kind() == ErrorKind::NotADirectory => match self.kind(name)? {
                 EntryKind::Link | EntryKind::Folder => Err(PathProblem::Changed),
                 EntryKind::File(_) | EntryKind::Special => Err(PathProblem::NotFolder),
             },
-            Err(errno) => Err(errno.into()),
+            Err(error) => Err(error.into()),
         }
     }
 
     fn open_file(&self, name: &OsStr) -> Result<File, PathProblem> {
         // Merely opening a device can have effects, so the kind is checked before as well as after.
         self.kind(name)?.require_file()?;
-        let file = handle::open_to_read(&self.fd, name)?;
-        EntryKind::of(&fstat(&file)?).require_file()?;
+        let file = self.dir.open_to_read(name)?;
+        EntryKind::of(&Stat::of(&file)?).require_file()?;
         Ok(file)
     }
 
     fn list(&self, most: usize) -> Result<Vec<FolderEntry>, PathProblem> {
-        let names = handle::names(&self.fd, most.saturating_add(1))?;
+        let names = self.dir.names(most.saturating_add(1))?;
         if names.len() > most {
             return Err(PathProblem::TooManyEntries(most));
         }
@@ -241,31 +254,11 @@ impl<'a> Folder<'a> {
             && (kind == EntryKind::Folder || refusal(Access::Read) != Some(Rule::Manifest))
     }
 
-    fn stat(&self, name: &OsStr) -> Result<FileStat, PathProblem> {
-        Ok(handle::stat(&self.fd, name)?)
+    fn stat(&self, name: &OsStr) -> Result<Stat, PathProblem> {
+        Ok(self.dir.stat(name)?)
     }
 
     fn sync(&self) -> Result<(), PathProblem> {
-        Ok(handle::sync(&self.fd)?)
+        Ok(self.dir.sync(None)?)
     }
-}
-
-/// Writes a draft to disk, with the owner and mode of the file that it replaces.
-fn fill(mut draft: File, content: &[u8], before: Option<&FileStat>) -> Result<(), PathProblem> {
-    draft.write_all(content)?;
-    if let Some(before) = before {
-        let mut mode = Mode::from_bits_truncate(before.st_mode);
-        let group = (None, Some(before.st_gid.into()), Mode::S_ISGID);
-        let user = (Some(before.st_uid.into()), None, Mode::S_ISUID);
-        for (user, group, runs_as) in [group, user] {
-            match fchown(&draft, user, group) {
-                Ok(()) => {}
-                // Only root gives files away, and only to ids that its user namespace maps.
-                Err(Errno::EPERM | Errno::EINVAL | Errno::EOPNOTSUPP) => mode.remove(runs_as),
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-        fchmod(&draft, mode)?;
-    }
-    Ok(draft.sync_all()?)
 }

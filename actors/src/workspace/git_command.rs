@@ -6,6 +6,8 @@ use std::{env, io};
 
 use flyball_policies::boundary::{Access, Boundary};
 
+use crate::os::{self, Resolve};
+
 /// A git hook that starts Flyball has these point at its own repository.
 #[rustfmt::skip]
 const REPOSITORY_VARIABLES: &[&str] = &[
@@ -23,11 +25,14 @@ pub fn git_command(boundary: &Boundary, folder: &Path) -> io::Result<Command> {
             |it: &Path| boundary.roots(Access::Write).any(|root| it.starts_with(root));
         path.is_absolute()
             && !is_writable(path)
-            && path.canonicalize().is_ok_and(|it| !is_writable(&it))
+            && path.resolved().is_ok_and(|it| !is_writable(&it))
     };
     let path = env::var_os("PATH").unwrap_or_default();
     let trusted: Vec<_> = env::split_paths(&path).filter(|it| is_trusted(it)).collect();
-    let program = trusted.iter().map(|it| it.join("git")).find(|it| it.is_file() && is_trusted(it));
+    let program = trusted
+        .iter()
+        .filter_map(|it| os::find_program([it.clone()], "git"))
+        .find(|it| is_trusted(it));
     let missing = || io::Error::new(io::ErrorKind::NotFound, "git is not on PATH");
     let mut git = Command::new(program.ok_or_else(missing)?);
     git.current_dir(folder).stdin(Stdio::null());

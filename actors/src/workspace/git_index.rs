@@ -1,10 +1,10 @@
 //! Reads and writes git's index, as `gitformat-index` describes its versions 2 to 4.
 
-use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 
 use sha2::{Digest, Sha256};
+
+use crate::os::Stat;
 
 const SIGNATURE: &[u8] = b"DIRC";
 /// An entry starts with ten numbers from `stat`, each cut to 32 bits.
@@ -59,9 +59,9 @@ impl IndexEntry {
     }
 
     /// Whether git made this entry from the file as it is, judging by its inode and time of change.
-    pub(crate) fn describes(&self, file: &Metadata) -> bool {
-        self.head[INODE] == (file.ino() as u32).to_be_bytes()
-            && self.head[MODIFIED] == (file.mtime() as u32).to_be_bytes()
+    pub(crate) fn describes(&self, file: &Stat) -> bool {
+        self.head[INODE] == (file.inode as u32).to_be_bytes()
+            && self.head[MODIFIED] == (file.modified.div_euclid(1_000_000_000) as u32).to_be_bytes()
     }
 
     /// The mode in octal digits, and the object's id in hexadecimal ones.

@@ -1,16 +1,12 @@
-//! Keeps two jobs from changing one file at once. The lock is on the file itself, so it holds across
-//! processes and sandboxes, and leaves nothing in the workspace.
+//! Keeps two jobs from changing one file at once. The lock leaves nothing in the workspace.
 
 use std::ffi::OsStr;
-use std::fs::{File, TryLockError};
-use std::os::fd::OwnedFd;
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::sys::stat::{FileStat, SFlag, fstat};
-
 use super::error::PathProblem;
-use super::handle;
+use super::handle::{Dir, Held};
+use crate::os::{Kind, Stat};
 
 const MAX_WAIT: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(1);
@@ -18,13 +14,13 @@ const PAUSE: Duration = Duration::from_millis(1);
 /// The right to replace the file that was at a path when this was taken. It ends when dropped.
 #[derive(Debug, Default)]
 pub struct FileLock {
-    _locked: Option<File>,
+    _held: Option<Held>,
     /// The state of the file, or `None` if nothing was there.
-    found: Option<FileStat>,
+    found: Option<Stat>,
 }
 
 impl FileLock {
-    pub(super) fn take(folder: &OwnedFd, name: &OsStr) -> Result<Self, PathProblem> {
+    pub(super) fn take(folder: &Dir, name: &OsStr) -> Result<Self, PathProblem> {
         let deadline = Instant::now() + MAX_WAIT;
         loop {
             match Self::try_take(folder, name)? {
@@ -35,40 +31,30 @@ impl FileLock {
         }
     }
 
-    fn try_take(folder: &OwnedFd, name: &OsStr) -> Result<Option<Self>, PathProblem> {
-        let found = look(folder, name)?;
-        let unlocked = Self { _locked: None, found };
-        if found.is_none_or(|it| handle::kind(&it) != SFlag::S_IFREG) {
+    fn try_take(folder: &Dir, name: &OsStr) -> Result<Option<Self>, PathProblem> {
+        let found = folder.look(name)?;
+        let unlocked = Self { _held: None, found };
+        if found.is_none_or(|it| it.kind != Kind::File) {
             return Ok(Some(unlocked));
         }
-        let file = match handle::open_to_read(folder, name) {
-            Err(Errno::ENOENT) => return Ok(None),
-            // No job can edit a file that it cannot read.
-            Err(Errno::EACCES) => return Ok(Some(unlocked)),
-            file => file?,
-        };
-        match file.try_lock() {
-            Ok(()) => {
+        match folder.try_lock(name) {
+            Ok(Some((held, found))) => {
                 // The last holder may have put another file in this one's place.
-                let lock = Self { found: Some(fstat(&file)?), _locked: Some(file) };
+                let lock = Self { _held: Some(held), found: Some(found) };
                 Ok(lock.is_current(folder, name)?.then_some(lock))
             }
-            Err(TryLockError::WouldBlock) => Ok(None),
-            // Some network file systems have no such lock. The check before the rename remains.
-            Err(TryLockError::Error(_)) => Ok(Some(unlocked)),
+            // The check before the rename remains.
+            Ok(None) => Ok(Some(unlocked)),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotFound) => {
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
     /// Whether the file is as it was found. An editor or a command changes it without the lock.
-    pub(super) fn is_current(&self, folder: &OwnedFd, name: &OsStr) -> Result<bool, PathProblem> {
-        let version = |it: FileStat| (it.st_ino, it.st_size, it.st_mtime, it.st_mtime_nsec);
-        Ok(look(folder, name)?.map(version) == self.found.map(version))
-    }
-}
-
-fn look(folder: &OwnedFd, name: &OsStr) -> Result<Option<FileStat>, PathProblem> {
-    match handle::stat(folder, name) {
-        Err(Errno::ENOENT) => Ok(None),
-        stat => Ok(Some(stat?)),
+    pub(super) fn is_current(&self, folder: &Dir, name: &OsStr) -> Result<bool, PathProblem> {
+        let version = |it: Stat| (it.inode, it.size, it.modified);
+        Ok(folder.look(name)?.map(version) == self.found.map(version))
     }
 }

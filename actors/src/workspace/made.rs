@@ -5,19 +5,19 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use flyball_policies::boundary::{OwnFiles, is_credential_name};
 use flyball_policies::privacy::Naming;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::handle;
+use crate::os::Stat;
 use crate::record::notice::FileVersion;
 
 /// Past this many, a further file stays hidden.
@@ -36,7 +36,11 @@ impl FileVersion {
             (entry.modified(), entry.len())
         };
         let time = time.ok()?.duration_since(UNIX_EPOCH).ok()?;
-        Some(Self { inode: entry.ino(), size, time: (time.as_secs(), time.subsec_nanos()) })
+        Some(Self {
+            inode: Stat::of_listed(path, entry).ok()?.inode,
+            size,
+            time: (time.as_secs(), time.subsec_nanos()),
+        })
     }
 }
 
@@ -109,7 +113,7 @@ impl MadeFiles {
         if state.made.contains(&version) {
             return true;
         }
-        let name = || Some((path.parent()?.metadata().ok()?.ino(), path.file_name()?.to_owned()));
+        let name = || Some((Stat::at(path.parent()?).ok()?.inode, path.file_name()?.to_owned()));
         let is_new = state.tracked.contains(&version)
             || !state.written.is_empty() && name().is_some_and(|it| state.written.contains(&it));
         if is_new {
@@ -124,12 +128,9 @@ impl MadeFiles {
 pub fn is_copy(path: &Path, tracked: &[PathBuf]) -> bool {
     // A job could make a tracked path a link to the very file.
     let content = |path: &Path| {
-        let how = OpenHow::new().flags(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC);
-        let file = File::from(
-            openat2(AT_FDCWD, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)).ok()?,
-        );
+        let file = handle::file_at(path).ok()?;
         let (entry, mut bytes) = (file.metadata().ok()?, Vec::new());
-        (entry.is_file() && entry.len() < MAX_COPY_BYTES).then_some(())?;
+        (entry.len() < MAX_COPY_BYTES).then_some(())?;
         file.take(MAX_COPY_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
     };
     let mut namesakes =

@@ -12,11 +12,10 @@ pub mod generated;
 mod git;
 mod git_command;
 pub(crate) mod git_index;
-mod handle;
+pub(crate) mod handle;
 mod ignore_rules;
 mod lock;
 mod made;
-mod os;
 mod repository;
 mod resolve;
 #[cfg(test)]
@@ -28,7 +27,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub use error::{PathError, PathProblem};
-use flyball_policies::boundary::{Access, Boundary, PathRules};
+use flyball_policies::boundary::{Access, Boundary, PathRules, Rule, Scope, Violation};
 use folder::Missing;
 pub use folder::{EntryKind, Folder, FolderEntry};
 pub use git::git_controls;
@@ -39,7 +38,7 @@ pub use lock::FileLock;
 pub use made::{MadeFiles, is_copy};
 pub(crate) use repository::Repository;
 pub use repository::{IndexFile, outer_repository};
-pub use resolve::{Follow, links_in, real_path};
+pub use resolve::{Follow, links_in, real_path, spelling_of};
 use serde::{Deserialize, Serialize};
 
 /// The longest path that Linux takes.
@@ -91,8 +90,16 @@ impl Workspace {
             return malformed(
                 "`~` is not expanded; give a path from the workspace, or an absolute one",
             );
+        } else if self.boundary.rules().spelling.fault(path).is_some() {
+            let (scope, rule) = (Scope::Read, Rule::Unresolved);
+            return Err(Violation { scope, rule, path: path.into() }.into());
         }
         let whole = self.boundary.workspace().join(path);
+        // Merely looking at another machine's share would send it the user's login.
+        let is_on_volume = |root: &Path| root.components().next() == whole.components().next();
+        if !self.boundary.roots(Access::Read).any(is_on_volume) {
+            return Ok(whole);
+        }
         resolve::walk(&whole, follow, |link| self.boundary.check_link(link)).map_err(|error| {
             // What went wrong in a hidden place would tell something about that place.
             let hidden = self.boundary.check(Path::new(error.path()), Access::List).err();

@@ -1,15 +1,13 @@
 //! Finds the repository that a workspace belongs to.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use flyball_policies::boundary::{PathRules, git};
 
 use super::git_index::{Index, ObjectFormat};
-use super::handle;
+use super::handle::Dir;
+use crate::os::{Resolve, Stat, path_of};
 
 /// The nearest repository at or above a folder. Paths are resolved.
 pub(crate) struct Repository {
@@ -25,7 +23,7 @@ impl Repository {
     pub(crate) fn find(folder: &Path) -> Option<Self> {
         let top = folder.ancestors().find(|it| it.join(".git").exists())?.to_owned();
         let git_dir =
-            pointer(&top.join(".git"), "gitdir: ").or(top.join(".git").canonicalize().ok())?;
+            pointer(&top.join(".git"), "gitdir: ").or(top.join(".git").resolved().ok())?;
         let common = pointer(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.clone());
         Some(Self { top, git_dir, common })
     }
@@ -50,7 +48,7 @@ impl Repository {
             return git_dir.parent() == Some(&common.join("worktrees"))
                 && pointer(&git_dir.join("gitdir"), "") == Some(top.join(".git"));
         }
-        let is_this_tree = |it: &&str| git_dir.join(it).canonicalize().is_ok_and(|it| it == *top);
+        let is_this_tree = |it: &&str| git_dir.join(it).resolved().is_ok_and(|it| it == *top);
         *git_dir == top.join(".git")
             || git::values(&text_of(&git_dir.join("config")), "core", "worktree")
                 .iter()
@@ -62,7 +60,7 @@ impl Repository {
     pub(super) fn tracked_files(&self, wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
         let index = IndexFile::read(&self.git_dir, &self.common).and_then(|it| it.parse(wanted));
         let entries = index.map(|it| it.entries).unwrap_or_default();
-        entries.iter().map(|it| self.top.join(OsStr::from_bytes(&it.name))).collect()
+        entries.iter().map(|it| self.top.join(path_of(&it.name))).collect()
     }
 }
 
@@ -78,8 +76,8 @@ pub struct IndexFile(Vec<u8>, ObjectFormat);
 impl IndexFile {
     /// Reads the index in `git_dir`, whose repository has its settings in `common`.
     pub fn read(git_dir: &Path, common: &Path) -> Option<Self> {
-        let folder = handle::folder_at(git_dir).ok()?;
-        let bytes = handle::read(&folder, "index".as_ref(), Index::MAX_BYTES).ok()??;
+        let folder = Dir::at(git_dir).ok()?;
+        let bytes = folder.read("index".as_ref(), Index::MAX_BYTES).ok()??;
         Some(Self(bytes, object_format(common)))
     }
 
@@ -90,16 +88,16 @@ impl IndexFile {
         wanted: impl Fn(&Path) -> bool,
     ) -> Option<Vec<(String, String, PathBuf)>> {
         let is_folder = |name: &[u8]| name.ends_with(b"/");
-        let index = self.parse(|it| is_folder(it.as_os_str().as_bytes()) || wanted(it))?;
+        let index = self.parse(|it| is_folder(it.as_os_str().as_encoded_bytes()) || wanted(it))?;
         let described = index.entries.iter().map(|entry| {
             let (mode, blob) = entry.mode_and_object();
-            (!is_folder(&entry.name)).then(|| (mode, blob, OsStr::from_bytes(&entry.name).into()))
+            (!is_folder(&entry.name)).then(|| (mode, blob, path_of(&entry.name).into()))
         });
         described.collect()
     }
 
     fn parse(&self, wanted: impl Fn(&Path) -> bool) -> Option<Index> {
-        Index::parse_some(&self.0, self.1, |name| wanted(OsStr::from_bytes(name).as_ref())).ok()
+        Index::parse_some(&self.0, self.1, |name| wanted(path_of(name))).ok()
     }
 }
 
@@ -110,7 +108,7 @@ impl IndexFile {
 /// nothing in the workspace and stays closed.
 pub fn outer_repository(rules: &PathRules) -> Option<PathBuf> {
     let found = Repository::find(&rules.workspace)?;
-    let owner = |path: &Path| path.metadata().ok().map(|it| it.uid());
+    let owner = |path: &Path| Stat::at(path).ok().map(|it| it.owner.0);
     // What the job can write must not decide what a later run is given.
     let mut writable = rules.write.iter().chain([&rules.workspace]);
     let is_outer = !writable
@@ -129,7 +127,7 @@ pub fn outer_repository(rules: &PathRules) -> Option<PathBuf> {
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = text_of(file);
     let named = Some(text.strip_prefix(prefix)?.trim_end()).filter(|it| !it.is_empty())?;
-    file.parent()?.join(named).canonicalize().ok()
+    file.parent()?.join(named).resolved().ok()
 }
 
 /// The text of a small file. Anything else counts as empty.

@@ -2,14 +2,13 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use flyball_policies::boundary::Violation;
+use flyball_policies::boundary::{Spelling, Violation};
 use serde::{Deserialize, Serialize};
 
 use super::error::{PathError, PathProblem};
+use crate::os::{self, Stat};
 
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
@@ -41,6 +40,24 @@ pub fn links_in(path: &Path) -> Vec<PathBuf> {
     links.into_inner()
 }
 
+/// How the file system of `folder` compares names. On Linux too, one may ignore letter case.
+pub fn spelling_of(folder: &Path) -> Spelling {
+    let identity = |path: &Path| Stat::of_entry(path).ok().map(|it| (it.device, it.inode));
+    // Each folder can have its own setting, so an entry tells more than the folder's own name does.
+    let entries = folder.read_dir().into_iter().flatten().flatten().take(16).map(|it| it.path());
+    let ignores_case = entries.chain([folder.to_owned()]).find_map(|path| {
+        let name = path.file_name()?;
+        let other = [name.to_ascii_uppercase(), name.to_ascii_lowercase()]
+            .into_iter()
+            .find(|it| it != name)?;
+        identity(&path).map(|own| identity(&path.with_file_name(other)) == Some(own))
+    });
+    match Spelling::HOST {
+        Spelling::Exact if ignores_case == Some(true) => Spelling::Caseless,
+        own => own,
+    }
+}
+
 pub(super) fn walk(
     absolute: &Path,
     follow: Follow,
@@ -57,11 +74,11 @@ pub(super) fn walk(
             continue;
         }
         reached.push(part);
-        if ahead.is_empty() && follow == Follow::ParentOnly {
-            break;
-        }
-        match fs::read_link(&reached) {
-            Ok(target) => {
+        let is_followed = !ahead.is_empty() || follow == Follow::All;
+        let target = os::respell(&mut reached)
+            .and_then(|()| if is_followed { os::link_target(&reached) } else { Ok(None) });
+        match target {
+            Ok(Some(target)) => {
                 may_follow(&reached)?;
                 links += 1;
                 if links > MAX_LINKS {
@@ -70,12 +87,7 @@ pub(super) fn walk(
                 reached.pop();
                 ahead.extend(target.iter().rev().map(Into::into));
             }
-            // `InvalidInput` is the answer for anything that is not a link.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::InvalidInput | ErrorKind::NotFound | ErrorKind::NotADirectory
-                ) => {}
+            Ok(None) => {}
             Err(error) => return Err(PathProblem::from(error).at(reached)),
         }
     }

@@ -8,17 +8,32 @@ use flyball::{Error, EventKind, Job, SandboxLevel, Supervisor};
 
 use super::with_state;
 use crate::failure::{CommandError, Done, exit_code};
+use crate::os;
 use crate::output::{Output, tell};
 use crate::terminal::Watcher;
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 3] = [
     ("job.toml", include_str!("job.toml")),
     ("replies.toml", include_str!("replies.toml")),
     ("shop/shop.conf", "DISCOUNT=20\nDATABASE_PASSWORD=\"m4de-Up-f0r-the-Demo\"\n"),
+];
+
+const SH_SCRIPTS: [(&str, &str); 2] = [
     ("shop/price.sh", ". ./shop.conf\necho $(($1 * (100 + DISCOUNT) / 100))\n"),
     (
         "shop/check.sh",
         "price=$(sh price.sh 50)\necho \"50 less 20% is $price\"\ntest \"$price\" = 40\n",
+    ),
+];
+
+const CMD_SCRIPTS: [(&str, &str); 2] = [
+    (
+        "shop/price.cmd",
+        "for /f \"delims=\" %%a in (shop.conf) do set %%a\r\nset /a \"price = %1 * (100 + DISCOUNT) / 100\"\r\n",
+    ),
+    (
+        "shop/check.cmd",
+        "@echo off\r\ncall .\\price.cmd 50\r\necho 50 less 20%% is %price%\r\nif not %price% == 40 exit /b 1\r\n",
     ),
 ];
 
@@ -71,7 +86,13 @@ impl Demo {
 fn lay_out() -> std::io::Result<PathBuf> {
     let folder = tempfile::Builder::new().prefix("flyball-demo-").tempdir()?.keep();
     fs::create_dir(folder.join("shop"))?;
-    FILES.iter().try_for_each(|(path, text)| fs::write(folder.join(path), text))?;
+    let for_shell = |text: &str| match os::IS_WINDOWS {
+        true => text.replace("sh check.sh", r".\\check.cmd").replace(".sh", ".cmd"),
+        false => text.to_owned(),
+    };
+    FILES.iter().try_for_each(|(path, text)| fs::write(folder.join(path), for_shell(text)))?;
+    let scripts = if os::IS_WINDOWS { CMD_SCRIPTS } else { SH_SCRIPTS };
+    scripts.iter().try_for_each(|(path, text)| fs::write(folder.join(path), text))?;
     Ok(folder)
 }
 

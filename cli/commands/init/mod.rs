@@ -24,6 +24,7 @@ use serde_json::json;
 use self::repository::JobDraft;
 use super::DEFAULT_FILE;
 use crate::failure::{CommandError, Done};
+use crate::os;
 use crate::output::{Output, tell};
 
 #[derive(Args)]
@@ -42,7 +43,19 @@ fn draft(folder: &Path, is_offline: bool) -> JobDraft {
     let ((keys, found), lookup) = (model::find(), (!is_offline).then_some(hosts::SYSTEM_LOOKUP));
     let JobDraft { text, notes } = repository::job(folder, lookup).unwrap_or_else(plain);
     let text = text.replacen("\n# MODEL\n", &format!("\n{keys}\n"), 1);
-    JobDraft { text, notes: [found].into_iter().chain(notes).collect() }
+    let draft = JobDraft { text, notes: [found].into_iter().chain(notes).collect() };
+    if os::IS_WINDOWS { without_sandbox(draft) } else { draft }
+}
+
+/// `draft` at the highest level that Windows has.
+fn without_sandbox(JobDraft { text, mut notes }: JobDraft) -> JobDraft {
+    let level = "level = \"process\"           # Windows has no \"full\" sandbox";
+    notes.push(
+        "Windows has no full sandbox, so the job has the level `process`: a command can read, change and \
+         reach all that you can."
+            .into(),
+    );
+    JobDraft { text: text.replacen("\n[sandbox]\n", &format!("\n[sandbox]\n{level}\n"), 1), notes }
 }
 
 /// The job that `init` would write for the present folder. What it has found is told on standard error.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::env;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use flyball::Cache;
+
+pub(super) use crate::os::is_program;
 
 use super::hosts::RegistryHosts;
 
@@ -119,10 +120,6 @@ pub(super) fn names_in(folder: &Path) -> Vec<String> {
     let mut names = Vec::from_iter(entries.filter_map(|it| it.file_name().into_string().ok()));
     names.sort();
     names
-}
-
-pub(super) fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
 }
 
 pub(super) fn is_on_path(program: &str) -> bool {

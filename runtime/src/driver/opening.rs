@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use flyball_actors::gate::Plan;
+use flyball_actors::os::Resolve;
 use flyball_actors::record::briefing::{Briefing, Instructions};
 use flyball_actors::record::conversation::{Message, ToolCall};
 use flyball_policies::privacy::Redactor;
@@ -137,7 +138,7 @@ impl Opening {
             self.name_of(&path)
         };
         let [path, glob] = ["path", "glob"].map(|name| call.arguments[name].as_str());
-        let real = path.and_then(|it| self.workspace.join(it).canonicalize().ok());
+        let real = path.and_then(|it| self.workspace.join(it).resolved().ok());
         let given = path.into_iter().chain(glob).chain(words).chain(line.split(['"', '\'']));
         given.map(folded).chain(real.map(|it| self.name_of(&it))).collect()
     }

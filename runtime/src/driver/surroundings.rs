@@ -5,6 +5,7 @@ use std::env::consts::{ARCH, OS};
 use flyball_actors::gate::Plan;
 use flyball_actors::record::briefing::{Audience, Briefing};
 use flyball_actors::sandbox::shell_name;
+use flyball_policies::command::Shell;
 use flyball_policies::isolation::SandboxLevel;
 use flyball_policies::policy::Grant;
 use flyball_policies::privacy::Mode;
@@ -93,8 +94,16 @@ fn permissions(settings: &Settings, plan: &Plan) -> String {
     }
     text += ". Your other tools need none.";
     if grants.clone().any(|it| it.command.is_some()) {
-        text += " Granted commands can be joined with && or ; and piped to head, tail or grep, after a `cd` within the workspace too. \
-            Variables, $(...) and redirects to files may need approval.";
+        text += match Shell::HOST {
+            Shell::Posix => {
+                " Granted commands can be joined with && or ; and piped to head, tail or grep, after a `cd` within the workspace too. \
+                Variables, $(...) and redirects to files may need approval."
+            }
+            Shell::Cmd => {
+                " Granted commands can be joined with && and piped to findstr, after a `cd` within the workspace too. \
+                A line with % ^ ! or brackets, or with a redirect to a file, needs approval."
+            }
+        };
     }
     text
 }

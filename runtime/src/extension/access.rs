@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use flyball_actors::os::Resolve;
 use flyball_actors::sandbox::TOOLCHAINS;
 use flyball_policies::boundary::PathRules;
 use flyball_policies::document::Fault;
@@ -115,8 +116,7 @@ fn open_folder_of(file: &Path, files: &[PathBuf], rules: &mut PathRules) -> io::
     let installation = |bin: PathBuf| {
         bin.parent().filter(|it| it.join("pyvenv.cfg").exists()).map_or(bin.clone(), Into::into)
     };
-    let programs =
-        env::split_paths(&path).filter_map(|it| it.canonicalize().ok()).map(installation);
+    let programs = env::split_paths(&path).filter_map(|it| it.resolved().ok()).map(installation);
     let programs = Vec::from_iter(programs.chain(at_home));
     let mut pending = vec![folder.to_owned()];
     while let Some(above) = pending.pop() {

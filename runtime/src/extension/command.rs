@@ -1,10 +1,10 @@
 //! An extension's command line, and the files that it names.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use flyball_actors::os;
 use flyball_policies::document::Fault;
 use flyball_policies::privacy::Naming;
 use flyball_policies::provenance::{ArtifactKind, Checksum, is_artifact_name};
@@ -67,19 +67,16 @@ impl CommandLine {
         if let Some(own) = self.in_folder(name) {
             return Ok(own);
         }
-        if name.contains('/') {
+        if os::has_separator(name) {
             let path = joined(&self.workspace, name);
             let missing = format!("there is no program at {}", path.display());
             return path.is_file().then_some(path).ok_or(missing);
         }
-        let is_program = |path: &PathBuf| {
-            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
         let folders = env::var_os("PATH").unwrap_or_default();
-        let mut found =
-            env::split_paths(&folders).filter(|it| it.is_absolute()).map(|it| it.join(name));
+        let found =
+            os::find_program(env::split_paths(&folders).filter(|it| it.is_absolute()), name);
         let advice = if name.contains(' ') { "; each word is an entry of its own" } else { "" };
-        found.find(is_program).ok_or_else(|| format!("the program `{name}` is not on PATH{advice}"))
+        found.ok_or_else(|| format!("the program `{name}` is not on PATH{advice}"))
     }
 
     fn in_folder(&self, word: &str) -> Option<PathBuf> {
@@ -110,7 +107,7 @@ impl CommandLine {
     /// The folders that the program needs, if it is named by its path.
     pub(super) fn program_folders(&self) -> Vec<PathBuf> {
         let is_named =
-            matches!(self.words.first(), Some(CommandPart::Plain(it)) if it.contains('/'));
+            matches!(self.words.first(), Some(CommandPart::Plain(it)) if os::has_separator(it));
         let program = self.program().ok().filter(|_| is_named);
         program.map(|it| crate::settings::paths::program_folders(&it)).unwrap_or_default()
     }
@@ -181,7 +178,7 @@ impl CommandLine {
                 let copy = staged(stage, place, path);
                 fs::create_dir_all(copy.parent().unwrap_or(stage))?;
                 fs::copy(path, &copy)?;
-                fs::set_permissions(copy, fs::Permissions::from_mode(0o500))?;
+                os::make_runnable(&copy)?;
             }
         }
         Ok(())

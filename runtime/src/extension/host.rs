@@ -7,6 +7,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use flyball_actors::os::Resolve;
 use flyball_actors::record::Record;
 use flyball_actors::record::notice::Notice;
 use flyball_actors::run::RunConfig;
@@ -196,7 +197,7 @@ impl Host {
     fn own_files(&self, command: &CommandLine, stage: &TempDir) -> Vec<PathBuf> {
         let named = command.roots().into_iter().chain([stage.path().to_owned()]);
         named
-            .filter_map(|it| it.canonicalize().ok())
+            .filter_map(|it| it.resolved().ok())
             .filter(|it| !it.starts_with(self.state()))
             .collect()
     }

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use flyball_actors::os::OwnedStream;
 use flyball_actors::record::call::{CallResult, CallStatus};
 use flyball_actors::run::tool::Context;
 use flyball_actors::sandbox::{DaemonLaunch, Exit, Pipes, SandboxLevel, Worker};
@@ -26,7 +26,7 @@ const READ_BYTES: usize = 4 * KEPT_BYTES;
 const MAX_VARIABLE_BYTES: usize = 100_000;
 
 /// The standard input, output and error that an agent is given.
-pub(crate) type AgentStreams = Arc<[OwnedFd; 3]>;
+pub(crate) type AgentStreams = Arc<[OwnedStream; 3]>;
 
 pub(super) struct Agent {
     pub(super) command: Vec<String>,
@@ -91,7 +91,7 @@ impl Agent {
         let launch = self.launch(context, (&url, &token, model), task);
         let (daemon, pipes) = match &self.streams {
             Some(streams) => {
-                let [input, output, errors] = streams.each_ref().map(OwnedFd::try_clone);
+                let [input, output, errors] = streams.each_ref().map(OwnedStream::try_clone);
                 (
                     worker
                         .spawn_on(launch, [input?, output?, errors?])

@@ -32,7 +32,7 @@ impl Upstream {
         let api = config.target.model.profile().and_then(|it| it.raw);
         let (api, dialect) = api.and_then(|it| Some((it, dialect::of_route(it.route)?))).ok_or_else(|| {
             let why = "another agent needs a provider with Chat Completions, Responses or Anthropic's Messages; \
-                for Ollama or Gemini, use `openai_compatible` with their address for that API";
+                for Ollama or Gemini, use `openai` with their address for that API";
             Fault::new(key, why)
         })?;
         let door = RawDoor::new(config.target.clone());

@@ -11,10 +11,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flyball_actors::os::OwnedStream;
+use flyball_actors::os::Resolve;
 use flyball_actors::record::approval::Approver;
 use flyball_actors::run::hook::Hook;
 use flyball_policies::answer::Stricter;
@@ -105,7 +106,7 @@ impl Job {
         }
         if absolute.is_file() {
             if settings.has_raw_key() {
-                settings.sandbox.hide(&absolute.canonicalize().map_err(unreadable)?);
+                settings.sandbox.hide(&absolute.resolved().map_err(unreadable)?);
             }
             settings.sandbox.protect.push(absolute);
         }
@@ -241,9 +242,9 @@ impl Job {
     }
 
     /// Gives that agent its standard input, output and error. Without them, it reads the job's task, and the end of
-    /// what it prints is recorded.
+    /// what it prints is recorded. Each is an `OwnedFd`, or on Windows an `OwnedHandle`.
     #[must_use]
-    pub fn exec_streams(self, streams: [OwnedFd; 3]) -> Self {
+    pub fn exec_streams(self, streams: [OwnedStream; 3]) -> Self {
         Self { agent_place: AgentPlace::Streams(streams.into()), ..self }
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::Resolve;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -66,7 +67,7 @@ impl KeySource {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let all = key_command::named_paths(line)
             .chain(std::env::split_paths(&path).filter(|it| it.is_absolute()));
-        all.filter_map(|it| it.canonicalize().ok()).collect()
+        all.filter_map(|it| it.resolved().ok()).collect()
     }
 
     pub(crate) fn raw(&self) -> Option<&str> {

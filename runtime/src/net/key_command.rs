@@ -2,11 +2,13 @@
 
 use std::env;
 use std::io::{self, Read};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+
+use flyball_actors::os;
+use flyball_actors::os::Resolve;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 16 << 10;
@@ -14,7 +16,7 @@ const MAX_OUTPUT_BYTES: u64 = 16 << 10;
 /// The paths that stand in `line` as words.
 pub(super) fn named_paths(line: &str) -> impl Iterator<Item = PathBuf> {
     let words = line.split(|it: char| it.is_whitespace() || "\"'=;&|()<>".contains(it));
-    words.filter(|it| it.contains('/')).map(|word| {
+    words.filter(|it| os::has_separator(it)).map(|word| {
         let in_home =
             ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
         in_home.map_or_else(
@@ -27,7 +29,7 @@ pub(super) fn named_paths(line: &str) -> impl Iterator<Item = PathBuf> {
 /// The output of `line`. An error completes a sentence about the command, and quotes nothing that it printed.
 pub(super) fn run(line: &str, workspace: Option<&Path>) -> Result<String, String> {
     let is_inside = |path: &Path| {
-        workspace.is_some_and(|root| path.canonicalize().is_ok_and(|it| it.starts_with(root)))
+        workspace.is_some_and(|root| path.resolved().is_ok_and(|it| it.starts_with(root)))
     };
     if named_paths(line).any(|it| is_inside(&it)) {
         return Err("names a file in the workspace, which the job could change".into());
@@ -35,11 +37,8 @@ pub(super) fn run(line: &str, workspace: Option<&Path>) -> Result<String, String
     let path = env::var_os("PATH").unwrap_or_default();
     let outside =
         env::split_paths(&path).filter(|it| it.is_absolute() && !is_inside(it) && it.exists());
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", line])
-        .current_dir("/")
-        .env("PATH", env::join_paths(outside).map_err(|it| it.to_string())?);
+    let mut shell = os::system_shell(line).map_err(|error| format!("cannot be run: {error}"))?;
+    shell.env("PATH", env::join_paths(outside).map_err(|it| it.to_string())?);
     output(shell)
 }
 
@@ -54,7 +53,7 @@ pub(super) fn from_desktop(service: &str, account: &str) -> Result<String, Strin
 
 fn output(mut command: Command) -> Result<String, String> {
     let failed = |error: io::Error| format!("cannot be run: {error}");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+    os::detach(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()));
     let (mut child, deadline) = (command.spawn().map_err(failed)?, Instant::now() + TIMEOUT);
     let (pipe, (sender, printed)) = (child.stdout.take(), mpsc::channel());
     std::thread::spawn(move || {

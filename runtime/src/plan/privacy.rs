@@ -99,7 +99,7 @@ impl Planner {
             boundary.check(&place.path, Access::Read).is_ok()
                 || boundary.roots(Access::Read).any(|root| root.starts_with(&place.path))
         };
-        let all = places.all();
+        let all = places.all(&plan.config.confinement.boundary);
         let reachable =
             places.chosen.iter().chain(&places.automatic).filter(|it| local && is_in_reach(it));
         let in_reach = reachable.map(|place| place.class).max().unwrap_or_default();

@@ -2,13 +2,13 @@
 //!
 //! The files' names are the only record of when that last happened, so the schedule outlasts a restart.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use flyball_actors::journal::{AuditError, Export};
+use flyball_actors::os;
 use flyball_policies::document::Fault;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -32,7 +32,7 @@ pub(super) fn prepare(Backup { folder, .. }: &Backup, state: &Path) -> Result<()
     if crate::settings::paths::real(Path::new("."), folder, "backup.folder")?.starts_with(state) {
         return Err(fault("must be outside the state folder".into()));
     }
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let made = os::make_private_folder(folder);
     made.map_err(|error| fault(format!("cannot make {}: {error}", folder.display())))
 }
 
@@ -68,17 +68,18 @@ async fn write(
     partial: &Path,
     time: Timestamp,
 ) -> Result<(), AuditError> {
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(partial)?;
+    let file = os::private_options().write(true).create_new(true).open(partial)?;
+    os::make_private(partial)?;
     supervisor.export(tokio::fs::File::from_std(file), true).await?;
     let (Backup { folder, keep, .. }, partial) = (backup.clone(), partial.to_owned());
     let finish = move || {
-        let file = File::open(&partial)?;
+        let file = File::options().read(true).write(true).open(&partial)?;
         file.sync_all()?;
         // A backup that cannot be imported must not push out one that can.
         Export::verify(BufReader::with_capacity(1 << 16, file), None)?;
         let newest = folder.join(time.strftime(NAME).to_string());
         fs::rename(partial, &newest)?;
-        File::open(&folder)?.sync_all()?;
+        os::sync_folder(&folder)?;
         let others = list(&folder)?.into_iter().rev().filter(|(_, path)| *path != newest);
         Ok(others.skip(keep.get() - 1).try_for_each(|(_, path)| remove(&path))?)
     };

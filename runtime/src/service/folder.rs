@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::{Kind, Resolve, Stat, Version};
 use flyball_policies::document::Fault;
 
 use crate::error::Error;
@@ -14,7 +14,7 @@ use crate::job::Job;
 const MAX_NAME_BYTES: usize = 100;
 
 /// Metadata of a file that changes whenever the file does.
-pub(super) type FileStamp = Option<(u64, u64, i64, i64)>;
+pub(super) type FileStamp = Option<Version>;
 
 /// The job files in `folder`, by their stems. Hidden files, such as an editor's, do not count.
 pub(super) fn list(folder: &Path) -> io::Result<BTreeMap<String, (PathBuf, FileStamp)>> {
@@ -25,8 +25,7 @@ pub(super) fn list(folder: &Path) -> io::Result<BTreeMap<String, (PathBuf, FileS
         if let Some(stem) =
             name.to_string_lossy().strip_suffix(".toml").filter(|it| !it.starts_with('.'))
         {
-            let stamp =
-                path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+            let stamp = Stat::at(&path).ok().map(|it| it.version());
             files.insert(stem.to_owned(), (path, stamp));
         }
     }
@@ -45,17 +44,17 @@ pub(super) fn read_if(
     is_wanted: fn(&Job) -> bool,
 ) -> Result<Option<Job>, Error> {
     let refuse = |why: &str| Err(Fault::new("", why).into());
-    let found = file.canonicalize().and_then(|real| Ok((real.metadata()?, real)));
+    let found = file.resolved().and_then(|real| Ok((Stat::at(&real)?, real)));
     let (about, real) =
         found.map_err(|error| Fault::new("", format!("cannot be read: {error}")))?;
-    if !about.is_file() {
+    if about.kind != Kind::File {
         return refuse("is not a regular file");
     }
     let job = Job::from_file(file)?;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if !is_wanted(&job) {
         Ok(None)
-    } else if about.nlink() > 1 || file.parent().is_none_or(|folder| !real.starts_with(folder)) {
+    } else if about.links > 1 || file.parent().is_none_or(|folder| !real.starts_with(folder)) {
         refuse(
             "is linked to a place outside the folder, where a job could change it; put a copy here",
         )

@@ -1,15 +1,13 @@
 //! The rules for every job that the service runs, and the ceiling for those that clients send.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flyball_actors::os;
 use flyball_actors::record::service::JobOrigin;
 use flyball_policies::ceiling::Ceiling;
 use flyball_policies::document::Fault;
 use flyball_policies::isolation::SandboxLevel;
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, access, geteuid};
 use serde_json::Value;
 
 use super::settings::ServiceSettings;
@@ -178,15 +176,10 @@ fn resolved(mut settings: Settings) -> Result<Settings, Fault> {
 
 /// Whether this user can change nothing in or above `folder`, with or without a sandbox.
 fn is_out_of_reach(folder: &Path) -> bool {
-    let is_closed = |path: &Path| match access(path, AccessFlags::W_OK) {
-        Err(Errno::EROFS) => true,
-        Err(Errno::EACCES) => path.metadata().is_ok_and(|it| it.uid() != geteuid().as_raw()),
-        _ => false,
-    };
     let files = folder
         .read_dir()
-        .is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| is_closed(&it.path()))));
-    files && folder.ancestors().all(is_closed)
+        .is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| os::is_out_of_reach(&it.path()))));
+    files && folder.ancestors().all(os::is_out_of_reach)
 }
 
 #[cfg(test)]

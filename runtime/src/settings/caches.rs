@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::mirror_file;
 use flyball_policies::document::Fault;
 use flyball_policies::named_enum;
 use sha2::{Digest, Sha256};
@@ -67,7 +68,8 @@ impl Settings {
                 link_cargo_settings(&folder).map_err(|error| Fault::new(KEY, error))?;
             } else if *cache == Cache::Gradle {
                 let own = paths::from(&folder, Path::new("~/.gradle"));
-                link(&own, &folder, "gradle.properties").map_err(|error| Fault::new(KEY, error))?;
+                mirror_file(&own.join("gradle.properties"), &folder, "gradle.properties")
+                    .map_err(|error| Fault::new(KEY, error))?;
             }
             Ok((*cache, folder))
         };
@@ -81,12 +83,5 @@ const KEY: &str = "sandbox.caches";
 fn link_cargo_settings(cache: &Path) -> std::io::Result<()> {
     let home = std::env::var_os("CARGO_HOME")
         .map_or_else(|| paths::from(cache, Path::new("~/.cargo")), PathBuf::from);
-    link(&home, cache, "config.toml")
-}
-
-/// Makes `name` in `cache` a link to the file of that name in `home`.
-fn link(home: &Path, cache: &Path, name: &str) -> std::io::Result<()> {
-    let draft = cache.join(format!(".config-{}", fastrand::u64(..)));
-    std::os::unix::fs::symlink(home.join(name), &draft)?;
-    std::fs::rename(draft, cache.join(name))
+    mirror_file(&home.join("config.toml"), cache, "config.toml")
 }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use flyball_actors::os::with_slashes;
 use flyball_actors::sandbox::Confinement;
-use flyball_actors::workspace::{git_controls, links_in, outer_repository};
+use flyball_actors::workspace::{git_controls, links_in, outer_repository, spelling_of};
 use flyball_policies::boundary::{Boundary, Links, PathRules};
 use flyball_policies::document::Fault;
 use flyball_policies::isolation::SandboxLevel;
@@ -90,7 +91,7 @@ impl Default for SandboxSettings {
 impl SandboxSettings {
     /// Hides exactly `path`.
     pub(crate) fn hide(&mut self, path: &Path) {
-        self.deny.push(globset::escape(&path.to_string_lossy()));
+        self.deny.push(globset::escape(&with_slashes(path)));
     }
 
     /// The longest that a command may take, unless the job's author gives it a timeout of its own.
@@ -110,7 +111,8 @@ impl SandboxSettings {
             paths.iter().map(|path| real(key, path)).collect()
         };
         let state = paths::real(Path::new("."), state, "workspace")?;
-        if workspace.starts_with(&state) {
+        let spelling = spelling_of(workspace);
+        if spelling.is_under(workspace, [&state]) {
             return Err(Fault::new("workspace", "it lies in Flyball's state folder"));
         }
         let read = self.read.iter().map(|entry| globs::expand(workspace, entry));
@@ -121,13 +123,14 @@ impl SandboxSettings {
             state: Some(state),
             home: dirs::home_dir().map(|home| real("workspace", &home)).transpose()?,
             protected: all("sandbox.protect", &self.protect)?,
+            spelling,
             links: self.links,
             max_depth: self.max_depth,
             ..PathRules::new(workspace)
         };
         let links = |path: &PathBuf| links_in(&paths::from(workspace, path));
         let is_writable = |link: &PathBuf| {
-            link.starts_with(workspace) || rules.write.iter().any(|it| link.starts_with(it))
+            spelling.is_under(link, [workspace]) || spelling.is_under(link, &rules.write)
         };
         for (key, named) in [("sandbox.read", &self.read), ("sandbox.write", &self.write)] {
             if let Some(link) = named.iter().flat_map(links).find(is_writable) {
@@ -148,14 +151,14 @@ impl SandboxSettings {
         let mut denied = self.deny.clone();
         for entry in &self.deny {
             let literal = entry.find(['*', '?', '[', '{']).unwrap_or(entry.len());
-            let (start, rest) = match entry[..literal].rfind('/') {
+            let (start, rest) = match entry[..literal].rfind(std::path::is_separator) {
                 _ if literal == entry.len() => (entry.as_str(), ""),
                 Some(slash @ 1..) => entry.split_at(slash),
                 _ => continue,
             };
             let real = paths::real(workspace, Path::new(start), "sandbox.deny")?;
             if real != workspace.join(start) {
-                denied.push(globset::escape(&real.to_string_lossy()) + rest);
+                denied.push(globset::escape(&with_slashes(&real)) + rest);
             }
         }
         Ok(denied)

@@ -1,7 +1,7 @@
 //! The entry point of a sandboxed worker process.
 
 use flyball_actors::sandbox;
-use flyball_actors::sandbox::{Diagnosis, Program, SandboxLevel};
+use flyball_actors::sandbox::{Diagnosis, Program};
 
 use super::custom::Tool;
 use super::{builtin, file_tool};
@@ -33,5 +33,5 @@ pub fn worker_main(tools: &[Tool]) {
 
 /// Tries each of the sandbox's protections on this machine. It needs [`worker_main`].
 pub async fn diagnose() -> Result<Diagnosis, Error> {
-    Ok(sandbox::diagnose(&Program::current()?, SandboxLevel::Full).await?)
+    Ok(sandbox::diagnose(&Program::current()?, sandbox::best_level()).await?)
 }

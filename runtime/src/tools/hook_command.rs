@@ -1,6 +1,5 @@
 //! Runs the commands in `[[hook]]`, each in a worker of its own.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,7 +67,7 @@ pub(crate) fn scripts(settings: &Settings) -> impl Iterator<Item = PathBuf> {
     });
     let is_code = |path: &Path| {
         path.extension().is_some_and(|it| SCRIPT_ENDINGS.iter().any(|ending| it == *ending))
-            || path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0)
+            || flyball_actors::os::is_program(path)
     };
     let files = words.map(|(at, word)| (at, settings.workspace.join(word)));
     files.filter(move |(at, it)| it.is_file() && (*at < 2 || is_code(it))).map(|it| it.1)

@@ -7,13 +7,23 @@ use flyball_actors::record::call::{CallResult, CallStatus};
 use flyball_actors::run::tool::{Context, Executor};
 use flyball_actors::run::{MAX_BACKGROUND_COMMANDS, READ_OUTPUT};
 use flyball_actors::sandbox::{CallLimits, Exit, Finished, Task};
+use flyball_policies::command::Shell as Language;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::typed::parse;
 
-pub(super) const DESCRIPTION: &str = "Run a command with bash in the workspace, and give its exit status and \
+pub(super) const DESCRIPTION: &str = match Language::HOST {
+    Language::Posix => WITH_BASH,
+    Language::Cmd => WITH_CMD,
+};
+
+const WITH_CMD: &str = "Run one line with cmd.exe in the workspace, and give its exit status and output. Start a \
+    program in the workspace as .\\NAME. Its input is empty, so nothing can be typed. Each call starts a new shell: `cd` and \
+    variables do not carry over. Of long output, the start and the end are kept.";
+
+const WITH_BASH: &str = "Run a command with bash in the workspace, and give its exit status and \
     output. A machine without bash uses /bin/sh. Its input is empty, so nothing can be typed. Each call starts a new shell: `cd` and variables do not carry \
     over. Of long output, the start and the end are kept.";
 

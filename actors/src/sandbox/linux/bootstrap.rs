@@ -7,12 +7,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::call_monitor::RunTool;
 use super::confine::{Built, Confined, namespaces};
 use super::fork_server::Channels;
 use super::wire::{Channel, Wire};
 use super::{fork_server, sys};
 use crate::record::protection::Protection;
+use crate::sandbox::tool::RunTool;
 use crate::sandbox::{Confinement, SandboxLevel, StartError};
 
 /// A message to the reaper from the child that is becoming the server.

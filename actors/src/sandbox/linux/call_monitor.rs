@@ -3,29 +3,20 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
-use std::thread;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, setsid};
-use serde_json::Value;
 
 use super::confine::Confined;
 use super::wire::{Channel, Wire};
 use super::{sys, tree};
-use crate::sandbox::protocol::{CallRequest, Report, Work};
-use crate::sandbox::{Exit, ResourceLimit, environment};
-
-/// Runs one of the embedding program's own tools, by its name and input.
-pub(super) type RunTool<'a> = &'a (dyn Fn(&str, Value) -> Result<String, String> + Sync);
-
-/// The exit status that a shell gives for a command that it could not start.
-const NOT_STARTED: i32 = 126;
-
-/// A tool gets as much stack as a main thread has.
-const TOOL_STACK: usize = 8 << 20;
+use crate::sandbox::posix::exit_of;
+use crate::sandbox::protocol::{CallRequest, NOT_STARTED, Report, Work};
+use crate::sandbox::tool::{RunTool, call_tool};
+use crate::sandbox::{Exit, environment, shell};
 
 /// One call, as its monitor gets it.
 pub(super) struct Assignment {
@@ -54,6 +45,9 @@ impl Assignment {
         let started = match (confined.and_then(|()| set_variables(env)), work) {
             (Err(error), _) => Err(error),
             (Ok(()), Work::Program(words)) => start_program(&words, input, &output, &errors),
+            (Ok(()), Work::Shell(line)) => {
+                start_program(&shell::posix_command(&line), input, &output, &errors)
+            }
             (Ok(()), Work::Tool { name, input }) => match sys::fork().transpose() {
                 Some(forked) => forked,
                 None => {
@@ -88,10 +82,8 @@ impl Assignment {
 
 fn set_variables(env: Vec<(String, String)>) -> io::Result<()> {
     for (name, value) in env {
-        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
-            return Err(io::Error::other(format!("{name:?} cannot be set as a variable")));
-        }
-        sys::set_env(name.as_ref(), environment::merged(&name, value).as_ref());
+        let earlier = std::env::var_os(&name);
+        sys::set_env(name.as_ref(), &environment::merged(&name, &value, earlier)?);
     }
     Ok(())
 }
@@ -114,36 +106,4 @@ fn start_program(
         .spawn()
         .map_err(|error| io::Error::other(format!("{program}: {error}")))?;
     Ok(Pid::from_raw(child.id().cast_signed()))
-}
-
-/// Runs the tool on a new thread. The forked thread may still belong to a tokio runtime whose other threads are gone.
-fn call_tool(tool: impl FnOnce() -> Result<String, String> + Send, output: &mut File) -> i32 {
-    let ended = thread::scope(|scope| {
-        let started = thread::Builder::new().stack_size(TOOL_STACK).spawn_scoped(scope, tool);
-        started.map_or_else(
-            |error| Ok(Err(format!("the tool could not be started: {error}"))),
-            |it| it.join(),
-        )
-    });
-    let (code, text) = match ended {
-        Ok(Ok(text)) => (0, text),
-        Ok(Err(text)) => (1, text),
-        Err(panic) => {
-            let owned = panic.downcast_ref::<String>().map(String::as_str);
-            let message = owned.or_else(|| panic.downcast_ref::<&str>().copied());
-            (101, format!("the tool panicked: {}", message.unwrap_or("no message")))
-        }
-    };
-    output.write_all(text.as_bytes()).map_or(1, |()| code)
-}
-
-fn exit_of(status: ExitStatus, limited: bool) -> Exit {
-    // A shell gives 128 and the signal for a command that was killed.
-    let too_large =
-        status.signal() == Some(libc::SIGXFSZ) || status.code() == Some(128 + libc::SIGXFSZ);
-    match status.code() {
-        _ if limited && too_large => Exit::OverLimit(ResourceLimit::FileSize),
-        Some(code) => Exit::Code(code),
-        None => Exit::Signal(status.signal().unwrap_or_default()),
-    }
 }

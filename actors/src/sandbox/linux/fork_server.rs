@@ -10,13 +10,14 @@ use nix::sys::signal::{SIGCHLD, SIGCONT, SigSet, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::call_monitor::{Assignment, RunTool};
+use super::call_monitor::Assignment;
 use super::confine::Confined;
 use super::intercept::Listener;
 use super::wire::{Channel, Wire};
 use super::{sys, tree, wire};
 use crate::sandbox::Exit;
 use crate::sandbox::protocol::{CallEnd, CallRequest, Report, WorkerNews};
+use crate::sandbox::tool::RunTool;
 
 pub(super) struct Channels {
     /// Receives the runtime's requests.

@@ -266,7 +266,7 @@ impl AsFd for Listener {
 }
 
 /// Whether the sandbox of this confinement can stop each change that its processes make.
-pub fn can_observe_changes(confinement: &Confinement) -> bool {
+pub(in crate::sandbox) fn can_observe_changes(confinement: &Confinement) -> bool {
     static HAS_LISTENER: OnceLock<bool> = OnceLock::new();
     // A filter binds only the thread that installs it.
     let trial = || prctl::set_no_new_privs().is_ok() && Listener::install(false).is_ok();

@@ -23,18 +23,45 @@ mod fork_server;
 mod intercept;
 mod process;
 mod reaper;
-mod signs;
 #[allow(unsafe_code, reason = "these system calls have no safe wrapper")]
 mod sys;
 mod tree;
 mod wire;
 
-pub(super) use confine::namespaces::try_new_namespace;
-pub use intercept::can_observe_changes;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub(super) use intercept::can_observe_changes;
 pub(super) use process::{CallHandle, WorkerProcess, input_file};
 pub(super) use reaper::serve_if_worker;
-pub(super) use signs::read_signs;
 pub(crate) use sys::is_open_for_writing;
 
+use super::SandboxLevel;
+pub(super) use super::posix::{read_signs, start_idle};
+use super::protocol::Abilities;
+use crate::record::protection::Mechanism;
+
+pub(super) fn abilities() -> Abilities {
+    Abilities {
+        level: SandboxLevel::Full,
+        mechanisms: &[Mechanism::Namespaces, Mechanism::Landlock, Mechanism::Seccomp],
+        trials: "reading writing secrets job_file state network proxy system_calls memory processes file_size",
+        needs_proof: false,
+    }
+}
+
 /// Names the running executable itself, so a job that rebuilds its file cannot become the worker.
-pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";
+pub(super) fn this_program() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// A command that leaves a process behind, which prints a line and is in a session of its own.
+pub(super) fn detaching_command(_: &Path) -> Vec<String> {
+    let line = "$(command -v setsid) sh -c 'echo; exec sleep 20' & wait; sleep 20";
+    ["/bin/sh", "-c", line].map(str::to_owned).into()
+}
+
+/// Tries to make a namespace, in which a process could mount.
+pub(super) fn try_escape(_: u32) -> io::Result<()> {
+    confine::namespaces::try_new_namespace()
+}

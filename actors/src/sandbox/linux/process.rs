@@ -1,6 +1,5 @@
 //! The runtime's end of a worker.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -17,7 +16,8 @@ use tokio::sync::Mutex;
 use super::wire;
 use super::wire::{Channel, WORKER_NAME, Wire};
 use crate::record::protection::Protection;
-use crate::sandbox::protocol::{CallEnd, CallRequest, Report, Streams, WorkerNews};
+use crate::sandbox::environment::Variables;
+use crate::sandbox::protocol::{CallEnd, CallRequest, Report, Started, Streams, WorkerNews};
 use crate::sandbox::{Confinement, StartError, WorkerLost};
 use crate::workspace::MadeFiles;
 
@@ -33,16 +33,6 @@ pub(in crate::sandbox) struct WorkerProcess {
     made: MadeFiles,
 }
 
-/// A worker that has just started.
-pub(in crate::sandbox) struct Started {
-    pub process: WorkerProcess,
-    pub lost: Vec<Protection>,
-    /// At level `full`, the one port by which its calls can reach out.
-    pub proxy: Option<std::net::TcpListener>,
-    /// At that level, a listener for each of the confinement's ports.
-    pub listeners: Vec<std::net::TcpListener>,
-}
-
 /// Input that a call can read at its own pace, or not at all.
 pub(in crate::sandbox) fn input_file(bytes: &[u8]) -> io::Result<OwnedFd> {
     wire::memory_file(bytes).map(Into::into)
@@ -53,16 +43,16 @@ impl WorkerProcess {
     pub(in crate::sandbox) async fn start(
         program: &Path,
         confinement: &Confinement,
-        env: &[(OsString, OsString)],
+        env: &Variables,
         beside: Option<&Self>,
-    ) -> Result<Started, StartError> {
+    ) -> Result<Started<Self>, StartError> {
         let ((ours, theirs), (exit_report, their_exit_report)) = (wire::pair()?, wire::pair()?);
         let shared = beside.iter().flat_map(|it| &it.namespaces).chain([&their_exit_report]);
         ours.send(confinement, &shared.map(AsFd::as_fd).collect::<Vec<_>>())?;
         let reaper = Command::new(program)
             .arg0(WORKER_NAME)
             .env_clear()
-            .envs(env.iter().cloned())
+            .envs(env)
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -10,10 +10,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::unistd::{Pid, dup2_stdin, setsid};
 
-use super::call_monitor::RunTool;
 use super::wire::{self, Channel, WORKER_NAME, Wire};
 use super::{bootstrap, fork_server, sys, tree};
 use crate::record::protection::{Mechanism, Protection};
+use crate::sandbox::tool::RunTool;
 use crate::sandbox::{Confinement, StartError};
 
 /// How long the server has to kill the job's processes before the reaper does.

@@ -16,6 +16,7 @@ use flyball_policies::isolation::SandboxLevel;
 use serde::{Deserialize, Serialize};
 
 use self::formats::Copied;
+use crate::os::Resolve;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -51,8 +52,7 @@ impl Mirrors {
             return mirrors;
         };
         for (place, source, format) in settings_files(&home) {
-            let Some(source) = source.canonicalize().ok().filter(|it| !boundary.conceals(it))
-            else {
+            let Some(source) = source.resolved().ok().filter(|it| !boundary.conceals(it)) else {
                 continue;
             };
             let text = read_small(&source).map_err(|error| error.to_string());

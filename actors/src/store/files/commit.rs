@@ -1,14 +1,14 @@
 //! What the store holds after a commit, and the file that keeps this outside sled.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::values::{COMMIT_KEY, damaged};
+use crate::os::{self, FileExt};
 use crate::store::keys;
 
 const FILE: &str = "acknowledged";
@@ -113,8 +113,7 @@ impl Acknowledged {
     }
 
     pub(super) fn open(state: &Path) -> io::Result<File> {
-        let mut options = OpenOptions::new();
-        options.write(true).create(true).truncate(false).mode(0o600).open(state.join(FILE))
+        os::private_options().write(true).create(true).truncate(false).open(state.join(FILE))
     }
 
     pub(super) fn write(&self, file: &File) -> io::Result<()> {

@@ -4,10 +4,9 @@
 //! is synced after it.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::check::snapshots;
@@ -16,7 +15,8 @@ use super::values::{
     CHUNK_BYTES, COMMIT_KEY, ValueChanges, Values, VisitChunk, VisitValue, chunk_key, damaged,
     join_chunks,
 };
-use crate::store::{keys, os};
+use crate::os;
+use crate::store::keys;
 
 /// A journal is seldom read back, so a larger cache only fills with what a long job has written.
 const CACHE_BYTES: u64 = 4 << 20;
@@ -32,8 +32,7 @@ const REMEMBERED: (usize, usize) = (1024, 256);
 pub(in crate::store) struct Database {
     db: sled::Db,
     file: File,
-    /// sled reaches its folder through this handle, so that the folder can be renamed.
-    folder: File,
+    folder: PathBuf,
     pub(super) commit: Commit,
     written_bytes: usize,
     /// Small values that were read lately. Each commit reads and replaces the same few, such as the
@@ -45,9 +44,9 @@ impl Database {
     /// Lets sled open `path`, which must be new or have passed the check.
     pub(in crate::store) fn open(path: &Path) -> io::Result<Self> {
         // sled would create these with the umask.
-        DirBuilder::new().recursive(true).mode(0o700).create(path.join("blobs"))?;
-        let mut private = OpenOptions::new();
-        private.write(true).create(true).mode(0o600);
+        os::make_private_folder(&path.join("blobs"))?;
+        let mut private = os::private_options();
+        private.write(true).create(true);
         let file = private.open(path.join("db"))?;
         // The settings never change, and sled writes them anew into an empty file.
         let settings = private.read(true).open(path.join("conf"))?;
@@ -58,26 +57,32 @@ impl Database {
         {
             settings.set_len(0)?;
         }
-        let folder = File::open(path)?;
-        let config = sled::Config::new().path(os::short_path(&folder, ""));
+        let config = sled::Config::new().path(path);
         let config = config.cache_capacity(CACHE_BYTES).flush_every_ms(None);
         wait_until_closed(path)?;
         let db = config.open().map_err(plain)?;
         for snapshot in snapshots(path)? {
-            fs::set_permissions(snapshot, Permissions::from_mode(0o600))?;
+            os::make_private(&snapshot)?;
         }
         // The last server may have died between a write and its sync, and that write now counts as made.
         file.sync_data()?;
-        folder.sync_all()?;
+        os::sync_folder(path)?;
         let stored = db.get(COMMIT_KEY).map_err(plain)?;
         let commit = stored.as_deref().map(Commit::parse).transpose()?.unwrap_or_default();
-        Ok(Self { db, file, folder, commit, written_bytes: 0, remembered: HashMap::new() })
+        Ok(Self {
+            db,
+            file,
+            folder: path.into(),
+            commit,
+            written_bytes: 0,
+            remembered: HashMap::new(),
+        })
     }
 
     /// Closes the database, and waits until sled has let go of it.
     pub(in crate::store) fn close(self) -> io::Result<()> {
         drop(self.db);
-        wait_until_closed(&os::short_path(&self.folder, ""))
+        wait_until_closed(&self.folder)
     }
 
     /// Opens a database that is being filled again, if that is due.
@@ -85,9 +90,9 @@ impl Database {
         if self.written_bytes < REOPEN_AFTER_BYTES {
             return Ok(self);
         }
-        let folder = self.folder.try_clone()?;
+        let folder = self.folder.clone();
         self.close()?;
-        Self::open(&os::short_path(&folder, ""))
+        Self::open(&folder)
     }
 
     fn read(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
@@ -197,8 +202,8 @@ pub(super) fn wait_until_closed(folder: &Path) -> io::Result<()> {
     };
     let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
-        match file.try_lock() {
-            Ok(()) => return file.unlock(),
+        match os::try_lock(&file, true) {
+            Ok(()) => return os::unlock(&file),
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_micros(200));
             }

@@ -12,6 +12,7 @@ use super::commit::Acknowledged;
 use super::database::{Database, wait_until_closed};
 use super::log::{self, Log};
 use super::values::{ValueChanges, Values, VisitValue, damaged, is_damage};
+use crate::os;
 use crate::store::error::StoreError;
 use crate::store::keys;
 
@@ -107,6 +108,16 @@ impl Disk {
         done
     }
 
+    /// After a failure, the next request opens whichever files are in place.
+    fn replace(&mut self, name: &str, new: Database) -> io::Result<()> {
+        let open = self.open.take().ok_or_else(|| io::Error::other(StoreError::Closed))?;
+        match without_panic(|| open.replace(&self.state, name, new)) {
+            Ok(open) => self.open = Some(open),
+            Err(error) => return remove_folder(&self.state.join(COMPACTED)).and(Err(error)),
+        }
+        Ok(())
+    }
+
     fn open(&mut self) -> io::Result<Open> {
         let (state, data) = (&self.state, self.state.join(DATA));
         wait_until_closed(&data_folder(state))?;
@@ -130,7 +141,7 @@ impl Disk {
         if self.is_format_1 {
             open.acknowledged.sync_all()?;
         }
-        File::open(state)?.sync_all()?;
+        os::sync_folder(state)?;
         [OLD, COMPACTED].iter().try_for_each(|name| remove_folder(&state.join(name)))?;
         self.is_format_1 = false;
         Ok(open)
@@ -165,22 +176,28 @@ impl Open {
             .write(&self.acknowledged)
     }
 
-    /// Puts `new`, whose files are in the folder `name`, in the place of the database.
-    fn replace(&mut self, state: &Path, name: &str, mut new: Database) -> io::Result<()> {
+    /// Puts `new`, whose files are in the folder `name`, in the place of the database. Both are closed
+    /// meanwhile, since sled knows its folder by its path.
+    fn replace(self, state: &Path, name: &str, mut new: Database) -> io::Result<Self> {
         new.commit.number = self.database.commit.number;
         new.apply(&ValueChanges::new())?;
+        let commit = new.commit;
+        new.close()?;
+        self.database.close()?;
         fs::rename(state.join(DATA), state.join(OLD))?;
         fs::rename(state.join(name), state.join(DATA))?;
-        let folder = File::open(state)?;
-        folder.sync_all()?;
-        let old = std::mem::replace(&mut self.database, new);
-        self.acknowledge()?;
-        old.close()?;
+        os::sync_folder(state)?;
+        let open = Self { database: Database::open(&state.join(DATA))?, ..self };
+        if open.database.commit != commit {
+            return Err(damaged("sled did not recover its last commit"));
+        }
+        open.acknowledge()?;
         remove_folder(&state.join(OLD))?;
-        folder.sync_all()
+        os::sync_folder(state).map(|()| open)
     }
 
-    fn compact(&mut self, state: &Path, token: &str) -> io::Result<bool> {
+    /// Copies some more of the rows, and gives the copy once it has them all.
+    fn compact(&mut self, state: &Path, token: &str) -> io::Result<Option<Database>> {
         let Compaction { mut copy, next, .. } = match self.compaction.take() {
             Some(compaction) if compaction.token == token => compaction,
             // An earlier copy may hold what has been removed since it began.
@@ -209,11 +226,11 @@ impl Open {
         if let Some(next) = rest {
             let (token, copy) = (token.into(), copy.checkpoint()?);
             self.compaction = Some(Compaction { token, copy, next, stepped: Instant::now() });
-            return Ok(false);
+            return Ok(None);
         } else if copy.commit.sums != self.database.commit.sums {
             return Err(damaged("its rows are not those that were committed"));
         }
-        self.replace(state, COMPACTED, copy).map(|()| true)
+        Ok(Some(copy))
     }
 }
 
@@ -252,11 +269,12 @@ impl Values for Disk {
     }
 
     fn compact(&mut self, token: &str) -> io::Result<bool> {
-        self.with(|open, state| open.compact(state, token))
+        let copy = self.with(|open, state| open.compact(state, token))?;
+        copy.map_or(Ok(false), |copy| self.replace(COMPACTED, copy).map(|()| true))
     }
 
     fn adopt(&mut self) -> io::Result<()> {
-        self.with(|open, state| {
+        let staged = self.with(|open, state| {
             open.compaction.take().map_or(Ok(()), |it| it.discard(state))?;
             // Opening a folder that is gone would make an empty one.
             fs::metadata(state.join(STAGED))?;
@@ -267,8 +285,8 @@ impl Values for Disk {
                 }
                 Ok(true)
             })?;
-            staged.apply(&own)?;
-            open.replace(state, STAGED, staged)
-        })
+            staged.apply(&own).map(|()| staged)
+        })?;
+        self.replace(STAGED, staged)
     }
 }

@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::values::damaged;
+use crate::os::FileExt;
 
 pub(super) const SEGMENT_BYTES: u64 = 512 << 10;
 pub(super) const SEGMENT_HEADER_BYTES: usize = 20;

@@ -1,17 +1,15 @@
 //! The folders that a walk is in, and what their ignore files say.
 
 use std::cell::OnceCell;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::SFlag;
-
-use crate::workspace::handle;
+use crate::os::Kind;
+use crate::workspace::handle::Dir;
 use crate::workspace::ignore_rules::IgnoreRules;
 
 /// A folder that the walk has open, linked to the one above it.
 pub(super) struct OpenFolder<'a> {
-    pub(super) fd: OwnedFd,
+    pub(super) dir: Dir,
     pub(super) path: PathBuf,
     pub(super) depth: usize,
     above: Option<&'a OpenFolder<'a>>,
@@ -20,9 +18,9 @@ pub(super) struct OpenFolder<'a> {
 }
 
 impl<'a> OpenFolder<'a> {
-    pub(super) fn new(fd: OwnedFd, path: PathBuf, above: Option<&'a OpenFolder<'a>>) -> Self {
+    pub(super) fn new(dir: Dir, path: PathBuf, above: Option<&'a OpenFolder<'a>>) -> Self {
         let depth = above.map_or(0, |above| above.depth + 1);
-        Self { fd, path, depth, above, rules: OnceCell::new() }
+        Self { dir, path, depth, above, rules: OnceCell::new() }
     }
 
     pub(super) fn ignores(&self, path: &Path, is_folder: bool) -> bool {
@@ -34,10 +32,10 @@ impl<'a> OpenFolder<'a> {
     }
 
     fn read(&self, ignore_file: &Path) -> Option<String> {
-        let folder = handle::descend(&self.fd, ignore_file.parent()?).ok()?;
+        let folder = self.dir.below(ignore_file.parent()?).ok()?;
         let name = ignore_file.file_name()?;
-        handle::stat(&folder, name).ok().filter(|it| handle::kind(it) == SFlag::S_IFREG)?;
-        let bytes = handle::read(&folder, name, IgnoreRules::MAX_FILE_BYTES as u64).ok()??;
+        folder.stat(name).ok().filter(|it| it.kind == Kind::File)?;
+        let bytes = folder.read(name, IgnoreRules::MAX_FILE_BYTES as u64).ok()??;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 }

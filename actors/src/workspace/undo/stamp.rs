@@ -1,7 +1,8 @@
 //! Detects that an entry has changed without reading it.
 
-use nix::sys::stat::FileStat;
 use serde::{Deserialize, Serialize};
+
+use crate::os::Stat;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -15,14 +16,8 @@ pub(super) struct EntryStamp {
 }
 
 impl EntryStamp {
-    pub(super) fn of(stat: &FileStat) -> Self {
-        let nanos = |seconds: i64, nanos| seconds.wrapping_mul(SECOND).wrapping_add(nanos);
-        Self {
-            inode: stat.st_ino,
-            size: stat.st_size,
-            modified: nanos(stat.st_mtime, stat.st_mtime_nsec),
-            changed: nanos(stat.st_ctime, stat.st_ctime_nsec),
-        }
+    pub(super) fn of(&Stat { inode, size, modified, changed, .. }: &Stat) -> Self {
+        Self { inode, size: size.cast_signed(), modified, changed }
     }
 
     /// Whether any change after `now`, in nanoseconds, is sure to give another stamp.

@@ -1,17 +1,14 @@
 //! What is at a path, as far as a capture knows.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, readlinkat};
-use nix::sys::stat::SFlag;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::os::Kind;
 use crate::record::hash::Hash;
-use crate::workspace::handle;
+use crate::workspace::handle::{self, Dir};
 
 /// Some file systems round a copy's time by up to this many nanoseconds.
 const COARSEST_TICK: u64 = 2_000_000_000;
@@ -88,33 +85,34 @@ impl PathState {
 
     /// What is at an absolute path now. No content is read, and no link is followed.
     pub(super) fn at(path: &Path) -> Self {
-        Self::below(AT_FDCWD, path)
+        Self::found(path, Dir::at)
     }
 
     /// What is at a path from `start` now.
-    pub(super) fn below(start: impl AsFd, path: &Path) -> Self {
+    pub(super) fn below(start: &Dir, path: &Path) -> Self {
+        Self::found(path, |above| start.below(above))
+    }
+
+    fn found(path: &Path, open: impl FnOnce(&Path) -> std::io::Result<Dir>) -> Self {
         let omitted = |why| Self::Omitted { why, is_folder: false, mark: 0 };
         let (above, name) = path.parent().zip(path.file_name()).unwrap_or((path, ".".as_ref()));
-        let found = handle::folder_below(start, above).and_then(|folder| {
-            let stat = handle::stat(&folder, name)?;
-            Ok(match handle::kind(&stat) {
-                SFlag::S_IFDIR => Self::Folder { mode: handle::mode(&stat) },
-                SFlag::S_IFLNK => Self::Link { target: readlinkat(&folder, name)? },
-                SFlag::S_IFREG => Self::Unread(FileRef {
-                    mode: handle::mode(&stat),
-                    size: stat.st_size.unsigned_abs(),
-                    modified: stat
-                        .st_mtime
-                        .saturating_mul(1_000_000_000)
-                        .saturating_add(stat.st_mtime_nsec),
-                    inode: stat.st_ino,
+        let found = open(above).and_then(|folder| {
+            let stat = folder.stat(name)?;
+            Ok(match stat.kind {
+                Kind::Folder => Self::Folder { mode: stat.mode },
+                Kind::Link => Self::Link { target: folder.read_link(name)? },
+                Kind::File => Self::Unread(FileRef {
+                    mode: stat.mode,
+                    size: stat.size,
+                    modified: stat.modified,
+                    inode: stat.inode,
                     why: Omission::TooLarge,
                 }),
-                _ => omitted(Omission::Special),
+                Kind::Special => omitted(Omission::Special),
             })
         });
         match found {
-            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Self::Absent,
+            Err(error) if handle::is_gone(&error) => Self::Absent,
             found => found.unwrap_or(omitted(Omission::Unreadable)),
         }
     }

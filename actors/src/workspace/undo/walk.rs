@@ -2,14 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use flyball_policies::boundary::{Boundary, Exposure};
 use jiff::Timestamp;
-use nix::errno::Errno;
-use nix::fcntl::readlinkat;
-use nix::sys::stat::{FileStat, SFlag};
 use tokio_util::sync::CancellationToken;
 
 use super::objects::Objects;
@@ -17,6 +13,7 @@ use super::open_folder::OpenFolder;
 use super::stamp::EntryStamp;
 use super::state::{Omission, PathState};
 use super::tree::{CaptureLimits, ListingItem};
+use crate::os::{Kind, Stat};
 use crate::workspace::generated::has_generated_name;
 use crate::workspace::handle;
 
@@ -26,10 +23,8 @@ const MAX_DEPTH: usize = 128;
 /// A number that changes whenever one of the first `most` entries in or below a folder does.
 fn deep_mark(folder: PathBuf, most: usize) -> i64 {
     let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().take(most);
-    let stamps = entries.flatten().filter_map(|it| it.metadata().ok());
-    stamps.fold(0, |mark, it| {
-        mark.wrapping_add(it.ctime().wrapping_mul(1_000_000_000)).wrapping_add(it.ctime_nsec())
-    })
+    let stats = entries.flatten().filter_map(|it| Stat::of_entry(it.path()).ok());
+    stats.fold(0, |mark, it| mark.wrapping_add(it.changed))
 }
 
 pub(super) struct Node {
@@ -107,19 +102,19 @@ impl<'a> CaptureWalk<'a> {
         node: &mut Node,
         only: Only<'_>,
     ) -> io::Result<bool> {
-        let stat = match handle::stat(&at.fd, &node.item.name) {
+        let stat = match at.dir.stat(&node.item.name) {
             Ok(stat) => stat,
-            Err(errno) => {
+            Err(error) => {
                 let is_folder = node.item.state.is_folder();
                 *node = Node::new(std::mem::take(&mut node.item.name));
-                if errno != Errno::ENOENT {
+                if error.kind() != io::ErrorKind::NotFound {
                     node.item.state =
                         PathState::Omitted { why: Omission::Unreadable, is_folder, mark: 0 };
                 }
                 return Ok(true);
             }
         };
-        let (stamp, is_folder) = (EntryStamp::of(&stat), handle::kind(&stat) == SFlag::S_IFDIR);
+        let (stamp, is_folder) = (EntryStamp::of(&stat), stat.kind == Kind::Folder);
         let (same, judged) = (node.item.stamp == Some(stamp), node.judged_as == Some(is_folder));
         if same && judged && !is_folder {
             return Ok(false);
@@ -137,13 +132,15 @@ impl<'a> CaptureWalk<'a> {
         // The way to a named file leads through folders that are left out, as the file then is.
         let on_the_way =
             only.is_some_and(|paths| paths.iter().any(|it| !it.as_os_str().is_empty()));
-        let found = match (node.left_out, handle::kind(&stat)) {
-            (left_out, SFlag::S_IFDIR) if left_out.is_none() || on_the_way => self
-                .folder(at, node, same, only)?
-                .map(|()| PathState::Folder { mode: handle::mode(&stat) }),
+        let found = match (node.left_out, stat.kind) {
+            (left_out, Kind::Folder) if left_out.is_none() || on_the_way => {
+                self.folder(at, node, same, only)?.map(|()| PathState::Folder { mode: stat.mode })
+            }
             (Some(why), _) => Err(why),
-            (_, SFlag::S_IFREG) => self.file(at, &node.item, &stat, same)?,
-            (_, SFlag::S_IFLNK) => readlinkat(&at.fd, &*node.item.name)
+            (_, Kind::File) => self.file(at, &node.item, &stat, same)?,
+            (_, Kind::Link) => at
+                .dir
+                .read_link(&node.item.name)
                 .map(|target| PathState::Link { target })
                 .or(Err(Omission::Unreadable)),
             _ => Err(Omission::Special),
@@ -182,10 +179,10 @@ impl<'a> CaptureWalk<'a> {
         &mut self,
         at: &OpenFolder<'_>,
         item: &ListingItem,
-        stat: &FileStat,
+        stat: &Stat,
         same: bool,
     ) -> io::Result<Result<PathState, Omission>> {
-        let size = stat.st_size.unsigned_abs();
+        let size = stat.size;
         let known = match item.state {
             _ if size > self.limits.file_bytes => return Ok(Err(Omission::TooLarge)),
             PathState::File { .. } if same => return Ok(Ok(item.state.clone())),
@@ -193,7 +190,7 @@ impl<'a> CaptureWalk<'a> {
             _ if size > self.limits.read_bytes => return Ok(Err(Omission::OverLimit)),
             _ => None,
         };
-        let bytes = match handle::read(&at.fd, &item.name, self.limits.file_bytes) {
+        let bytes = match at.dir.read(&item.name, self.limits.file_bytes) {
             Ok(Some(bytes)) => bytes,
             Ok(None) => return Ok(Err(Omission::TooLarge)),
             Err(_) => return Ok(Err(Omission::Unreadable)),
@@ -201,7 +198,7 @@ impl<'a> CaptureWalk<'a> {
         let size = bytes.len() as u64;
         self.limits.read_bytes = self.limits.read_bytes.saturating_sub(size);
         let content = self.objects.put(bytes, known.as_slice())?;
-        Ok(Ok(PathState::File { mode: handle::mode(stat), size, content }))
+        Ok(Ok(PathState::File { mode: stat.mode, size, content }))
     }
 
     fn folder(
@@ -214,18 +211,18 @@ impl<'a> CaptureWalk<'a> {
         if at.depth >= MAX_DEPTH {
             return Ok(Err(Omission::OverLimit));
         }
-        let Ok(fd) = handle::enter(&at.fd, &node.item.name) else {
+        let Ok(dir) = at.dir.enter(&node.item.name) else {
             return Ok(Err(Omission::Unreadable));
         };
         let path = if at.depth == 0 { at.path.clone() } else { at.path.join(&node.item.name) };
-        let level = OpenFolder::new(fd, path, Some(at));
+        let level = OpenFolder::new(dir, path, Some(at));
         if let Some(paths) = only {
             self.named(&level, node, paths)?;
         } else {
             // A folder's stamp changes with the names in it, so its listing can be kept as well.
             let listed = same && matches!(node.item.state, PathState::Folder { .. });
             if !listed {
-                match handle::names(&level.fd, self.limits.items.saturating_add(1)) {
+                match level.dir.names(self.limits.items.saturating_add(1)) {
                     Ok(names) => node.relist(names),
                     Err(_) => return Ok(Err(Omission::Unreadable)),
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::Resolve;
 use flyball_actors::sandbox::MAX_PORTS;
 use flyball_policies::boundary::SYSTEM_FOLDERS;
 use flyball_policies::document::{Fault, nearest};
@@ -91,7 +92,7 @@ pub(crate) fn declare(
         (own.shown_words(), command.as_ref().map(CommandLine::roots).unwrap_or_default());
     let (address, line) = if own.url.is_some() { (words, vec![]) } else { (vec![], words) };
     let is_pinned =
-        |path: &PathBuf| pinned.iter().any(|it| it.canonicalize().is_ok_and(|it| it == *path));
+        |path: &PathBuf| pinned.iter().any(|it| it.resolved().is_ok_and(|it| it == *path));
     let mut read = own.read.clone();
     for path in reach.read.iter().filter(|it| !is_pinned(it)) {
         read.extend((!read.iter().any(|it| path.starts_with(it))).then(|| path.clone()));
@@ -144,7 +145,9 @@ fn access(
         let mut roots = roots.chain(SYSTEM_FOLDERS.iter().map(Path::new));
         path.exists() && path.parent().is_some() && !roots.any(|it| path.starts_with(it))
     };
-    let program = command.and_then(|it| it.program().ok()).filter(|_| own.command[0].contains('/'));
+    let program = command
+        .and_then(|it| it.program().ok())
+        .filter(|_| flyball_actors::os::has_separator(&own.command[0]));
     let projects =
         named.iter().chain(&program).filter(is_outside).filter_map(|it| project_of(it, original));
     // In a fresh copy, a file of the workspace is the copy's.

@@ -45,7 +45,7 @@ pub(super) fn local_program(command: &[String], workspace: &Path) -> Option<Path
         .skip(1)
         .find(|it| !it.starts_with('-') && Path::new(&command[0]).ends_with("npx"))?;
     Some(workspace.join("node_modules/.bin").join(name))
-        .filter(|it| !name.contains('/') && it.is_file())
+        .filter(|it| !flyball_actors::os::has_separator(name) && it.is_file())
 }
 
 impl Launcher {

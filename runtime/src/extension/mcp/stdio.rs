@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 
+use flyball_actors::os::{PipeReader, PipeWriter};
 use futures_util::StreamExt;
 use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage, ServerJsonRpcMessage};
@@ -10,7 +11,6 @@ use rmcp::transport::Transport;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::task::AbortOnDropHandle;
@@ -24,7 +24,7 @@ const MAX_UNREAD: usize = 256;
 /// A tolerant replacement for rmcp's transport. That one replies to a line of JSON that is not a
 /// message, silently skips other lines, and leaves a request waiting if its answer is malformed.
 pub(super) struct Stdio {
-    lines: FramedRead<pipe::Receiver, AnyDelimiterCodec>,
+    lines: FramedRead<PipeReader, AnyDelimiterCodec>,
     outgoing: Option<mpsc::Sender<Vec<u8>>>,
     _writer: AbortOnDropHandle<()>,
     /// The ids of the requests that await an answer.
@@ -39,7 +39,7 @@ fn key(id: &Value) -> String {
 }
 
 impl Stdio {
-    pub(super) fn new(mut input: pipe::Sender, output: pipe::Receiver, reporter: Reporter) -> Self {
+    pub(super) fn new(mut input: PipeWriter, output: PipeReader, reporter: Reporter) -> Self {
         let (outgoing, mut queue) = mpsc::channel::<Vec<u8>>(MAX_UNREAD);
         let writer = tokio::spawn(async move {
             while let Some(line) = queue.recv().await

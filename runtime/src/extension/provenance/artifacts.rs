@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::Resolve;
 use flyball_actors::record::Record;
 use flyball_policies::document::{Fault, nearest};
 use flyball_policies::provenance::{
@@ -164,7 +165,7 @@ impl Artifacts {
             )
         } else {
             let unreadable = |error| refused(format!("cannot read {}: {error}", new.source));
-            let path = Path::new(&new.source).canonicalize().map_err(unreadable)?;
+            let path = Path::new(&new.source).resolved().map_err(unreadable)?;
             let found = checksum(&path).await?.map_err(unreadable)?;
             self.require(&id, path.display(), new.sha256.unwrap_or(found), found).await?;
             may_keep(found)?;

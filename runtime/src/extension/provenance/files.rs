@@ -1,9 +1,10 @@
 //! File operations in the `artifacts` folder, with errors that name the file.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use flyball_actors::os;
 use flyball_actors::store::StoreError;
 use tempfile::NamedTempFile;
 
@@ -19,7 +20,7 @@ pub(super) fn install(draft: NamedTempFile, path: &Path) -> Result<(), StoreErro
         draft.as_file().sync_all()?;
         fs::create_dir_all(folder)?;
         draft.persist(path)?;
-        File::open(folder)?.sync_all()
+        os::sync_folder(folder)
     };
     moved().map_err(at(path))
 }
@@ -28,7 +29,7 @@ pub(super) fn install(draft: NamedTempFile, path: &Path) -> Result<(), StoreErro
 pub(super) fn remove(path: &Path) -> Result<(), StoreError> {
     let removed = || {
         fs::remove_file(path)?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()
+        os::sync_folder(path.parent().unwrap_or(path))
     };
     unless_missing(removed()).map(drop).map_err(at(path))
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
+use flyball_actors::os::Resolve;
 use flyball_policies::boundary::{Access, Boundary};
 use flyball_policies::privacy::{Class, Classes, Credentials, lines_of};
 
@@ -36,7 +37,7 @@ pub(super) fn learn(versions: &[Vec<u8>], open: &[PathBuf]) -> Credentials {
     let mut lines: HashSet<String> = versions.iter().flat_map(|it| lines_of(it)).collect();
     let mut left = MAX_OPEN_BYTES;
     // A path through a link could lead to a denied file.
-    let is_plain = |it: &&PathBuf| it.is_file() && it.canonicalize().is_ok_and(|real| real == **it);
+    let is_plain = |it: &&PathBuf| it.is_file() && it.resolved().is_ok_and(|real| real == **it);
     for path in open.iter().filter(is_plain) {
         let (mut content, most) = (Vec::new(), left.min(Credentials::MAX_FILE_BYTES));
         // The lines of a file that cannot be read stay hidden.

@@ -6,11 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use flyball_actors::os::path_of;
 use flyball_policies::boundary::Boundary;
 use flyball_policies::privacy::Classed;
 use tokio::time::timeout;
 
-use super::repository::{RepositoryReader, path_of};
+use super::repository::RepositoryReader;
 
 /// Keeps a command line well under the system's limit.
 const PATHS_AT_ONCE: usize = 200;

@@ -5,15 +5,15 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use flyball_actors::journal::Journal;
+use flyball_actors::os::path_of;
 use flyball_policies::boundary::Boundary;
 use serde::{Deserialize, Serialize};
 
-use super::repository::{RepositoryReader, path_of};
+use super::repository::RepositoryReader;
 use super::role::FileRole;
 
 /// How long reading the unread commits of one repository may take. What was read by then is kept for the next
@@ -87,17 +87,18 @@ impl Reader<'_> {
         // A shallow clone that is deepened gives new ancestors to commits that have been read.
         let shallow = common.join("shallow");
         let shallow = if shallow.is_file() { std::fs::read(shallow)? } else { Vec::new() };
-        let mut parts = vec![CACHE_VERSION.as_bytes(), folder.as_os_str().as_bytes(), &shallow];
+        let mut parts =
+            vec![CACHE_VERSION.as_bytes(), folder.as_os_str().as_encoded_bytes(), &shallow];
         // A new link makes a credential of a file in commits that have been read.
         let targets = self.link_targets.iter().filter_map(|it| it.strip_prefix(top).ok());
-        parts.extend(targets.map(|it| it.as_os_str().as_bytes()));
+        parts.extend(targets.map(|it| it.as_os_str().as_encoded_bytes()));
         // So does a new entry of `deny`. A fresh copy's own entries repeat those of its original.
         let rules = self.boundary.rules();
         let own = self.original.and(rules.workspace.to_str());
         let denied = rules.deny.iter().filter(|it| own.is_none_or(|own| !it.starts_with(own)));
         parts.extend(denied.map(String::as_bytes));
         if !rules.deny.is_empty() {
-            parts.push(self.original.unwrap_or(&rules.workspace).as_os_str().as_bytes());
+            parts.push(self.original.unwrap_or(&rules.workspace).as_os_str().as_encoded_bytes());
         }
         Ok(parts.join(&0))
     }

@@ -128,8 +128,8 @@ impl ClassedPlaces {
         Ok(())
     }
 
-    pub(crate) fn all(&self) -> Classes {
-        self.chosen.iter().chain(&self.automatic).cloned().collect()
+    pub(crate) fn all(&self, boundary: &Boundary) -> Classes {
+        Classes::new(boundary.rules().spelling, self.chosen.iter().chain(&self.automatic).cloned())
     }
 
     /// The record of what a later run must know of these classes. `None` if the journal has that already.

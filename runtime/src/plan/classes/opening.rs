@@ -51,14 +51,14 @@ impl ClassedPlaces {
         for repository in
             self.repositories.iter().filter(|it| !hidden.is_empty() && it.is_checked_out())
         {
-            match denied::open_files(boundary, repository, &self.all()).await {
+            match denied::open_files(boundary, repository, &self.all(boundary)).await {
                 Ok(files) => open.extend(files),
                 Err(error) => self.warnings.push(format!(
                     "lines that other files share with a denied one may be redacted, since git cannot list them: {error}"
                 )),
             }
         }
-        let by_user: Classes = self.chosen.iter().cloned().collect();
+        let by_user = Classes::new(boundary.rules().spelling, self.chosen.iter().cloned());
         let is_free = |it: &&PathBuf| by_user.of(it) == Class::Standard && !is_named(boundary, it);
         let files = self.tracked.0.iter().filter(is_free);
         let role_of = |file: &PathBuf| match link_targets.contains(file) {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use flyball_actors::os::path_of;
 use flyball_actors::workspace::{IndexFile, git_command, real_path};
 use flyball_policies::boundary::{Access, Boundary};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -175,10 +175,6 @@ pub(super) fn listed(output: &[u8]) -> impl Iterator<Item = (Vec<&str>, &Path)> 
         let (words, path) = entry.split_at(memchr::memchr(b'\t', entry)?);
         Some((str::from_utf8(words).ok()?.split(' ').collect(), path_of(&path[1..])))
     })
-}
-
-pub(super) fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 fn small_text(file: &Path) -> Option<String> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::{Kind, Resolve, Stat, inode_of};
 use flyball_policies::boundary::{
     Access, Boundary, GENERATED_FOLDERS, SYSTEM_FOLDERS, is_dependency,
 };
@@ -113,7 +113,7 @@ pub(super) fn run(boundary: &Boundary, chosen: &[Classed], earlier: &Earlier) ->
 /// The files that `link` leads to, if a person made it and it has a credential's name.
 fn credentials_behind(boundary: &Boundary, link: &Path, earlier: &Earlier) -> Vec<PathBuf> {
     let is_credential = boundary.has_credential_name(link) && !earlier.made(link, false);
-    let Some(target) = is_credential.then(|| link.canonicalize().ok()).flatten() else {
+    let Some(target) = is_credential.then(|| link.resolved().ok()).flatten() else {
         return Vec::new();
     };
     let mut files = Vec::new();
@@ -132,13 +132,13 @@ fn credentials_behind(boundary: &Boundary, link: &Path, earlier: &Earlier) -> Ve
 /// Whether this is a file that anyone may read in a folder of the machine's programs and settings.
 fn is_open_system_file(file: &Path) -> bool {
     ["/etc", "/usr", "/nix"].iter().any(|it| file.starts_with(it))
-        && file.metadata().is_ok_and(|it| it.mode() & 0o004 != 0)
+        && Stat::at(file).is_ok_and(|it| it.mode & 0o004 != 0)
 }
 
 /// The regular files under `folder`, with those that its links lead to.
 pub(super) fn files_in(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    walk(vec![folder.to_owned()], |entry| files.extend(entry.path().canonicalize()));
+    walk(vec![folder.to_owned()], |entry| files.extend(entry.path().resolved()));
     files.retain(|it| it.is_file());
     files
 }
@@ -185,19 +185,21 @@ fn roots(boundary: &Boundary) -> Vec<PathBuf> {
 fn other_names(boundary: &Boundary, places: &[Classed]) -> Vec<Classed> {
     let mut linked = HashMap::<u64, (u64, Class)>::new();
     for place in places {
-        let mut note = |file: std::io::Result<fs::Metadata>| {
-            if let Some(file) = file.ok().filter(|it| it.is_file() && it.nlink() > 1) {
-                let known = linked.entry(file.ino()).or_insert((file.dev(), place.class));
+        let mut note = |file: std::io::Result<Stat>| {
+            if let Some(file) = file.ok().filter(|it| it.kind == Kind::File && it.links > 1) {
+                let known = linked.entry(file.inode).or_insert((file.device, place.class));
                 known.1 = known.1.max(place.class);
             }
         };
-        note(place.path.metadata());
-        walk(vec![place.path.clone()], |entry| note(entry.metadata()));
+        note(Stat::at(&place.path));
+        walk(vec![place.path.clone()], |entry| {
+            note(entry.metadata().and_then(|it| Stat::of_listed(&entry.path(), &it)))
+        });
     }
     let mut names = Vec::new();
     walk(if linked.is_empty() { Vec::new() } else { roots(boundary) }, |entry| {
-        if let Some(&(device, class)) = linked.get(&entry.ino())
-            && entry.metadata().is_ok_and(|file| file.dev() == device)
+        if let Some(&(device, class)) = inode_of(entry).and_then(|it| linked.get(&it))
+            && Stat::of_entry(&entry.path()).is_ok_and(|file| file.device == device)
             && !places.iter().any(|it| it.class >= class && entry.path().starts_with(&it.path))
         {
             names.push(Classed::new(entry.path(), class));

@@ -7,9 +7,10 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
+use flyball_actors::os::path_of;
 use flyball_policies::boundary::Boundary;
 
-use super::repository::{RepositoryReader, path_of};
+use super::repository::RepositoryReader;
 use super::role::FileRole;
 
 /// A word must be in this many files to count as the project's, since a secret that was pasted into a file or

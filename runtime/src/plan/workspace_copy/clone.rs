@@ -2,8 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use flyball_actors::os::Resolve;
+use flyball_actors::os::path_of;
 
 use super::git::Checkout;
 use super::{lfs, remotes};
@@ -125,12 +127,12 @@ async fn submodules(original: Checkout<'_>, copy: Checkout<'_>) -> Result<Vec<Su
         // An entry is `MODE OBJECT STAGE`, a tab and the path. The mode of a submodule is 160000.
         let mut parts = entry.strip_prefix(b"160000 ")?.splitn(2, |byte| *byte == b'\t');
         let commit = str::from_utf8(parts.next()?).ok()?.split(' ').next()?.to_owned();
-        let path = PathBuf::from(OsStr::from_bytes(parts.next()?));
+        let path = PathBuf::from(path_of(parts.next()?));
         let (key, _) = declared.iter().find(|(_, declared)| path == *declared)?;
         let name = key.strip_prefix("submodule.")?.strip_suffix(".path")?.to_owned();
         // A link in its place could lead to any repository of the user's.
         let source = original.folder.join(&path);
-        let is_there = source.join(".git").exists() && source.canonicalize().ok()? == source;
+        let is_there = source.join(".git").exists() && source.resolved().ok()? == source;
         is_there.then_some(Submodule { name, path, commit })
     };
     let index = copy.git(&["ls-files", "--stage", "-z"]).await?;

@@ -1,11 +1,11 @@
 //! Runs the programs that make a fresh copy, outside the sandbox and with a time limit.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use flyball_actors::os::path_of;
 use flyball_actors::workspace::git_command;
 use flyball_policies::boundary::Boundary;
 use tokio::process::Command;
@@ -91,6 +91,6 @@ impl Checkout<'_> {
     /// The folder that holds the repository's objects, which linked worktrees share.
     pub(super) async fn common_folder(self) -> Result<PathBuf, String> {
         let path = self.git(&["rev-parse", "--git-common-dir"]).await?;
-        Ok(self.folder.join(OsStr::from_bytes(path.strip_suffix(b"\n").unwrap_or(&path))))
+        Ok(self.folder.join(path_of(path.strip_suffix(b"\n").unwrap_or(&path))))
     }
 }

@@ -10,11 +10,11 @@ mod unsaved;
 use std::path::{Path, PathBuf};
 
 use flyball_actors::journal::Journal;
+use flyball_actors::os;
 use flyball_actors::workspace::git_command;
 use flyball_policies::boundary::Boundary;
 use flyball_policies::document::Fault;
 use flyball_policies::privacy::{Class, Classed};
-use tokio::process::Command;
 
 use self::git::Checkout;
 use self::removal::Marker;
@@ -124,9 +124,13 @@ pub(super) async fn copy(
 
 /// Copies every file, and repairs the git settings that depend on where the repository lies.
 async fn copy_files(original: Checkout<'_>, copy: Checkout<'_>) -> Result<(), String> {
-    let mut cp = Command::new("cp");
-    cp.arg("-a").arg(original.folder.join(".")).arg(copy.folder);
-    git::succeeded("cp", git::run("cp", cp).await?)?;
+    let copier = os::tree_copier(original.folder, copy.folder);
+    let name = copier.get_program().display().to_string();
+    let output = git::run(&name, copier.into()).await?;
+    if !os::has_copied(output.status) {
+        let told = [output.stderr, output.stdout].concat();
+        return Err(format!("`{name}` failed: {}", String::from_utf8_lossy(&told).trim()));
+    }
     // Through a link, git would write to settings outside the copy.
     let kind = |path: &str| copy.folder.join(path).symlink_metadata().map(|it| it.file_type());
     let has_settings = kind(".git").is_ok_and(|it| it.is_dir())
@@ -151,8 +155,8 @@ fn settings_for_copy(
     let inside = |path: &Path| path.strip_prefix(&origin).ok().map(|rest| copy.join(rest));
     settings.sandbox.protect.extend(rules.protected.iter().filter_map(|it| inside(it)));
 
-    let escaped = |path: &Path| globset::escape(&path.to_string_lossy()) + "/";
-    for entry in rules.deny.iter().filter(|entry| entry.starts_with('/')) {
+    let escaped = |path: &Path| globset::escape(&os::with_slashes(path)) + "/";
+    for entry in rules.deny.iter().filter(|entry| Path::new(entry).has_root()) {
         let literal = entry.split(['*', '?', '{']).next().unwrap_or_default();
         match entry.strip_prefix(&escaped(&origin)) {
             Some(rest) => settings.sandbox.deny.push(escaped(copy) + rest),
@@ -205,7 +209,11 @@ fn settings_for_copy(
     if reads_original {
         // A relative `deny` entry now starts at the copy, and must still hide its place in the
         // original.
-        for entry in rules.deny.iter().filter(|entry| !entry.starts_with(['/', '~'])) {
+        for entry in rules
+            .deny
+            .iter()
+            .filter(|entry| !Path::new(entry).has_root() && !entry.starts_with('~'))
+        {
             let is_bare_glob =
                 entry.contains(['*', '?', '[', '{']) && !entry.trim_end_matches('/').contains('/');
             let depth = if is_bare_glob { "**/" } else { "" };

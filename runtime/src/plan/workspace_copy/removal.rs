@@ -5,11 +5,11 @@
 //! from when its removal begins. The process at work on it holds a lock on the marker.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os;
 use flyball_actors::record::ending::Status;
 use flyball_actors::store::rows::JobSummary;
 
@@ -80,7 +80,7 @@ fn make_writable(top: &Path) -> io::Result<()> {
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
         if folder.symlink_metadata()?.is_dir() {
-            fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+            os::make_private(&folder)?;
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;
                 folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));

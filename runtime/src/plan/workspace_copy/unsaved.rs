@@ -1,13 +1,13 @@
 //! Finds out whether a fresh copy holds a commit or a change that exists nowhere else.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use flyball_actors::os::Resolve;
+use flyball_actors::os::Stat;
+use flyball_actors::os::path_of;
 use flyball_actors::workspace::generated::{MARKERS, has_generated_name, is_generated};
 
 use super::git::Checkout;
@@ -24,11 +24,11 @@ pub(super) async fn has_work(original: Checkout<'_>, copy: Checkout<'_>) -> Resu
         // An entry is `MODE OBJECT STAGE`, a tab and the path. The mode of a submodule is 160000.
         let path =
             entry.strip_prefix(b"160000 ").and_then(|it| it.splitn(2, |it| *it == b'\t').nth(1));
-        let Some(path) = path.map(OsStr::from_bytes) else { continue };
+        let Some(path) = path.map(path_of) else { continue };
         let (from, to) = (original.folder.join(path), copy.folder.join(path));
         let inner = (Checkout { folder: &from, ..original }, Checkout { folder: &to, ..copy });
         // Through a link, this would leave the copy or never end.
-        if to.canonicalize().is_ok_and(|it| it == to && it != copy.folder)
+        if to.resolved().is_ok_and(|it| it == to && it != copy.folder)
             && Box::pin(has_work(inner.0, inner.1)).await?
         {
             return Ok(true);
@@ -77,7 +77,7 @@ async fn has_own_change(original: Checkout<'_>, copy: Checkout<'_>) -> Result<bo
     let mut suspects = Vec::new();
     for entry in items(&copy.git(&arguments).await?) {
         let Some((state, path)) = entry.split_at_checked(3) else { continue };
-        let (path, is_ignored) = (Path::new(OsStr::from_bytes(path)), state == b"!! ");
+        let (path, is_ignored) = (path_of(path), state == b"!! ");
         let mut folders = path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty());
         if !(is_ignored && folders.any(|it| is_disposable(copy.folder, it, true))) {
             suspects.push((path.components().collect(), is_ignored));
@@ -130,8 +130,9 @@ fn is_same(original: &Path, copy: &Path) -> io::Result<bool> {
         (Err(_), Ok(to)) => return Ok(!to.is_file() && !to.is_symlink()),
         (_, Err(error)) => return Err(error),
     };
-    let form = |it: &fs::Metadata| (it.file_type(), it.len(), it.permissions().mode() & 0o100);
-    if form(&from) != form(&to) {
+    let form =
+        |path, entry| Stat::of_listed(path, entry).map(|it| (it.kind, it.size, it.mode & 0o100));
+    if form(original, &from)? != form(copy, &to)? {
         return Ok(false);
     } else if !to.is_file() {
         return Ok(!to.is_symlink() || original.read_link()? == copy.read_link()?);

@@ -1,6 +1,5 @@
 //! The bearer token.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -62,6 +61,6 @@ fn saved(file: &Path, folder: &Path) -> io::Result<String> {
     writeln!(new, "{token}")?;
     new.as_file().sync_all()?;
     new.persist(file)?;
-    File::open(folder)?.sync_all()?;
+    flyball_actors::os::sync_folder(folder)?;
     Ok(token)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use flyball_actors::os::Resolve;
 use flyball_policies::document;
 use flyball_policies::mcp::{MAX_SERVER_NAME, OLD_TRANSPORT, offered_name, stem};
 use serde::Deserialize;
@@ -121,7 +122,7 @@ impl Entry {
                 "it has an `envFile`; name each variable in its `env`, as `${VARIABLE}`".into()
             );
         } else if let Some(folder) = &self.cwd
-            && workspace.join(word(&folder[..].into())?).canonicalize().ok().as_deref()
+            && workspace.join(word(&folder[..].into())?).resolved().ok().as_deref()
                 != Some(workspace)
         {
             return Err("it has a `cwd`, and a server runs in the job's workspace; give whole paths instead".into());

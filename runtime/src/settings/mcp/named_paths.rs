@@ -55,7 +55,8 @@ pub(super) fn all<'a>(
             NamedPath { label, is_variable, path: paths::real(workspace, &written, "").ok()? };
         let is_new_data =
             is_database(&named.path) || named.path.extension().is_some() && named.says(DATA_WORDS);
-        (named.path.exists() || text.starts_with(['/', '~']) || is_new_data).then_some(named)
+        (named.path.exists() || Path::new(text).has_root() || text.starts_with('~') || is_new_data)
+            .then_some(named)
     })
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct WriteFile {
 
 impl WriteFile {
     fn validate(&self) -> Result<(), FileError> {
-        if self.path.ends_with('/') {
+        if self.path.ends_with(std::path::is_separator) {
             return Err(FileError::Argument(format!(
                 "`{}` names a folder; add the file's name",
                 self.path

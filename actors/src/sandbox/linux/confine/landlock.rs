@@ -7,7 +7,7 @@ use landlock::{
     RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
 
-use crate::sandbox::linux::files::{Layout, Visibility};
+use crate::sandbox::posix::{Layout, Visibility};
 
 /// The first version that lets a file move between folders, which cargo needs.
 const OLDEST: ABI = ABI::V2;

@@ -17,11 +17,12 @@ use nix::sys::prctl;
 use tempfile::TempDir;
 
 pub(super) use self::meter::Meter;
-use super::files::{Guard, Layout, Operations, Visibility};
+use super::files::{Guard, IGNORE_FILE, Operations};
 use super::intercept::{Listener, can_read_paths};
 use super::wire::{Channel, Wire};
 use super::{files, sys};
 use crate::record::protection::{Mechanism, Protection};
+use crate::sandbox::posix::{self, Layout, Visibility};
 use crate::sandbox::protocol::WorkerNews;
 use crate::sandbox::{Confinement, StartError};
 use crate::workspace::undo::Recorder;
@@ -78,6 +79,7 @@ impl Confined {
         fs::write("/proc/self/oom_score_adj", "500")?;
 
         let (mut masks, mut temporary_home, mut handles) = (None, None, Vec::new());
+        let mut env = std::env::vars_os().collect();
         if enclosed {
             let missing = |error| namespaces::unavailable(&error);
             masks = Some(files::leave_host().map_err(missing)?);
@@ -89,15 +91,18 @@ impl Confined {
             {
                 files::close_parents(&repository.top, &layout)?;
             }
-            files::set_up_home(&confinement.mirrors, &layout)?;
+            posix::set_up_home(&confinement.mirrors, &layout, &mut env)?;
             for name in ["user", "net"] {
                 handles.push(File::open(format!("/proc/self/ns/{name}"))?.into());
             }
         } else {
             let folder = temporary_home.insert(TempDir::with_prefix("flyball-")?);
-            files::set_up_temporary_home(folder.path(), &confinement.mirrors, &layout)?;
+            posix::set_up_temporary_home(folder.path(), &confinement.mirrors, &layout, &mut env)?;
         }
-        files::install_git(&confinement.git, &layout, masks.as_mut())?;
+        masks.as_mut().map(|it| it.add_ignored(confinement.git.ignore.clone())).transpose()?;
+        let ignore_file = enclosed.then_some(IGNORE_FILE.as_ref());
+        posix::install_git(&confinement.git, enclosed.then_some(&layout), ignore_file, &mut env)?;
+        env.iter().for_each(|(name, value)| sys::set_env(name, value));
         let mut guard = Guard::new(boundary, &made, &layout, masks, host_sockets)?;
         if !confinement.is_trial {
             guard.begin(&layout)?;

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use flyball_policies::boundary::{Access, Boundary, Exposure, OwnFiles, Rule, Violation};
 use nix::fcntl::{RenameFlags, renameat2};
 
-use super::layout::{Layout, Visibility};
 use super::masks::{Masks, is_read_only};
 use super::mounts::{at, locate, unless_gone};
 use super::survey::{MaskNeed, Survey};
-use super::{quarantine, system};
+use crate::sandbox::posix::{Layout, Visibility, quarantine, system};
 use crate::workspace::MadeFiles;
 
 pub(in crate::sandbox::linux) struct Guard {

@@ -79,8 +79,9 @@ impl IndexMask {
             let (entries, on_disk) =
                 (named(&new_read_only, name), self.path(name).symlink_metadata().ok());
             differences(entries, named(&self.read_only, name)).next().is_none()
-                || on_disk
-                    .map_or(entries.is_empty(), |file| entries.iter().any(|it| it.describes(&file)))
+                || on_disk.map_or(entries.is_empty(), |file| {
+                    entries.iter().any(|it| it.describes(&file.clone().into()))
+                })
         };
         let untrue = differences(&read_only, &new_read_only).filter(|name| !is_true_to_disk(name));
         if let Some(name) = differences(&unseen, &new_unseen).chain(untrue).next() {

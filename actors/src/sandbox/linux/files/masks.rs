@@ -17,9 +17,10 @@ use nix::unistd::fchdir;
 
 use super::mounts::{NO_DEVICES, READ_ONLY, bind, bind_at, fresh, locate, locate_in};
 use crate::sandbox::linux::sys;
+use crate::sandbox::posix::ignore_patterns;
 
 /// Names the hidden entries, so that `git add -A` passes over them.
-pub(super) const IGNORE_FILE: &str = "/dev/.gitignore";
+pub(in crate::sandbox::linux) const IGNORE_FILE: &str = "/dev/.gitignore";
 
 pub(in crate::sandbox::linux) struct Masks {
     /// A private folder for the mounts that pin. No path leads to it.
@@ -114,23 +115,13 @@ impl Masks {
 
     /// Has git ignore a hidden entry, in any repository that holds it or is made at `root`.
     pub(super) fn ignore(&mut self, path: &Path, root: &Path) -> io::Result<()> {
-        let is_top =
-            |above: &&Path| *above == root || fs::exists(above.join(".git")).unwrap_or(false);
-        for top in path.ancestors().skip(1).filter(is_top) {
-            let mut pattern = vec![b'/'];
-            for byte in path.strip_prefix(top).unwrap_or(path).as_os_str().as_encoded_bytes() {
-                match byte {
-                    b'\n' | b'\r' => pattern.push(b'?'),
-                    b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', *byte]),
-                    _ => pattern.push(*byte),
-                }
-            }
-            self.add_ignored(pattern)?;
-        }
-        Ok(())
+        ignore_patterns(path, root).try_for_each(|pattern| self.add_ignored(pattern))
     }
 
-    pub(super) fn add_ignored(&mut self, mut patterns: Vec<u8>) -> io::Result<()> {
+    pub(in crate::sandbox::linux) fn add_ignored(
+        &mut self,
+        mut patterns: Vec<u8>,
+    ) -> io::Result<()> {
         patterns.push(b'\n');
         if !self.ignored.contains(&patterns) {
             self.ignore_file.write_all(&patterns)?;

@@ -1,31 +1,22 @@
 //! A job's view of the files.
 //!
-//! `layout` decides which folders show, and `root` mounts just those. Landlock cannot hide an entry
+//! The `Layout` decides which folders show, and `root` mounts just those. Landlock cannot hide an entry
 //! inside a folder that it allows, so before and after each call the `guard` has the `survey` find
 //! what has changed, puts `masks` on what must be hidden or read-only, and puts new hooks in `quarantine`.
 //! During a call, `operations` sees each write first, and does for the job what a mask would refuse.
 
-mod certificates;
-mod git_home;
 mod guard;
-mod home;
 mod index_mask;
-mod layout;
 mod masks;
 mod mounts;
 mod narrow;
 mod operations;
-mod programs;
-mod quarantine;
 mod root;
 mod settings_writer;
 mod survey;
-mod system;
 
-pub(super) use git_home::install_git;
 pub(super) use guard::Guard;
-pub(super) use home::{set_up_home, set_up_temporary_home};
-pub(in crate::sandbox) use layout::{Layout, Visibility};
+pub(super) use masks::IGNORE_FILE;
 pub(super) use narrow::narrow;
 pub(super) use operations::Operations;
 pub(super) use root::{build_root, close_parents, leave_host};

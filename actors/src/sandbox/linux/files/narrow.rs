@@ -8,8 +8,8 @@ use std::path::Path;
 use flyball_policies::boundary::{Access, Boundary, Share};
 use nix::sched::{CloneFlags, unshare};
 
-use super::layout::{Layout, Visibility};
 use super::mounts::{at, bind_at, fresh, locate, locate_in, seal, unless_gone};
+use crate::sandbox::posix::{Layout, Visibility};
 
 /// Gives this process mounts of its own, in which each root holds only what is allowed.
 pub(in crate::sandbox::linux) fn narrow(boundary: &Boundary, layout: &Layout) -> io::Result<()> {

@@ -9,9 +9,9 @@ use std::path::Path;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, pivot_root};
 
-use super::layout::{Layout, Visibility};
 use super::masks::Masks;
 use super::mounts::{NO_DEVICES, READ_ONLY, at, bind, bind_at, fresh, locate, seal};
+use crate::sandbox::posix::{Layout, Visibility};
 
 /// Where the machine's tree and the job's temporary files are, while the new tree is built.
 const HOST: &str = "/.host";

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{
     ChangeLog, Counters, EntryKind, LOG, LogEntry, append, read_entries, unless_absent, with_lock,
 };
+use crate::os::Stat;
 use crate::record::hash::Hash;
 use crate::workspace::handle;
 use crate::workspace::ignore_rules::IgnoreRules;
@@ -354,7 +354,7 @@ impl<'a> ContentReader<'a> {
             let PathState::Unread(file) = &change.before else { continue };
             if let Some(kept) = find_in(&self.parts, file).filter(|_| !self.log.kept(file).exists())
             {
-                copied += if kept.metadata()?.ino() == file.inode { 0 } else { file.size };
+                copied += if Stat::at(&kept)?.inode == file.inode { 0 } else { file.size };
                 fs::hard_link(&kept, self.log.kept(file))
                     .or_else(|_| fs::rename(&kept, self.log.kept(file)))?;
             } else if self.is_small_and_moved(file) {

@@ -16,9 +16,8 @@ mod generated;
 mod recorder;
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -28,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{FileRef, PathState};
 use super::tree::CaptureLimits;
+use crate::os::{self, FileExt};
 
 const LOCK: &str = "lock";
 const LOG: &str = "log";
@@ -117,15 +117,14 @@ impl ChangeLog {
 
     /// Makes the log's folders, and opens its lock file.
     pub(super) fn open(&self) -> io::Result<File> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(FILES))?;
-        let mut options = File::options();
-        options.read(true).write(true).create(true).mode(0o600).open(self.folder.join(LOCK))
+        os::make_private_folder(&self.folder.join(FILES))?;
+        os::private_options().read(true).write(true).create(true).open(self.folder.join(LOCK))
     }
 }
 
 fn lock_alone(file: &File) -> io::Result<()> {
     let deadline = Instant::now() + LOCK_TIMEOUT;
-    while let Err(error) = file.try_lock() {
+    while let Err(error) = os::try_lock(file, true) {
         if matches!(error, fs::TryLockError::Error(_)) || Instant::now() > deadline {
             return Err(error.into());
         }
@@ -149,7 +148,7 @@ fn with_lock<T>(lock: &File, work: impl FnOnce(&mut Counters) -> io::Result<T>) 
         }
         done
     });
-    lock.unlock().and(done)
+    os::unlock(lock).and(done)
 }
 
 /// Appends entries in one write, each after its length.

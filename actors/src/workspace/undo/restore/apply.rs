@@ -2,19 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat, renameat};
-use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat, mkdirat};
-use nix::unistd::{UnlinkatFlags, fchownat, fsync, geteuid, symlinkat, unlinkat};
-
 use super::{Leftover, Restore, unread};
-use crate::workspace::handle;
-use crate::workspace::handle::NO_LINK;
+use crate::os::Kind;
+use crate::workspace::handle::{self, Dir, Existing};
 use crate::workspace::undo::log::ChangeLog;
 use crate::workspace::undo::objects::Objects;
 use crate::workspace::undo::state::{Change, PathState};
@@ -62,11 +55,11 @@ struct RestoreTarget<'a> {
 
 impl<'a> RestoreTarget<'a> {
     /// Opens the folder that holds `path`, and makes it writable for the time being.
-    fn open(&mut self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    fn open(&mut self, path: &'a Path) -> io::Result<(Dir, &'a OsStr)> {
         let (above, name) = split(path);
-        let folder = handle::folder_at(&self.log.workspace().join(above))?;
+        let folder = Dir::at(&self.log.workspace().join(above))?;
         if !self.modes.contains_key(above) {
-            let mode = handle::mode(&fstat(&folder)?);
+            let mode = folder.own_stat()?.mode;
             self.modes.insert(above, mode);
             if mode & 0o700 != 0o700 {
                 self.set_mode(above, mode | 0o700)?;
@@ -88,20 +81,20 @@ impl<'a> RestoreTarget<'a> {
         let (folder, name) = self.open(path)?;
         let removed = if before.is_folder() {
             self.modes.remove(path.as_path());
-            remove_draft(&handle::enter(&folder, name)?)?;
-            unlinkat(&folder, name, UnlinkatFlags::RemoveDir)
+            remove_draft(&folder.enter(name)?)?;
+            folder.remove_folder(name)
         } else if precious {
-            Err(Errno::ENOTEMPTY)
+            Err(ErrorKind::DirectoryNotEmpty.into())
         } else {
-            unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir)
+            folder.remove(name)
         };
-        if removed != Err(Errno::ENOTEMPTY) {
-            return Ok(removed.map(|()| None)?);
+        if !removed.as_ref().is_err_and(|it| it.kind() == ErrorKind::DirectoryNotEmpty) {
+            return removed.map(|()| None);
         }
         let shown = name.to_string_lossy();
         let aside =
             format!("{}.kept-{:08x}", &shown[..shown.floor_char_boundary(200)], fastrand::u32(..));
-        renameat(&folder, name, &folder, &*aside)?;
+        folder.rename(name, aside.as_ref())?;
         Ok(Some(aside))
     }
 
@@ -111,56 +104,51 @@ impl<'a> RestoreTarget<'a> {
         match &change.after {
             PathState::Folder { mode } => {
                 if !change.before.is_folder() {
-                    mkdirat(&folder, name, Mode::S_IRWXU)?;
-                    copy_owner(&folder, name, ".".as_ref())?;
+                    folder.make_folder(name, 0o700)?;
+                    folder.copy_owner(name, ".".as_ref())?;
                 }
                 self.set_mode(&change.path, mode | 0o700)?;
                 self.modes.insert(&change.path, *mode);
                 return Ok(());
             }
             PathState::File { mode, content, .. } => {
-                let flags = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-                let mut draft = File::from(openat(&folder, DRAFT, flags, Mode::S_IRUSR)?);
+                let mut draft = folder.create(DRAFT.as_ref(), 0o600, Existing::Fail)?;
+                if folder.look(name)?.is_some_and(|it| it.kind == Kind::File) {
+                    folder.copy_attributes((DRAFT.as_ref(), &draft), name)?;
+                }
                 draft.write_all(&objects.get(*content)?)?;
-                copy_owner(&folder, DRAFT.as_ref(), name)?;
-                fchmod(&draft, Mode::from_bits_truncate(*mode))?;
+                folder.copy_owner(DRAFT.as_ref(), name)?;
+                handle::pass_on(&draft, *mode, None)?;
                 draft.sync_all()?;
             }
             PathState::Unread(file) => {
                 let source = unread::source(self.log, &unread::OnDisk::new(), file)
                     .ok_or(io::ErrorKind::NotFound)?;
                 unread::duplicate(&source, file, &folder, DRAFT.as_ref())?;
-                if handle::stat(&folder, DRAFT.as_ref())?.st_ino != file.inode {
-                    copy_owner(&folder, DRAFT.as_ref(), name)?;
+                if folder.stat(DRAFT.as_ref())?.inode != file.inode {
+                    folder.copy_owner(DRAFT.as_ref(), name)?;
                 }
-                let mode = Mode::from_bits_truncate(file.mode);
-                fchmodat(&folder, DRAFT, mode, FchmodatFlags::NoFollowSymlink)?;
+                folder.set_mode(DRAFT.as_ref(), file.mode)?;
             }
             PathState::Link { target } => {
-                symlinkat(target.as_os_str(), &folder, DRAFT)?;
-                copy_owner(&folder, DRAFT.as_ref(), name)?;
+                folder.symlink(target, DRAFT.as_ref())?;
+                folder.copy_owner(DRAFT.as_ref(), name)?;
             }
             PathState::Absent | PathState::Omitted { .. } => return Ok(()),
         }
-        renameat(&folder, DRAFT, &folder, name)?;
+        folder.rename(DRAFT.as_ref(), name)?;
         // A rename does nothing if both names are links to one file, as after a change of mode.
-        Ok(remove_draft(&folder)?)
+        remove_draft(&folder)
     }
 
     fn close(&self, path: &Path, mode: u32) -> io::Result<()> {
-        let passed = handle::folder_at(&self.log.workspace().join(path))?;
-        let folder = openat(&passed, ".", NO_LINK | OFlag::O_DIRECTORY, Mode::empty())?;
-        if handle::mode(&fstat(&folder)?) != mode {
-            fchmod(&folder, Mode::from_bits_truncate(mode))?;
-        }
-        Ok(fsync(&folder)?)
+        let folder = Dir::at(&self.log.workspace().join(path))?;
+        folder.sync((folder.own_stat()?.mode != mode).then_some(mode))
     }
 
     fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
         let (above, name) = split(path);
-        let (folder, mode) =
-            (handle::folder_at(&self.log.workspace().join(above))?, Mode::from_bits_truncate(mode));
-        Ok(fchmodat(&folder, name, mode, FchmodatFlags::NoFollowSymlink)?)
+        Dir::at(&self.log.workspace().join(above))?.set_mode(name, mode)
     }
 }
 
@@ -168,24 +156,6 @@ fn split(path: &Path) -> (&Path, &OsStr) {
     path.parent().zip(path.file_name()).unwrap_or((path, OsStr::new(".")))
 }
 
-fn remove_draft(folder: &OwnedFd) -> nix::Result<()> {
-    match handle::stat(folder, DRAFT.as_ref()) {
-        Ok(_) => unlinkat(folder, DRAFT, UnlinkatFlags::NoRemoveDir),
-        Err(Errno::ENOENT) => Ok(()),
-        Err(errno) => Err(errno),
-    }
-}
-
-/// When run as root, gives a restored entry the owner of the entry `like`, or else of the folder.
-fn copy_owner(folder: &OwnedFd, name: &OsStr, like: &OsStr) -> nix::Result<()> {
-    if !geteuid().is_root() {
-        return Ok(());
-    }
-    let owner = handle::stat(folder, like).or_else(|_| fstat(folder))?;
-    let (user, group) = (Some(owner.st_uid.into()), Some(owner.st_gid.into()));
-    match fchownat(folder, name, user, group, AtFlags::AT_SYMLINK_NOFOLLOW) {
-        // In a user namespace, root can give files only to the ids that are mapped.
-        Err(Errno::EPERM | Errno::EINVAL) => Ok(()),
-        other => other,
-    }
+fn remove_draft(folder: &Dir) -> io::Result<()> {
+    folder.look(DRAFT.as_ref())?.map_or(Ok(()), |_| folder.remove(DRAFT.as_ref()))
 }

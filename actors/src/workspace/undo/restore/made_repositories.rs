@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::git::{is_object_id, was_only_refreshed};
 use super::{Histories, Leftover, Restore, States, apply, is_known};
-use crate::workspace::handle;
+use crate::workspace::handle::Dir;
 use crate::workspace::repository::text_of;
 use crate::workspace::undo::changes::Doubt;
 use crate::workspace::undo::objects::Objects;
@@ -90,8 +90,8 @@ impl Restore {
     /// Whether nobody else has changed or added anything among these paths, apart from looking with git.
     fn is_as_left(&self, inside: &Histories<'_>, now: &States) -> bool {
         let holds_no_other = |folder: &Path| {
-            let opened = handle::folder_at(&self.absolute(folder));
-            let names = opened.and_then(|it| handle::names(&it, inside.len() + 2));
+            let opened = Dir::at(&self.absolute(folder));
+            let names = opened.and_then(|it| it.names(inside.len() + 2));
             let is_job_s = |name: &std::ffi::OsString| {
                 name == apply::DRAFT || inside.contains_key(&*folder.join(name))
             };

@@ -7,7 +7,6 @@ mod unread;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -18,8 +17,9 @@ use super::changes::{Doubt, Net, PathHistory};
 use super::log::ChangeLog;
 use super::objects::Objects;
 use super::state::{Change, FileRef, Omission, PathState, git_folder};
+use crate::os::Stat;
 use crate::workspace::generated::{has_generated_name, is_generated};
-use crate::workspace::handle;
+use crate::workspace::handle::{self, Dir};
 
 /// File times lag the clock by up to this much.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -297,9 +297,7 @@ impl Restore {
                 });
             }
         };
-        let changed = whole
-            .symlink_metadata()
-            .map(|it| it.ctime().wrapping_mul(1_000_000_000).wrapping_add(it.ctime_nsec()));
+        let changed = Stat::of_entry(&whole).map(|it| it.changed);
         Ok(PathState::Omitted { why, is_folder: false, mark: changed.unwrap_or_default() })
     }
 
@@ -338,8 +336,8 @@ impl Restore {
 
     /// Whether everything in this folder is to be removed.
     fn empties(&self, folder: &Path, targets: &BTreeMap<PathBuf, PathState>) -> io::Result<bool> {
-        let opened = handle::folder_at(&self.absolute(folder));
-        let names = opened.and_then(|folder| handle::names(&folder, targets.len() + 2));
+        let opened = Dir::at(&self.absolute(folder));
+        let names = opened.and_then(|folder| folder.names(targets.len() + 2));
         let goes = |name: &std::ffi::OsString| {
             name == apply::DRAFT
                 || targets.get(folder.join(name).as_path()) == Some(&PathState::Absent)

@@ -1,16 +1,12 @@
 //! Restores files whose content is not in the store, by hard links where the file system allows.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::ffi::OsStr;
+use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{AtFlags, OFlag, openat};
-use nix::sys::stat::Mode;
-use nix::unistd::linkat;
-
-use crate::workspace::handle::{self, NO_LINK};
+use crate::workspace::handle::{self, Dir, Existing};
 use crate::workspace::undo::log::ChangeLog;
 use crate::workspace::undo::state::{Change, FileRef, PathState};
 
@@ -59,9 +55,10 @@ pub(super) fn hold(
             continue;
         }
         log.open()?;
-        let (folder, draft) = (kept.parent().unwrap_or(&kept), kept.with_extension("tmp"));
+        let draft = kept.with_extension("tmp");
         super::unless_absent(fs::remove_file(&draft))?;
-        duplicate(&path, file, &handle::folder_at(folder)?, &draft)?;
+        let (folder, name) = handle::parent_of(&draft)?;
+        duplicate(&path, file, &folder, name)?;
         fs::rename(draft, kept)?;
     }
     Ok(())
@@ -77,18 +74,14 @@ pub(super) fn release(log: &ChangeLog, changes: &[Change]) -> io::Result<()> {
 pub(super) fn duplicate(
     source: &Path,
     file: &FileRef,
-    folder: &OwnedFd,
-    name: &Path,
+    folder: &Dir,
+    name: &OsStr,
 ) -> io::Result<()> {
-    let (above, own_name) =
-        source.parent().zip(source.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    if linkat(handle::folder_at(above)?, own_name, folder, name.as_os_str(), AtFlags::empty())
-        .is_ok()
-    {
+    let (above, own_name) = handle::parent_of(source)?;
+    if above.hard_link(own_name, folder, name).is_ok() {
         return Ok(());
     }
-    let flags = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-    let mut copy = File::from(openat(folder, name, flags, Mode::S_IRUSR)?);
+    let mut copy = folder.create(name, 0o400, Existing::Fail)?;
     io::copy(&mut handle::file_at(source)?, &mut copy)?;
     copy.set_modified(file.time())?;
     copy.sync_all()

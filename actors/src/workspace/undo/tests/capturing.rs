@@ -17,10 +17,10 @@ fn a_change_that_keeps_the_size_and_the_time_is_seen() {
 
 #[test]
 fn a_stamp_is_not_trusted_within_a_tick_of_its_change() {
-    let mut stat = nix::sys::stat::stat("/").unwrap();
+    let mut stat = crate::os::Stat::at("/".as_ref()).unwrap();
     let second = 1_000_000_000;
     for (nanos, soon, later) in [(1, 10_000_000, second), (0, 2 * second, 4 * second)] {
-        (stat.st_ctime, stat.st_ctime_nsec) = (0, nanos);
+        stat.changed = nanos;
         assert!(!EntryStamp::of(&stat).is_settled(soon) && EntryStamp::of(&stat).is_settled(later));
     }
 }

@@ -26,8 +26,8 @@ use self::folders::{Folders, Stamp};
 pub(super) use self::needs::MaskNeed;
 use self::needs::{Entry, Needs};
 use self::watcher::{FolderChanges, Watcher};
-use super::layout::Visibility;
 use super::mounts::{at, unless_gone};
+use crate::sandbox::posix::Visibility;
 
 /// File times are coarse, so a folder that changed this recently could change again unnoticed.
 const SETTLE_SECONDS: u64 = 2;

@@ -1,14 +1,11 @@
 //! Keeps a file's old content, by a hard link or a copy.
 
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::fcntl::{AtFlags, OFlag, renameat};
-use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
-
 use super::{Effect, RecorderState};
-use crate::workspace::handle;
+use crate::os::Stat;
+use crate::workspace::handle::{self, Existing};
 use crate::workspace::undo::log::{Counters, FILES};
 use crate::workspace::undo::state::FileRef;
 
@@ -23,7 +20,7 @@ impl RecorderState {
     ) -> io::Result<()> {
         self.open_part()?;
         let name = format!("{}/{}", self.part.number, file.name());
-        if handle::stat(&self.folder, name.as_ref()).is_ok()
+        if self.folder.stat(name.as_ref()).is_ok()
             || effect == Effect::Removes && self.link(path, file, &name)?
         {
             return Ok(());
@@ -36,14 +33,16 @@ impl RecorderState {
         let Some((root, above)) = self.root(path) else { return Ok(false) };
         let below = path.strip_prefix(root.parent().unwrap_or(root)).map_err(io::Error::other)?;
         // Through another of its names, someone could still change the kept content.
-        let has_other_names = path.symlink_metadata()?.nlink() > 1;
-        if has_other_names || linkat(above, below, &self.folder, name, AtFlags::empty()).is_err() {
+        let has_other_names = Stat::of_entry(path)?.links > 1;
+        if has_other_names
+            || above.hard_link(below.as_os_str(), &self.folder, name.as_ref()).is_err()
+        {
             return Ok(false);
         }
         // Another of the job's processes may have swapped a folder on the way for a link.
-        let is_same = handle::stat(&self.folder, name.as_ref())?.st_ino == file.inode;
+        let is_same = self.folder.stat(name.as_ref())?.inode == file.inode;
         if !is_same {
-            unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?;
+            self.folder.remove(name.as_ref())?;
         }
         Ok(is_same)
     }
@@ -58,7 +57,7 @@ impl RecorderState {
         for name in
             [format!("{}/{}", self.part.number, file.name()), format!("{FILES}/{}", file.name())]
         {
-            if handle::stat(&self.folder, name.as_ref()).is_ok_and(|it| it.st_ino == file.inode) {
+            if self.folder.stat(name.as_ref()).is_ok_and(|it| it.inode == file.inode) {
                 self.copy(counters, path, file, &name, self.log.limits.read_bytes)?;
             }
         }
@@ -78,10 +77,10 @@ impl RecorderState {
             return Err(ErrorKind::QuotaExceeded.into());
         }
         let draft = format!("{name}.tmp");
-        let mut copy = self.create(&draft, OFlag::O_TRUNC)?;
+        let mut copy = self.create(&draft, Existing::Truncate)?;
         io::copy(&mut handle::file_at(path)?.take(file.size), &mut copy)?;
         copy.set_modified(file.time())?;
-        renameat(&self.folder, &*draft, &self.folder, name)?;
+        self.folder.rename(draft.as_ref(), name.as_ref())?;
         counters.pending_bytes = copied;
         Ok(())
     }

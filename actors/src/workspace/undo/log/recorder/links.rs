@@ -1,19 +1,19 @@
 //! Finds the other names of a file, which a change in place changes too.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::RecorderState;
+use crate::os::{Kind, Stat};
 use crate::workspace::undo::state::git_folder;
 
 impl RecorderState {
     /// The paths of a file with several hard links. Finding them takes a walk, once for each part, and
     /// again for a name that is newer than that.
-    pub(super) fn names_of(&mut self, path: &Path, file: &Metadata) -> Vec<PathBuf> {
+    pub(super) fn names_of(&mut self, path: &Path, file: &Stat) -> Vec<PathBuf> {
         let is_known = self.part.linked.as_ref().is_some_and(|linked| {
-            let names = linked.get(&(file.dev(), file.ino()));
+            let names = linked.get(&(file.device, file.inode));
             git_folder(path).is_some() || names.is_some_and(|it| it.iter().any(|it| it == path))
         });
         if !is_known {
@@ -23,16 +23,16 @@ impl RecorderState {
             );
             while let Some(folder) = pending.pop() {
                 for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                    match entry.metadata() {
+                    match entry.metadata().and_then(|it| Stat::of_listed(&entry.path(), &it)) {
                         Ok(it)
-                            if it.is_dir()
+                            if it.kind == Kind::Folder
                                 && entry.file_name() != ".git"
                                 && !self.is_generated(&entry.path()) =>
                         {
                             pending.push(entry.path())
                         }
-                        Ok(it) if it.is_file() && it.nlink() > 1 => {
-                            linked.entry((it.dev(), it.ino())).or_default().push(entry.path())
+                        Ok(it) if it.kind == Kind::File && it.links > 1 => {
+                            linked.entry((it.device, it.inode)).or_default().push(entry.path())
                         }
                         _ => {}
                     }
@@ -43,7 +43,7 @@ impl RecorderState {
         self.part
             .linked
             .as_ref()
-            .and_then(|it| it.get(&(file.dev(), file.ino())).cloned())
+            .and_then(|it| it.get(&(file.device, file.inode)).cloned())
             .unwrap_or_default()
     }
 }

@@ -11,22 +11,18 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use flyball_policies::boundary::{Access, Boundary, Exposure, is_dependency};
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::{Mode, mkdirat};
 
 pub(crate) use self::unsettled::Probes;
 use self::unsettled::{OperationId, Unsettled};
 use super::generated::GeneratedFolders;
 use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, append, with_lock};
+use crate::os::{Kind, Stat};
 use crate::workspace::generated::has_generated_name;
-use crate::workspace::handle;
+use crate::workspace::handle::{Dir, Existing};
 use crate::workspace::undo::state::{FileRef, Omission, PathState, git_folder};
 
 /// What an operation does to the entry that is at its path.
@@ -52,10 +48,10 @@ struct RecorderState {
     log: ChangeLog,
     boundary: Boundary,
     /// The log's folder as the machine has it. The job's file tree does not hold it.
-    folder: OwnedFd,
+    folder: Dir,
     /// Each recorded root, with the machine's own handle on the folder above it. A hard link cannot
     /// be made from the job's mount of the root.
-    roots: Vec<(PathBuf, OwnedFd)>,
+    roots: Vec<(PathBuf, Dir)>,
     caches: Vec<PathBuf>,
     generated: GeneratedFolders,
     /// The paths that an earlier part has logged.
@@ -92,9 +88,9 @@ impl Recorder {
         let is_cache = |root: &&Path| !root.starts_with(&log.workspace) && is_dependency(root);
         let (caches, roots): (Vec<_>, Vec<_>) = boundary.roots(Access::Write).partition(is_cache);
         let with_handle =
-            |root: &Path| Ok((root.to_owned(), handle::folder_at(root.parent().unwrap_or(root))?));
+            |root: &Path| Ok((root.to_owned(), Dir::at(root.parent().unwrap_or(root))?));
         let state = RecorderState {
-            folder: handle::folder_at(&log.folder)?,
+            folder: Dir::at(&log.folder)?,
             roots: roots.into_iter().map(with_handle).collect::<io::Result<_>>()?,
             caches: caches.into_iter().map(Path::to_owned).collect(),
             log: log.clone(),
@@ -170,7 +166,8 @@ impl Recorder {
     pub(crate) fn before_change_in_place(&mut self, path: &Path, effect: Effect) -> io::Result<()> {
         self.record(path, |state, counters| {
             state.note(counters, path, effect)?;
-            let linked = path.symlink_metadata().ok().filter(|it| it.is_file() && it.nlink() > 1);
+            let linked =
+                Stat::of_entry(path).ok().filter(|it| it.kind == Kind::File && it.links > 1);
             match linked.filter(|_| !state.is_generated(path)) {
                 Some(file) => state
                     .names_of(path, &file)
@@ -261,7 +258,7 @@ impl Recorder {
 }
 
 impl RecorderState {
-    fn root(&self, path: &Path) -> Option<&(PathBuf, OwnedFd)> {
+    fn root(&self, path: &Path) -> Option<&(PathBuf, Dir)> {
         if self.caches.iter().any(|it| path.starts_with(it)) {
             return None;
         }
@@ -277,7 +274,7 @@ impl RecorderState {
     fn names_in(&self, folder: &Path) -> io::Result<Vec<OsString>> {
         let Some((root, above)) = self.root(folder) else { return Ok(Vec::new()) };
         let below = folder.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(folder);
-        Ok(handle::names(&handle::folder_below(above, below)?, usize::MAX)?)
+        above.below(below)?.names(usize::MAX)
     }
 
     fn generated_folder<'a>(&mut self, path: &'a Path) -> Option<&'a Path> {
@@ -399,15 +396,15 @@ impl RecorderState {
     fn open_part(&mut self) -> io::Result<()> {
         if self.part.log.is_none() {
             let name = self.part.number.to_string();
-            mkdirat(&self.folder, &*name, Mode::S_IRWXU)
-                .or_else(|it| (it == Errno::EEXIST).then_some(()).ok_or(it))?;
-            self.part.log = Some(self.create(&format!("{name}/{LOG}"), OFlag::O_APPEND)?);
+            let is_there =
+                |it: io::Error| (it.kind() == ErrorKind::AlreadyExists).then_some(()).ok_or(it);
+            self.folder.make_folder(name.as_ref(), 0o700).or_else(is_there)?;
+            self.part.log = Some(self.create(&format!("{name}/{LOG}"), Existing::Append)?);
         }
         Ok(())
     }
 
-    fn create(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        let flags = flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC;
-        Ok(openat(&self.folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?.into())
+    fn create(&self, name: &str, existing: Existing) -> io::Result<File> {
+        self.folder.create(name.as_ref(), 0o600, existing)
     }
 }

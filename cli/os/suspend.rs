@@ -3,6 +3,7 @@
 use std::io;
 
 use nix::sys::signal::{Signal, raise};
+use nix::unistd::{getpgrp, tcgetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::tell;
@@ -20,5 +21,15 @@ pub(crate) fn hand_over_on_ctrl_z() -> io::Result<()> {
             _ = tokio::time::timeout(std::time::Duration::ZERO, suspends.recv()).await;
         }
     });
+    Ok(())
+}
+
+/// Suspends a process in the background until it may read its terminal. A read would suspend it too, but
+/// with the store in its hands.
+pub(crate) async fn wait_for_foreground() -> io::Result<()> {
+    if tcgetpgrp(io::stdin()).is_ok_and(|it| it != getpgrp()) {
+        let stop = || flyball::while_suspended(|| raise(Signal::SIGTTIN));
+        tokio::task::spawn_blocking(stop).await??;
+    }
     Ok(())
 }

@@ -1,25 +1,29 @@
 //! Judges, and quarantines, a new file that git or a shell would obey outside the sandbox.
 //!
-//! No mount can protect a name that does not exist yet, and `git init` and `git clone` have to work.
+//! No rule by path can protect a name that does not exist yet, and `git init` and `git clone` have to work.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use flyball_policies::boundary::{Access, Boundary, Rule, git};
-use nix::fcntl::{AT_FDCWD, OFlag, openat, renameat};
-use nix::sys::stat::Mode;
 
-use super::mounts::{locate, open_in};
+use crate::os::Kind;
+use crate::workspace::handle::{self, Existing};
 
 const QUARANTINE_ENDING: &str = "disarmed";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Whether an entry that this rule protects runs nothing as it stands.
-pub(super) fn is_harmless(path: &Path, rule: Rule, boundary: &Boundary) -> io::Result<bool> {
-    let found = locate(path)?.metadata()?;
+pub(in crate::sandbox) fn is_harmless(
+    path: &Path,
+    rule: Rule,
+    boundary: &Boundary,
+) -> io::Result<bool> {
+    let (folder, name) = handle::parent_of(path)?;
     // What a folder holds is judged entry by entry.
-    if found.is_dir() || path.extension().is_some_and(|it| it == QUARANTINE_ENDING) {
+    if folder.stat(name)?.kind == Kind::Folder
+        || path.extension().is_some_and(|it| it == QUARANTINE_ENDING)
+    {
         return Ok(true);
     }
     let (Some(folder), Some(name), Rule::Git) = (path.parent(), path.file_name(), rule) else {
@@ -48,17 +52,18 @@ pub(super) fn is_harmless(path: &Path, rule: Rule, boundary: &Boundary) -> io::R
 }
 
 /// Moves an entry to a name that nothing obeys. A repository keeps its harmless settings.
-pub(super) fn move_aside(path: &Path, before_move: &mut dyn FnMut(&Path, &Path)) -> io::Result<()> {
-    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    let (folder, text) = (locate(folder)?, text_of(path)?);
+pub(in crate::sandbox) fn move_aside(
+    path: &Path,
+    before_move: &mut dyn FnMut(&Path, &Path),
+) -> io::Result<()> {
+    let ((folder, name), text) = (handle::parent_of(path)?, text_of(path)?);
     let short: String = name.to_string_lossy().chars().take(40).collect();
     let aside = format!("{short}.{:08x}.{QUARANTINE_ENDING}", fastrand::u32(..));
     before_move(path, &path.with_file_name(&aside));
-    renameat(&folder, name, &folder, aside.as_str())?;
+    folder.rename(name, aside.as_ref())?;
 
     if let Some(text) = text.filter(|_| name == "config") {
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut file = File::from(openat(&folder, name, flags, Mode::from_bits_truncate(0o644))?);
+        let mut file = folder.create(name, 0o644, Existing::Fail)?;
         for line in git::lines(&text).filter(|line| line.is_harmless(path)) {
             writeln!(file, "{}", line.text)?;
         }
@@ -68,11 +73,10 @@ pub(super) fn move_aside(path: &Path, before_move: &mut dyn FnMut(&Path, &Path))
 
 /// The content of a small, regular file of text.
 fn text_of(path: &Path) -> io::Result<Option<String>> {
-    if !locate(path)?.metadata()?.is_file() {
+    let (folder, name) = handle::parent_of(path)?;
+    if folder.stat(name)?.kind != Kind::File {
         return Ok(None);
     }
-    let mut bytes = Vec::new();
-    let file = open_in(AT_FDCWD, path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?;
-    let whole = (file.take(MAX_BYTES).read_to_end(&mut bytes)? as u64) < MAX_BYTES;
-    Ok(String::from_utf8(bytes).ok().filter(|text| whole && !text.contains('\0')))
+    let text = folder.read(name, MAX_BYTES)?.and_then(|bytes| String::from_utf8(bytes).ok());
+    Ok(text.filter(|text| !text.contains('\0')))
 }

@@ -1,14 +1,13 @@
 //! Gives a job the user's harmless settings, and somewhere to keep its caches.
 
+use std::ffi::OsStr;
 use std::path::Path;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use nix::unistd::{User, getuid};
 
 use super::layout::{Layout, Visibility};
-use super::mounts::at;
-use crate::sandbox::environment::JAVA_OPTIONS;
-use crate::sandbox::linux::sys;
+use crate::sandbox::environment::{JAVA_OPTIONS, Variables};
 use crate::sandbox::mirrors::{CARGO_SETTINGS, Mirrors, NPM_SETTINGS};
 
 #[rustfmt::skip]
@@ -17,12 +16,16 @@ const CACHES: &[(&str, &str)] = &[
 ];
 
 /// Sets up the home folder in the job's own file tree.
-pub(in crate::sandbox::linux) fn set_up_home(mirrors: &Mirrors, layout: &Layout) -> io::Result<()> {
+pub(in crate::sandbox) fn set_up_home(
+    mirrors: &Mirrors,
+    layout: &Layout,
+    env: &mut Variables,
+) -> io::Result<()> {
     let is_private = |path: &Path| layout.visibility(path) == Some(&Visibility::Private);
     let spare = layout.spare()?;
-    set("HOME", &layout.home);
+    set(env, "HOME", &layout.home);
     if is_private(&layout.cargo_home) {
-        set("CARGO_HOME", &layout.cargo_home);
+        set(env, "CARGO_HOME", &layout.cargo_home);
     }
     // A job that names the home folder sees the user's own settings, except those that are hidden
     // because they hold credentials: npm's, Maven's and Gradle's. Those programs are led to the copies.
@@ -41,34 +44,35 @@ pub(in crate::sandbox::linux) fn set_up_home(mirrors: &Mirrors, layout: &Layout)
         layout.shown(&[Visibility::Read, Visibility::Write]).any(|it| it == layout.home.join(place))
     };
     if copies != layout.home && !is_named(NPM_SETTINGS) {
-        set("npm_config_userconfig", copies.join(NPM_SETTINGS));
+        set(env, "npm_config_userconfig", copies.join(NPM_SETTINGS));
     }
-    use_as_java_home(&copies);
+    use_as_java_home(env, &copies);
     if layout.visibility(Path::new("/tmp")) == Some(&Visibility::Read) {
-        use_as_temporary(spare);
-    } else if env::var_os("TMPDIR").is_none() {
-        use_as_temporary(Path::new("/tmp"));
+        use_as_temporary(env, spare);
+    } else if !env.contains_key(OsStr::new("TMPDIR")) {
+        use_as_temporary(env, Path::new("/tmp"));
     }
-    keep_caches_in(spare);
+    keep_caches_in(env, spare);
     Ok(())
 }
 
 /// Without namespaces, sets up a folder of the machine's as the job's home and `/tmp`.
-pub(in crate::sandbox::linux) fn set_up_temporary_home(
+pub(in crate::sandbox) fn set_up_temporary_home(
     folder: &Path,
     mirrors: &Mirrors,
     layout: &Layout,
+    env: &mut Variables,
 ) -> io::Result<()> {
     for (name, toolchain) in [("RUSTUP_HOME", ".rustup"), ("PYENV_ROOT", ".pyenv")] {
-        if env::var_os(name).is_none() {
-            set(name, layout.home.join(toolchain));
+        if !env.contains_key(OsStr::new(name)) {
+            set(env, name, layout.home.join(toolchain));
         }
     }
-    set("HOME", folder);
-    set("CARGO_HOME", folder.join(".cargo"));
-    use_as_java_home(folder);
-    use_as_temporary(folder);
-    keep_caches_in(folder);
+    set(env, "HOME", folder);
+    set(env, "CARGO_HOME", folder.join(".cargo"));
+    use_as_java_home(env, folder);
+    use_as_temporary(env, folder);
+    keep_caches_in(env, folder);
     mirrors.files.iter().try_for_each(|(place, text)| write(&folder.join(place), text))
 }
 
@@ -77,31 +81,38 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
         .map(fs::create_dir_all)
         .transpose()
         .and_then(|_| fs::write(path, text))
-        .map_err(at(path))
+        .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
 /// Java takes the home folder from the user's account, and not from `HOME`.
-fn use_as_java_home(folder: &Path) {
+fn use_as_java_home(env: &mut Variables, folder: &Path) {
     let account = User::from_uid(getuid()).ok().flatten();
     if account.is_none_or(|it| it.dir != folder) {
-        let earlier = env::var(JAVA_OPTIONS).unwrap_or_default();
-        set(JAVA_OPTIONS, format!("-Duser.home=\"{}\" {earlier}", folder.display()).trim_end());
+        let earlier = env
+            .get(OsStr::new(JAVA_OPTIONS))
+            .map(|it| it.display().to_string())
+            .unwrap_or_default();
+        set(
+            env,
+            JAVA_OPTIONS,
+            format!("-Duser.home=\"{}\" {earlier}", folder.display()).trim_end(),
+        );
     }
 }
 
-fn use_as_temporary(folder: &Path) {
-    set("TMPDIR", folder);
+fn use_as_temporary(env: &mut Variables, folder: &Path) {
+    set(env, "TMPDIR", folder);
     // zsh ignores `TMPDIR` for its here-documents.
-    set("TMPPREFIX", folder.join("zsh"));
+    set(env, "TMPPREFIX", folder.join("zsh"));
 }
 
 /// A variable that the job passes through is left as it is.
-fn keep_caches_in(folder: &Path) {
-    for (name, part) in CACHES.iter().filter(|(name, _)| env::var_os(name).is_none()) {
-        set(name, folder.join("cache").join(part));
+fn keep_caches_in(env: &mut Variables, folder: &Path) {
+    for (name, part) in CACHES {
+        env.entry(name.into()).or_insert_with(|| folder.join("cache").join(part).into());
     }
 }
 
-fn set(name: &str, value: impl AsRef<Path>) {
-    sys::set_env(name.as_ref(), value.as_ref().as_os_str());
+fn set(env: &mut Variables, name: &str, value: impl AsRef<Path>) {
+    env.insert(name.into(), value.as_ref().into());
 }

@@ -25,7 +25,7 @@ const TOOLCHAIN_VARIABLES: &[&str] = &[
 ];
 
 /// Where a job's caches are, and its home folder if the user has none.
-pub(super) const SPARE: &str = "/var/tmp";
+pub(in crate::sandbox) const SPARE: &str = "/var/tmp";
 
 /// How a path appears in the sandbox. If a path has two kinds, the later one wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -129,7 +129,7 @@ impl Layout {
     }
 
     /// Whether this place is a toolchain whose contents are known, and not one that `PATH` led to.
-    pub(super) fn is_known_toolchain(place: &Path) -> bool {
+    pub(in crate::sandbox) fn is_known_toolchain(place: &Path) -> bool {
         TOOLCHAINS.iter().any(|it| place.ends_with(it)) && !place.ends_with(".local/bin")
     }
 
@@ -147,13 +147,13 @@ impl Layout {
     }
 
     /// A private folder for what the sandbox itself writes. The job's own folders may have replaced some.
-    pub(super) fn spare(&self) -> std::io::Result<&'static Path> {
+    pub(in crate::sandbox) fn spare(&self) -> std::io::Result<&'static Path> {
         let mut folders = [SPARE, "/tmp", "/dev/shm"].map(Path::new).into_iter();
         let found = folders.find(|it| self.visibility(it) == Some(&Visibility::Private));
         Ok(found.ok_or(std::io::ErrorKind::ReadOnlyFilesystem)?)
     }
 
-    pub(super) fn lies_in(&self, path: &Path, ways: &[Visibility]) -> bool {
+    pub(in crate::sandbox) fn lies_in(&self, path: &Path, ways: &[Visibility]) -> bool {
         self.shown(ways).any(|place| path.starts_with(place))
     }
 

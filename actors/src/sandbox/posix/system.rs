@@ -13,7 +13,7 @@ use super::certificates;
 use super::layout::{Layout, Visibility};
 use crate::sandbox::mirrors;
 
-const SETTINGS: &[&str] = &["/etc", "/usr/local/etc"];
+const SETTINGS: &[&str] = &["/etc", "/usr/local/etc", "/private/etc", "/opt/homebrew/etc"];
 
 /// Folders of applications, each with a depth that reaches `/opt/app/.env` and `/usr/src/app/.env`.
 const APPLICATIONS: &[(&str, usize)] = &[("/opt", 2), ("/usr/src", 2)];
@@ -28,7 +28,7 @@ const TOOLCHAIN_SETTINGS: &[&str] = &[
 /// How many entries are searched in a folder that `PATH` led to, the shallowest first.
 const MAX_PROGRAM_ENTRIES: usize = 2000;
 
-pub(super) fn secrets(boundary: &Boundary, layout: &Layout) -> Vec<PathBuf> {
+pub(in crate::sandbox) fn secrets(boundary: &Boundary, layout: &Layout) -> Vec<PathBuf> {
     let is_shared = |path: &Path| {
         matches!(
             layout.visibility(path),

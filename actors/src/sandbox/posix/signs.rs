@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use flyball_policies::boundary::{Access, Boundary, Rule, Scope, Violation};
 
-use super::files::{Layout, Visibility};
+use super::layout::{Layout, Visibility};
 use crate::sandbox::Exit;
 use crate::sandbox::hint::{Signs, over};
 use crate::workspace::{Repository, real_path};
