@@ -24,7 +24,7 @@ pub(crate) fn run(mock: &Mock, rounds: usize) -> Fallible {
         }
     });
     for (steps, jobs) in [(50, 1), (500, 1), (20, 200)] {
-        let workload = Workload { url: mock.url.clone(), steps, jobs };
+        let workload = Workload { url: mock.url.clone(), steps, jobs, bytes: 200 };
         let (mut on, mut off) = (Figure::default(), Figure::default());
         for round in 0..rounds {
             // The order alternates, since the second run of a pair finds the machine warm.

@@ -43,6 +43,7 @@ struct Options {
 enum Part {
     Race,
     Growth,
+    Turns,
     Effects,
     Policy,
     Token,
@@ -86,6 +87,7 @@ fn main() -> Fallible {
         match part {
             Part::Race => race::run(&mock, &options.peer, rounds, options.plot.as_deref())?,
             Part::Growth => parts::growth(&mock, rounds)?,
+            Part::Turns => parts::turns(&mock, rounds)?,
             Part::Effects => parts::effects(&mock, rounds)?,
             Part::Policy => parts::policy(rounds)?,
             Part::Token => parts::first_token(&mock, rounds)?,

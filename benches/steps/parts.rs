@@ -44,7 +44,7 @@ fn own_work(visits: &[Visit]) -> f64 {
 
 /// Runs one job of `steps` steps with the library, and gives its requests.
 fn visits_of(mock: &Mock, steps: usize, change: impl Fn(Job) -> Job) -> Fallible<Vec<Visit>> {
-    let workload = Workload { url: mock.url.clone(), steps, jobs: 1 };
+    let workload = Workload { url: mock.url.clone(), steps, jobs: 1, bytes: 200 };
     let folder = workload.folder()?;
     let job = change(Job::from_toml(&workload.job_file())?.workspace(folder.path()));
     nix::unistd::sync();
@@ -64,6 +64,32 @@ pub(crate) fn growth(mock: &Mock, rounds: usize) -> Fallible {
         late.0.push(own_work(&visits[4975..]));
     }
     compare("Own work in a step, µs", [("about step 5,000", &late), ("about step 50", &early)]);
+    Ok(())
+}
+
+pub(crate) fn turns(mock: &Mock, rounds: usize) -> Fallible {
+    const MESSAGE: &str = "Tell me more about the order, and what came of it in the end. steps=0";
+    let (mut late, mut early, runtime) = (Figure::default(), Figure::default(), Runtime::new()?);
+    for _ in 0..rounds {
+        let workload = Workload { url: mock.url.clone(), steps: 0, jobs: 1, bytes: 200 };
+        let folder = workload.folder()?;
+        let job = Job::from_toml(&workload.job_file())?.workspace(folder.path()).id("talk");
+        let mut times = Vec::new();
+        runtime.block_on(async {
+            let supervisor = Supervisor::open(folder.path().join("state")).await?;
+            for _ in 0..610 {
+                let start = Instant::now();
+                let outcome = supervisor.send(job.clone(), MESSAGE).await?.wait().await;
+                times.push(micros(start, Instant::now()));
+                workload.check(&(outcome.output + &outcome.reason))?;
+            }
+            Fallible::Ok(supervisor.shutdown().await?)
+        })?;
+        mock.visits();
+        early.0.push(times[20..40].iter().copied().collect::<Figure>().median());
+        late.0.push(times[590..].iter().copied().collect::<Figure>().median());
+    }
+    compare("A turn of a conversation, µs", [("about turn 600", &late), ("about turn 30", &early)]);
     Ok(())
 }
 
@@ -135,7 +161,7 @@ pub(crate) fn policy(rounds: usize) -> Fallible {
 }
 
 pub(crate) fn first_token(mock: &Mock, rounds: usize) -> Fallible {
-    let workload = Workload { url: mock.url.clone(), steps: 0, jobs: 1 };
+    let workload = Workload { url: mock.url.clone(), steps: 0, jobs: 1, bytes: 200 };
     let (runtime, folder, mut link) = (Runtime::new()?, workload.folder()?, Link::to(&mock.url)?);
     let supervisor = runtime.block_on(Supervisor::open(folder.path().join("state")))?;
     let job = Job::from_toml(&workload.job_file())?.workspace(folder.path());

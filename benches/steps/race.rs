@@ -11,13 +11,15 @@ use crate::mock::Mock;
 use crate::runner::{Workload, bytes_under};
 use crate::{Fallible, plot};
 
-const MEASURES: [&str; 6] = [
+const MEASURES: [&str; 8] = [
     "start to exit, one step, ms",
     "ms a step, 50 steps",
     "ms a step, 500 steps",
     "steps a second, 200 jobs",
     "peak MiB, 200 jobs",
     "kB stored, 500 steps",
+    "ms a step, 50 steps of 10 kB",
+    "ms a step, 200 steps of 10 kB",
 ];
 
 struct Entrant {
@@ -52,8 +54,9 @@ pub(crate) fn run(mock: &Mock, peers: &[String], rounds: usize, plot: Option<&Pa
             .push(Entrant::new(name, Some(command.split_whitespace().map(Into::into).collect())));
     }
     for _ in 0..rounds {
-        for (steps, jobs) in [(1, 1), (50, 1), (500, 1), (10, 200)] {
-            let workload = Workload { url: mock.url.clone(), steps, jobs };
+        let small = [(1, 1), (50, 1), (500, 1), (10, 200)].map(|(steps, jobs)| (steps, jobs, 200));
+        for (steps, jobs, bytes) in small.into_iter().chain([(50, 1, 10_000), (200, 1, 10_000)]) {
+            let workload = Workload { url: mock.url.clone(), steps, jobs, bytes };
             entrants.iter_mut().try_for_each(|entrant| entrant.measure(mock, &workload))?;
         }
     }
@@ -88,10 +91,12 @@ impl Entrant {
             return Ok(());
         }
         let (lap, visits) = (self.lap(workload)?, mock.visits());
-        let [start, short, long, rate, memory, stored] = &mut self.figures;
+        let [start, short, long, rate, memory, stored, short_large, long_large] = &mut self.figures;
         let steps = (workload.steps * workload.jobs) as f64;
         match workload.steps {
             1 => start.0.push(lap.seconds * 1e3),
+            50 if workload.bytes > 200 => short_large.0.push(lap.wall * 1e3 / steps),
+            200 => long_large.0.push(lap.wall * 1e3 / steps),
             50 => short.0.push(lap.wall * 1e3 / steps),
             500 => {
                 long.0.push(lap.wall * 1e3 / steps);

@@ -21,16 +21,22 @@ pub(crate) struct Workload {
     pub(crate) url: String,
     pub(crate) steps: usize,
     pub(crate) jobs: usize,
+    /// The size of each file.
+    #[arg(skip)]
+    pub(crate) bytes: usize,
 }
 
 impl Workload {
-    /// Creates a folder with the workload's files, of 200 bytes each. It is on a real disk, which
+    /// Creates a folder with the workload's files. It is on a real disk, which
     /// `/tmp` may not be.
     pub(crate) fn folder(&self) -> Fallible<TempDir> {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
         for n in 0..self.steps {
-            let text = format!("file {n} {}", "lorem ipsum ".repeat(20));
-            std::fs::write(folder.path().join(format!("f{n}.txt")), format!("{}\n", &text[..199]))?;
+            let text = format!("file {n} {}", "lorem ipsum ".repeat(self.bytes / 10));
+            std::fs::write(
+                folder.path().join(format!("f{n}.txt")),
+                format!("{}\n", &text[..self.bytes - 1]),
+            )?;
         }
         Ok(folder)
     }

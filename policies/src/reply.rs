@@ -136,7 +136,12 @@ pub fn has_written_call(text: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
         NAMED_CALLS.into_iter().chain([JSON_ARGUMENTS]).flat_map(Regex::new).collect()
     });
     let names_tool = |pattern: &Regex| pattern.captures_iter(text).any(|it| is_tool(&it[1]));
-    let is_named = matches!(&PATTERNS[..], [json, marked, react, arguments]
+    // Each pattern needs one of these. Most answers have none, and then no pattern has to be compiled.
+    let has_cue = ["\"", "'", "<", "[TOOL_CALLS]", "to=functions.", "Action"]
+        .iter()
+        .any(|it| text.contains(it));
+    let is_named = has_cue
+        && matches!(&PATTERNS[..], [json, marked, react, arguments]
         if (names_tool(json) && arguments.is_match(text)) || names_tool(marked) || names_tool(react));
     let mut prose = lines(text).filter(|(_, is_code)| !is_code).map(|(line, _)| line.trim());
     let is_written = |line: &str| {

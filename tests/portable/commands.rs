@@ -12,7 +12,7 @@ crate::tests! {
     a_process_that_is_left_behind_ends_with_its_job: ALL,
     a_command_that_times_out_is_killed_with_what_it_started: ALL,
     a_killed_job_leaves_no_process_and_resumes_without_a_repeat: ALL,
-    cmd_refuses_a_second_line_and_runs_no_workspace_file_by_a_bare_name: &[System::Windows],
+    cmd_refuses_a_second_line_and_is_told_not_to_search_the_workspace: &[System::Windows],
 }
 
 const ANY_COMMAND: &str = "policy = { tier = 'automation', grants = [{ tool = 'shell' }] }";
@@ -118,7 +118,7 @@ fn a_killed_job_leaves_no_process_and_resumes_without_a_repeat(host: &Host) {
     host.flyball(&["audit", "verify"]).exits(0);
 }
 
-fn cmd_refuses_a_second_line_and_runs_no_workspace_file_by_a_bare_name(host: &Host) {
+fn cmd_refuses_a_second_line_and_is_told_not_to_search_the_workspace(host: &Host) {
     let model = host.job(ANY_COMMAND, [shell("mkdir a\nmkdir b"), shell(&role("variables"))]);
     host.run();
     assert!(

@@ -1,6 +1,6 @@
 //! The level `full`, where it holds and where it is refused.
 
-use flyball::{Context, Job, Manifest, Script, SideEffect, Status, Supervisor, Tool};
+use flyball::{Context, Job, Manifest, Script, SideEffect, Status, Supervisor, Tier, Tool};
 use serde_json::{Value, json};
 
 use crate::host::{ALL, Host, System, shell};
@@ -68,8 +68,11 @@ fn a_job_whose_tools_run_in_process_needs_no_sandbox(host: &Host) {
         .call("double", json!({ "number": 21 }))
         .call("read_file", json!({ "path": "a.txt" }));
     let model = crate::mock::Watched::new(script.say("Done."));
-    let job =
-        Job::new("Work.").workspace(host.site.workspace()).tool(double).custom_model(model.clone());
+    let job = Job::new("Work.")
+        .workspace(host.site.workspace())
+        .tier(Tier::Assistant)
+        .tool(double)
+        .custom_model(model.clone());
     let run = async { Supervisor::open(host.site.root().join("state")).await?.run(job).await };
     assert_eq!(
         tokio::runtime::Runtime::new().unwrap().block_on(run).unwrap().status,

@@ -49,11 +49,12 @@ fn a_store_is_exported_compacted_and_imported(host: &Host) {
 fn a_job_calls_a_tool_of_an_mcp_server(host: &Host) {
     host.site.put("served/a.txt", "the text\n");
     host.site.put("served/job.toml", "sandbox.level = 'process'\n");
+    std::fs::create_dir(host.site.root().join("server-state")).unwrap();
     let state = json!(host.site.root().join("server-state"));
     let server = format!(
         "policy.grants = [{{ tool = 'inner__read_file' }}]\npolicy.tier = 'automation'\n[mcp.inner]\n\
          command = [{}, 'mcp', 'served/job.toml']\nenv = {{ FLYBALL_STATE_DIR = {state} }}",
-        json!(FLYBALL)
+        json!(std::path::absolute(FLYBALL).unwrap())
     );
     let model = host.job(&server, [call("inner__read_file", json!({ "path": "a.txt" }))]);
     host.flyball(&["trust", "job.toml", "--yes"]).exits(0);
@@ -96,7 +97,9 @@ fn the_service_runs_a_job_that_is_posted(host: &Host) {
     };
     let answer = ask("POST /api/v1/jobs", &job.to_string());
     assert!(answer.starts_with("HTTP/1.1 20"), "{answer}");
-    wait_for("the job's end", || ask("GET /api/v1/jobs", "").contains("\"completed\"").then_some(()));
+    wait_for("the job's end", || {
+        ask("GET /api/v1/jobs", "").contains("\"completed\"").then_some(())
+    });
 }
 
 fn traces_reach_a_collector(host: &Host) {

@@ -181,3 +181,29 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_extended_attributes() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    let (file, mut value) = (root.join("a"), [0; 4]);
+    std::fs::write(&file, "old").unwrap();
+    setxattr(&file, "user.note", b"kept", XattrFlags::empty())
+        .expect("this file system has no user attributes");
+    Workspace::new(Boundary::new(PathRules::new(root)).unwrap()).write(&file, b"new").unwrap();
+    getxattr(&file, "user.note", &mut value).unwrap();
+    assert_eq!((&value, &*std::fs::read(file).unwrap()), (b"kept", &b"new"[..]));
+}
+
+#[test]
+fn a_folder_whose_names_differ_by_letter_case_is_taken_to_ignore_it_only_if_they_are_one_file() {
+    use flyball_policies::boundary::Spelling;
+    let folder = tempfile::tempdir().unwrap();
+    let [lower, upper] = ["a", "A"].map(|it| folder.path().join(it));
+    [&lower, &upper].iter().for_each(|it| std::fs::write(it, "").unwrap());
+    assert_eq!(spelling_of(folder.path()), Spelling::Exact);
+    // A second name for one file looks as a file system that ignores case does.
+    std::fs::remove_file(&upper).and_then(|()| std::fs::hard_link(lower, upper)).unwrap();
+    assert_eq!(spelling_of(folder.path()), Spelling::Caseless);
+}

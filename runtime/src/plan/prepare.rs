@@ -7,6 +7,7 @@ use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::{Decision, Verdict};
+use futures_util::future::BoxFuture;
 
 use super::briefing::brief;
 use super::classes::near_miss;
@@ -95,38 +96,46 @@ impl Planner {
     }
 
     /// The part of [`prepare`](Self::prepare) that a gate without a model needs too.
-    pub(crate) async fn prepare_tools(
-        &self,
-        job: &Job,
-        planned: &mut Planned,
-        past: &[TimedRecord],
-    ) -> Result<LogPrivacy, Error> {
-        let privacy = self.protect(job, planned, past).await?;
-        self.try_sandbox(planned).await?;
-        self.start_extensions(job, &planned.settings, &planned.plan, &planned.extensions).await?;
-        Ok(privacy)
+    pub(crate) fn prepare_tools<'a>(
+        &'a self,
+        job: &'a Job,
+        planned: &'a mut Planned,
+        past: &'a [TimedRecord],
+    ) -> BoxFuture<'a, Result<LogPrivacy, Error>> {
+        Box::pin(async move {
+            let privacy = self.protect(job, planned, past).await?;
+            self.try_sandbox(planned).await?;
+            self.start_extensions(job, &planned.settings, &planned.plan, &planned.extensions)
+                .await?;
+            Ok(privacy)
+        })
     }
 
     /// Makes the checks of a start without copying the workspace or starting a server, and returns
     /// the warnings and the first request.
-    pub(crate) async fn check(&self, job: &Job) -> Result<(Vec<String>, Request), Error> {
-        job.require_task()?;
-        let task = job.first_message()?;
-        let mut planned = self.plan(job, String::new())?;
-        workspace_copy::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
-        self.choose_loop(job, &mut planned)?;
-        let mut redactor = self.protect(job, &mut planned, &[]).await?.redactor;
-        self.try_sandbox(&mut planned).await?;
-        self.check_pins(job, &planned.extensions).await?;
-        planned.warnings.extend(planned.extensions.take_warnings());
-        let system =
-            brief(job, &mut planned, &redactor, &[]).await?.system(&None, false, &mut redactor);
-        let tools = Loaded::default()
-            .offered(planned.plan.usable())
-            .into_iter()
-            .map(ToolSchema::of)
-            .collect();
-        Ok((planned.warnings, door::preview(&mut redactor, system.into(), tools, task.into())))
+    pub(crate) fn check<'a>(
+        &'a self,
+        job: &'a Job,
+    ) -> BoxFuture<'a, Result<(Vec<String>, Request), Error>> {
+        Box::pin(async move {
+            job.require_task()?;
+            let task = job.first_message()?;
+            let mut planned = self.plan(job, String::new())?;
+            workspace_copy::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
+            self.choose_loop(job, &mut planned)?;
+            let mut redactor = self.protect(job, &mut planned, &[]).await?.redactor;
+            self.try_sandbox(&mut planned).await?;
+            self.check_pins(job, &planned.extensions).await?;
+            planned.warnings.extend(planned.extensions.take_warnings());
+            let system =
+                brief(job, &mut planned, &redactor, &[]).await?.system(&None, false, &mut redactor);
+            let tools = Loaded::default()
+                .offered(planned.plan.usable())
+                .into_iter()
+                .map(ToolSchema::of)
+                .collect();
+            Ok((planned.warnings, door::preview(&mut redactor, system.into(), tools, task.into())))
+        })
     }
 
     /// Makes sure that a worker can start, if one of the tools on offer needs it.

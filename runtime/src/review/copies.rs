@@ -31,7 +31,8 @@ pub(super) fn leave_copy(job: &Transcript, sandbox: &mut SandboxSettings) {
         *paths = Vec::from_iter(BTreeSet::from_iter(paths.drain(..).map(from_workspace)));
     }
     // A relative glob without a slash would hold at any depth, so these stay absolute.
-    let [copy, original] = [copy, original].map(|it| globset::escape(&it.to_string_lossy()));
+    let [copy, original] =
+        [copy, original].map(|it| globset::escape(&flyball_actors::os::with_slashes(it)));
     let in_original = |entry: String| match entry.strip_prefix(&copy) {
         Some(rest) => format!("{original}{rest}"),
         None => entry,

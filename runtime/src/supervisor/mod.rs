@@ -28,6 +28,7 @@ use flyball_actors::bus::event::Events;
 use flyball_actors::journal::Journal;
 use flyball_actors::sandbox::Program;
 use flyball_actors::store::{Location, StoreError};
+use futures_util::future::BoxFuture;
 #[cfg(feature = "service")]
 pub(crate) use query::owner;
 pub use query::transcript::TranscriptEntry;
@@ -122,25 +123,27 @@ impl SupervisorBuilder {
         self.start_with(Http::default()).await
     }
 
-    async fn start_with(self, http: Http) -> Result<Supervisor, Error> {
-        flyball_actors::telemetry::metric::describe();
-        let actors = Actors::start(self.location).await?;
-        let supervisor = Supervisor(Arc::new(SupervisorState {
-            planner: Planner::new(actors.journal.clone(), http, self.program)
-                .with_classes_from(self.classes_from),
-            actors,
-            running: DashMap::new(),
-            queues: Queues::default(),
-            max_jobs: self.max_jobs,
-            job_slots: Arc::new(Semaphore::new(self.max_jobs)),
-            runs: TaskTracker::new(),
-            closing: CancellationToken::new(),
-            prune_failure: None.into(),
-        }));
-        if let Some(age) = self.retention {
-            supervisor.retain(age).await?;
-        }
-        Ok(supervisor)
+    fn start_with(self, http: Http) -> BoxFuture<'static, Result<Supervisor, Error>> {
+        Box::pin(async move {
+            flyball_actors::telemetry::metric::describe();
+            let actors = Actors::start(self.location).await?;
+            let supervisor = Supervisor(Arc::new(SupervisorState {
+                planner: Planner::new(actors.journal.clone(), http, self.program)
+                    .with_classes_from(self.classes_from),
+                actors,
+                running: DashMap::new(),
+                queues: Queues::default(),
+                max_jobs: self.max_jobs,
+                job_slots: Arc::new(Semaphore::new(self.max_jobs)),
+                runs: TaskTracker::new(),
+                closing: CancellationToken::new(),
+                prune_failure: None.into(),
+            }));
+            if let Some(age) = self.retention {
+                supervisor.retain(age).await?;
+            }
+            Ok(supervisor)
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use flyball_actors::record::ending::{Ending, Halt, Status};
 use flyball_actors::run::RunConfig;
 use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::Fault;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use super::Supervisor;
@@ -117,77 +118,83 @@ impl Supervisor {
         Ok(is_taken.then_some(job).ok_or_else(full)?)
     }
 
-    pub(super) async fn continue_job(
-        &self,
+    pub(super) fn continue_job<'a>(
+        &'a self,
         mut lease: JobLease,
         mut job: Job,
         message: Option<Message>,
-    ) -> Result<Running, Error> {
-        let (key, earlier) = key_and_settings(lease.log.job(), &lease.past)?;
-        let message = after_loss(lease.log.job(), &lease.past, message)?;
-        if WorkspaceHistory::of(&lease.past).is_undone() {
-            return Err(Error::Unfit(format!(
-                "the job `{}` was undone, so its conversation no longer matches its files; take \
+    ) -> BoxFuture<'a, Result<Running, Error>> {
+        Box::pin(async move {
+            let (key, earlier) = key_and_settings(lease.log.job(), &lease.past)?;
+            let message = after_loss(lease.log.job(), &lease.past, message)?;
+            if WorkspaceHistory::of(&lease.past).is_undone() {
+                return Err(Error::Unfit(format!(
+                    "the job `{}` was undone, so its conversation no longer matches its files; take \
                  that back with `undo --redo`, or go on as a new job with `undo --step --message`",
-                lease.log.job()
-            )));
-        }
-        if !job.settings.task.is_empty() && job.settings.task != earlier.task {
-            return Err(Fault::new("task", "cannot change once the job has started").into());
-        }
-        job.settings.task.clone_from(&earlier.task);
-        if earlier.copied_from.is_some() && job.settings.copied_from.is_none() {
-            return Err(Fault::new(
-                "fresh",
-                "the job works in a copy; go on from `Supervisor::load`",
-            )
-            .into());
-        }
-        if earlier.copied_from.is_some() && !earlier.workspace.exists() {
-            let why = "the job's copy of its workspace is gone, as it is after `[[finish]]`";
-            return Err(Error::Unfit(format!("{why}; start a new job")));
-        }
-        let is_edited = job.loaded_policy.as_ref().is_some_and(|it| *it != job.settings.policy);
-        if let Some((set, given)) = replaced_policy(&lease.past)?.filter(|_| !is_edited) {
-            let own = &mut job.settings.policy;
-            *own = if *own == given || *own == set { set } else { set.within(own) };
-        }
-        let may_move = !earlier.uses_workspace()
-            && !job.settings.uses_workspace()
-            && !has_changed_files(&lease.past);
-        if may_move && !job.settings.workspace.is_dir() {
-            job.settings.workspace = ".".into();
-        }
-        let mut planned = self.planner().plan(&job, key)?;
-        planned.plan.config.first_workspace = lease.past.iter().find_map(|it| match &it.record {
-            Record::JobStarted { workspace, .. } => Some(workspace.clone()),
-            _ => None,
-        });
-        if planned.settings.exec.is_some() != earlier.exec.is_some() {
-            return Err(
-                Fault::new("exec", "cannot be added or removed once the job has started").into()
-            );
-        } else if message.is_none()
-            && earlier.exec.is_none()
-            && planned.settings.plugins == earlier.plugins
-        {
-            check_open_calls(&planned, &lease.past)?;
-        }
-        let changes = planned.settings.changes_from(&earlier)?;
-        let mut fixed = FIXED_KEYS.into_iter().filter(|key| !(may_move && *key == "workspace"));
-        if let Some(key) = fixed.find(|key| changes.iter().any(|it| it == key)) {
-            return Err(Fault::new(key, "cannot change once the job has started").into());
-        }
-        let (model, privacy) = self.planner().prepare(&job, &mut planned, &lease.past).await?;
-        let settings = (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
-        lease.open(&planned, privacy, Record::JobResumed { changes, settings });
-        if message.is_some() {
-            let settled =
-                settle_open_calls(&lease.log, &lease.past, "a new message came first", true);
-            let time = Timestamp::now();
-            lease.past.extend(settled.into_iter().map(|record| TimedRecord { time, record }));
-        }
-        self.drive(lease, planned, model, message).await
+                    lease.log.job()
+                )));
+            }
+            if !job.settings.task.is_empty() && job.settings.task != earlier.task {
+                return Err(Fault::new("task", "cannot change once the job has started").into());
+            }
+            job.settings.task.clone_from(&earlier.task);
+            if earlier.copied_from.is_some() && job.settings.copied_from.is_none() {
+                return Err(Fault::new(
+                    "fresh",
+                    "the job works in a copy; go on from `Supervisor::load`",
+                )
+                .into());
+            }
+            if earlier.copied_from.is_some() && !earlier.workspace.exists() {
+                let why = "the job's copy of its workspace is gone, as it is after `[[finish]]`";
+                return Err(Error::Unfit(format!("{why}; start a new job")));
+            }
+            let is_edited = job.loaded_policy.as_ref().is_some_and(|it| *it != job.settings.policy);
+            if let Some((set, given)) = replaced_policy(&lease.past)?.filter(|_| !is_edited) {
+                let own = &mut job.settings.policy;
+                *own = if *own == given || *own == set { set } else { set.within(own) };
+            }
+            let may_move = !earlier.uses_workspace()
+                && !job.settings.uses_workspace()
+                && !has_changed_files(&lease.past);
+            if may_move && !job.settings.workspace.is_dir() {
+                job.settings.workspace = ".".into();
+            }
+            let mut planned = self.planner().plan(&job, key)?;
+            planned.plan.config.first_workspace =
+                lease.past.iter().find_map(|it| match &it.record {
+                    Record::JobStarted { workspace, .. } => Some(workspace.clone()),
+                    _ => None,
+                });
+            if planned.settings.exec.is_some() != earlier.exec.is_some() {
+                return Err(Fault::new(
+                    "exec",
+                    "cannot be added or removed once the job has started",
+                )
+                .into());
+            } else if message.is_none()
+                && earlier.exec.is_none()
+                && planned.settings.plugins == earlier.plugins
+            {
+                check_open_calls(&planned, &lease.past)?;
+            }
+            let changes = planned.settings.changes_from(&earlier)?;
+            let mut fixed = FIXED_KEYS.into_iter().filter(|key| !(may_move && *key == "workspace"));
+            if let Some(key) = fixed.find(|key| changes.iter().any(|it| it == key)) {
+                return Err(Fault::new(key, "cannot change once the job has started").into());
+            }
+            let (model, privacy) = self.planner().prepare(&job, &mut planned, &lease.past).await?;
+            let settings =
+                (!changes.is_empty()).then(|| planned.settings.to_value()).transpose()?;
+            lease.open(&planned, privacy, Record::JobResumed { changes, settings });
+            if message.is_some() {
+                let settled =
+                    settle_open_calls(&lease.log, &lease.past, "a new message came first", true);
+                let time = Timestamp::now();
+                lease.past.extend(settled.into_iter().map(|record| TimedRecord { time, record }));
+            }
+            self.drive(lease, planned, model, message).await
+        })
     }
 
     /// Ends a job as `stopped`, whether or not any process runs it, and returns its new state.

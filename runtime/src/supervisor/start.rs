@@ -16,6 +16,7 @@ use flyball_actors::store::StoreError;
 use flyball_actors::telemetry::observer::RunObserver;
 use flyball_policies::document::Fault;
 use flyball_policies::taint::TaintDelta;
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -58,57 +59,67 @@ impl Supervisor {
     }
 
     /// Records a new job, with `message` after its task, and drives it.
-    pub(super) async fn begin(
-        &self,
+    ///
+    /// An `async fn` is compiled again in each crate that awaits it, with all that it calls. This and the
+    /// other ways into the loop give a boxed future, so that an embedder's crate does not compile the loop.
+    pub(super) fn begin<'a>(
+        &'a self,
         mut lease: JobLease,
-        job: &Job,
+        job: &'a Job,
         message: Option<Message>,
-    ) -> Result<Running, Error> {
-        let (prompt, history) = (job.first_message()?, inherited(job)?);
-        let mut copy = WorkspaceCopy::default();
-        let prepared = async {
-            let mut planned = self.planner().plan_new(job, &mut copy).await?;
-            let (model, privacy) = self.planner().prepare(job, &mut planned, &[]).await?;
-            Ok((planned.start_record()?, planned, model, privacy))
-        };
-        let (first, planned, model, privacy) =
-            prepared.await.map_err(|error| copy.abandon(error))?;
-        lease.open(&planned, privacy, first);
-        planned
-            .briefing_records()
-            .into_iter()
-            .chain(history)
-            .for_each(|record| lease.append(record));
-        if job.settings.input.values().any(|input| input.untrusted) {
-            lease.append(Record::TakenIn(TaintDelta { untrusted: true, ..TaintDelta::default() }));
-        }
-        if !job.settings.input.is_empty() && !prompt.is_empty() {
-            lease.append(Record::MessageReceived { message: Arc::new(prompt.into()) });
-        }
-        copy.keep(self.journal()).await?;
-        self.drive(lease, planned, model, message).await
+    ) -> BoxFuture<'a, Result<Running, Error>> {
+        Box::pin(async move {
+            let (prompt, history) = (job.first_message()?, inherited(job)?);
+            let mut copy = WorkspaceCopy::default();
+            let prepared = async {
+                let mut planned = self.planner().plan_new(job, &mut copy).await?;
+                let (model, privacy) = self.planner().prepare(job, &mut planned, &[]).await?;
+                Ok((planned.start_record()?, planned, model, privacy))
+            };
+            let (first, planned, model, privacy) =
+                prepared.await.map_err(|error| copy.abandon(error))?;
+            lease.open(&planned, privacy, first);
+            planned
+                .briefing_records()
+                .into_iter()
+                .chain(history)
+                .for_each(|record| lease.append(record));
+            if job.settings.input.values().any(|input| input.untrusted) {
+                lease.append(Record::TakenIn(TaintDelta {
+                    untrusted: true,
+                    ..TaintDelta::default()
+                }));
+            }
+            if !job.settings.input.is_empty() && !prompt.is_empty() {
+                lease.append(Record::MessageReceived { message: Arc::new(prompt.into()) });
+            }
+            copy.keep(self.journal()).await?;
+            self.drive(lease, planned, model, message).await
+        })
     }
 
     /// Starts a new job that continues the conversation of another, whose records are `past`.
     /// `records` follow the new job's first record, and `message` follows those.
-    pub(crate) async fn start_after(
-        &self,
-        job: &Job,
-        past: &[TimedRecord],
+    pub(crate) fn start_after<'a>(
+        &'a self,
+        job: &'a Job,
+        past: &'a [TimedRecord],
         records: Vec<Record>,
         message: Message,
-    ) -> Result<Running, Error> {
-        takes_messages(&job.settings)?;
-        let mut lease = self.new_lease(job).await?;
-        let mut planned = self.planner().plan(job, random_hex(16)?)?;
-        let (model, privacy) = self.planner().prepare(job, &mut planned, past).await?;
-        lease.open_after(&planned, privacy, planned.start_record()?, past);
-        planned
-            .briefing_records()
-            .into_iter()
-            .chain(records)
-            .for_each(|record| lease.append(record));
-        self.drive(lease, planned, model, Some(message)).await
+    ) -> BoxFuture<'a, Result<Running, Error>> {
+        Box::pin(async move {
+            takes_messages(&job.settings)?;
+            let mut lease = self.new_lease(job).await?;
+            let mut planned = self.planner().plan(job, random_hex(16)?)?;
+            let (model, privacy) = self.planner().prepare(job, &mut planned, past).await?;
+            lease.open_after(&planned, privacy, planned.start_record()?, past);
+            planned
+                .briefing_records()
+                .into_iter()
+                .chain(records)
+                .for_each(|record| lease.append(record));
+            self.drive(lease, planned, model, Some(message)).await
+        })
     }
 
     /// Gives a recorded job to its driver, or parks it if the service has queued it.

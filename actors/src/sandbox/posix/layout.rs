@@ -57,6 +57,20 @@ pub(in crate::sandbox) struct Layout {
 impl Layout {
     /// Looks at this machine, and at this process's variables, for what to show.
     pub(in crate::sandbox) fn new(boundary: &Boundary) -> Self {
+        let mut layout = Self::unsettled(boundary);
+        layout.add_programs(boundary);
+        layout.settle();
+        layout
+    }
+
+    /// A layout that has each kind of place, but not what the programs on `PATH` need, which is slow to find.
+    pub(in crate::sandbox) fn for_trial(boundary: &Boundary) -> Self {
+        let mut layout = Self::unsettled(boundary);
+        layout.settle();
+        layout
+    }
+
+    fn unsettled(boundary: &Boundary) -> Self {
         let home = boundary.rules().home.clone().or_else(|| variable("HOME"));
         // Accounts for services have homes such as `/`, `/usr/sbin` and `/nonexistent`.
         let home = home.and_then(|home| home.canonicalize().ok()).filter(|home| {
@@ -76,8 +90,6 @@ impl Layout {
         }
         SYSTEM.iter().for_each(|it| layout.share(Path::new(it), Visibility::System, boundary));
         layout.add_toolchains(boundary);
-
-        layout.settle();
         layout
     }
 
@@ -207,7 +219,10 @@ impl Layout {
                 false => self.share(&folder, Visibility::Toolchain, boundary),
             }
         }
+    }
 
+    fn add_programs(&mut self, boundary: &Boundary) {
+        let path = env::var_os("PATH").unwrap_or_default();
         let shown = self.shown(&[Visibility::System, Visibility::Toolchain]).collect();
         let mut programs = Programs::new(boundary, &self.home, shown);
         let libraries = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();

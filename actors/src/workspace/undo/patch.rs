@@ -131,10 +131,13 @@ fn literal(out: &mut String, content: &[u8]) -> std::fmt::Result {
 /// A name as git writes it: in quotes and with octal escapes, unless it is plain.
 fn quoted(prefix: &str, path: &Path) -> String {
     let plain = |letter: char| !letter.is_control() && !"\"\\".contains(letter);
-    if let Some(name) = path.to_str().filter(|name| name.chars().all(plain)) {
+    let with_slash =
+        |byte: &u8| if char::from(*byte) == std::path::MAIN_SEPARATOR { b'/' } else { *byte };
+    let name: Vec<_> = path.as_os_str().as_encoded_bytes().iter().map(with_slash).collect();
+    if let Some(name) = str::from_utf8(&name).ok().filter(|name| name.chars().all(plain)) {
         return format!("{prefix}{name}");
     }
-    let escaped = path.as_os_str().as_encoded_bytes().iter().map(|byte| match char::from(*byte) {
+    let escaped = name.iter().map(|byte| match char::from(*byte) {
         letter if letter.is_ascii() && plain(letter) => letter.to_string(),
         _ => format!("\\{byte:03o}"),
     });

@@ -144,9 +144,8 @@ impl Catalogue {
         [(own, name.trim()), (own, bare)].into_iter().chain(of_makers).find_map(
             |(provider, name)| {
                 // Only the one line is parsed, since each job's start asks.
-                let start = self
-                    .lines
-                    .find(&format!("{{\"provider\":\"{provider}\",\"name\":{},", json!(name)))?;
+                let wanted = format!("{{\"provider\":\"{provider}\",\"name\":{},", json!(name));
+                let start = memchr::memmem::find(self.lines.as_bytes(), wanted.as_bytes())?;
                 serde_json::from_str(self.lines[start..].lines().next()?).ok()
             },
         )

@@ -52,6 +52,6 @@ fn follows_punctuation(line: &str, at: usize) -> bool {
 
 /// Puts a name on one line, so that it cannot pass for further lines of a result.
 pub(super) fn one_line(name: &OsStr) -> String {
-    let name = name.to_string_lossy();
-    if name.contains(char::is_control) { format!("{name:?}") } else { name.into_owned() }
+    let name = flyball_actors::os::with_slashes(name.as_ref());
+    if name.contains(char::is_control) { format!("{name:?}") } else { name }
 }

@@ -6,8 +6,8 @@ use encoding_rs::Encoding;
 use regex::bytes::Regex;
 use tokio_util::sync::CancellationToken;
 
+use super::MAX_TEXT_BYTES;
 use super::download::Download;
-use super::{MAX_TEXT_BYTES, html, pdf};
 use crate::tools::encoding::guess;
 
 /// How far into a body its kind and encoding are looked for.
@@ -23,14 +23,14 @@ pub(super) fn text(
     download: &Download,
     cancel: &CancellationToken,
 ) -> Result<(String, bool), String> {
-    let Download { body, kind, url, cut, .. } = download;
+    let Download { body, kind, cut, .. } = download;
     let head = &body[..body.len().min(SNIFF_BYTES)];
     let essence = kind.as_ref().map(|kind| kind.essence_str().to_ascii_lowercase());
     let mut text = if head.starts_with(b"%PDF-") {
         if *cut {
             return Err("it is a PDF of more than 16 MiB".into());
         }
-        pdf::text(body, cancel)?
+        document(download, None, cancel)?
     } else {
         let (text, ..) = encoding(download, head).decode(body);
         if text[..text.floor_char_boundary(SNIFF_BYTES)].contains('\0') {
@@ -43,7 +43,7 @@ pub(super) fn text(
             Some(essence) => matches!(essence, "text/html" | "application/xhtml+xml"),
             None => start.starts_with(b"<!doctype html") || start.starts_with(b"<html"),
         };
-        if is_html { html::text(&text, url, cancel) } else { text.into_owned() }
+        if is_html { document(download, Some(&text), cancel)? } else { text.into_owned() }
     };
     let cut = *cut || text.len() > MAX_TEXT_BYTES;
     if cut {
@@ -53,6 +53,26 @@ pub(super) fn text(
         text.truncate(text[..most].rfind(is_gap).unwrap_or(most));
     }
     Ok((text, cut))
+}
+
+/// The text of a page whose `html` has been decoded, or else of a PDF.
+#[cfg(feature = "documents")]
+fn document(
+    download: &Download,
+    html: Option<&str>,
+    cancel: &CancellationToken,
+) -> Result<String, String> {
+    use super::documents::{html, pdf};
+    html.map_or_else(
+        || pdf::text(&download.body, cancel),
+        |it| Ok(html::text(it, &download.url, cancel)),
+    )
+}
+
+#[cfg(not(feature = "documents"))]
+fn document(_: &Download, _: Option<&str>, _: &CancellationToken) -> Result<String, String> {
+    Err("it is HTML or a PDF, and this program was built without flyball's feature `documents`"
+        .into())
 }
 
 /// Picks the encoding from the header, the document's declaration or its bytes. In `decode`, a byte

@@ -65,7 +65,9 @@ impl Confined {
         let boundary = &confinement.boundary.with_own(made.lookup());
         let repository = Repository::find(boundary.workspace());
         let meter = Meter::new(confinement, enclosed);
-        let layout = Layout::new(boundary).with_certificates(&confinement.mirrors, boundary);
+        let layout =
+            if confinement.is_trial { Layout::for_trial(boundary) } else { Layout::new(boundary) };
+        let layout = layout.with_certificates(&confinement.mirrors, boundary);
         let layout = layout.with_worktrees(
             repository.as_ref().filter(|it| boundary.check(&it.common, Access::List).is_ok()),
         );

@@ -3,7 +3,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::web::{MAX_TEXT_BYTES, html};
+use crate::tools::web::MAX_TEXT_BYTES;
+use crate::tools::web::documents::html;
 
 fn text(html: &str) -> String {
     html::text(html, &"https://a.example/docs/page".parse().unwrap(), &CancellationToken::new())

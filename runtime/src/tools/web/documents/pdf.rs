@@ -3,11 +3,14 @@
 use lopdf::{Document, LoadOptions};
 use tokio_util::sync::CancellationToken;
 
-use super::MAX_TEXT_BYTES;
 use super::pdf_page::{self, MAX_STREAM_BYTES};
+use crate::tools::web::MAX_TEXT_BYTES;
 
 /// Extracts each page's text, headed by its page number.
-pub(super) fn text(bytes: &[u8], cancel: &CancellationToken) -> Result<String, String> {
+pub(in crate::tools::web) fn text(
+    bytes: &[u8],
+    cancel: &CancellationToken,
+) -> Result<String, String> {
     let options = LoadOptions::with_max_decompressed_size(MAX_STREAM_BYTES);
     let document = Document::load_mem_with_options(bytes, options)
         .map_err(|error| format!("it is a PDF that cannot be opened ({error})"))?;

@@ -11,9 +11,9 @@ use html5ever::tokenizer::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::MAX_TEXT_BYTES;
-use super::download::web_url;
 use super::writer::{Gap, Writer};
+use crate::tools::web::MAX_TEXT_BYTES;
+use crate::tools::web::download::web_url;
 
 /// How many bytes are read between two checks of the limits.
 const CHUNK_BYTES: usize = 4096;
@@ -48,7 +48,7 @@ const PARAGRAPHS: &[&str] = &[
 const LINES: &[&str] =
     &["div", "br", "dt", "dd", "caption", "figcaption", "summary", "address", "fieldset"];
 
-pub(super) fn text(html: &str, url: &Url, cancel: &CancellationToken) -> String {
+pub(in crate::tools::web) fn text(html: &str, url: &Url, cancel: &CancellationToken) -> String {
     let page = PageText { base: Some(url.clone()), ..PageText::default() };
     let tokenizer = Tokenizer::new(HtmlSink(RefCell::new(page)), Default::default());
     let (queue, mut rest) = (BufferQueue::default(), html);

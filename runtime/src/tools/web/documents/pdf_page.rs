@@ -7,8 +7,8 @@ use std::rc::Rc;
 use lopdf::content::{Content, Operation};
 use lopdf::{Dictionary, Document, Encoding, Object, ObjectId};
 
-use super::MAX_TEXT_BYTES;
 use super::pdf_lines::Lines;
+use crate::tools::web::MAX_TEXT_BYTES;
 
 /// The most bytes that one compressed stream may expand to.
 pub(super) const MAX_STREAM_BYTES: usize = 16 << 20;
