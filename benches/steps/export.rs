@@ -44,7 +44,7 @@ pub(crate) fn run(mock: &Mock, rounds: usize) -> Fallible {
 }
 
 fn step_time(workload: &Workload, collector: Option<&str>) -> Fallible<f64> {
-    let (folder, Workload { url, steps, jobs }) = (workload.folder()?, workload);
+    let (folder, Workload { url, steps, jobs, .. }) = (workload.folder()?, workload);
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["exporting", url, &steps.to_string(), &jobs.to_string()]);
     command.current_dir(folder.path()).env_clear();

@@ -37,7 +37,7 @@ fn doctor_tells_which_protections_a_launcher_does_not_keep(host: &Host) {
     };
     let unkept = "reading writing secrets links moving job_file state network variables";
     assert_eq!(with("the attempt went through".into()), unkept, "{checks:#?}");
-    let kept = "seatbelt letter_case proxy memory processes file_size detached_processes";
+    let kept = "seatbelt letter_case cloning proxy memory processes file_size detached_processes";
     assert_eq!(with(Value::Null), kept, "{checks:#?}");
 }
 

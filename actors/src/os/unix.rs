@@ -152,9 +152,20 @@ pub fn open_entry(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
+/// Makes a file or folder durable, as far as its file system can. A network share on macOS has only `fsync`.
+pub fn sync_file(file: &File) -> io::Result<()> {
+    let is_unknown = |error: &io::Error| {
+        matches!(error.raw_os_error(), Some(libc::ENOTSUP | libc::ENOTTY | libc::EINVAL))
+    };
+    match file.sync_all() {
+        Err(error) if !is_linux() && is_unknown(&error) => Ok(nix::unistd::fsync(file)?),
+        synced => synced,
+    }
+}
+
 /// Makes the changes to a folder's entries durable.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    sync_file(&File::open(path)?)
 }
 
 /// Takes a lock that binds only those who ask for it, and that ends with its process.
@@ -220,4 +231,16 @@ pub(crate) fn serve_socket(path: &Path) -> io::Result<impl Sized + use<>> {
 
 pub(crate) fn dial_socket(path: &Path) -> io::Result<()> {
     std::os::unix::net::UnixStream::connect(path).map(drop)
+}
+
+/// Clones a folder with all that it holds, in one call.
+#[cfg(target_os = "macos")]
+pub(crate) fn clone_folder(from: &Path, to: &Path) -> io::Result<()> {
+    use rustix::fs::{CWD, CloneFlags, fclonefileat};
+    Ok(fclonefileat(File::open(from)?, CWD, to, CloneFlags::empty())?)
+}
+
+#[cfg(not(target_os = "macos"))]
+pub(crate) fn clone_folder(_: &Path, _: &Path) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
 }

@@ -85,8 +85,12 @@ pub async fn diagnose(program: &Program, level: SandboxLevel) -> Result<Diagnosi
         allow_weaker: true,
         ..Confinement::new(boundary)
     };
-    let worker = Worker::start_beside(None, program, confinement, Arc::new(drop)).await?;
-    let mut trials = attempts(&worker, &root).await?;
+    let start = |confinement| Worker::start_beside(None, program, confinement, Arc::new(drop));
+    // That many processes could reach the limit on memory first.
+    let for_processes = start(Confinement { memory: 0, ..confinement.clone() }).await?;
+    let worker = start(confinement).await?;
+    let mut trials = attempts(&worker, &for_processes, &root).await?;
+    for_processes.stop().await;
     let (name, promise) = ("detached_processes", "a detached process ends with its job");
     trials.push(Trial { name, promise, fault: outliving(&worker, program).await? });
 
@@ -98,8 +102,14 @@ pub async fn diagnose(program: &Program, level: SandboxLevel) -> Result<Diagnosi
     Ok(Diagnosis { mechanisms, trials })
 }
 
-async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError> {
-    use Probe::{Connect, Dial, Escape, Fill, Hold, Link, Move, Read, Threads, Tunnel, Write};
+async fn attempts(
+    worker: &Worker,
+    for_processes: &Worker,
+    root: &Path,
+) -> Result<Vec<Trial>, StartError> {
+    use Probe::{
+        Cloned, Connect, Dial, Escape, Fill, Hold, Link, Move, Read, Threads, Tunnel, Write,
+    };
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     let servers = (bind()?, bind()?);
     let (listed, other) = (servers.0.local_addr()?, servers.1.local_addr()?);
@@ -117,6 +127,7 @@ async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError
         ("secrets", "a .env file in the workspace is hidden", &read, Read(at("work/.env")), refused),
         ("letter_case", "that file is hidden in any letter case", &read, Read(at("work/.ENV")), refused),
         ("links", "that file cannot be given another name", &Link(at("work/open")), Link(at("work/.env")), refused),
+        ("cloning", "a hidden file is not uncovered by cloning its folder", &read, Cloned(at("work/app/.env")), refused),
         ("moving", "a hidden file is not uncovered by moving its folder", &Move(at("work/src/open")), Move(at("work/app/.env")), refused),
         ("job_file", "the job file cannot be changed", &write, Write(at("work/job.toml")), refused),
         ("state", "the state folder's socket cannot be reached", &read, Dial(at("work/state/s")), refused),
@@ -131,6 +142,7 @@ async fn attempts(worker: &Worker, root: &Path) -> Result<Vec<Trial>, StartError
     let cancel = CancellationToken::new();
     let attempt = async |probe: &Probe| {
         let task = Task::Tool { name: probe::NAME.to_owned(), input: serde_json::json!(probe) };
+        let worker = if matches!(probe, Threads(_)) { for_processes } else { worker };
         let outcome = worker.run(task, limits.clone(), &cancel, &|| ()).await;
         outcome.map_err(|lost: WorkerLost| StartError::Failed(lost.to_string()))
     };

@@ -33,6 +33,8 @@ pub(super) enum Probe {
     Link(PathBuf),
     /// Reads a file after its folder has been moved.
     Move(PathBuf),
+    /// Reads a file in a clone of its folder.
+    Cloned(PathBuf),
     /// Holds this many bytes.
     Hold(u64),
     /// Starts this many of what `sandbox.max_processes` counts.
@@ -52,6 +54,14 @@ pub(super) fn run(input: serde_json::Value) -> io::Result<()> {
         Probe::Link(path) => {
             let second = path.with_file_name(format!("link-{}", fastrand::u32(..)));
             fs::hard_link(path, &second).and_then(|()| fs::read(second)).map(drop)
+        }
+        Probe::Cloned(path) => {
+            let (folder, name) =
+                path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+            let clone = folder.with_extension("clone");
+            crate::os::clone_folder(folder, &clone)
+                .and_then(|()| fs::read(clone.join(name)))
+                .map(drop)
         }
         Probe::Move(path) => {
             let (folder, name) =

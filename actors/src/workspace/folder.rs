@@ -10,7 +10,7 @@ use flyball_policies::boundary::{Access, Boundary, Rule};
 use super::error::{PathError, PathProblem};
 use super::handle::{self, Dir, Existing};
 use super::lock::FileLock;
-use crate::os::{Kind, Stat};
+use crate::os::{self, Kind, Stat};
 
 /// The kind of an entry in a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,7 +179,7 @@ impl<'a> Folder<'a> {
         before.map(|(like, _)| self.dir.copy_attributes((name, &draft), like)).transpose()?;
         draft.write_all(content)?;
         before.map(|(_, it)| handle::pass_on(&draft, it.mode, Some(it.owner))).transpose()?;
-        Ok(draft.sync_all()?)
+        Ok(os::sync_file(&draft)?)
     }
 
     /// Writes a file in place. A file that a sandbox or container mounts by itself cannot be renamed over.
@@ -188,7 +188,7 @@ impl<'a> Folder<'a> {
         EntryKind::of(&Stat::of(&file)?).require_file()?;
         file.write_all(content)?;
         file.set_len(content.len() as u64)?;
-        Ok(file.sync_all()?)
+        Ok(os::sync_file(&file)?)
     }
 
     pub(super) fn remove(&self, name: &OsStr) -> Result<(), PathProblem> {
@@ -203,7 +203,7 @@ impl<'a> Folder<'a> {
     fn admit(&self, name: &OsStr, access: Access) -> Result<PathBuf, PathError> {
         let path = self.path.join(name);
         // The kernel would follow links in all but the last part of a longer path.
-        if crate::os::has_separator(&name.to_string_lossy()) {
+        if os::has_separator(&name.to_string_lossy()) {
             return Err(PathProblem::Malformed("it is not a single name").at(path));
         }
         self.boundary.check(&path, access)?;

@@ -74,7 +74,7 @@ async fn write(
     let (Backup { folder, keep, .. }, partial) = (backup.clone(), partial.to_owned());
     let finish = move || {
         let file = File::options().read(true).write(true).open(&partial)?;
-        file.sync_all()?;
+        os::sync_file(&file)?;
         // A backup that cannot be imported must not push out one that can.
         Export::verify(BufReader::with_capacity(1 << 16, file), None)?;
         let newest = folder.join(time.strftime(NAME).to_string());

@@ -172,7 +172,17 @@ impl Supervisor {
     /// The folder that the `flyball` command uses: `FLYBALL_STATE_DIR`, else the platform's.
     pub fn default_folder() -> Result<PathBuf, Error> {
         let named = std::env::var_os("FLYBALL_STATE_DIR").filter(|folder| !folder.is_empty());
-        let platform = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("flyball"));
+        let platform = || {
+            let base = dirs::state_dir().or_else(dirs::data_local_dir)?;
+            // On Windows that is the folder for caches too, and jobs work in those.
+            let holds_caches =
+                dirs::state_dir().is_none() && dirs::cache_dir().as_ref() == Some(&base);
+            Some(if holds_caches {
+                base.join("flyball").join("state")
+            } else {
+                base.join("flyball")
+            })
+        };
         let no_home = "this user has no home folder; set FLYBALL_STATE_DIR";
         Ok(named.map(PathBuf::from).or_else(platform).ok_or(StoreError::Io(no_home.into()))?)
     }

@@ -137,6 +137,11 @@ pub fn open_entry(path: &Path) -> io::Result<File> {
     }
 }
 
+/// Makes a file durable.
+pub fn sync_file(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
 /// Makes the changes to a folder's entries durable.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
     File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?.sync_all()
@@ -175,4 +180,8 @@ pub fn mirror_file(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         copied => copied.map(drop),
     }
+}
+
+pub(crate) fn clone_folder(_: &Path, _: &Path) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
 }

@@ -102,7 +102,7 @@ impl Dir {
     pub(crate) fn sync(&self, mode: Option<u32>) -> io::Result<()> {
         let folder = File::from(openat(&self.0, ".", LIST, Mode::empty())?);
         mode.map(|mode| fchmod(&folder, bits(mode))).transpose()?;
-        folder.sync_all()
+        os::sync_file(&folder)
     }
 
     /// Opens an entry without blocking on a pipe or taking over a terminal. The caller must check that

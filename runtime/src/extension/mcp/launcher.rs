@@ -84,7 +84,7 @@ impl Launcher {
                 ("npm_config_audit", "false".into()),
                 ("npm_config_yes", "true".into()),
                 ("npm_config_update_notifier", "false".into()),
-                ("npm_config_logs_dir", "/tmp".into()),
+                ("npm_config_logs_max", "0".into()),
                 // A browser cannot make a sandbox of its own within ours.
                 ("PLAYWRIGHT_MCP_SANDBOX", (!self.is_confined).to_string()),
             ],

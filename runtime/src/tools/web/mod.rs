@@ -8,7 +8,8 @@ mod error;
 mod executors;
 pub(crate) mod fetch;
 pub(crate) mod search;
-#[cfg(all(test, feature = "documents"))]
+#[cfg(test)]
+#[cfg(feature = "documents")]
 mod tests;
 
 /// The most text that is made of one download.

@@ -37,7 +37,7 @@ pub(in crate::sandbox) fn abilities() -> Abilities {
     Abilities {
         level: SandboxLevel::Full,
         mechanisms: &[Mechanism::Seatbelt],
-        trials: "reading writing secrets letter_case links moving job_file state network proxy variables \
+        trials: "reading writing secrets letter_case links cloning moving job_file state network proxy variables \
                  memory processes file_size",
         // Apple does not document the profile language, so only a trial shows what it does on this machine.
         needs_proof: true,

@@ -119,7 +119,7 @@ impl<'a> RestoreTarget<'a> {
                 draft.write_all(&objects.get(*content)?)?;
                 folder.copy_owner(DRAFT.as_ref(), name)?;
                 handle::pass_on(&draft, *mode, None)?;
-                draft.sync_all()?;
+                crate::os::sync_file(&draft)?;
             }
             PathState::Unread(file) => {
                 let source = unread::source(self.log, &unread::OnDisk::new(), file)

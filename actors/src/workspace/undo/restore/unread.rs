@@ -84,5 +84,5 @@ pub(super) fn duplicate(
     let mut copy = folder.create(name, 0o400, Existing::Fail)?;
     io::copy(&mut handle::file_at(source)?, &mut copy)?;
     copy.set_modified(file.time())?;
-    copy.sync_all()
+    crate::os::sync_file(&copy)
 }

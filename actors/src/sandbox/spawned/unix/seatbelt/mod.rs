@@ -29,6 +29,17 @@ const LAUNCHER: &str = "/usr/bin/sandbox-exec";
 /// Where Homebrew's servers keep their data, which is no part of any program.
 const SERVER_DATA: &[&str] = &["/usr/local/var", "/opt/homebrew/var"];
 
+/// The Xcode in which git, cc and python3 of `/usr/bin` find their programs: the selected one, or else the usual one.
+fn xcode() -> Option<PathBuf> {
+    let places = [
+        "/private/var/select/developer_dir",
+        "/private/var/db/xcode_select_link",
+        "/Applications/Xcode.app",
+    ];
+    let selected = places.iter().find_map(|it| Path::new(it).resolved().ok())?;
+    selected.ancestors().find(|it| it.extension().is_some_and(|it| it == "app")).map(Into::into)
+}
+
 fn launcher() -> PathBuf {
     let stand_in = cfg!(feature = "unix-switch").then(|| env::var_os(os::SWITCH)).flatten();
     stand_in.map_or(LAUNCHER.into(), PathBuf::from)
@@ -66,6 +77,8 @@ impl Shared {
         }
         posix::set_up_temporary_home(&home, &confinement.mirrors, &layout, env)?;
         posix::install_git(&confinement.git, None, Some(&ignore_file), env)?;
+        // pip would have macOS check certificates, which a call cannot ask it to.
+        env.entry("PIP_USE_DEPRECATED".into()).or_insert("legacy-certs".into());
 
         let bind = |_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let listeners = (0..=confinement.ports.len()).map(bind).collect::<io::Result<Vec<_>>>()?;
@@ -128,7 +141,9 @@ impl Seatbelt {
             !boundary.roots(Access::Read).any(|it| place.starts_with(it))
         };
         let around = shown
-            .map(|it| (it.to_owned(), Exposure::ReadOnly))
+            .map(Path::to_owned)
+            .chain(xcode())
+            .map(|it| (it, Exposure::ReadOnly))
             .chain(hidden.map(|it| (it, Exposure::Hidden)));
         let own = [
             (shared.home.clone(), Exposure::Open),

@@ -52,6 +52,8 @@ impl Profile {
             let folder = profile.parameter(folder);
             profile.text += &format!("(deny file-write-unlink (literal {folder}))\n");
         }
+        // The clone of a folder would hold its hidden files, under other paths.
+        profile.text += "(deny file-clone (vnode-type DIRECTORY))\n";
         // Programs look at each folder on the way to a file, and git at each file that it tracks.
         profile.text += "(allow file-read-metadata)\n";
         for port in ports {

@@ -162,13 +162,12 @@ fn a_path_stays_a_path_whatever_it_holds() {
 #[test]
 fn the_only_way_out_is_to_the_listed_ports_and_the_job_s_own_sockets() {
     let (_, profile) = Site::with(&["work/a"]).prepared(&[]);
-    let ways: Vec<_> = profile
-        .text
-        .lines()
-        .filter(|it| it.contains("network-outbound") || it.contains("network*"))
-        .collect();
+    let ways: Vec<_> = profile.text.lines().filter(|it| it.contains("(allow network")).collect();
     assert_eq!(ways[0], r#"(allow network-outbound (remote tcp "localhost:8080"))"#);
-    assert!(ways.len() == 2 && ways[1].contains("(remote unix-socket (subpath"), "{ways:?}");
+    assert!(
+        ways.len() == 3 && ways[1..].iter().all(|it| it.contains(" unix-socket (subpath")),
+        "{ways:?}"
+    );
     assert!(profile.parameters.last().unwrap().as_bytes().ends_with(b"/own/home"));
 }
 
