@@ -156,6 +156,21 @@ fn the_users_mirrors_are_listed_without_logins_and_a_repository_opens_no_address
 }
 
 #[test]
+fn a_host_that_only_the_repository_names_is_allowed_but_not_trusted() {
+    let requirements = "--extra-index-url https://theirs.example/simple\n\
+        --find-links https://mine.example/wheels\na @ git+https://github.com/a/a\n";
+    let variables = [("PIP_INDEX_URL", "https://mine.example/simple")];
+    let (job, printed) = init(&[PYTEST, ("requirements.txt", requirements)], &[], &variables);
+    let trusted = &job["policy"]["trusted_domains"];
+    assert!(has(trusted, "pypi.org") && has(trusted, "mine.example"), "{job}");
+    for host in ["theirs.example", "github.com", "codeload.github.com"] {
+        assert!(has(&job["sandbox"]["allowed_domains"], host) && !has(trusted, host), "{job}");
+        assert!(has(&job["setup"][0]["allowed_domains"], host), "{job}");
+    }
+    assert!(printed.contains("Only the repository's files name"), "{printed}");
+}
+
+#[test]
 fn a_folder_without_tests_gets_no_until_and_one_without_code_gets_no_grants() {
     let placeholder = r#"{ "scripts": { "test": "echo \"Error: no test specified\" && exit 1" } }"#;
     for file in [("package.json", placeholder), ("package.json", "{"), ("Makefile", "test := 1")] {

@@ -37,6 +37,8 @@ pub(super) enum HostSource {
 pub(super) struct RegistryHosts {
     /// The hosts, in the form that `sandbox.allowed_domains` takes.
     entries: BTreeSet<String>,
+    /// The entries that are public registries or the user's own.
+    trusted: BTreeSet<String>,
     /// The names and ports of the user's mirrors.
     mirrors: BTreeSet<(String, u16)>,
     /// The names and ports of the public registries.
@@ -46,18 +48,31 @@ pub(super) struct RegistryHosts {
     left_out: BTreeSet<String>,
 }
 
+/// The hosts of a job.
+pub(super) struct HostLists {
+    /// The entries for `sandbox.allowed_domains`.
+    pub(super) allowed: Vec<String>,
+    /// The entries for `policy.trusted_domains`. The repository's author must not choose those.
+    pub(super) trusted: Vec<String>,
+}
+
 impl RegistryHosts {
     pub(super) fn add_public(&mut self, names: &[&str]) {
+        self.add_registries(names, true);
+    }
+
+    fn add_registries(&mut self, names: &[&str], is_trusted: bool) {
         for name in names {
             self.registries.insert(((*name).to_owned(), 443));
-            self.add_entry((*name).to_owned());
+            self.add_entry((*name).to_owned(), is_trusted);
         }
     }
 
-    fn add_entry(&mut self, entry: String) {
+    fn add_entry(&mut self, entry: String, is_trusted: bool) {
         if entry == "github.com" {
-            self.add_public(GITHUB);
+            self.add_registries(GITHUB, is_trusted);
         }
+        self.trusted.extend(is_trusted.then(|| entry.clone()));
         self.entries.insert(entry);
     }
 
@@ -97,7 +112,7 @@ impl RegistryHosts {
                 return;
             }
         }
-        self.add_entry(entry);
+        self.add_entry(entry, source == HostSource::User);
     }
 
     /// Adds the private addresses of mirrors and registries, which a job reaches only if it lists
@@ -121,16 +136,18 @@ impl RegistryHosts {
             // added.
             let is_needed =
                 |it: &&SocketAddr| is_private(it) || (is_mirror && it.ip().is_loopback());
-            self.entries.extend(addresses.iter().filter(is_needed).map(SocketAddr::to_string));
+            for address in addresses.iter().filter(is_needed) {
+                self.add_entry(address.to_string(), true);
+            }
         }
     }
 
-    /// The entries for `sandbox.allowed_domains`. What the user should know is added to `notes`.
+    /// Gives the job's hosts. What the user should know is added to `notes`.
     pub(super) fn finish(
         mut self,
         lookup: Option<Lookup>,
         notes: &mut BTreeSet<String>,
-    ) -> Vec<String> {
+    ) -> HostLists {
         if let Some(lookup) = lookup {
             self.add_private_addresses(lookup);
         }
@@ -148,7 +165,15 @@ impl RegistryHosts {
                 left_out.join(", ")
             ));
         }
-        self.entries.into_iter().collect()
+        let named = Vec::from_iter(self.entries.difference(&self.trusted).cloned());
+        if !named.is_empty() {
+            notes.insert(format!(
+                "Only the repository's files name {}. Once the job has read untrusted text, its \
+                 commands reach those only if you add them to `trusted_domains`.",
+                named.join(", ")
+            ));
+        }
+        HostLists { allowed: Vec::from_iter(self.entries), trusted: Vec::from_iter(self.trusted) }
     }
 }
 
@@ -185,9 +210,10 @@ mod tests {
         hosts.add_public(&["cached.test", "blocked.test", "public.test"]);
         hosts.add_urls("http://own.test:81 https://link.test https://gone.test", HostSource::User);
         hosts.add_urls("https://theirs.test", HostSource::Repository);
-        let mut entries = hosts.finish(Some(lookup), &mut notes);
+        let mut entries = hosts.finish(Some(lookup), &mut notes).trusted;
         entries.retain(|entry| !entry.contains(".test"));
         assert_eq!(entries, ["10.0.0.1:443", "127.0.0.1:81"]);
+        notes.retain(|note| note.contains("not resolved"));
         assert!(notes.len() == 1 && notes.iter().all(|it| it.contains("gone.test")), "{notes:?}");
     }
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use toml::Value;
 
 use super::detect;
-use super::hosts::Lookup;
+use super::hosts::{HostLists, Lookup};
 use super::project::Project;
 
 /// The everyday git commands that are granted. Pushing, `reset` and `clean` still ask.
@@ -41,8 +41,8 @@ pub(super) fn job(folder: &Path, lookup: Option<Lookup>) -> Option<JobDraft> {
     let grants: String = commands
         .map(|it| format!("  {{ tool = \"shell\", command = {} }},\n", Value::from(it)))
         .collect();
-    let hosts = hosts.finish(lookup, &mut notes);
-    let domains = Value::from(hosts.clone());
+    let HostLists { allowed: hosts, trusted } = hosts.finish(lookup, &mut notes);
+    let (domains, trusted) = (Value::from(hosts.clone()), Value::from(trusted));
     let test = tests.join(" && ");
     let until = match tests.is_empty() {
         true => "# until = \"make test\"       # the job goes on until this passes".into(),
@@ -59,7 +59,7 @@ pub(super) fn job(folder: &Path, lookup: Option<Lookup>) -> Option<JobDraft> {
     let filled = |line: &str| match line {
         "# UNTIL" => format!("{until}\n"),
         "# SYSTEM" => system.clone().unwrap_or_default(),
-        "# TRUSTED" => format!("trusted_domains = {domains}\n"),
+        "# TRUSTED" => format!("trusted_domains = {trusted}\n"),
         "# GRANTS" => format!(
             "grants = [\n{grants}  {{ tool = \"delete_file\" }},     # `flyball undo` brings a file back\n]\n"
         ),
