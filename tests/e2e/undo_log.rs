@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use flyball::{Grant, Undo};
 use serde_json::json;
 
+use crate::mock::call;
 use crate::site::{Site, wait_for};
-use crate::undo::{picture, random_command, random_path, shell};
+use crate::undo::{picture, random_command, random_path, shell, write};
 
 pub(crate) const GIT: &str =
     "git() { command git -c user.name=A -c user.email=a@example.com \"$@\"; }; ";
@@ -179,6 +180,28 @@ fn generated_folders_are_not_kept_unless_git_tracks_them_or_work_is_moved_into_t
     let found =
         ["node_modules/x/a", "web/node_modules/b", "data/c"].map(|it| site.read(it).is_some());
     assert_eq!(found, [false, true, true]);
+}
+
+#[test]
+fn what_a_file_tool_changes_in_a_generated_folder_is_taken_back() {
+    let site = repository();
+    site.sh("touch Cargo.toml; echo target > .gitignore; mkdir -p target node_modules/x");
+    site.sh("echo walnut | tee target/results.csv node_modules/x/a node_modules/x/b");
+    let before = picture(&site.workspace());
+    let calls = [
+        call("delete_file", json!({ "path": "target/results.csv" })),
+        write("node_modules/x/a", "job"),
+        write("node_modules/x/b", "job"),
+        write("node_modules/x/new", "job"),
+        // What commands do to such a file afterwards is the job's too, and so no conflict.
+        shell("echo more >> node_modules/x/a"),
+        shell(
+            "cd node_modules; mv x old; mkdir x; chmod --reference old x; echo 1 > x/b; rm -r old",
+        ),
+    ];
+    site.changed_by(&calls, "");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(picture(&site.workspace()), before);
 }
 
 #[test]

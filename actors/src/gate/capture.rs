@@ -118,7 +118,10 @@ impl RunGate {
             }
             capturing.collect(run, objects, RUNNING, false)?;
             capturing.last_call = Some(call.subject.call.clone());
-            if run.config.confinement.change_log.is_some() && !call.tool.manifest().in_process {
+            if let Some(log) = &run.config.confinement.change_log
+                && !call.tool.manifest().in_process
+            {
+                log.add_named(&call.paths)?;
                 return Ok(CapturedCall(call, Before::LogPart(capturing.log_part)));
             }
             let capture = capturing.capture(run, objects, &call, &run.halting)?;

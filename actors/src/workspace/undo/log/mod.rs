@@ -6,6 +6,7 @@
 //!
 //! ```text
 //! kept/KEY/lock      the present part's number, and how many bytes have been copied
+//! kept/KEY/named     the files in generated folders that are kept all the same
 //! kept/KEY/7/log     the entries of one part, which ends when it is collected
 //! kept/KEY/7/NAME    old content, by a copy or a hard link
 //! kept/KEY/files/    the old content that the store does not hold
@@ -13,6 +14,7 @@
 
 mod collect;
 mod generated;
+mod named;
 mod recorder;
 
 use std::ffi::OsString;
@@ -72,6 +74,8 @@ struct Counters {
     /// The bytes that were copied for the present part, and those of the copies in `files`.
     pending_bytes: u64,
     retained_bytes: u64,
+    /// How often the list of named files has been written.
+    named_edition: u64,
 }
 
 impl ChangeLog {
@@ -136,13 +140,19 @@ fn lock_alone(file: &File) -> io::Result<()> {
 /// Runs `work` under the lock, and saves the counters if it changes them.
 fn with_lock<T>(lock: &File, work: impl FnOnce(&mut Counters) -> io::Result<T>) -> io::Result<T> {
     lock_alone(lock)?;
-    let mut bytes = [[0; 8]; 3];
+    let mut bytes = [[0; 8]; 4];
     let done = lock.read_at(bytes.as_flattened_mut(), 0).and_then(|_| {
-        let [part, pending_bytes, retained_bytes] = bytes.map(u64::from_le_bytes);
-        let mut counters = Counters { part: part.max(1), pending_bytes, retained_bytes };
+        let [part, pending_bytes, retained_bytes, named_edition] = bytes.map(u64::from_le_bytes);
+        let mut counters =
+            Counters { part: part.max(1), pending_bytes, retained_bytes, named_edition };
         let done = work(&mut counters);
-        let now =
-            [counters.part, counters.pending_bytes, counters.retained_bytes].map(u64::to_le_bytes);
+        let now = [
+            counters.part,
+            counters.pending_bytes,
+            counters.retained_bytes,
+            counters.named_edition,
+        ]
+        .map(u64::to_le_bytes);
         if now != bytes {
             lock.write_all_at(now.as_flattened(), 0)?;
         }

@@ -7,7 +7,7 @@ mod content;
 mod links;
 mod unsettled;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -19,7 +19,7 @@ use flyball_policies::boundary::{Access, Boundary, Exposure, is_dependency};
 pub(crate) use self::unsettled::Probes;
 use self::unsettled::{OperationId, Unsettled};
 use super::generated::GeneratedFolders;
-use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, append, with_lock};
+use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, append, named, with_lock};
 use crate::os::{Kind, Stat};
 use crate::workspace::generated::has_generated_name;
 use crate::workspace::handle::{Dir, Existing};
@@ -54,6 +54,9 @@ struct RecorderState {
     roots: Vec<(PathBuf, Dir)>,
     caches: Vec<PathBuf>,
     generated: GeneratedFolders,
+    /// The files in generated folders that are kept all the same, and the edition of that list.
+    named: BTreeSet<PathBuf>,
+    named_edition: u64,
     /// The paths that an earlier part has logged.
     logged_earlier: HashSet<PathBuf>,
     /// The names of the versions that were there before the job, wherever it has moved them since.
@@ -96,6 +99,8 @@ impl Recorder {
             log: log.clone(),
             boundary: boundary.clone(),
             generated: GeneratedFolders::default(),
+            named: BTreeSet::new(),
+            named_edition: 0,
             logged_earlier: HashSet::new(),
             originals: HashSet::new(),
             part: Part::default(),
@@ -181,6 +186,13 @@ impl Recorder {
     /// Logs both ends of a rename, and for a folder all that it holds.
     pub(crate) fn before_rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         self.record(if self.state.root(from).is_some() { from } else { to }, |state, counters| {
+            // The walk below does not enter a generated folder.
+            let moves = |it: &&PathBuf| {
+                it.parent().is_some_and(|above| above.starts_with(from) || above.starts_with(to))
+            };
+            for path in Vec::from_iter(state.named.iter().filter(moves).cloned()) {
+                state.note(counters, &path, Effect::Removes)?;
+            }
             let mut pending = vec![(from.to_owned(), to.to_owned())];
             while let Some((from, to)) = pending.pop() {
                 let (was_generated, is_generated) =
@@ -251,6 +263,10 @@ impl Recorder {
                     (state.logged_earlier, state.originals) = Default::default();
                 }
             }
+            if counters.named_edition != state.named_edition {
+                state.named = named::read(&state.folder)?;
+                state.named_edition = counters.named_edition;
+            }
             note(state, counters)?;
             state.flush()
         })
@@ -289,7 +305,9 @@ impl RecorderState {
     fn note(&mut self, counters: &mut Counters, path: &Path, effect: Effect) -> io::Result<()> {
         if self.root(path).is_none() {
             return Ok(());
-        } else if let Some(folder) = self.generated_folder(path) {
+        } else if let Some(folder) = self.generated_folder(path)
+            && !self.named.contains(path)
+        {
             self.note_generated(folder);
             // The folder may have become a generated one during this part.
             if self.part.logged.contains_key(path) {
