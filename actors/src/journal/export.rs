@@ -1,18 +1,21 @@
 //! The whole trail at once: verified in the store, written out as JSON Lines, and read in again.
 //!
 //! An export is a header, the entries as they are stored, the rows that do not follow from
-//! entries, and a last line with a digest of those rows.
+//! entries, the jobs' kept files, and a last line with a digest of those rows and files.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::sync::mpsc;
 
 use super::Journal;
 use super::chain::{Broken, Checker, Flaw, Verified};
 use super::held::{self, CountSpent};
+use super::kept_files::{self, Piece};
 use crate::record::Record;
 use crate::record::ending::{ParkReason, Status};
 use crate::record::entry::AuditEntry;
@@ -56,6 +59,7 @@ struct Header {
 #[serde(rename_all = "snake_case")]
 enum TrailingLine {
     Row(String, String),
+    File(Piece),
     End(String),
 }
 
@@ -116,7 +120,7 @@ impl Journal {
         Ok(checker.finish(last_id, &head)?)
     }
 
-    /// Writes the state as it stands now, with its raw values only if `raw`.
+    /// Writes the state as it stands now, with its raw values and kept files only if `raw`.
     ///
     /// An export verifies nothing, so that a broken trail can still be copied and examined.
     pub async fn export(&self, to: impl AsyncWrite + Unpin, raw: bool) -> Result<(), AuditError> {
@@ -131,8 +135,9 @@ impl Journal {
         .await?;
         let mut to = BufWriter::with_capacity(1 << 16, to);
         write_line(&mut to, &json(&header)?).await?;
-        let mut entries = self.rows_of(keys::ENTRIES);
+        let (mut entries, mut job_keys) = (self.rows_of(keys::ENTRIES), Vec::new());
         while let Some(text) = entries.entry(header.last_id).await? {
+            job_keys.extend(raw.then(|| kept_files::key_in(&text)).flatten());
             write_line(&mut to, &text).await?;
         }
         // Captured content is stored before its pin, so it is whole if it is read after the pins.
@@ -154,6 +159,20 @@ impl Journal {
                 }
             }
         }
+        // A file is kept before the entry that needs it is written, so these are all there.
+        let (state, (sender, mut pieces)) = (self.store().path().to_owned(), mpsc::channel(1));
+        let reading = tokio::task::spawn_blocking(move || {
+            let send = |piece: Piece| {
+                sender.blocking_send(piece).or(Err(io::ErrorKind::BrokenPipe.into()))
+            };
+            job_keys.iter().try_for_each(|key| kept_files::read(&state, key, send))
+        });
+        while let Some(piece) = pieces.recv().await {
+            let line = json(&TrailingLine::File(piece))?;
+            digest.update(&line);
+            write_line(&mut to, &line).await?;
+        }
+        reading.await.map_err(io::Error::other)??;
         write_line(&mut to, &json(&TrailingLine::End(hex::encode(digest.finalize())))?).await?;
         Ok(to.flush().await?)
     }
@@ -171,8 +190,10 @@ impl Journal {
         let from = BufReader::with_capacity(1 << 16, from);
         let fill = move || {
             store.fill(|staging| {
-                let (verified, live) = read(from, known.as_deref(), Some(staging))?;
+                let files = store.staged_files();
+                let (verified, live) = read(from, known.as_deref(), Some((&mut *staging, &*files)))?;
                 hold(staging, &live, spent)?;
+                kept_files::adopt(&files, store.path())?;
                 Ok(verified)
             })
         };
@@ -299,13 +320,14 @@ fn read_header(from: &mut impl BufRead) -> Result<Header, AuditError> {
     }
 }
 
-/// Verifies an export line by line, and adds each line to `staging` if that is given. It also gives
-/// the jobs that were going on while the export was made.
+/// Verifies an export line by line, and adds each line to `staging` if that is given. Its path is
+/// the folder for files. It also gives the jobs that were going on while the export was made.
 fn read(
     mut from: impl BufRead,
     known: Option<&str>,
-    mut staging: Option<&mut Staging>,
+    staging: Option<(&mut Staging, &Path)>,
 ) -> Result<(Verified, Vec<String>), AuditError> {
+    let (mut staging, files) = staging.unzip();
     let Header { last_id, head, .. } = read_header(&mut from)?;
     let (mut checker, mut digest, mut end) = (Checker::new(known), Sha256::new(), None);
     let mut live = Vec::new();
@@ -324,6 +346,13 @@ fn read(
             }
             Ok(TrailingLine::Row(key, _)) => {
                 return changed(format!("no export has the row {key:?}"));
+            }
+            Ok(TrailingLine::File(piece)) if piece.has_valid_name() => {
+                digest.update(&text);
+                files.map_or(Ok(()), |folder| piece.stage(folder))?;
+            }
+            Ok(TrailingLine::File(_)) => {
+                return changed("no export has a file of that name".into());
             }
             Err(_) => {
                 checker.check(&text)?;

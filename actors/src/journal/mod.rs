@@ -12,6 +12,7 @@ mod export;
 mod held;
 mod inbox;
 mod jobs;
+mod kept_files;
 mod log;
 pub(crate) mod messages;
 pub(crate) mod outbox;

@@ -17,6 +17,7 @@ use super::txn::Txn;
 use super::{Store, handler, keys};
 use crate::os;
 use crate::record::entry::AuditEntry;
+use crate::workspace::undo::ChangeLog;
 
 /// How much is gathered for one write.
 const BATCH_BYTES: usize = 1 << 20;
@@ -136,7 +137,13 @@ impl Store {
 
     /// Removes what an import that was killed has left. The caller has the history's lock alone.
     pub(crate) fn remove_staged(&self) -> Result<(), StoreError> {
+        remove_folder(&self.staged_files())?;
         Ok(remove_folder(&self.path().join(STAGED))?)
+    }
+
+    /// Where an import gathers the files that belong beside the store.
+    pub(crate) fn staged_files(&self) -> PathBuf {
+        ChangeLog::root(self.path()).join("import")
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::processes::{GRANTED, kill_9, shell, start};
 use crate::mock::{Server, call};
 use crate::site::{Ran, Site, wait_for};
+use crate::undo::picture;
 
 /// A site with the job `done`, which has completed, and `parked`, which waits for an answer.
 fn two_jobs() -> (Site, Server) {
@@ -113,6 +114,26 @@ fn a_crashed_job_resumes_after_any_import_and_is_undone_after_a_raw_one() {
         // A plain export lacks the old content, so only the call after the import is taken back.
         assert_eq!(site.read("log").unwrap(), if raw { "before\n" } else { "before\na\n" });
     }
+}
+
+#[test]
+fn a_raw_export_holds_the_ignored_files_that_an_undo_needs() {
+    let site = Site::new();
+    site.sh("echo data > .gitignore; mkdir data; seq 200000 > data/long; touch data/empty");
+    let before = picture(&site.workspace());
+    site.changed_by(&[shell("rm -r data")], "");
+    assert!(!flyball(&site, "export").exits(0).out.contains("{\"file\":{"));
+    let export = flyball(&site, "export --raw").exits(0).out;
+    site.put("../backup", &export);
+    site.put("../touched", export.replacen("\"base64\":\"M", "\"base64\":\"N", 1));
+    flyball(&site, "audit verify touched").exits(1);
+
+    std::fs::remove_dir_all(site.root().join("state/kept")).unwrap();
+    assert!(flyball(&site, "undo j --dry-run").exits(1).out.contains("not among the job's kept"));
+    std::fs::remove_dir_all(site.root().join("state")).unwrap();
+    flyball(&site, "import backup").exits(0);
+    flyball(&site, "undo j").exits(0);
+    assert_eq!(picture(&site.workspace()), before);
 }
 
 #[test]

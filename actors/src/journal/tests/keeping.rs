@@ -106,6 +106,16 @@ async fn an_export_cannot_bring_a_grant_that_no_entry_tells_of() {
     assert!(refusal.to_string().contains("no export has the row"), "{refusal}");
 }
 
+#[tokio::test]
+async fn an_export_cannot_bring_a_file_outside_its_jobs_folder() {
+    let piece =
+        json!({ "key": "k", "name": "../a", "modified": "2020-01-01T00:00:00Z", "base64": "" });
+    let line = format!("\n{}\n", json!({ "file": piece }));
+    let text = export(&open().await.0.journal, true).await.replacen('\n', &line, 1);
+    let refusal = Export::read(text.as_bytes(), None).unwrap_err();
+    assert!(refusal.to_string().contains("no export has a file"), "{refusal}");
+}
+
 #[test]
 fn an_export_of_a_newer_format_is_refused() {
     let refusal = Export::read(&b"{\"flyball_export\":2,\"other\":[]}\n"[..], None).unwrap_err();

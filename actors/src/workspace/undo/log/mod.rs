@@ -99,10 +99,19 @@ impl ChangeLog {
         unless_absent(File::open(&self.folder))?.map_or(Ok(()), |folder| lock_alone(&folder))
     }
 
+    /// The folder that holds the logs of all jobs.
+    pub(crate) fn root(state: &Path) -> PathBuf {
+        state.join("kept")
+    }
+
+    /// The folder with the old content that the store does not hold, of the job with this `key`.
+    pub(crate) fn files_of(state: &Path, key: &str) -> PathBuf {
+        Self::folder_of(state, key).join(FILES)
+    }
+
     /// An imported job's key could be any text.
     pub(crate) fn folder_of(state: &Path, key: &str) -> PathBuf {
-        state
-            .join("kept")
+        Self::root(state)
             .join(format!("job-{}", key.replace(|it: char| !it.is_ascii_alphanumeric(), "_")))
     }
 

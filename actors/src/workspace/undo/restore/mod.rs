@@ -54,6 +54,9 @@ pub enum Leftover {
     /// The path changed, but was not captured.
     #[error("not captured: {0}")]
     NotCaptured(Omission),
+    /// The path's earlier content was not in the store, and is not among the job's kept files either.
+    #[error("its earlier content is not among the job's kept files")]
+    NotKept,
     /// The job made this folder, but it holds other files.
     #[error("the folder holds other files")]
     NotEmpty,
@@ -312,7 +315,11 @@ impl Restore {
             let PathState::Unread(file) = history.ends().0 else { return true };
             let is_there = unread::source(&self.log, &on_disk, file).is_some();
             if !is_there && !now[*path].resembles(history.ends().0) {
-                self.left.insert(path.to_path_buf(), Leftover::NotCaptured(file.why));
+                let why = match file.why {
+                    Omission::Hidden | Omission::Unreadable => Leftover::NotCaptured(file.why),
+                    _ => Leftover::NotKept,
+                };
+                self.left.insert(path.to_path_buf(), why);
                 self.is_incomplete = true;
             }
             is_there
