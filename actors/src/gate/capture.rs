@@ -121,6 +121,7 @@ impl RunGate {
             if let Some(log) = &run.config.confinement.change_log
                 && !call.tool.manifest().in_process
             {
+                log.continue_after(capturing.log_part)?;
                 log.add_named(&call.paths)?;
                 return Ok(CapturedCall(call, Before::LogPart(capturing.log_part)));
             }

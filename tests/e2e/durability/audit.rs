@@ -7,7 +7,7 @@ use flyball::{AuditLevel, Supervisor};
 use serde_json::json;
 
 use super::processes::{GRANTED, kill_9, shell, start};
-use crate::mock::{Server, call};
+use crate::mock::{Server, call, say};
 use crate::site::{Ran, Site, wait_for};
 use crate::undo::picture;
 
@@ -132,6 +132,22 @@ fn a_raw_export_holds_the_ignored_files_that_an_undo_needs() {
     assert!(flyball(&site, "undo j --dry-run").exits(1).out.contains("not among the job's kept"));
     std::fs::remove_dir_all(site.root().join("state")).unwrap();
     flyball(&site, "import backup").exits(0);
+    flyball(&site, "undo j").exits(0);
+    assert_eq!(picture(&site.workspace()), before);
+}
+
+#[test]
+fn what_a_job_changes_after_its_import_is_undone_too() {
+    let site = Site::new();
+    site.sh("echo before | tee a b");
+    let before = picture(&site.workspace());
+    let _server = site.changed_by(&[shell("echo 1 >> a"), say("Done."), shell("echo 2 >> b")], "");
+    site.put("../backup", flyball(&site, "export --raw").exits(0).out);
+    std::fs::remove_dir_all(site.root().join("state")).unwrap();
+    for words in ["import backup", "post j More.", "resume j"] {
+        flyball(&site, words).exits(0);
+    }
+    assert_eq!(site.read("b").unwrap(), "before\n2\n");
     flyball(&site, "undo j").exits(0);
     assert_eq!(picture(&site.workspace()), before);
 }

@@ -94,6 +94,18 @@ impl ChangeLog {
         self.folder.join(LOCK).exists()
     }
 
+    /// Starts a missing log after the part `recorded`, which the journal has. An imported job has no log,
+    /// and parts with numbers that are on record would be discarded unread.
+    pub fn continue_after(&self, recorded: u64) -> io::Result<()> {
+        if recorded == 0 || self.exists() {
+            return Ok(());
+        }
+        with_lock(&self.open()?, |counters| {
+            counters.part = counters.part.max(recorded + 1);
+            Ok(())
+        })
+    }
+
     /// Waits until the workers of a killed runtime have ended, and so have logged their last entries.
     pub fn wait_for_workers(&self) -> io::Result<()> {
         unless_absent(File::open(&self.folder))?.map_or(Ok(()), |folder| lock_alone(&folder))
