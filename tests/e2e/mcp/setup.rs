@@ -230,6 +230,22 @@ fn consent_shows_all_that_a_server_s_settings_open_and_a_link_opens_nothing() {
 }
 
 #[test]
+fn consent_holds_when_a_folder_that_the_settings_name_has_been_made_since() {
+    for (variable, term) in [("NOTES_HOME", "read"), ("NOTES_STORAGE", "write")] {
+        let notes = Notes::new("", "", [ask("look")]);
+        notes.site.put("../data/other", "");
+        let folder = notes.site.root().join("data/notes");
+        let env = format!("env = {{ {variable} = '{}', ROUTE = '/v1/notes' }}", folder.display());
+        notes.write(GRANTED, &env);
+        let notes = notes.trusted();
+        let terms = notes.site.flyball(&["artifacts", "--json"]).last()["pin"]["terms"].take();
+        assert_eq!(terms[term], json!([folder]));
+        std::fs::create_dir(&folder).unwrap();
+        assert_eq!(statuses(&notes.run().exits(0)), ["ok"]);
+    }
+}
+
+#[test]
 fn a_data_file_in_the_home_folder_needs_its_key() {
     let notes = Notes::of_file(
         json!({ "command": "python3", "args": ["server.py", "--db", "~/a.db"] }),

@@ -19,6 +19,9 @@ use crate::extension::{CommandLine, Extension, ExtensionAccess, Reporter, shown,
 use crate::settings::paths::is_folder;
 use crate::settings::{McpSettings, Settings};
 
+const NEW_FILES_IN: &str = "new files in";
+const UNPINNED: &str = "unpinned";
+
 /// What a server reports about itself when it starts.
 #[derive(Clone, Debug)]
 pub(crate) struct Introduction {
@@ -87,7 +90,7 @@ pub(crate) fn declare(
         None => format!("{name}: {source}"),
     });
     let without_query = |url: &String| url.split('?').next().unwrap_or_default().to_owned();
-    let reach = ExtensionAccess { ports, ..access(own, settings, command.as_ref()) };
+    let mut reach = ExtensionAccess { ports, ..access(own, settings, command.as_ref()) };
     let (words, pinned) =
         (own.shown_words(), command.as_ref().map(CommandLine::roots).unwrap_or_default());
     let (address, line) = if own.url.is_some() { (words, vec![]) } else { (vec![], words) };
@@ -97,6 +100,8 @@ pub(crate) fn declare(
     for path in reach.read.iter().filter(|it| !is_pinned(it)) {
         read.extend((!read.iter().any(|it| path.starts_with(it))).then(|| path.clone()));
     }
+    // Consent covers a named path that is yet to be made, and the sandbox opens it once it is there.
+    reach.read.retain(|it| it.exists() || own.read.contains(it));
     let original = settings.original().unwrap_or(&settings.workspace);
     let beside =
         data_files.iter().filter(|it| !it.starts_with(original)).filter_map(|it| it.parent());
@@ -113,14 +118,20 @@ pub(crate) fn declare(
             ("env", own.shown_variables()),
             ("read", shown(&read)),
             ("write", shown(&own.write)),
-            ("new files in", shown(&Vec::from_iter(BTreeSet::from_iter(beside)))),
+            (NEW_FILES_IN, shown(&Vec::from_iter(BTreeSet::from_iter(beside)))),
             ("allowed_domains", own.allowed_domains.clone()),
-            ("unpinned", shown(&own.unpinned)),
+            (UNPINNED, shown(&own.unpinned)),
         ]),
         reach,
         command,
     };
     extension.check().map_err(within)?;
+    // If the registry cannot be read, the check of the consent says so.
+    if let Ok(Some((_, pin))) = extension.earlier(registry)
+        && needs_no_more(&extension, &pin)
+    {
+        extension.terms = pin.terms;
+    }
     if let Some(launcher) = Launcher::of(own, &extension, settings)? {
         extension
             .command
@@ -130,6 +141,17 @@ pub(crate) fn declare(
         extension.reach.write.push(launcher.folder);
     }
     Ok(extension)
+}
+
+/// Whether the server differs from its consent at most by needing less for its data files. A path that
+/// did not exist was taken for such a file, and the server may have made a folder of it.
+fn needs_no_more(extension: &Extension, consented: &Pin) -> bool {
+    let (mut now, mut was) = (extension.terms.clone(), consented.terms.clone());
+    let is_within = [NEW_FILES_IN, UNPINNED].into_iter().all(|key| {
+        let given = was.remove(key).unwrap_or_default();
+        now.remove(key).unwrap_or_default().iter().all(|it| given.contains(it))
+    });
+    is_within && now == was
 }
 
 fn access(
@@ -143,7 +165,9 @@ fn access(
     let is_outside = |path: &&PathBuf| {
         let roots = [workspace, original].into_iter().chain(own.write.iter().map(PathBuf::as_path));
         let mut roots = roots.chain(SYSTEM_FOLDERS.iter().map(Path::new));
-        path.exists() && path.parent().is_some() && !roots.any(|it| path.starts_with(it))
+        // A text such as `/v1/notes` is no path, if not even its first folder exists.
+        let is_real = path.ancestors().find(|it| it.exists()).and_then(Path::parent).is_some();
+        is_real && !roots.any(|it| path.starts_with(it))
     };
     let program = command
         .and_then(|it| it.program().ok())
