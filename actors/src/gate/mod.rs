@@ -6,7 +6,8 @@
 //! has the budgets and rate limits, and `file_views` what the model has seen of each file.
 //! `deferred` has the requests that got no answer in time, whose calls `repeat` makes again.
 //! `agents` narrows the policy for named agents, and `outside` waits for a result from outside.
-//! `hand_over` has the calls that another agent runs itself.
+//! `hand_over` has the calls that another agent runs itself, and `printed_files` finds the secrets
+//! that a command prints without their names.
 //! `recovery` reads how far the calls of an earlier run had come,
 //! and `replay` judges again the calls that `recorded` reads from the journal.
 //!
@@ -28,6 +29,7 @@ mod pending_call;
 mod placeholders;
 mod plan;
 mod preview;
+mod printed_files;
 mod recorded;
 mod recovery;
 mod refusal;

@@ -9,7 +9,7 @@ use flyball_policies::privacy::Class;
 use flyball_policies::taint::{KNOWN_URL_RULE, TaintDelta};
 use flyball_policies::verdict::Verdict;
 
-use super::RunGate;
+use super::{RunGate, printed_files};
 use crate::actor::policy::{Admission, PolicyMessage};
 use crate::record::Record;
 use crate::record::call::{CallResult, CallStatus};
@@ -86,6 +86,9 @@ impl RunGate {
             let run = Arc::clone(run);
             let learn = move || run.privacy.learn_changed_credentials(&run.log);
             tokio::task::spawn_blocking(learn).await.map_err(Halt::failed)??;
+        }
+        if call.tool.reads_unlisted_files() && has_run(result) {
+            printed_files::learn(run, call, &result.text).await?;
         }
         let sources = if result.is_ok() { call.sources() } else { Vec::new() };
         let class = sources.iter().map(|path| run.privacy.clearance.classes.of(path)).max();

@@ -4,6 +4,7 @@
 mod restore;
 #[cfg(test)]
 mod tests;
+mod unnamed;
 mod watch;
 
 use std::borrow::Cow;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use aho_corasick::AhoCorasick;
 pub use restore::{Destination, RestoreRefusal};
 use serde::{Deserialize, Serialize};
+pub use unnamed::unnamed_secrets;
 pub(crate) use watch::drop_within_placeholders;
 
 use crate::scan::{Category, Finding, FindingKind, PLACEHOLDER_OPENING};
@@ -119,6 +121,13 @@ impl Placeholders {
     fn all_in(&self, text: &str) -> impl Iterator<Item = (Range<usize>, &HeldValue)> {
         names_in(text)
             .filter_map(|at| Some((at.clone(), &self.held[*self.by_name.get(&text[at])?])))
+    }
+
+    /// Gives each of `values` a placeholder, so that it is known in every later text.
+    pub fn hold_all(&mut self, values: &[(FindingKind, String)]) {
+        for (kind, value) in values {
+            self.hold(*kind, value);
+        }
     }
 
     fn hold(&mut self, kind: FindingKind, value: &str) -> usize {

@@ -9,7 +9,7 @@ use super::{HeldValue, Placeholders, names_in};
 use crate::scan::{Category, Finding, FindingKind, is_among, looks_generated};
 
 /// How many of the latest values are looked for. Personal data gives way to secrets.
-const MAX_WATCHED: usize = 4096;
+pub(super) const MAX_WATCHED: usize = 4096;
 const LONGEST_WATCHED: usize = 512;
 /// Stock passwords that are also the names of other things. `postgres` must not take that word out of every text.
 const EVERYDAY: &str = "postgres postgresql mariadb mongodb rabbitmq keycloak grafana elastic oracle docker ubuntu \
@@ -147,7 +147,7 @@ pub(super) fn is_unmistakable(value: &str) -> bool {
     (value.len() >= 12 && !is_number) || (value.len() >= 8 && is_mixed)
 }
 
-fn is_watchable(kind: FindingKind, value: &str) -> bool {
+pub(super) fn is_watchable(kind: FindingKind, value: &str) -> bool {
     let is_number = value.bytes().all(|byte| byte.is_ascii_digit());
     value.len() <= LONGEST_WATCHED
         && match kind {

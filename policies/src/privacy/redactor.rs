@@ -178,6 +178,11 @@ impl Redactor {
         &mut self.placeholders
     }
 
+    /// Whether what is found is replaced, at least in the records.
+    pub fn hides(&self) -> bool {
+        self.mode != Mode::Warn
+    }
+
     /// Whether a request in which something was found may not be sent.
     pub fn blocks(&self) -> bool {
         self.mode == Mode::Block && self.scan_input

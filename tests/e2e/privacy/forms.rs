@@ -119,6 +119,25 @@ fn a_password_that_is_a_word_is_known_by_value_from_the_text_that_shows_it() {
 }
 
 #[test]
+fn a_password_that_a_command_prints_without_its_header_is_known_from_its_file() {
+    let site = Site::new();
+    site.put("data/users.csv", "user,password\nlee,correcthorsea\nkim,correcthorseb\n");
+    let commands = [
+        "tail -1 data/users.csv",
+        "cd data && grep -h kim *.csv",
+        "grep -rn kim .",
+        "awk -F, 'NR > 1 { print $2 }' < data/users.csv",
+    ];
+    for (number, command) in commands.into_iter().enumerate() {
+        let (job, server) = (format!("j{number}"), Server::playing([shell(command)]));
+        site.play(&job, &server, &[]).exits(0);
+        assert!(server.results()[0].contains("[REDACTED:"), "{command}: {:?}", server.results());
+        assert!(!server.was_sent("correcthorse"), "{command}: {:?}", server.results());
+        assert!(!site.on_record(&job).contains("correcthorse"), "{command}");
+    }
+}
+
+#[test]
 fn a_column_stays_hidden_far_below_its_name_in_a_page_a_part_and_the_end_of_a_cut_output() {
     // Stock passwords are not known by value, so only their column gives them away.
     let table = format!("# Users\nuser,password\n{}", "kim,postgres\n".repeat(9000));
