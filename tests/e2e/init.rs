@@ -177,7 +177,9 @@ fn a_folder_without_tests_gets_no_until_and_one_without_code_gets_no_grants() {
         let (job, printed) = init(&[file], &[], &[]);
         assert!(job["until"].is_null() && printed.contains("No test command"), "{printed}");
     }
-    assert_eq!(init(&[("notes.md", "")], &[], &[]).0["policy"], json!({ "tier": "operator" }));
+    let (job, _) = init(&[("notes.md", "")], &[], &[]);
+    assert_eq!(job["policy"], json!({ "tier": "operator" }));
+    assert!(job["budget"]["max_tokens"].as_u64() > Some(0));
 }
 
 #[test]

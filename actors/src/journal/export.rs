@@ -191,7 +191,8 @@ impl Journal {
         let fill = move || {
             store.fill(|staging| {
                 let files = store.staged_files();
-                let (verified, live) = read(from, known.as_deref(), Some((&mut *staging, &*files)))?;
+                let (verified, live) =
+                    read(from, known.as_deref(), Some((&mut *staging, &*files)))?;
                 hold(staging, &live, spent)?;
                 kept_files::adopt(&files, store.path())?;
                 Ok(verified)
