@@ -244,3 +244,10 @@ pub(crate) fn clone_folder(from: &Path, to: &Path) -> io::Result<()> {
 pub(crate) fn clone_folder(_: &Path, _: &Path) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
+
+/// A path to the folder at `path` that outlasts a rename, for as long as the file is open. Only Linux has one.
+pub(crate) fn lasting_path(path: &Path) -> io::Result<Option<(PathBuf, File)>> {
+    let folder = is_linux().then(|| File::open(path)).transpose()?;
+    Ok(folder
+        .map(|it| (format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&it)).into(), it)))
+}

@@ -37,9 +37,11 @@ pub use flyball_actors::record::service::{Fired, Firing, ScheduleFile};
 use flyball_actors::store::{Lease, SERVICE_LEASE};
 pub use flyball_policies::ceiling::Ceiling;
 use flyball_policies::document::Fault;
+use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use self::dispatcher::Dispatcher;
 pub use self::http::Asset;
@@ -149,62 +151,76 @@ impl Service {
     /// `drain` time to end. [`Supervisor::shutdown`] interrupts the rest, and the next service
     /// carries them on.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { supervisor, settings, job_rules, warn_operator, .. } = self;
-        if !self.address.ip().to_canonical().is_loopback() {
-            warn_operator(
-                "this address is not loopback, and the service speaks plain HTTP: put TLS in front of it",
+        let stopping = CancellationToken::new();
+        let mut served = self.serve(stopping.clone().cancelled_owned());
+        tokio::select! {
+            biased;
+            done = &mut served => return done,
+            () = stop => stopping.cancel(),
+        }
+        served.await
+    }
+
+    /// The future is boxed, so that the caller's crate does not compile the server.
+    fn serve(self, stop: WaitForCancellationFutureOwned) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move {
+            let Self { supervisor, settings, job_rules, warn_operator, .. } = self;
+            if !self.address.ip().to_canonical().is_loopback() {
+                warn_operator(
+                    "this address is not loopback, and the service speaks plain HTTP: put TLS in front of it",
+                );
+            }
+            if let Some(age) = settings.retention {
+                supervisor.retain(age).await?;
+            }
+            let dispatcher = Dispatcher::new(
+                &supervisor,
+                &settings,
+                Arc::clone(&job_rules),
+                Arc::clone(&warn_operator),
+                self.extender,
             );
-        }
-        if let Some(age) = settings.retention {
-            supervisor.retain(age).await?;
-        }
-        let dispatcher = Dispatcher::new(
-            &supervisor,
-            &settings,
-            Arc::clone(&job_rules),
-            Arc::clone(&warn_operator),
-            self.extender,
-        );
-        let (updates, closing) = (Arc::new(JournalWatch::new()), CancellationToken::new());
-        let _ends_every_stream = closing.clone().drop_guard();
-        let mut tasks = JoinSet::new();
-        for sender in self.webhook_senders {
-            tasks.spawn(sender.start(&supervisor, &updates, &warn_operator).await?);
-        }
-        if let Some(backup) = settings.backup.clone() {
-            tasks.spawn(backups::keep(supervisor.clone(), backup, Arc::clone(&warn_operator)));
-        }
-        tasks.spawn(watch::start(&dispatcher, &updates).await?);
-        tasks.spawn(Arc::clone(&dispatcher).dispatch());
-        tasks.spawn(schedules::keep(
-            Arc::clone(&dispatcher),
-            job_rules.folder().map(Path::to_owned),
-        ));
-        let api = api::router(api::ApiState::new(
-            &dispatcher,
-            &settings,
-            updates,
-            self.metrics,
-            closing.clone(),
-        ));
-        let app = http::guarded(api, self.assets, self.token, &settings);
-        tasks.spawn(http::accept(
-            self.listener,
-            app,
-            settings.limits.clone(),
-            closing,
-            warn_operator,
-        ));
-        let drained = async {
-            stop.await;
-            dispatcher.drain(settings.drain).await;
-        };
-        let cause = tokio::select! {
-            () = drained => return Ok(()),
-            cause = supervisor.bus().failed() => cause,
-            Some(Err(error)) = tasks.join_next() => format!("a part of the service failed: {error}"),
-        };
-        Err(Error::Store(crate::StoreError::Down(cause)))
+            let (updates, closing) = (Arc::new(JournalWatch::new()), CancellationToken::new());
+            let _ends_every_stream = closing.clone().drop_guard();
+            let mut tasks = JoinSet::new();
+            for sender in self.webhook_senders {
+                tasks.spawn(sender.start(&supervisor, &updates, &warn_operator).await?);
+            }
+            if let Some(backup) = settings.backup.clone() {
+                tasks.spawn(backups::keep(supervisor.clone(), backup, Arc::clone(&warn_operator)));
+            }
+            tasks.spawn(watch::start(&dispatcher, &updates).await?);
+            tasks.spawn(Arc::clone(&dispatcher).dispatch());
+            tasks.spawn(schedules::keep(
+                Arc::clone(&dispatcher),
+                job_rules.folder().map(Path::to_owned),
+            ));
+            let api = api::router(api::ApiState::new(
+                &dispatcher,
+                &settings,
+                updates,
+                self.metrics,
+                closing.clone(),
+            ));
+            let app = http::guarded(api, self.assets, self.token, &settings);
+            tasks.spawn(http::accept(
+                self.listener,
+                app,
+                settings.limits.clone(),
+                closing,
+                warn_operator,
+            ));
+            let drained = async {
+                stop.await;
+                dispatcher.drain(settings.drain).await;
+            };
+            let cause = tokio::select! {
+                () = drained => return Ok(()),
+                cause = supervisor.bus().failed() => cause,
+                Some(Err(error)) = tasks.join_next() => format!("a part of the service failed: {error}"),
+            };
+            Err(Error::Store(crate::StoreError::Down(cause)))
+        })
     }
 }
 

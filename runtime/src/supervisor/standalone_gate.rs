@@ -11,6 +11,7 @@ use flyball_actors::record::conversation::{Message, ToolCall};
 use flyball_actors::record::ending::Halt;
 use flyball_policies::manifest::Manifest;
 use flyball_policies::verdict::Decision;
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -160,19 +161,21 @@ impl Gate {
     }
 
     /// Does what [`step`](Self::step) does, but denies the calls that have not started by `cancel`.
-    pub(crate) async fn step_unless(
+    pub(crate) fn step_unless(
         &self,
         mut calls: Vec<ToolCall>,
         cancel: CancellationToken,
-    ) -> Result<Vec<CallResult>, Error> {
-        let gate = Arc::clone(&self.control().0);
-        gate.run().check()?;
-        calls.iter_mut().for_each(crate::door::bound_depth);
-        let step = self.steps.fetch_add(1, Ordering::Relaxed) + 1;
-        let passing = async move {
-            gate.step(None, step, "program", &Vec::from_iter(&calls), Some(&cancel)).await
-        };
-        Ok(self.calls.spawn(passing).await.map_err(Halt::failed)??)
+    ) -> BoxFuture<'_, Result<Vec<CallResult>, Error>> {
+        Box::pin(async move {
+            let gate = Arc::clone(&self.control().0);
+            gate.run().check()?;
+            calls.iter_mut().for_each(crate::door::bound_depth);
+            let step = self.steps.fetch_add(1, Ordering::Relaxed) + 1;
+            let passing = async move {
+                gate.step(None, step, "program", &Vec::from_iter(&calls), Some(&cancel)).await
+            };
+            Ok(self.calls.spawn(passing).await.map_err(Halt::failed)??)
+        })
     }
 
     /// Starts a turn: it counts against `max_turns`, and the limits on calls a turn start anew.

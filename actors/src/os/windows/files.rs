@@ -185,3 +185,8 @@ pub fn mirror_file(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
 pub(crate) fn clone_folder(_: &Path, _: &Path) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
+
+/// No path here outlasts the rename of its folder.
+pub(crate) fn lasting_path(_: &Path) -> io::Result<Option<(std::path::PathBuf, File)>> {
+    Ok(None)
+}

@@ -33,6 +33,8 @@ pub(in crate::store) struct Database {
     db: sled::Db,
     file: File,
     folder: PathBuf,
+    /// The handle that `folder` leads through, where the folder can be renamed while sled has it open.
+    handle: Option<File>,
     pub(super) commit: Commit,
     written_bytes: usize,
     /// Small values that were read lately. Each commit reads and replaces the same few, such as the
@@ -57,7 +59,9 @@ impl Database {
         {
             settings.set_len(0)?;
         }
-        let config = sled::Config::new().path(path);
+        let (folder, handle) = os::lasting_path(path)?.unzip();
+        let folder = folder.unwrap_or_else(|| path.into());
+        let config = sled::Config::new().path(&folder);
         let config = config.cache_capacity(CACHE_BYTES).flush_every_ms(None);
         wait_until_closed(path)?;
         let db = config.open().map_err(plain)?;
@@ -69,14 +73,7 @@ impl Database {
         os::sync_folder(path)?;
         let stored = db.get(COMMIT_KEY).map_err(plain)?;
         let commit = stored.as_deref().map(Commit::parse).transpose()?.unwrap_or_default();
-        Ok(Self {
-            db,
-            file,
-            folder: path.into(),
-            commit,
-            written_bytes: 0,
-            remembered: HashMap::new(),
-        })
+        Ok(Self { db, file, folder, handle, commit, written_bytes: 0, remembered: HashMap::new() })
     }
 
     /// Closes the database, and waits until sled has let go of it.
@@ -85,12 +82,17 @@ impl Database {
         wait_until_closed(&self.folder)
     }
 
+    /// Gives the database back if its folder can be renamed while it is open, and otherwise closes it.
+    pub(super) fn before_rename(self) -> io::Result<Option<Self>> {
+        if self.handle.is_some() { Ok(Some(self)) } else { self.close().map(|()| None) }
+    }
+
     /// Opens a database that is being filled again, if that is due.
-    pub(in crate::store) fn checkpoint(self) -> io::Result<Self> {
+    pub(in crate::store) fn checkpoint(mut self) -> io::Result<Self> {
         if self.written_bytes < REOPEN_AFTER_BYTES {
             return Ok(self);
         }
-        let folder = self.folder.clone();
+        let (folder, _handle) = (self.folder.clone(), self.handle.take());
         self.close()?;
         Self::open(&folder)
     }

@@ -176,18 +176,18 @@ impl Open {
             .write(&self.acknowledged)
     }
 
-    /// Puts `new`, whose files are in the folder `name`, in the place of the database. Both are closed
-    /// meanwhile, since sled knows its folder by its path.
+    /// Puts `new`, whose files are in the folder `name`, in the place of the database.
     fn replace(self, state: &Path, name: &str, mut new: Database) -> io::Result<Self> {
         new.commit.number = self.database.commit.number;
         new.apply(&ValueChanges::new())?;
         let commit = new.commit;
-        new.close()?;
+        let new = new.before_rename()?;
         self.database.close()?;
         fs::rename(state.join(DATA), state.join(OLD))?;
         fs::rename(state.join(name), state.join(DATA))?;
         os::sync_folder(state)?;
-        let open = Self { database: Database::open(&state.join(DATA))?, ..self };
+        let database = new.map_or_else(|| Database::open(&state.join(DATA)), Ok)?;
+        let open = Self { database, ..self };
         if open.database.commit != commit {
             return Err(damaged("sled did not recover its last commit"));
         }

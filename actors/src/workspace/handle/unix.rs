@@ -172,8 +172,9 @@ impl Dir {
     pub(crate) fn copy_attributes(&self, draft: (&OsStr, &File), like: &OsStr) -> io::Result<()> {
         use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
         let Ok(like) = self.open_to_read(like) else { return Ok(()) };
-        let mut names = vec![0; flistxattr(&like, &mut [0_u8; 0]).unwrap_or(0)];
-        let length = if names.is_empty() { 0 } else { flistxattr(&like, &mut names)? };
+        // Linux allows no more for the list of names, or for one value.
+        let (mut names, mut value) = (vec![0; 64 << 10], vec![0; 64 << 10]);
+        let length = flistxattr(&like, &mut names).unwrap_or(0);
         // These vouch for the old content, and a write in place would drop them too.
         let is_kept = |name: &&[u8]| {
             !matches!(
@@ -185,10 +186,9 @@ impl Dir {
             )
         };
         for name in names[..length].split(|byte| *byte == 0).filter(is_kept) {
-            let Ok(length) = fgetxattr(&like, name, &mut [0_u8; 0]) else { continue };
-            let mut value = vec![0; length];
-            let length = fgetxattr(&like, name, &mut value)?;
-            if let Err(error) = fsetxattr(draft.1, name, &value[..length], XattrFlags::empty()) {
+            let copied = fgetxattr(&like, name, &mut value)
+                .and_then(|length| fsetxattr(draft.1, name, &value[..length], XattrFlags::empty()));
+            if let Err(error) = copied {
                 tracing::debug!(%error, "an extended attribute was not passed on");
             }
         }
