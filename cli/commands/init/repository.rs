@@ -15,7 +15,14 @@ use super::project::Project;
 const GIT: &str = "status diff log show grep blame ls-files rev-parse add commit rm mv restore \
     checkout switch branch stash";
 
-const FILES: &str = "ls cat head tail wc grep rg find diff test which pwd mkdir";
+/// The everyday commands for files that are granted. On Windows none prints a file, since no sandbox would hide one.
+const FILES: &[&str] = match crate::os::IS_WINDOWS {
+    true => &["dir", "where", "mkdir"],
+    false => &[
+        "ls", "cat", "head", "tail", "wc", "grep", "rg", "find", "diff", "test", "which", "pwd",
+        "mkdir", "sed -n",
+    ],
+};
 
 /// The text of a job file that still lacks its model, and what to tell the user of it.
 pub(super) struct JobDraft {
@@ -36,8 +43,7 @@ pub(super) fn job(folder: &Path, lookup: Option<Lookup>) -> Option<JobDraft> {
         return None;
     }
     let git = GIT.split(' ').filter(|_| has_git).map(|it| format!("git {it}"));
-    let commands =
-        commands.into_iter().chain(git).chain(FILES.split(' ').chain(["sed -n"]).map(Into::into));
+    let commands = commands.into_iter().chain(git).chain(FILES.iter().copied().map(Into::into));
     let grants: String = commands
         .map(|it| format!("  {{ tool = \"shell\", command = {} }},\n", Value::from(it)))
         .collect();
