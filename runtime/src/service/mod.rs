@@ -164,6 +164,8 @@ impl Service {
     /// The future is boxed, so that the caller's crate does not compile the server.
     fn serve(self, stop: WaitForCancellationFutureOwned) -> BoxFuture<'static, Result<(), Error>> {
         Box::pin(async move {
+            // The block takes only the fields that it names, and the lease must last as long as it does.
+            let _only_one = self._only_one;
             let Self { supervisor, settings, job_rules, warn_operator, .. } = self;
             if !self.address.ip().to_canonical().is_loopback() {
                 warn_operator(
