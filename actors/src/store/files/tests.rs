@@ -144,23 +144,31 @@ fn a_segment_that_is_gone_from_the_middle_of_the_log_is_noticed() {
 
 #[test]
 fn damage_that_a_read_meets_closes_the_store_for_every_process() {
-    let (state, value) = (state(), vec![7; 3000]);
-    let rows = (0..100).map(|id| {
-        (keys::numbered("a/", id), Some(if id == 3 { value.clone() } else { vec![1; 3000] }))
-    });
-    open(&state).apply(&rows.collect()).unwrap();
-    for _ in 0..2 {
-        open(&state)
-            .apply(&(0..99).map(|id| (keys::numbered("z/", id), Some(vec![2; 3000]))).collect())
-            .unwrap();
-    }
-    edit(&state.path().join("data/db"), |bytes| {
-        let found = Vec::from_iter(memchr::memmem::find_iter(bytes, &value));
-        found.into_iter().for_each(|at| bytes[at] ^= 1);
-    });
     let key = keys::numbered("z/", 1);
-    let mut disk = open(&state);
-    disk.get(&key).unwrap();
+    let damaged_store = || {
+        let (state, value) = (state(), vec![7; 3000]);
+        let rows = (0..100).map(|id| {
+            (keys::numbered("a/", id), Some(if id == 3 { value.clone() } else { vec![1; 3000] }))
+        });
+        open(&state).apply(&rows.collect()).unwrap();
+        for _ in 0..2 {
+            open(&state)
+                .apply(&(0..99).map(|id| (keys::numbered("z/", id), Some(vec![2; 3000]))).collect())
+                .unwrap();
+        }
+        edit(&state.path().join("data/db"), |bytes| {
+            let found = Vec::from_iter(memchr::memmem::find_iter(bytes, &value));
+            found.into_iter().for_each(|at| bytes[at] ^= 1);
+        });
+        state
+    };
+    // Where sled puts a page differs from run to run. If that is near the log's end, the opening finds the damage.
+    let opened = (0..20).map(|_| damaged_store()).find_map(|state| {
+        let mut disk = open(&state);
+        let found = disk.get(&key).inspect_err(|error| assert!(is_damage(error), "{error}"));
+        found.ok().map(|_| (state, disk))
+    });
+    let (state, mut disk) = opened.unwrap();
     assert!(is_damage(&disk.get(&keys::numbered("a/", 3)).unwrap_err()));
     drop(disk);
     assert!(is_damage(&open(&state).get(&key).unwrap_err()));
