@@ -94,7 +94,11 @@ async fn undo_restores_exactly_the_job_s_changes_beside_a_second_writer() {
         let after = without_git();
         let undone = supervisor.undo("j", Undo::default()).await.unwrap();
         assert!(undone.complete, "seed {seed}: {:?}", undone.remains);
-        assert_eq!((without_git(), history()), (before, commits), "seed {seed}");
+        let now = without_git();
+        let differ: Vec<_> =
+            now.keys().chain(before.keys()).filter(|it| now.get(*it) != before.get(*it)).collect();
+        assert!(differ.is_empty(), "seed {seed}: {differ:?}");
+        assert_eq!(history(), commits, "seed {seed}");
         assert!((0..12).all(|step| site.read(&format!("mine/{step}")).is_some()), "seed {seed}");
         supervisor.undo("j", Undo::redo()).await.unwrap();
         assert_eq!(without_git(), after, "seed {seed}");

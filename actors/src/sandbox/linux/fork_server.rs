@@ -204,7 +204,9 @@ impl ForkServer {
         let ending = self.calls[at].channel.as_ref().map(Channel::receive).transpose()?.flatten();
         match ending {
             Some((CallEnd::Done, _)) => self.calls[at].monitor = None,
-            Some((CallEnd::Release, _)) => {}
+            Some((CallEnd::Release, _)) => {
+                self.confined.iter_mut().try_for_each(Confined::before_release)?
+            }
             Some((CallEnd::Kill, _)) | None => self.kill(at)?,
         }
         self.sweep()?;

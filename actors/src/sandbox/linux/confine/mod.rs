@@ -200,6 +200,11 @@ impl Confined {
         self.operations.settle();
     }
 
+    /// Logs what a call's processes may be about to change, when they outlive it.
+    pub(super) fn before_release(&mut self) -> io::Result<()> {
+        self.operations.before_release()
+    }
+
     /// Ends the change log's part. The job's processes must have ended.
     pub(super) fn finish(&mut self) -> io::Result<()> {
         self.operations.finish()

@@ -20,6 +20,7 @@ use crate::workspace::undo::{Effect, Probes, Recorder};
 use crate::workspace::{MadeFiles, Repository, is_bare_repository};
 
 const MAX_REFUSALS: usize = 5;
+const PROBES: Probes = Probes { has_gone_on, is_written: is_open_for_writing };
 
 /// The state behind those decisions.
 pub(in crate::sandbox::linux) struct Operations {
@@ -84,9 +85,13 @@ impl Operations {
 
     /// Logs the state of the paths that the job has finished changing.
     pub(in crate::sandbox::linux) fn settle(&mut self) {
-        let probes = Probes { has_gone_on, is_written: is_open_for_writing };
         // Entries that cannot be written wait for the next operation, which fails unless they can by then.
-        _ = self.recorder.as_mut().map(|recorder| recorder.settle(probes));
+        _ = self.recorder.as_mut().map(|recorder| recorder.settle(PROBES));
+    }
+
+    /// Logs the operations that may not have run yet, when a call ends and its processes go on.
+    pub(in crate::sandbox::linux) fn before_release(&mut self) -> io::Result<()> {
+        self.recorder.as_mut().map_or(Ok(()), |recorder| recorder.before_release(PROBES))
     }
 
     /// Logs that the server moves a file of the job's aside, so that an undo finds it there.

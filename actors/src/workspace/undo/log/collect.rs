@@ -49,12 +49,21 @@ struct Logged {
     is_mixed: bool,
     writes: bool,
     in_background: bool,
+    /// Whether an operation was let through in the background, and may not have run yet.
+    is_under_way: bool,
 }
 
 impl Logged {
     fn new(before: PathState) -> Self {
-        let (after, settled) = (None, None);
-        Self { before, after, settled, is_mixed: false, writes: false, in_background: false }
+        Self {
+            before,
+            after: None,
+            settled: None,
+            is_mixed: false,
+            writes: false,
+            in_background: false,
+            is_under_way: false,
+        }
     }
 
     fn add(&mut self, kind: EntryKind, state: PathState) {
@@ -64,9 +73,11 @@ impl Logged {
                 self.is_mixed |= self.settled.take().is_some_and(|it| it.has_other_content(&state));
                 self.writes |= writes;
                 self.in_background |= in_background;
+                self.is_under_way |= in_background;
             }
             EntryKind::After => self.after = Some(state),
-            EntryKind::Settled => self.settled = Some(state),
+            EntryKind::Settled => (self.settled, self.is_under_way) = (Some(state), false),
+            EntryKind::Returned => self.is_under_way = false,
             EntryKind::Mixed => self.is_mixed = true,
         }
     }
@@ -156,6 +167,9 @@ impl ChangeLog {
         let mut paths = BTreeMap::<PathBuf, Logged>::new();
         for part in parts {
             for LogEntry { path, state, kind } in read_entries(&part.join(LOG))? {
+                if matches!(kind, EntryKind::Returned) && !paths.contains_key(Path::new(&path)) {
+                    continue;
+                }
                 let logged = paths.entry(path.into()).or_insert_with(|| Logged::new(state.clone()));
                 logged.add(kind, state);
             }
@@ -163,8 +177,16 @@ impl ChangeLog {
 
         let next = self.folder.join((collected.part + 1).to_string());
         let (mut changes, mut open, mut mixed) = (Vec::new(), Vec::new(), HashSet::new());
-        for (path, Logged { mut before, after, settled, is_mixed, writes, in_background }) in paths
-        {
+        for (path, logged) in paths {
+            let Logged {
+                mut before,
+                after,
+                settled,
+                is_mixed,
+                writes,
+                in_background,
+                is_under_way,
+            } = logged;
             let mut after = match (moment, after) {
                 (Moment::Running(is_written), _)
                     if in_background
@@ -179,7 +201,7 @@ impl ChangeLog {
                     {
                         fs::hard_link(kept, next.join(file.name()))?;
                     }
-                    let kind = EntryKind::Before { writes, in_background: false };
+                    let kind = EntryKind::Before { writes, in_background: is_under_way };
                     let entry = |state, kind| LogEntry { path: path.clone().into(), state, kind };
                     open.push(entry(before, kind));
                     open.extend(is_mixed.then(|| entry(PathState::Absent, EntryKind::Mixed)));

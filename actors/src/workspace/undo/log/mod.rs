@@ -65,6 +65,8 @@ enum EntryKind {
     Settled,
     /// An earlier part has shown that someone else changed the path too.
     Mixed,
+    /// The operations of background processes on the path have returned. The state is not known.
+    Returned,
 }
 
 /// The content of the lock file.

@@ -1,4 +1,5 @@
 mod capturing;
+mod logging;
 mod random;
 mod restoring;
 

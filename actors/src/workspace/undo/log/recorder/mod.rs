@@ -21,7 +21,6 @@ use self::unsettled::{OperationId, Unsettled};
 use super::generated::GeneratedFolders;
 use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, append, named, with_lock};
 use crate::os::{Kind, Stat};
-use crate::workspace::generated::has_generated_name;
 use crate::workspace::handle::{Dir, Existing};
 use crate::workspace::undo::state::{FileRef, Omission, PathState, git_folder};
 
@@ -62,6 +61,7 @@ struct RecorderState {
     /// The names of the versions that were there before the job, wherever it has moved them since.
     originals: HashSet<String>,
     part: Part,
+    unsettled: Unsettled,
     operation: OperationId,
     in_background: bool,
 }
@@ -76,8 +76,7 @@ struct Part {
     /// The inodes of logged files whose content has not had to be kept yet.
     unkept: HashSet<u64>,
     unwritten: Vec<LogEntry>,
-    unsettled: Unsettled,
-    /// The paths whose last entry says that they have settled.
+    /// The paths whose last entry says that they have settled, or that their operations have returned.
     settled: HashSet<PathBuf>,
     /// The names of each file with several, by device and inode.
     linked: Option<HashMap<(u64, u64), Vec<PathBuf>>>,
@@ -104,6 +103,7 @@ impl Recorder {
             logged_earlier: HashSet::new(),
             originals: HashSet::new(),
             part: Part::default(),
+            unsettled: Unsettled::default(),
             operation: OperationId::default(),
             in_background: false,
         };
@@ -120,7 +120,7 @@ impl Recorder {
 
     /// How long until [`settle`](Self::settle) has work, if it has any.
     pub(crate) fn wait(&self) -> Option<Duration> {
-        self.state.part.unsettled.wait()
+        self.state.unsettled.wait()
     }
 
     /// Logs the state of the paths that the job has finished changing, if that is due.
@@ -129,9 +129,10 @@ impl Recorder {
             return Ok(());
         }
         self.in_present_part(|state, _| {
-            let mut unsettled = std::mem::take(&mut state.part.unsettled);
+            let mut unsettled = std::mem::take(&mut state.unsettled);
             for (path, found) in unsettled.take_settled(probes, |path| state.state_of(path)) {
-                let kind = EntryKind::Settled;
+                let kind = if found.is_some() { EntryKind::Settled } else { EntryKind::Returned };
+                let found = found.unwrap_or(PathState::Absent);
                 state.part.unwritten.push(LogEntry {
                     path: path.clone().into(),
                     state: found,
@@ -139,7 +140,19 @@ impl Recorder {
                 });
                 state.part.settled.insert(path);
             }
-            state.part.unsettled = unsettled;
+            state.unsettled = unsettled;
+            Ok(())
+        })
+    }
+
+    /// Logs the operations that may not have run yet, when a call ends and its processes go on.
+    pub(crate) fn before_release(&mut self, probes: Probes) -> io::Result<()> {
+        self.in_present_part(|state, _| {
+            for path in state.unsettled.move_to_background(probes) {
+                let kind = EntryKind::Before { writes: false, in_background: true };
+                let found = state.state_of(&path);
+                state.part.unwritten.push(LogEntry { path: path.into(), state: found, kind });
+            }
             Ok(())
         })
     }
@@ -257,6 +270,7 @@ impl Recorder {
                     &mut state.part,
                     Part { number: counters.part, ..Part::default() },
                 );
+                state.unsettled.keep_background();
                 state.logged_earlier.extend(ended.logged.into_keys());
                 if state.logged_earlier.len() > state.log.limits.items {
                     // Every file then counts as an original, which is only stricter.
@@ -388,10 +402,7 @@ impl RecorderState {
         let (writes, in_background) = known.map_or((writes, self.in_background), |it| {
             (it.0 || writes, it.1 || self.in_background)
         });
-        // Git rewrites its own files whenever a person uses it, and undo allows for that.
-        if git_folder(path).is_none() && !has_generated_name(path) {
-            self.part.unsettled.add(path, self.operation);
-        }
+        self.unsettled.add(path, self.operation, in_background);
         if self.part.settled.remove(path) || known != Some((writes, in_background)) {
             self.part.logged.insert(path.to_owned(), (writes, in_background));
             self.part.unwritten.push(LogEntry {
