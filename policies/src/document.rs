@@ -4,7 +4,9 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Number, Value};
+use serde_path_to_error::Segment;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 /// The most bytes in a job file or manifest.
@@ -40,9 +42,8 @@ impl Fault {
     /// Adds the line of the fault's key in `toml`, or else that of the nearest table above it.
     #[doc(hidden)]
     pub fn located_in(self, toml: &str) -> Self {
-        let Ok(root) = DeTable::parse(toml) else { return self };
-        let root = DeValue::Table(root.into_inner());
-        let (mut value, mut span) = (&root, None);
+        let Ok(root) = parse_toml(toml) else { return self };
+        let (mut value, mut span) = (root.get_ref(), None);
         for part in self.key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
             let inner =
                 part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index));
@@ -129,10 +130,60 @@ pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     check_size(text)?;
     // The parser keeps a file's own line ends in a multi-line string, where they would reach a shell.
     let text = &text.replace("\r\n", "\n");
-    let parsed = toml::Deserializer::parse(text)
+    // serde compiles a type once for each deserializer, and TOML's has three. So a JSON value stands between.
+    let root = parse_toml(text)?;
+    serde_path_to_error::deserialize(json_of(&root, text)?).map_err(|error| {
+        let mut place = &root;
+        for segment in error.path() {
+            let inner = match segment {
+                Segment::Seq { index } => place.get_ref().get(*index),
+                Segment::Map { key } | Segment::Enum { variant: key } => place.get_ref().get(key),
+                Segment::Unknown => None,
+            };
+            let Some(inner) = inner else { break };
+            place = inner;
+        }
+        Fault::from_serde(error.path(), &error.inner().to_string()).at(text, Some(place.span()))
+    })
+}
+
+fn parse_toml(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
+    let root = DeTable::parse(text)
         .map_err(|e| Fault::new("", e.message()).at(text, e.span()).naming_lookalike(text))?;
-    serde_path_to_error::deserialize(parsed)
-        .map_err(|e| Fault::from_serde(e.path(), e.inner().message()).at(text, e.inner().span()))
+    Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
+}
+
+/// A TOML value of `text` as JSON. A date becomes its text.
+fn json_of(value: &Spanned<DeValue<'_>>, text: &str) -> Result<Value, Fault> {
+    let refused = |why| Fault::new("", why).at(text, Some(value.span()));
+    Ok(match value.get_ref() {
+        DeValue::String(it) => it.as_ref().into(),
+        DeValue::Boolean(it) => (*it).into(),
+        DeValue::Datetime(it) => it.to_string().into(),
+        DeValue::Integer(it) => i128::from_str_radix(it.as_str(), it.radix())
+            .ok()
+            .and_then(Number::from_i128)
+            .ok_or_else(|| refused("the number is too large"))?
+            .into(),
+        DeValue::Float(it) => it
+            .as_str()
+            .parse()
+            .ok()
+            .and_then(Number::from_f64)
+            .ok_or_else(|| refused("must be a finite number"))?
+            .into(),
+        DeValue::Array(items) => {
+            items.iter().map(|it| json_of(it, text)).collect::<Result<_, _>>()?
+        }
+        DeValue::Table(table) => {
+            let mut fields = Map::new();
+            for (key, inner) in table {
+                let key = key.get_ref().as_ref();
+                fields.insert(key.to_owned(), json_of(inner, text).map_err(|it| it.within(key))?);
+            }
+            fields.into()
+        }
+    })
 }
 
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
@@ -186,6 +237,17 @@ mod tests {
         {
             let fault = from_toml::<File>(&format!("[budget]\n{line}")).unwrap_err();
             assert!(fault.line == Some(2) && fault.message.contains(named), "{fault}");
+        }
+    }
+
+    #[test]
+    fn every_kind_of_toml_value_keeps_its_meaning_or_is_refused_by_its_line() {
+        let text = "a = [1_000, 0xff, +2]\nb = 1_0.5e1\nc = 2026-01-02\nd.'e.f' = true";
+        let all = serde_json::json!({ "a": [1000, 255, 2], "b": 105.0, "c": "2026-01-02", "d": { "e.f": true } });
+        assert_eq!(from_toml::<Value>(text).unwrap(), all);
+        for number in ["nan", "inf", "-inf", "1e999", "18446744073709551616"] {
+            let fault = from_toml::<Value>(&format!("[a]\nb = {number}")).unwrap_err();
+            assert_eq!((fault.line, fault.key.as_str()), (Some(2), "a.b"), "{number}");
         }
     }
 
