@@ -2,7 +2,7 @@
 
 use flyball_actors::journal::TimedRecord;
 use flyball_actors::run::RunConfig;
-use flyball_actors::sandbox;
+use flyball_actors::sandbox::{self, Confinement, Program};
 use flyball_actors::store::rows::JobSummary;
 use flyball_policies::document::Fault;
 use flyball_policies::manifest::Manifest;
@@ -103,8 +103,7 @@ impl Planner {
         past: &'a [TimedRecord],
     ) -> BoxFuture<'a, Result<LogPrivacy, Error>> {
         Box::pin(async move {
-            let privacy = self.protect(job, planned, past).await?;
-            self.try_sandbox(planned).await?;
+            let privacy = self.protect_and_try_sandbox(job, planned, past).await?;
             self.start_extensions(job, &planned.settings, &planned.plan, &planned.extensions)
                 .await?;
             Ok(privacy)
@@ -123,8 +122,7 @@ impl Planner {
             let mut planned = self.plan(job, String::new())?;
             workspace_copy::check(&planned.settings).map_err(|fault| job.invalid(fault))?;
             self.choose_loop(job, &mut planned)?;
-            let mut redactor = self.protect(job, &mut planned, &[]).await?.redactor;
-            self.try_sandbox(&mut planned).await?;
+            let mut redactor = self.protect_and_try_sandbox(job, &mut planned, &[]).await?.redactor;
             self.check_pins(job, &planned.extensions).await?;
             planned.warnings.extend(planned.extensions.take_warnings());
             let system =
@@ -138,23 +136,47 @@ impl Planner {
         })
     }
 
-    /// Makes sure that a worker can start, if one of the tools on offer needs it.
-    async fn try_sandbox(&self, planned: &mut Planned) -> Result<(), Error> {
+    /// The trial runs nothing, so it need not wait for the classes. Each takes a core for some milliseconds.
+    async fn protect_and_try_sandbox(
+        &self,
+        job: &Job,
+        planned: &mut Planned,
+        past: &[TimedRecord],
+    ) -> Result<LogPrivacy, Error> {
         let RunConfig { program, confinement, .. } = &planned.plan.config;
-        let needs_worker = |(tool, verdict): &(&Manifest, Verdict)| {
-            !tool.in_process && verdict.decision != Decision::Deny
+        let worker = needs_worker(planned).then(|| (program.clone(), confinement.clone()));
+        let trial = async {
+            let Some((program, confinement)) = worker else { return Ok(Vec::new()) };
+            self.try_sandbox(&program?, &confinement).await
         };
-        if (planned.plan.any_command().is_some()
-            || !planned.settings.hook.is_empty()
-            || planned.plan.verdicts().iter().any(needs_worker))
-            // The lock is held during the trial, so that jobs which start together make only one.
-            && let mut proven = self.proven_levels.lock().await
-            && !proven.contains(&confinement.level)
-        {
-            let lost = sandbox::check(&program.clone()?, confinement).await?;
-            proven.extend(lost.is_empty().then_some(confinement.level));
-            planned.warnings.extend(lost.iter().map(|it| format!("the sandbox is weaker: {it}")));
-        }
-        Ok(())
+        let (warnings, privacy) = tokio::join!(biased; trial, self.protect(job, planned, past));
+        let privacy = privacy?;
+        planned.warnings.extend(warnings?);
+        Ok(privacy)
     }
+
+    /// Makes sure that a worker can start, and gives a warning for each protection that it lacks.
+    async fn try_sandbox(
+        &self,
+        program: &Program,
+        confinement: &Confinement,
+    ) -> Result<Vec<String>, Error> {
+        // The lock is held during the trial, so that jobs which start together make only one.
+        let mut proven = self.proven_levels.lock().await;
+        if proven.contains(&confinement.level) {
+            return Ok(Vec::new());
+        }
+        let lost = sandbox::check(program, confinement).await?;
+        proven.extend(lost.is_empty().then_some(confinement.level));
+        Ok(lost.iter().map(|it| format!("the sandbox is weaker: {it}")).collect())
+    }
+}
+
+fn needs_worker(Planned { plan, settings, .. }: &Planned) -> bool {
+    let runs_in_one = |(tool, verdict): &(&Manifest, Verdict)| {
+        !tool.in_process && verdict.decision != Decision::Deny
+    };
+    plan.any_command().is_some()
+        || !settings.hook.is_empty()
+        || plan.verdicts().iter().any(runs_in_one)
 }

@@ -69,6 +69,11 @@ fn supervise(run_tool: RunTool) -> io::Result<()> {
         }
     };
 
+    if confinement.is_trial {
+        // A trial has run nothing, and its server ends by itself. Looking for processes would read all of `/proc`.
+        while sys::wait_any(0).is_ok() {}
+        return Ok(());
+    }
     closed(&[&control, &reaper_link], None)?;
     if !closed(&[&reaper_link], Some(KILL_GRACE))? {
         // Without namespaces the child is the server, and a command can have stopped it.
