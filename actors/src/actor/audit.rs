@@ -15,16 +15,30 @@ use crate::store::StoreError;
 /// How often a failed commit is retried, and the store is checked for signals from other processes.
 const TICK: Duration = Duration::from_millis(100);
 
-/// The least time between two commits that nobody waits for. It affects only a model that answers
+/// The least time from a commit to one that nobody waits for. It affects only a model that answers
 /// faster than this, whose steps are then committed together, which saves time and space.
 const PACE: Duration = Duration::from_millis(10);
 
+/// How long such a commit waits for more entries. A reply is soon followed by a call's intent, whose own
+/// commit would otherwise have to wait for this one.
+const GATHER: Duration = Duration::from_millis(2);
+
 pub(crate) struct Pace {
-    /// When the last commit that nobody waited for ended.
+    /// When the last commit ended.
     last: Instant,
     /// Whether the timer that ends the pause is running. A timer for each `Wake` would pile up
     /// under load.
     is_paused: bool,
+}
+
+impl Pace {
+    fn pause(&mut self, actor: &ActorRef<AuditMessage>, at_least: Duration) {
+        if !std::mem::replace(&mut self.is_paused, true) {
+            actor.send_after(PACE.saturating_sub(self.last.elapsed()).max(at_least), || {
+                AuditMessage::PauseOver
+            });
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -77,14 +91,11 @@ impl Actor for AuditActor {
         match message {
             AuditMessage::Wake | AuditMessage::PauseOver | AuditMessage::Due
                 if self.0.last_unsynced().is_none() => {}
-            AuditMessage::Wake | AuditMessage::PauseOver if pace.last.elapsed() < PACE => {
-                if !std::mem::replace(&mut pace.is_paused, true) {
-                    myself.send_after(PACE.saturating_sub(pace.last.elapsed()), || {
-                        AuditMessage::PauseOver
-                    });
-                }
+            AuditMessage::Wake => pace.pause(&myself, GATHER),
+            AuditMessage::PauseOver if pace.last.elapsed() < PACE => {
+                pace.pause(&myself, Duration::ZERO)
             }
-            AuditMessage::Wake | AuditMessage::PauseOver | AuditMessage::Due => {
+            AuditMessage::PauseOver | AuditMessage::Due => {
                 self.flush_unasked(&myself).await;
                 pace.last = Instant::now();
             }
@@ -95,7 +106,10 @@ impl Actor for AuditActor {
             AuditMessage::Commit { through, reply } if self.0.has_synced(through) => {
                 answer(reply, Ok(()))
             }
-            AuditMessage::Commit { reply, .. } => answer(reply, self.flush(&myself).await),
+            AuditMessage::Commit { reply, .. } => {
+                answer(reply, self.flush(&myself).await);
+                pace.last = Instant::now();
+            }
             AuditMessage::Query { request, reply } => {
                 answer(reply, self.0.store.ask(request).await)
             }

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use miniz_oxide::deflate::compress_to_vec;
+use miniz_oxide::DataFormat;
+use miniz_oxide::deflate::core::{CompressorOxide, TDEFLFlush, TDEFLStatus, compress_to_output};
 use miniz_oxide::inflate::decompress_to_vec;
 
 use super::values::{Values, damaged};
@@ -32,11 +33,13 @@ pub(in crate::store) struct Blocks<V> {
     pub(in crate::store) values: V,
     /// The block that was read last, with its table. The next row that is asked for is likely in it.
     open: (String, Rows),
+    /// A new one for each block would take 300 kB from the system each time.
+    compressor: Option<Box<CompressorOxide>>,
 }
 
 impl<V: Values> Blocks<V> {
     pub(in crate::store) fn new(values: V) -> Self {
-        Self { values, open: Default::default() }
+        Self { values, open: Default::default(), compressor: None }
     }
 
     /// The first block of `table` that ends at or after `key`, with the key that it is kept under.
@@ -104,7 +107,9 @@ impl<V: Values> Storage for Blocks<V> {
                 };
             }
             writes.extend(last.map(|last| (last, None)));
-            encode(rows, |name, block| drop(writes.insert(format!("{table}{name}"), Some(block))))?;
+            encode(rows, &mut self.compressor, |name, block| {
+                drop(writes.insert(format!("{table}{name}"), Some(block)))
+            })?;
         }
         self.values.apply(&writes)
     }
@@ -126,18 +131,35 @@ pub(super) fn rows_of(key: &str, value: Vec<u8>) -> io::Result<Vec<(String, Stri
 }
 
 /// Cuts `rows` into blocks, and gives each with its last name.
-fn encode(rows: Rows, mut keep: impl FnMut(&str, Vec<u8>)) -> io::Result<()> {
+fn encode(
+    rows: Rows,
+    compressor: &mut Option<Box<CompressorOxide>>,
+    mut keep: impl FnMut(&str, Vec<u8>),
+) -> io::Result<()> {
     let (mut block, mut rows) = (vec![PLAIN], rows.into_iter().peekable());
     while let Some(row) = rows.next() {
         block = postcard::to_extend(&row, block).map_err(io::Error::other)?;
         if block.len() >= BLOCK_BYTES || rows.peek().is_none() {
             if block.len() >= WORTH_DEFLATING {
-                block = [&[DEFLATED][..], &compress_to_vec(&block[1..], LEVEL)].concat();
+                block = deflated(compressor.get_or_insert_default(), &block[1..])?;
             }
             keep(&row.0, std::mem::replace(&mut block, vec![PLAIN]));
         }
     }
     Ok(())
+}
+
+fn deflated(compressor: &mut CompressorOxide, plain: &[u8]) -> io::Result<Vec<u8>> {
+    compressor.reset();
+    compressor.set_format_and_level(DataFormat::Raw, LEVEL);
+    let mut block = vec![DEFLATED];
+    let (status, _) = compress_to_output(compressor, plain, TDEFLFlush::Finish, |bytes| {
+        block.extend_from_slice(bytes);
+        true
+    });
+    (status == TDEFLStatus::Done)
+        .then_some(block)
+        .ok_or_else(|| io::Error::other("a block could not be compressed"))
 }
 
 fn decode(block: &[u8]) -> io::Result<Rows> {
