@@ -2,6 +2,7 @@
 //! formats output; it must hold no rule about what a job may do.
 
 mod commands;
+#[cfg(feature = "full")]
 mod console;
 mod failure;
 mod help;
@@ -12,10 +13,9 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use flyball::Telemetry;
 
 use crate::commands::{
-    approvals, artifacts, audit, backup, chat, demo, describe, init, job_file, jobs, mcp, privacy,
+    approvals, artifacts, audit, backup, chat, demo, describe, init, job_file, jobs, privacy,
     replay, run, trust, undo,
 };
 use crate::failure::{CommandError, Done};
@@ -61,14 +61,18 @@ enum CliCommand {
     /// Consent to the MCP servers and plugins that a job names, and pin them
     Trust(trust::Trust),
     /// Log in to one of a job's hosted MCP servers
+    #[cfg(feature = "full")]
     Login(commands::login::Login),
     /// Serve a job's tools over MCP on standard input and output, behind its gate
-    Mcp(mcp::Mcp),
+    #[cfg(feature = "full")]
+    Mcp(commands::mcp::Mcp),
     /// List, add, verify, update or remove servers, plugins, models and libraries
     Artifacts(artifacts::ArtifactsArgs),
     /// Run the service: schedules, the HTTP API and the console
+    #[cfg(feature = "full")]
     Serve(commands::serve::Serve),
     /// List the service's schedules, or run, pause or resume one
+    #[cfg(feature = "full")]
     Schedules(commands::serve::SchedulesArgs),
     /// Take jobs from a task queue of Temporal
     #[cfg(feature = "cluster")]
@@ -139,10 +143,14 @@ impl CliCommand {
             Self::Tools(command) => command.run(out).await,
             Self::Models(command) => command.run(out).await,
             Self::Trust(command) => command.run(out).await,
+            #[cfg(feature = "full")]
             Self::Login(command) => command.run(out).await,
+            #[cfg(feature = "full")]
             Self::Mcp(command) => command.run().await,
             Self::Artifacts(command) => command.run(out).await,
+            #[cfg(feature = "full")]
             Self::Serve(command) => command.run(out).await,
+            #[cfg(feature = "full")]
             Self::Schedules(command) => command.run(out).await,
             #[cfg(feature = "cluster")]
             Self::Worker(command) => command.run(out).await,
@@ -182,11 +190,17 @@ fn grammar() -> clap::Command {
 fn main() -> ExitCode {
     flyball::worker_main(&[]);
     let done = os::run_main(|| {
-        let Cli { json, command } =
-            Cli::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
+        // The examples are added only when there is help or an error to print.
+        let parsed = Cli::try_parse().or_else(|_| Cli::from_arg_matches(&grammar().get_matches()));
+        let Cli { json, command } = parsed.unwrap_or_else(|error| error.exit());
         let warn = |text: &str| output::tell(&format!("warning: {text}"));
+        #[cfg(feature = "full")]
         let _sent_at_exit =
-            Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
+            flyball::Telemetry::install(&[], warn).inspect_err(|error| warn(&error.to_string()));
+        #[cfg(not(feature = "full"))]
+        if std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_")) {
+            warn("nothing is exported, since this build lacks the feature `full`");
+        }
         let runtime = tokio::runtime::Runtime::new()?;
         let done = runtime.block_on(async {
             os::hand_over_on_ctrl_z()?;

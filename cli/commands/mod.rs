@@ -19,13 +19,16 @@ mod inputs;
 pub(crate) mod job_file;
 mod job_source;
 pub(crate) mod jobs;
+#[cfg(feature = "full")]
 pub(crate) mod login;
+#[cfg(feature = "full")]
 pub(crate) mod mcp;
 pub(crate) mod models;
 pub(crate) mod privacy;
 pub(crate) mod replay;
 mod results;
 pub(crate) mod run;
+#[cfg(feature = "full")]
 pub(crate) mod serve;
 pub(crate) mod trust;
 pub(crate) mod undo;

@@ -77,6 +77,7 @@ pub(crate) fn standard_streams() -> [io::Result<OwnedFd>; 3] {
 }
 
 /// Raises the limit on open files to `wanted`, or as far as the system allows.
+#[cfg_attr(not(feature = "full"), expect(dead_code, reason = "only a service needs so many"))]
 pub(crate) fn raise_open_files(wanted: u64) -> io::Result<()> {
     // macOS calls its hard limit infinite, and may refuse a soft one above `OPEN_MAX`.
     const OPEN_MAX: u64 = 10_240;

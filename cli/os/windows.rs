@@ -100,6 +100,7 @@ pub(crate) fn standard_streams() -> [io::Result<OwnedHandle>; 3] {
 }
 
 /// Does nothing, since a process may have millions of handles.
+#[cfg_attr(not(feature = "full"), expect(dead_code, reason = "only a service needs so many"))]
 pub(crate) fn raise_open_files(_: u64) -> io::Result<()> {
     Ok(())
 }
