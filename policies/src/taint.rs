@@ -180,6 +180,8 @@ fn digest(url: &str) -> Option<String> {
 }
 
 fn urls_in(text: &str) -> impl Iterator<Item = String> {
+    // Few texts have any, and every message of a conversation is looked at in each run.
+    let text = if text.contains("://") { text } else { "" };
     let words = text.split(|c: char| c.is_whitespace() || "<>\"`".contains(c));
     words.flat_map(|word| word.split("](")).filter_map(url_in).filter_map(digest)
 }

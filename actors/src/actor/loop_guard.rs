@@ -99,7 +99,10 @@ impl GuardState {
     pub(crate) fn new(ledger: Ledger, run: &Run, past: &[TimedRecord]) -> Self {
         let loops = LoopDetector::new(run.config.budget.stuck.clone());
         let mut state = Self { ledger, loops, last: Vec::new() };
-        past.iter().for_each(|timed| state.observe(&timed.record));
+        // Nothing from before a person's last turn bears on a loop, and no call of then is open.
+        let is_persons = |it: &TimedRecord| matches!(&it.record, Record::TurnStarted { by, .. } if by.is_person());
+        let start = past.iter().rposition(is_persons).unwrap_or(0);
+        past[start..].iter().for_each(|timed| state.observe(&timed.record));
         state
     }
 

@@ -1,8 +1,8 @@
 //! Keeps the records of recent conversations in memory, so that a turn reads only the entries that
 //! were added since the turn before.
 
+use std::any::Any;
 use std::collections::VecDeque;
-use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use super::Journal;
 use super::log::TimedRecord;
+use crate::record::Record;
 use crate::record::entry::AuditEntry;
+use crate::record::json_size;
 use crate::store::StoreError;
 
 /// The most that is kept, counted as the entries' JSON. The jobs that were used last stay.
@@ -26,6 +28,8 @@ struct Read {
     seq: u64,
     hash: String,
     bytes: usize,
+    /// The last result of [`Past::fold`] over stored records, with their number.
+    folded: Option<(usize, Box<dyn Any + Send + Sync>)>,
 }
 
 #[derive(Default)]
@@ -72,31 +76,33 @@ impl Recent {
 
 impl Read {
     fn add(&mut self, entry: AuditEntry) -> Result<(), StoreError> {
-        serde_json::to_writer(
-            ByteCount(&mut self.bytes),
-            entry.raw.as_ref().unwrap_or(&entry.data),
-        )?;
-        self.bytes += size_of::<TimedRecord>();
+        self.bytes +=
+            json_size(entry.raw.as_ref().unwrap_or(&entry.data)) + size_of::<TimedRecord>();
         self.records.extend(entry.record()?.map(|record| TimedRecord { time: entry.time, record }));
         (self.seq, self.hash) = (entry.seq, entry.hash);
         Ok(())
     }
 }
 
-struct ByteCount<'a>(&'a mut usize);
-
-impl io::Write for ByteCount<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        *self.0 += bytes.len();
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl Past {
+    /// Applies every record to a new `T`. It goes on from the state that the turn before has reached, so
+    /// `apply` must be the same each time for one `T`.
+    pub fn fold<T: Any + Clone + Default + Send + Sync>(
+        &mut self,
+        apply: fn(&mut T, &Record),
+    ) -> T {
+        let earlier =
+            self.read.folded.take().and_then(|(count, it)| Some((count, *it.downcast().ok()?)));
+        let (count, mut state): (usize, T) = earlier.unwrap_or_default();
+        let (stored, appended) = self.read.records.split_at(self.stored);
+        stored.iter().skip(count).for_each(|it| apply(&mut state, &it.record));
+        if self.stored >= MIN_RECORDS {
+            self.read.folded = Some((self.stored, Box::new(state.clone())));
+        }
+        appended.iter().for_each(|it| apply(&mut state, &it.record));
+        state
+    }
+
     /// Adds a record that the caller has appended to the journal.
     pub fn push(&mut self, record: TimedRecord) {
         self.read.records.push(record);

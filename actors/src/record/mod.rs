@@ -22,12 +22,14 @@ pub mod protection;
 pub mod provenance;
 pub(crate) mod redact;
 pub mod service;
+mod size;
 pub mod transmission;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use self::size::json_size;
 use flyball_policies::boundary::{Access, Violation};
 use flyball_policies::budget::Limit;
 use flyball_policies::manifest::Manifest;

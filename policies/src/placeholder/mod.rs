@@ -10,8 +10,10 @@ mod watch;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
+use memchr::memmem::Finder;
 pub use restore::{Destination, RestoreRefusal};
 use serde::{Deserialize, Serialize};
 pub use unnamed::unnamed_secrets;
@@ -174,7 +176,8 @@ pub fn has_placeholder(text: &str) -> bool {
 
 /// The positions of everything in `text` that has a placeholder's form.
 fn names_in(text: &str) -> impl Iterator<Item = Range<usize>> {
-    memchr::memmem::find_iter(text.as_bytes(), PLACEHOLDER_OPENING).filter_map(|start| {
+    static OPENING: LazyLock<Finder> = LazyLock::new(|| Finder::new(PLACEHOLDER_OPENING));
+    OPENING.find_iter(text.as_bytes()).filter_map(|start| {
         let length = text.as_bytes()[start..].iter().take(48).position(|byte| *byte == b']')?;
         Some(start..start + length + 1)
     })

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use flyball_actors::bus::event::EventKind;
 use flyball_actors::record::conversation::{Message, Part, Role};
+use flyball_actors::record::json_size;
 use flyball_actors::run::Run;
 use flyball_policies::privacy::{Class, Classed, Redactor, Screened, Tally};
-use serde::Serialize;
 use serde_json::Value;
 
 use super::calls::make_ids_portable;
@@ -154,7 +154,7 @@ impl RequestRedactor {
                 tool.parameters = parameters.into();
             }
         }
-        let text_bytes = text.len() + json_bytes(&offered);
+        let text_bytes = text.len() + json_size(&offered);
         (self.request.system, self.request.tools) = (text.into(), offered.into());
         self.newly_passed.add(&pass.screened.passed);
         self.in_opening = Contents { screened: pass.screened, text_bytes, ..Contents::default() };
@@ -244,12 +244,8 @@ fn text_bytes(part: &Part) -> usize {
         Part::Text(text) => text.len(),
         Part::ToolResult(result) => result.text.len(),
         Part::Image(image) => image.base64().len(),
-        other => json_bytes(other),
+        other => json_size(other),
     }
-}
-
-fn json_bytes(value: &impl Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |json| json.len())
 }
 
 /// One pass of the redactor over some texts.

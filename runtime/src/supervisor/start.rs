@@ -141,7 +141,7 @@ impl Supervisor {
         let settings = planned.settings.clone();
         match model {
             Loop::Own(own) => {
-                let state = JobState::of(lease.past.iter().map(|entry| &entry.record));
+                let state = lease.past.fold(JobState::apply);
                 self.launch(lease, planned, |gate| driver::drive(gate, *own, settings, state)).await
             }
             Loop::Other(mut config) => {

@@ -175,13 +175,17 @@ async fn a_long_job_is_recalled_without_reading_its_old_entries_unless_its_id_wa
         let mut early = journal.recall("j").await.unwrap();
         assert_eq!(records(&early), records(&journal.past("j").await.unwrap()));
         early.push(early[1].clone());
+        let list = |all: &mut Vec<Record>, it: &Record| all.push(it.clone());
+        assert_eq!(early.fold(list), records(&early));
         drop(early);
         end(log, Halt::completed()).await;
 
         let (whole, key) = (journal.past("j").await.unwrap(), keys::numbered(&keys::chain("j"), 2));
         let id = memory.get(&key).unwrap();
         memory.apply([(key.clone(), None)].into()).unwrap();
-        assert_eq!(records(&journal.recall("j").await.unwrap()), records(&whole));
+        let mut late = journal.recall("j").await.unwrap();
+        assert_eq!((records(&late), late.fold(list)), (records(&whole), records(&whole)));
+        drop(late);
         memory.apply([(key, id)].into()).unwrap();
     }
 }

@@ -40,7 +40,7 @@ pub(crate) struct Cut {
     pub(crate) summary_bytes: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     messages: Vec<Arc<Message>>,
     weights: Vec<MessageSize>,
@@ -63,7 +63,7 @@ pub(crate) struct History {
     pub(super) is_unpaired: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct LastReply {
     attempt: Attempt,
     usage: Usage,
@@ -75,7 +75,7 @@ struct LastReply {
 
 /// The size of `value` as JSON, which is no less than that of its text.
 pub(crate) fn json_size(value: &impl Serialize) -> u64 {
-    serde_json::to_vec(value).map_or(0, |json| json.len() as u64)
+    flyball_actors::record::json_size(value) as u64
 }
 
 /// Returns the size of a message. An image counts by its likely tokens, not by the size of its

@@ -39,7 +39,7 @@ const MAX_REFUSALS: u32 = 3;
 const MIN_ROUNDS_TO_COMPACT: usize = 3;
 
 /// The state of the job's own conversation, or of one `delegate` call.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct JobState {
     /// The messages that the model is sent. Every call in them has its result, except the calls of
     /// the last message.
@@ -89,13 +89,13 @@ pub(crate) struct JobState {
     overflow: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct OpenCalls {
     pub(super) delegates: BTreeMap<CallId, JobState>,
     pub(super) waits: BTreeMap<CallId, Timestamp>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 enum Phase {
     #[default]
     Unstarted,

@@ -15,7 +15,7 @@ pub(crate) const FINISH: &str = "finish";
 /// interruption.
 pub(crate) const MAX_LOST: u32 = 2;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct CommandProgress {
     /// How many commands have succeeded.
     passed: usize,

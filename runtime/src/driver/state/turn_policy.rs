@@ -45,7 +45,7 @@ impl TurnPolicy {
 }
 
 /// The results of the checks on the last answer.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Review {
     /// How many of the job's own commands have ended since the answer. Their call ids take the
     /// unused positions of the answer's step.

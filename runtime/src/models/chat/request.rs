@@ -60,8 +60,7 @@ impl Api for Chat {
         }
         for result in message.results() {
             let content = or_no_text(&result.text);
-            items
-                .push(&json!({ "role": "tool", "tool_call_id": result.id, "content": content }))?;
+            items.push(&Said { content, role: "tool", tool_call_id: Some(&result.id) })?;
         }
         if has_only_results(message) {
             return Ok(());
@@ -72,7 +71,11 @@ impl Api for Chat {
             items.push(&json!({ "role": "assistant", "content": NO_TEXT }))?;
         }
         let image = |url| json!({ "type": "image_url", "image_url": { "url": url } });
-        items.push(&json!({ "role": "user", "content": user_content(message, "text", image) }))
+        items.push(&Said {
+            content: user_content(message, "text", image),
+            role: "user",
+            tool_call_id: None,
+        })
     }
 
     fn raw(&self, settings: &ModelSettings) -> Option<RawApi> {
@@ -99,6 +102,15 @@ fn limit_field(settings: &ModelSettings) -> &'static str {
     } else {
         "max_tokens"
     }
+}
+
+/// A user's message, or a call's result.
+#[derive(Serialize)]
+struct Said<'a, Content> {
+    content: Content,
+    role: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_call_id: Option<&'a str>,
 }
 
 #[derive(Default, Serialize)]
