@@ -20,7 +20,9 @@ jobs:
         env:
           FLYBALL_GIT: ${{ vars.FLYBALL_GIT }}
           FLYBALL_REV: ${{ vars.FLYBALL_REV }}
-        run: cargo install --locked --git "${FLYBALL_GIT:?}" --rev "${FLYBALL_REV:?}" flyball-cli
+        run: |
+          rustup toolchain install 1.95.0 --profile minimal
+          cargo +1.95.0 install --locked --git "${FLYBALL_GIT:?}" --rev "${FLYBALL_REV:?}" flyball-cli
       - uses: actions/checkout@v4
         with: { fetch-depth: 0, persist-credentials: false }
       - name: Let the sandbox have its user namespaces
@@ -31,9 +33,13 @@ jobs:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           BASE: ${{ github.event.pull_request.base.sha }}
           TITLE: ${{ github.event.pull_request.title }}
+        # This sets `pipefail`, so that a diff that fails is not reviewed as an empty one.
+        shell: bash
+        # The branch's own `.gitattributes` could call its files binary, and so hide their changes.
         run: |
           git show "$BASE:.github/review.toml" > "$RUNNER_TEMP/review.toml"
-          git diff "$BASE"...HEAD | flyball run "$RUNNER_TEMP/review.toml" --temporary --set "workspace=$PWD" \
+          git --attr-source="$BASE" diff "$BASE"...HEAD |
+            flyball run "$RUNNER_TEMP/review.toml" --temporary --set "workspace=$PWD" \
             --input "title=$TITLE" --input-file diff=- \
             --answer "$RUNNER_TEMP/review.json" --summary "$GITHUB_STEP_SUMMARY"
           jq -e .approve "$RUNNER_TEMP/review.json"
