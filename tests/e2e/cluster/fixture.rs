@@ -62,7 +62,7 @@ impl TestCluster {
         let mut server = self.tool(&["server", "start-dev", "--headless", "--ip", "127.0.0.1"]);
         server.args(["--port", &self.port.to_string(), "--db-filename", "temporal.db"]);
         let started = server.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let advice = "these tests need `temporal` on the PATH, as docs/cluster.md says";
+        let advice = "these tests need `temporal` on the PATH, as docs/contributing.md says";
         self.server = Some(Process(Some(started.expect(advice))));
         wait_for("the server", || (self.flyball(&["jobs"]).code == Some(0)).then_some(()));
     }
