@@ -21,7 +21,7 @@ pub(crate) fn run(rounds: usize) -> Fallible {
             let script =
                 (0..TURNS).fold(Script::new(), |it, turn| it.say(format!("Answer {turn}.")));
             let job = Job::from_toml("task = ''\nbuiltin_tools = false\n[budget]\nmax_turns = 0")?;
-            let job = job.id("talk").workspace("/usr").custom_model(script);
+            let job = job.id("talk").custom_model(script);
             let mut starts = Vec::new();
             for turn in 0..TURNS {
                 let began = Instant::now();
