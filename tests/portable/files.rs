@@ -7,6 +7,7 @@ use crate::mock::{call, calls};
 
 crate::tests! {
     file_tools_and_commands_change_files_and_undo_takes_that_back: ALL,
+    a_job_with_a_folder_of_kept_files_is_undone: ALL,
     no_spelling_of_a_hidden_file_reaches_it: ALL,
     a_path_with_a_drive_or_backslashes_names_the_same_file: &[System::Windows],
 }
@@ -46,6 +47,18 @@ fn file_tools_and_commands_change_files_and_undo_takes_that_back(host: &Host) {
     host.flyball(&["undo", "a"]).exits(0);
     before.iter().for_each(|(path, text)| assert_eq!(host.site.read(path).as_deref(), Some(*text)));
     assert!(!host.site.workspace().join("new").exists());
+}
+
+/// Only Linux makes that folder, but an import brings it to any system.
+fn a_job_with_a_folder_of_kept_files_is_undone(host: &Host) {
+    let _model = host.job(POLICY, [call("write_file", json!({ "path": "new", "content": "" }))]);
+    host.run();
+    let started = host.flyball(&["audit", "--type", "job_started", "--json"]).exits(0).last();
+    let key = started["data"]["key"].as_str().unwrap().replace('-', "_");
+    std::fs::create_dir_all(host.state().join(format!("kept/job-{key}/files"))).unwrap();
+
+    host.flyball(&["undo", "a"]).exits(0);
+    assert_eq!(host.site.read("new"), None);
 }
 
 fn no_spelling_of_a_hidden_file_reaches_it(host: &Host) {

@@ -1,6 +1,7 @@
 //! A test's site, on one system.
 
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -40,10 +41,14 @@ impl Host {
         Self { system, site: Site::new() }
     }
 
+    /// The state folder, whose path is too long for that of a socket.
+    pub(crate) fn state(&self) -> PathBuf {
+        self.site.root().join("state-".repeat(16))
+    }
+
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.site.command(arguments);
-        // This is too long for the path of a socket.
-        command.env("FLYBALL_STATE_DIR", self.site.root().join("state-".repeat(16)));
+        command.env("FLYBALL_STATE_DIR", self.state());
         if self.system == System::Unix {
             command.env("FLYBALL_TEST_UNIX", std::env::current_exe().unwrap());
         }

@@ -6,6 +6,7 @@
 //!
 //! ```text
 //! kept/KEY/lock      the present part's number, and how many bytes have been copied
+//! kept/KEY/workers   an empty file, which each server locks for as long as it may write
 //! kept/KEY/named     the files in generated folders that are kept all the same
 //! kept/KEY/7/log     the entries of one part, which ends when it is collected
 //! kept/KEY/7/NAME    old content, by a copy or a hard link
@@ -32,6 +33,7 @@ use super::tree::CaptureLimits;
 use crate::os::{self, FileExt};
 
 const LOCK: &str = "lock";
+const WORKERS: &str = "workers";
 const LOG: &str = "log";
 const FILES: &str = "files";
 
@@ -110,7 +112,7 @@ impl ChangeLog {
 
     /// Waits until the workers of a killed runtime have ended, and so have logged their last entries.
     pub fn wait_for_workers(&self) -> io::Result<()> {
-        unless_absent(File::open(&self.folder))?.map_or(Ok(()), |folder| lock_alone(&folder))
+        unless_absent(File::open(self.folder.join(WORKERS)))?.map_or(Ok(()), |it| lock_alone(&it))
     }
 
     /// The folder that holds the logs of all jobs.

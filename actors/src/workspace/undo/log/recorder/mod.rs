@@ -19,8 +19,8 @@ use flyball_policies::boundary::{Access, Boundary, Exposure, is_dependency};
 pub(crate) use self::unsettled::Probes;
 use self::unsettled::{OperationId, Unsettled};
 use super::generated::GeneratedFolders;
-use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, append, named, with_lock};
-use crate::os::{Kind, Stat};
+use super::{ChangeLog, Counters, EntryKind, LOG, LogEntry, WORKERS, append, named, with_lock};
+use crate::os::{self, Kind, Stat};
 use crate::workspace::handle::{Dir, Existing};
 use crate::workspace::undo::state::{FileRef, Omission, PathState, git_folder};
 
@@ -38,7 +38,7 @@ pub(crate) enum Effect {
 /// A server's end of the change log.
 pub(crate) struct Recorder {
     lock: File,
-    /// A shared lock on the log's folder, which shows that this server may still write.
+    /// Holds a shared lock, which shows that this server may still write.
     _in_use: File,
     state: RecorderState,
 }
@@ -107,7 +107,8 @@ impl Recorder {
             operation: OperationId::default(),
             in_background: false,
         };
-        let _in_use = File::open(&log.folder)?;
+        let _in_use =
+            os::private_options().write(true).create(true).open(log.folder.join(WORKERS))?;
         _in_use.lock_shared()?;
         Ok(Self { lock, _in_use, state })
     }
