@@ -8,9 +8,13 @@ use serde_json::{Map, Number, Value};
 use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::parser::{Event, EventKind, RecursionGuard, parse_document};
 
 /// The most bytes in a job file or manifest.
 pub const MAX_BYTES: usize = 4 << 20;
+
+/// How deep the tables and lists of TOML may be nested.
+const MAX_DEPTH: u32 = 80;
 
 /// What is wrong with a job file or a manifest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,7 +39,7 @@ impl Fault {
     /// The same fault, in a document that holds the present one as `table`.
     #[doc(hidden)]
     pub fn within(self, table: &str) -> Self {
-        let dot = if self.key.is_empty() { "" } else { "." };
+        let dot = if self.key.is_empty() || self.key.starts_with('[') { "" } else { "." };
         Self { key: format!("{table}{dot}{}", self.key), ..self }
     }
 
@@ -147,10 +151,44 @@ pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     })
 }
 
+/// Refuses TOML that is nested too deep, without building it. The parser limits brackets and the parts
+/// of a key each on their own, and together they give a tree that overflows a stack.
+pub fn check_toml_depth(text: &str) -> Result<(), Fault> {
+    let (mut header, mut depth, mut outer, mut deep_at) = (0, 0, Vec::new(), None);
+    let mut count = |event: Event| {
+        match event.kind() {
+            EventKind::StdTableOpen | EventKind::ArrayTableOpen => depth = 1,
+            // Each part of a header may name a list of tables, which is two levels.
+            EventKind::StdTableClose | EventKind::ArrayTableClose => header = 2 * depth,
+            EventKind::KeySep => depth += 1,
+            EventKind::InlineTableOpen | EventKind::ArrayOpen => {
+                outer.push(depth);
+                depth += 1;
+            }
+            EventKind::InlineTableClose | EventKind::ArrayClose => depth = outer.pop().unwrap_or(0),
+            EventKind::ValueSep => depth = outer.last().map_or(header, |it| it + 1),
+            EventKind::Newline if outer.is_empty() => depth = header,
+            _ => {}
+        }
+        deep_at = deep_at.or((depth > MAX_DEPTH).then(|| event.span().start()));
+    };
+    let tokens = toml_parser::Source::new(text).lex().into_vec();
+    parse_document(&tokens, &mut RecursionGuard::new(&mut count, MAX_DEPTH), &mut ());
+    let why = format!("the text is nested more than {MAX_DEPTH} levels deep");
+    deep_at.map_or(Ok(()), |at| Err(Fault::new("", why).at(text, Some(at..at))))
+}
+
 fn parse_toml(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
+    check_toml_depth(text)?;
     let root = DeTable::parse(text)
         .map_err(|e| Fault::new("", e.message()).at(text, e.span()).naming_lookalike(text))?;
     Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
+}
+
+/// The TOML value that `text` is, unless it is none or a job file would refuse it.
+pub fn toml_value(text: &str) -> Option<Value> {
+    check_toml_depth(&format!("key = {text}")).ok()?;
+    json_of(&DeValue::parse(text).ok()?, text).ok()
 }
 
 /// A TOML value of `text` as JSON. A date becomes its text.
@@ -173,7 +211,8 @@ fn json_of(value: &Spanned<DeValue<'_>>, text: &str) -> Result<Value, Fault> {
             .ok_or_else(|| refused("must be a finite number"))?
             .into(),
         DeValue::Array(items) => {
-            items.iter().map(|it| json_of(it, text)).collect::<Result<_, _>>()?
+            let item = |(at, it)| json_of(it, text).map_err(|it| it.within(&format!("[{at}]")));
+            items.iter().enumerate().map(item).collect::<Result<_, _>>()?
         }
         DeValue::Table(table) => {
             let mut fields = Map::new();
@@ -248,6 +287,25 @@ mod tests {
         for number in ["nan", "inf", "-inf", "1e999", "18446744073709551616"] {
             let fault = from_toml::<Value>(&format!("[a]\nb = {number}")).unwrap_err();
             assert_eq!((fault.line, fault.key.as_str()), (Some(2), "a.b"), "{number}");
+        }
+        assert_eq!(from_toml::<Value>("[[a]]\n[[a]]\nb = [1, nan]").unwrap_err().key, "a[1].b[1]");
+    }
+
+    #[test]
+    fn brackets_headers_and_dotted_keys_count_together_as_levels() {
+        let key = |parts| vec!["a"; parts].join(".");
+        let nested = |tables, parts| {
+            format!("b = {}1{}", format!("{{ {} = ", key(parts)).repeat(tables), "}".repeat(tables))
+        };
+        let wide = format!("c = [{}]\n", format!("{{ {} = 1 }},\n", key(9)).repeat(99));
+        for text in [nested(80, 1), nested(8, 10), wide + &nested(8, 10)] {
+            from_toml::<Value>(&text).unwrap();
+        }
+        let below_header = format!("[{}]\n{}", key(9), nested(70, 1));
+        let lists = format!("b = {}", "[".repeat(100_000));
+        for text in [nested(81, 1), nested(9, 9), nested(79, 79), below_header, lists] {
+            let fault = from_toml::<Value>(&text).unwrap_err();
+            assert!(fault.message.contains("more than 80 levels"), "{fault}");
         }
     }
 

@@ -76,6 +76,8 @@ pub use flyball_actors::workspace::undo::{ConflictCause, Omission};
 pub use flyball_policies::boundary::Links;
 pub use flyball_policies::budget::{Budget, ScopeBudget, Spent};
 pub use flyball_policies::document::Fault;
+#[doc(hidden)]
+pub use flyball_policies::document::check_toml_depth;
 pub use flyball_policies::injection::{ContentCategory, Inspection, Severity, Suspicion, Threat};
 pub use flyball_policies::isolation::SandboxLevel;
 pub use flyball_policies::manifest::{Confirmation, Manifest, SideEffect};

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use flyball_actors::record::conversation::{Part, Role, ToolCall};
+use flyball_policies::document::check_toml_depth;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -87,6 +88,7 @@ impl Script {
 
     /// Reads the text of a script file.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        check_toml_depth(text).map_err(|fault| fault.to_string())?;
         let file: ScriptFile = toml::from_str(text).map_err(|error| error.to_string())?;
         (1..).zip(file.reply).try_fold(Self::new(), |script, (number, reply)| {
             if reply.text.is_none() && reply.calls.is_empty() {

@@ -149,6 +149,8 @@ async fn a_script_answers_by_the_history_until_it_runs_out() {
 
 #[test]
 fn a_faulty_script_is_refused_with_the_place() {
+    let deep = format!("b = {}", "{ a.a.a = ".repeat(30));
+    assert!(Script::parse(&deep).unwrap_err().contains("80 levels"));
     assert!(Script::parse("[[reply]]\ntxt = 'a'").unwrap_err().contains("line 2"));
     assert!(Script::parse("[[reply]]\ntext = 'a'\n[[reply]]").unwrap_err().contains("reply 2"));
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use flyball_policies::document::{self, Fault};
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Settings;
@@ -24,9 +23,9 @@ impl Settings {
             let (key, text) = assignment
                 .split_once('=')
                 .ok_or_else(|| Fault::new("", "a setting is written KEY=VALUE"))?;
-            let parsed = toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize);
-            typed.extend(parsed.is_ok().then_some((key.trim(), text)));
-            let value = parsed.unwrap_or_else(|_| text.into());
+            let parsed = document::toml_value(text);
+            typed.extend(parsed.is_some().then_some((key.trim(), text)));
+            let value = parsed.unwrap_or_else(|| text.into());
             put(&mut document, key.trim(), value.clone())?;
             given.push((key.trim(), value));
         }
@@ -141,6 +140,16 @@ mod tests {
         );
         let fault = Settings::default().with(&["budget.max_trns=1"]).unwrap_err();
         assert_eq!(fault.suggestion.as_deref(), Some("max_turns"));
+    }
+
+    #[test]
+    fn a_value_that_a_job_file_would_refuse_is_text() {
+        let deep = format!("{}1{}", format!("{{{}a=", "a.".repeat(78)).repeat(79), "}".repeat(79));
+        for value in ["nan", &deep] {
+            let set = |key| Settings::default().with(&["model.name=m", &format!("{key}={value}")]);
+            assert_eq!(set("task").unwrap().task, value);
+            assert_eq!(set("model.temperature").unwrap_err().key, "model.temperature");
+        }
     }
 
     #[test]

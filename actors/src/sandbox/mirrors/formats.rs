@@ -2,6 +2,7 @@
 //!
 //! Each function takes a file's text, and adds the certificates that it names.
 
+use flyball_policies::document::check_toml_depth;
 use toml::{Table, Value};
 
 use super::address::without_credentials;
@@ -168,6 +169,7 @@ pub(super) fn cargo(text: &str, certificates: &mut Vec<String>) -> Copied {
 }
 
 fn parse(text: &str) -> Result<Table, String> {
+    check_toml_depth(text).map_err(|fault| fault.message)?;
     // The whole error would quote the line, which may hold a token.
     text.parse().map_err(|error: toml::de::Error| error.message().to_owned())
 }
