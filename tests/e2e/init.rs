@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::mock::Server;
+use crate::mock::{Server, say};
 use crate::site::{Ran, Site};
 use crate::undo::{shell, write};
 
@@ -111,10 +111,38 @@ fn python_tests_find_the_programs_of_their_environment() {
 }
 
 #[test]
+fn a_clone_makes_the_environment_that_only_the_user_s_checkout_has() {
+    let site = Site::new();
+    site.put(
+        "test_a.py",
+        "import unittest\nclass A(unittest.TestCase):\n  def test_a(self): pass\n",
+    );
+    site.says("git init -q; git add .; git commit -qm first; python3 -m venv --without-pip venv");
+    site.flyball(&["init", "--offline", "work/job.toml"]).exits(0);
+    let server = Server::playing([say("Nothing was wrong.")]);
+    let model = format!("model={{ name = 'mock', base_url = '{}' }}", server.url);
+    let settings = ["--set", &model, "--set", "fresh=clone", "--set", "budget.max_turns=1"];
+    let mut run = site.command(&[&["run", "work/job.toml"][..], &settings].concat());
+    // A toolchain's `python3` is under the real home folder.
+    run.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+    Ran::from(run.env("XDG_CACHE_HOME", site.root().join("cache")).output().unwrap()).exits(0);
+}
+
+#[test]
+fn a_pyproject_that_is_nested_too_deep_is_left_out() {
+    let deep = format!("b={}1{}", format!("{{{}a=", "a.".repeat(78)).repeat(79), "}".repeat(79));
+    let (_, printed) = init(&[PYTEST, ("pyproject.toml", &deep)], &[], &[]);
+    assert!(printed.contains("pyproject.toml was left out"), "{printed}");
+}
+
+#[test]
 fn the_versions_in_a_uv_lock_file_are_installed_also_where_uv_is_missing() {
     let (job, _) = init(&[PYTEST, UV_LOCK], &[], &[]);
     let setup = job["setup"][0]["command"].as_str().unwrap();
-    assert!(setup.contains("install -q uv && .venv/bin/uv sync -q --frozen"), "{setup}");
+    assert!(
+        setup.contains("-q uv && UV_PROJECT_ENVIRONMENT=.venv .venv/bin/uv sync -q --frozen"),
+        "{setup}"
+    );
 }
 
 #[test]

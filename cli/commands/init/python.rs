@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flyball::Cache;
+use flyball::{Cache, check_toml_depth};
 use toml::Value;
 
 use super::mirrors;
@@ -16,10 +16,6 @@ const MARKERS: &[&str] = &[
 /// The names of extras, dependency groups and files that list what tests need, the likeliest first.
 const FOR_TESTS: [&str; 4] = ["test", "tests", "testing", "dev"];
 
-/// Makes an environment that git ignores, and installs the packages that follow.
-const NEW_ENVIRONMENT: &str =
-    "python3 -m venv .venv && echo '*' > .venv/.gitignore && .venv/bin/pip install -q";
-
 /// No more test files than this are read to tell their framework.
 const MAX_TEST_FILES: usize = 50;
 
@@ -28,8 +24,12 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
     if test_files.is_empty() && !MARKERS.iter().any(|it| folder.has(it)) {
         return;
     }
-    let pyproject = toml::from_str(&folder.read("pyproject.toml")).unwrap_or_else(|_| {
-        folder.note("pyproject.toml was left out, since it is not TOML.".into());
+    let text = folder.read("pyproject.toml");
+    let pyproject = check_toml_depth(&text).ok().and_then(|()| toml::from_str(&text).ok());
+    let pyproject = pyproject.unwrap_or_else(|| {
+        folder.note(
+            "pyproject.toml was left out, since it is not TOML, or is nested too deep.".into(),
+        );
         Value::Table(toml::Table::new())
     });
     let requirements = requirement_files(folder);
@@ -57,6 +57,21 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
     let wanted = install_arguments(folder, &pyproject, &requirements);
     let needs_pytest = runner == "-m pytest";
     let lacks_pytest = needs_pytest && !folder.read("uv.lock").contains("name = \"pytest\"");
+    // Only uv reads its lock file, and the tests may fail with other versions than those in it.
+    let is_locked = has_tests && folder.has("uv.lock") && !lacks_pytest;
+    // Makes an environment that git ignores, and installs what the tests need.
+    let new_environment = |name: &str| {
+        let made = format!("python3 -m venv {name} && echo '*' > {name}/.gitignore");
+        let packages = wanted.iter().map(String::as_str).chain(needs_pytest.then_some("pytest"));
+        match Vec::from_iter(packages).join(" ") {
+            _ if is_locked => format!(
+                "{made} && {name}/bin/pip install -q uv && UV_PROJECT_ENVIRONMENT={name} {name}/bin/uv sync -q --frozen --inexact --python {name}/bin/python{}",
+                uv_options(&pyproject)
+            ),
+            none if none.is_empty() => made,
+            packages => format!("{made} && {name}/bin/pip install -q {packages}"),
+        }
+    };
     let test = if is_uv {
         folder.uses("uv", &[], &[Cache::Uv]);
         folder.grants_each("uv", "run sync add lock tree pip");
@@ -69,6 +84,11 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
         folder.sets_up_with("POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --no-interaction");
         format!("poetry run python {runner}")
     } else if let Some(environment) = environment {
+        // A fresh clone lacks the user's environment.
+        folder.sets_up_with(&format!(
+            "(test -d {environment} || ({}))",
+            new_environment(environment)
+        ));
         if needs_pytest && !folder.has(&format!("{environment}/bin/pytest")) {
             folder.sets_up_with(&format!("{environment}/bin/python -m pip install -q pytest"));
         }
@@ -81,21 +101,15 @@ pub(super) fn add(folder: &mut ProjectFolder<'_>) {
     } else if needs_pytest && is_on_path("pytest") && (wanted.is_empty() || is_activated()) {
         // Unlike `python -m pytest`, the program does not put the folder on Python's path.
         if is_activated() { "python -m pytest" } else { "pytest -o pythonpath=." }.into()
-    } else if has_tests && folder.has("uv.lock") && !lacks_pytest {
-        // Only uv reads its lock file, and the tests may fail with other versions than those in it.
+    } else if is_locked {
         folder.uses("uv", &[], &[Cache::Uv]);
-        folder.sets_up_with(&format!(
-            "{NEW_ENVIRONMENT} uv && .venv/bin/uv sync -q --frozen --inexact --python .venv/bin/python{}",
-            uv_options(&pyproject)
-        ));
+        folder.sets_up_with(&new_environment(".venv"));
         activated(".venv", &runner)
     } else if !has_tests || (!needs_pytest && (wanted.is_empty() || is_activated())) {
         format!("python3 {runner}")
     } else {
         folder.needs("python3");
-        let pytest = needs_pytest.then(|| "pytest".to_owned());
-        let wanted = Vec::from_iter(wanted.into_iter().chain(pytest)).join(" ");
-        folder.sets_up_with(&format!("{NEW_ENVIRONMENT} {wanted}"));
+        folder.sets_up_with(&new_environment(".venv"));
         activated(".venv", &runner)
     };
     if has_tests || is_tox {
