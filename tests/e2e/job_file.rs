@@ -99,6 +99,20 @@ fn a_setting_whose_key_has_no_end_is_refused() {
 }
 
 #[test]
+fn a_check_makes_no_folder_and_names_one_that_cannot_be_made() {
+    let site = Site::new();
+    site.put("../file", "");
+    let check = |folder: &str| {
+        let rest = format!("sandbox.write = ['../{folder}']");
+        site.job_file("name = 'm'\nbase_url = 'http://127.0.0.1:1/v1'", &rest);
+        site.flyball(&["check", "job.toml"])
+    };
+    check("out/deep").exits(0);
+    assert!(!site.root().join("out").exists());
+    assert!(check("file/deep").exits(2).err.contains("file/deep"));
+}
+
+#[test]
 fn a_setting_that_would_do_nothing_is_named() {
     let site = Site::new();
     let check = |rest: &str, last: &str| {

@@ -9,11 +9,13 @@ use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use ::landlock::RulesetCreated;
 use flyball_policies::boundary::{Access, Boundary};
 use nix::sys::prctl;
+use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
 pub(super) use self::meter::Meter;
@@ -68,13 +70,16 @@ impl Confined {
         let layout =
             if confinement.is_trial { Layout::for_trial(boundary) } else { Layout::new(boundary) };
         let layout = layout.with_certificates(&confinement.mirrors, boundary);
-        let layout = layout.with_worktrees(
+        let mut layout = layout.with_worktrees(
             repository.as_ref().filter(|it| boundary.check(&it.common, Access::List).is_ok()),
         );
         for root in layout.shown(&[Visibility::Write]).filter(|root| !root.exists()) {
             let named = |error| StartError::Failed(format!("{}: {error}", root.display()));
-            fs::create_dir_all(root).map_err(named)?;
+            let made =
+                if confinement.is_trial { could_make(root) } else { fs::create_dir_all(root) };
+            made.map_err(named)?;
         }
+        layout.places.retain(|(place, shown)| *shown != Visibility::Write || place.exists());
         let log = confinement.change_log.as_ref().filter(|_| !confinement.is_trial);
         let recorder = log.map(|log| Recorder::open(log, boundary)).transpose()?;
         // When the machine runs out of memory, the job goes before anything else does.
@@ -251,4 +256,10 @@ impl Confined {
         listener.map(|it| handover.send(&(), &[it.as_fd()])).transpose()?;
         Ok(())
     }
+}
+
+/// Whether a missing folder could be made. A trial makes none, since its job may yet be refused.
+fn could_make(folder: &Path) -> io::Result<()> {
+    let above = folder.ancestors().find(|it| it.exists()).unwrap_or(folder);
+    Ok(access(&above.join("."), AccessFlags::W_OK)?)
 }
