@@ -254,6 +254,33 @@ fn kept_files_go_with_their_job() {
     assert_eq!(site.kept_files(), [""; 0].map(PathBuf::from));
 }
 
+#[test]
+fn a_change_of_a_background_process_that_then_only_computes_belongs_to_its_own_step() {
+    let site = Site::new();
+    site.put("a", "old\n");
+    // The command ends when that process has had half a second of processor time.
+    let busy = "(echo new > a; while :; do :; done) &> /dev/null &
+        until (( $(cut -d' ' -f14 /proc/$!/stat) > 50 )); do sleep 0.05; done";
+    site.changed_by(&[shell(busy), shell("touch b"), shell("touch c"), shell("touch d")], "");
+    site.flyball(&["undo", "j", "--step", "4"]).exits(0);
+    assert_eq!((site.read("a").as_deref(), site.read("d")), (Some("new\n"), None));
+}
+
+#[test]
+fn a_patch_leaves_out_ignored_links_and_a_new_environment_and_an_undo_still_takes_a_link_back() {
+    let site = repository();
+    site.sh("echo /out > .gitignore; mkdir out; ln -s old out/link");
+    let line = "ln -sfn new out/link; ln -s a own
+        mkdir .venv .venv/lib; ln -s lib .venv/lib64; echo home > .venv/pyvenv.cfg; touch .venv/lib/x";
+    site.changed_by(&[shell(line)], "");
+    let ran = site.flyball(&["diff", "j"]).exits(0);
+    let patched = Vec::from_iter(ran.out.lines().filter(|it| it.starts_with("diff ")));
+    assert_eq!(patched, ["diff --git a/own b/own"]);
+    assert!(ran.err.contains("out/link") && ran.err.contains(".venv"), "{}", ran.err);
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(site.says("readlink out/link"), "old\n");
+}
+
 /// Runs `command` as the job `j`. It waits at `$PAUSE` until the job's writes so far are logged as over and
 /// the person's `script` has run.
 fn beside_a_person(site: &Site, command: &str, script: &str) {

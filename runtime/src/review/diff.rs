@@ -45,7 +45,7 @@ pub struct ChangedFile {
     pub old_mode: Option<u32>,
     /// The permission bits after the change, if they are known.
     pub new_mode: Option<u32>,
-    /// Why the content is unknown, if it was not captured. Such a file has no patch.
+    /// Why the path has no patch, if its content was not captured or is no part of the work.
     pub not_captured: Option<Omission>,
     /// Whether a part of the change may be someone else's.
     pub mixed: bool,
@@ -108,8 +108,11 @@ impl Supervisor {
         uncaptured_calls.retain(|call| steps.contains(&call.step()));
         let store = self.journal().store().clone();
         let net = with_objects(&store, id, move |objects| history.of_steps(objects, steps)).await?;
-        let file =
-            |it: Change| ChangedFile { mixed: net.is_in_doubt(&it.path), ..ChangedFile::of(it) };
+        let file = |it: Change| ChangedFile {
+            mixed: net.is_in_doubt(&it.path),
+            not_captured: net.why_unpatched(&it.path).or(it.omission()),
+            ..ChangedFile::of(it)
+        };
         Ok(Diff {
             files: Change::summarized(net.changes()).into_iter().map(file).collect(),
             uncaptured_calls,
@@ -141,6 +144,9 @@ pub(super) fn uncaptured(
 impl Diff {
     /// The patch of one changed file. The patches of all files, joined in order, form one patch.
     pub async fn patch(&self, file: &ChangedFile) -> Result<Patch, Error> {
+        if file.not_captured.is_some() {
+            return Ok(Patch::default());
+        }
         let change = file.change.clone();
         with_objects(&self.store, "", move |it| undo::patch(it, &change)).await.map(Patch::of)
     }

@@ -65,9 +65,7 @@ impl Table {
 
 fn stat(pid: Pid) -> Option<(Pid, ProcessEntry)> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The fields follow the process's name, which may hold any bytes, brackets too.
-    let fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let fields: Vec<_> = fields.split_ascii_whitespace().collect();
+    let fields = fields_of(&line)?;
     let id = |at: usize| fields.get(at)?.parse().ok().map(Pid::from_raw);
     let count = |at: usize| fields.get(at)?.parse::<u64>().ok();
     let page = sysconf(SysconfVar::PAGE_SIZE).ok()??.cast_unsigned();
@@ -75,6 +73,18 @@ fn stat(pid: Pid) -> Option<(Pid, ProcessEntry)> {
         id(1)?,
         ProcessEntry { pid, group: id(2)?, threads: count(17)?, resident: count(21)? * page },
     ))
+}
+
+/// The clock ticks for which one thread has run outside the kernel.
+pub(super) fn user_ticks(thread: i32) -> Option<u64> {
+    let line = fs::read(format!("/proc/{thread}/task/{thread}/stat")).ok()?;
+    fields_of(&line)?.get(11)?.parse().ok()
+}
+
+/// The fields of a `stat` file that follow the process's name, which may hold any bytes, brackets too.
+fn fields_of(line: &[u8]) -> Option<Vec<&str>> {
+    let fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
+    Some(fields.split_ascii_whitespace().collect())
 }
 
 /// Kills what is below `top` again and again, as it may be forking, until `done`.

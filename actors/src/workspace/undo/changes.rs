@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::objects::Objects;
-use super::state::{Change, PathState};
+use super::state::{Change, Omission, PathState};
 use super::tree::{ListingItem, Root};
 use crate::record::hash::Hash;
 
@@ -158,6 +158,11 @@ impl Net {
                 after: after.clone(),
             })
         })
+    }
+
+    /// Why the last change of `path` belongs in no patch, though its content may be known.
+    pub fn why_unpatched(&self, path: &Path) -> Option<Omission> {
+        self.0.get(path)?.states.iter().nth_back(1)?.why_unpatched()
     }
 
     /// Whether the change of `path` may not be the job's alone.

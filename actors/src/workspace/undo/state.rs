@@ -13,6 +13,9 @@ use crate::workspace::handle::{self, Dir};
 /// Some file systems round a copy's time by up to this many nanoseconds.
 const COARSEST_TICK: u64 = 2_000_000_000;
 
+/// A `mark` that no time has.
+const UNPATCHED: i64 = i64::MIN;
+
 /// What is at a path. Its shape is part of the store's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PathState {
@@ -82,6 +85,16 @@ impl PathState {
     /// Stands between the two ends of a change that is partly someone else's.
     pub(super) const OVERWRITTEN: Self =
         Self::Omitted { why: Omission::Overwritten, is_folder: false, mark: 0 };
+
+    /// Stands between the two ends of a change that can be undone, but belongs in no patch.
+    pub(super) fn unpatched(why: Omission) -> Self {
+        Self::Omitted { why, is_folder: false, mark: UNPATCHED }
+    }
+
+    /// The reason, if this is such a state.
+    pub(super) fn why_unpatched(&self) -> Option<Omission> {
+        self.omission().filter(|why| *self == Self::unpatched(*why))
+    }
 
     /// What is at an absolute path now. No content is read, and no link is followed.
     pub(super) fn at(path: &Path) -> Self {

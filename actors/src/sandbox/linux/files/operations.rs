@@ -16,11 +16,12 @@ use super::mounts::locate_in;
 use super::settings_writer::SettingsWriter;
 use crate::sandbox::linux::intercept::{NamedEntry, Operation, OperationReply, has_gone_on};
 use crate::sandbox::linux::sys::is_open_for_writing;
+use crate::sandbox::linux::tree::user_ticks;
 use crate::workspace::undo::{Effect, Probes, Recorder};
 use crate::workspace::{MadeFiles, Repository, is_bare_repository};
 
 const MAX_REFUSALS: usize = 5;
-const PROBES: Probes = Probes { has_gone_on, is_written: is_open_for_writing };
+const PROBES: Probes = Probes { has_gone_on, user_ticks, is_written: is_open_for_writing };
 
 /// The state behind those decisions.
 pub(in crate::sandbox::linux) struct Operations {

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::os::Stat;
 use crate::record::hash::Hash;
+use crate::workspace::generated::is_generated;
 use crate::workspace::handle;
 use crate::workspace::ignore_rules::IgnoreRules;
 use crate::workspace::undo::objects::Objects;
@@ -75,7 +76,7 @@ impl Logged {
                 self.in_background |= in_background;
                 self.is_under_way |= in_background;
             }
-            EntryKind::After => self.after = Some(state),
+            EntryKind::After => (self.after, self.is_under_way) = (Some(state), false),
             EntryKind::Settled => (self.settled, self.is_under_way) = (Some(state), false),
             EntryKind::Returned => self.is_under_way = false,
             EntryKind::Mixed => self.is_mixed = true,
@@ -124,15 +125,14 @@ impl ChangeLog {
         })?;
         collected.paths = changes.len();
         let mut stored = Vec::new();
-        for Change { path, mut before, after } in changes {
+        for change in changes {
+            let unpatched = reader.why_unpatched(&change).map(PathState::unpatched);
+            let Change { path, mut before, after } = change;
             let relative = path.strip_prefix(&self.workspace).unwrap_or(&path).to_owned();
-            if mixed.contains(&path) {
-                let before = std::mem::replace(&mut before, PathState::OVERWRITTEN);
-                stored.push(Change {
-                    path: relative.clone(),
-                    before,
-                    after: PathState::OVERWRITTEN,
-                });
+            let overwritten = mixed.contains(&path).then_some(PathState::OVERWRITTEN);
+            for between in overwritten.into_iter().chain(unpatched) {
+                let before = std::mem::replace(&mut before, between.clone());
+                stored.push(Change { path: relative.clone(), before, after: between });
             }
             stored.push(Change { path: relative, before, after });
         }
@@ -248,6 +248,8 @@ struct ContentReader<'a> {
     on_disk: HashMap<String, PathBuf>,
     /// The inodes of hidden files, which are logged when their folder is moved.
     hidden: HashSet<u64>,
+    /// The new folders that were not known as generated ones until their first files were made.
+    late_generated: Vec<PathBuf>,
     ignore_rules: HashMap<PathBuf, IgnoreRules>,
     bytes_left: u64,
 }
@@ -263,6 +265,11 @@ impl<'a> ContentReader<'a> {
             _ => None,
         });
         let hidden = hidden.collect();
+        let late_generated = changes.iter().filter(|it| {
+            matches!((&it.before, &it.after), (PathState::Absent, PathState::Folder { .. }))
+                && is_generated(&it.path)
+        });
+        let late_generated = late_generated.map(|it| it.path.clone()).collect();
         let (next, on_disk) = (log.folder.join(next.to_string()), on_disk.collect());
         Self {
             log,
@@ -270,6 +277,7 @@ impl<'a> ContentReader<'a> {
             next,
             on_disk,
             hidden,
+            late_generated,
             ignore_rules: HashMap::new(),
             bytes_left: MAX_STORED_BYTES,
         }
@@ -317,6 +325,16 @@ impl<'a> ContentReader<'a> {
             Some(Omission::Ignored)
         } else {
             (file.size > self.bytes_left).then_some(Omission::OverLimit)
+        }
+    }
+
+    /// An ignored file has no patch because it is not read. A link is always read, and so needs a mark.
+    fn why_unpatched(&mut self, Change { path, before, after }: &Change) -> Option<Omission> {
+        let has_link = [before, after].iter().any(|it| matches!(it, PathState::Link { .. }));
+        if self.late_generated.iter().any(|it| path.starts_with(it)) {
+            Some(Omission::Generated)
+        } else {
+            (has_link && self.is_ignored(path)).then_some(Omission::Ignored)
         }
     }
 

@@ -1,7 +1,8 @@
 use super::*;
 
 /// A thread that has been let through, and has not had the processor since.
-const STALLED: Probes = Probes { has_gone_on: |_| false, is_written: |_| Some(false) };
+const STALLED: Probes =
+    Probes { has_gone_on: |_| false, user_ticks: |_| Some(7), is_written: |_| Some(false) };
 const GONE_ON: Probes = Probes { has_gone_on: |_| true, ..STALLED };
 
 #[test]

@@ -17,12 +17,16 @@ use crate::workspace::undo::state::{PathState, git_folder};
 const INTERVAL: Duration = Duration::from_millis(20);
 /// The job's processes wait while paths are looked at.
 const PATHS_AT_ONCE: usize = 256;
+/// A thread that has run for this long has returned. One tick more may be only rounding.
+const TICKS_TO_RETURN: u64 = 2;
 
 /// The system's answers to what a path's settling depends on.
 #[derive(Clone, Copy)]
 pub(crate) struct Probes {
     /// Whether the thread with this id has certainly returned from its last operation.
     pub has_gone_on: fn(i32) -> bool,
+    /// The clock ticks for which that thread has run outside the kernel.
+    pub user_ticks: fn(i32) -> Option<u64>,
     /// Whether any process has this file open for writing. `None` if the system does not tell.
     pub is_written: fn(&File) -> Option<bool>,
 }
@@ -41,18 +45,25 @@ struct Changing {
     in_background: bool,
 }
 
+/// A thread's operation that may not have returned.
+struct UnderWay {
+    number: u64,
+    /// The thread's user time at the first look after the operation was let through.
+    first_ticks: Option<u64>,
+}
+
 #[derive(Default)]
 pub(super) struct Unsettled {
     paths: HashMap<PathBuf, Changing>,
     queue: VecDeque<PathBuf>,
-    /// The number of each thread's operation that may not have returned.
-    under_way: HashMap<i32, u64>,
+    under_way: HashMap<i32, UnderWay>,
     due: Option<Instant>,
 }
 
 impl Unsettled {
     pub(super) fn add(&mut self, path: &Path, operation: OperationId, in_background: bool) {
-        self.under_way.insert(operation.thread, operation.number);
+        self.under_way
+            .insert(operation.thread, UnderWay { number: operation.number, first_ticks: None });
         self.due.get_or_insert_with(|| Instant::now() + INTERVAL);
         if !self.paths.contains_key(path) {
             self.queue.push_back(path.to_owned());
@@ -72,7 +83,7 @@ impl Unsettled {
 
     /// Counts the operations that may not have returned as made in the background, and gives their paths.
     pub(super) fn move_to_background(&mut self, probes: Probes) -> Vec<PathBuf> {
-        self.under_way.retain(|thread, _| !(probes.has_gone_on)(*thread));
+        self.forget_returned(probes);
         let mut moved = Vec::new();
         for (path, changing) in self.paths.iter_mut().filter(|(_, it)| !it.in_background) {
             if changing.operations.iter().any(|it| is_under_way(&self.under_way, it)) {
@@ -81,6 +92,16 @@ impl Unsettled {
             }
         }
         moved
+    }
+
+    /// A thread that computes without pause never waits anywhere, so only its time shows that it has returned.
+    fn forget_returned(&mut self, probes: Probes) {
+        self.under_way.retain(|thread, operation| {
+            let mut has_run =
+                |now| now >= *operation.first_ticks.get_or_insert(now) + TICKS_TO_RETURN;
+            !(probes.has_gone_on)(*thread)
+                && !(probes.user_ticks)(*thread).is_some_and(&mut has_run)
+        });
     }
 
     /// Forgets the paths that the end of a part has collected.
@@ -96,7 +117,7 @@ impl Unsettled {
         probes: Probes,
         state_of: impl Fn(&Path) -> PathState,
     ) -> Vec<(PathBuf, Option<PathState>)> {
-        self.under_way.retain(|thread, _| !(probes.has_gone_on)(*thread));
+        self.forget_returned(probes);
         let mut settled = Vec::new();
         for path in Vec::from_iter(self.queue.drain(..self.queue.len().min(PATHS_AT_ONCE))) {
             let mut operations = self.paths.get(&path).into_iter().flat_map(|it| &it.operations);
@@ -125,6 +146,6 @@ impl Unsettled {
     }
 }
 
-fn is_under_way(under_way: &HashMap<i32, u64>, operation: &OperationId) -> bool {
-    under_way.get(&operation.thread) == Some(&operation.number)
+fn is_under_way(under_way: &HashMap<i32, UnderWay>, operation: &OperationId) -> bool {
+    under_way.get(&operation.thread).is_some_and(|it| it.number == operation.number)
 }
