@@ -281,6 +281,17 @@ fn a_patch_leaves_out_ignored_links_and_a_new_environment_and_an_undo_still_take
     assert_eq!(site.says("readlink out/link"), "old\n");
 }
 
+#[test]
+fn a_tracked_file_has_its_patch_though_an_ignore_file_lists_it() {
+    let site = repository();
+    site.says(
+        "echo '*.lock' > .gitignore; echo 1 | tee own.lock > tracked.lock; git add -f tracked.lock",
+    );
+    site.changed_by(&[shell("echo 2 | tee own.lock > tracked.lock")], "");
+    let patch = site.flyball(&["diff", "j"]).exits(0).out;
+    assert!(patch.contains("+++ b/tracked.lock") && !patch.contains("own.lock"), "{patch}");
+}
+
 /// Runs `command` as the job `j`. It waits at `$PAUSE` until the job's writes so far are logged as over and
 /// the person's `script` has run.
 fn beside_a_person(site: &Site, command: &str, script: &str) {

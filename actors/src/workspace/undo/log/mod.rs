@@ -14,6 +14,7 @@
 //! ```
 
 mod collect;
+mod content_reader;
 mod generated;
 mod named;
 mod recorder;
