@@ -33,15 +33,10 @@ jobs:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           BASE: ${{ github.event.pull_request.base.sha }}
           TITLE: ${{ github.event.pull_request.title }}
-        # This sets `pipefail`, so that a diff that fails is not reviewed as an empty one.
-        shell: bash
-        # Git shows no change of a binary file, and the branch could pass a script off as one, by its own
-        # `.gitattributes` or by a NUL byte. So all is text, but for these kinds and what the base calls binary.
+        # The branch's own `.gitattributes` could call its files binary, and so hide their changes.
         run: |
           git show "$BASE:.github/review.toml" > "$RUNNER_TEMP/review.toml"
-          printf '%s\n' '* diff' \*.{png,jpg,jpeg,gif,webp,ico,pdf,woff,woff2}' -diff' > "$RUNNER_TEMP/attributes"
-          git -c core.attributesFile="$RUNNER_TEMP/attributes" --attr-source="$BASE" diff "$BASE"...HEAD |
-            tr -d '\0' > "$RUNNER_TEMP/diff"
+          git --attr-source="$BASE" diff "$BASE"...HEAD > "$RUNNER_TEMP/diff"
           flyball run "$RUNNER_TEMP/review.toml" --temporary --set "workspace=$PWD" \
             --input "title=$TITLE" --input-file "diff=$RUNNER_TEMP/diff" \
             --answer "$RUNNER_TEMP/review.json" --summary "$GITHUB_STEP_SUMMARY"

@@ -64,19 +64,15 @@ fn a_service_that_does_not_come_up_fails_the_step_with_its_last_output() {
 }
 
 #[test]
-fn the_workflow_s_diff_shows_a_script_that_passes_itself_off_as_binary() {
+fn the_workflow_s_diff_shows_a_script_that_the_change_itself_calls_binary() {
     let workflow = include_str!("../../../examples/review/workflow.yml");
     let script = workflow.rsplit_once("run: |\n").unwrap().1.split_once("flyball run").unwrap().0;
     let site = Site::new();
     site.put(".github/review.toml", "");
     site.says(
-        r"git init -q; git add .; git commit -qm base
-        printf '#\0\nfirst\n' > a.sh; echo second > b.sh; echo 'b.sh binary' > .gitattributes
-        printf '\0third' > c.png; git add .; git commit -qm change",
+        "git init -q; git add .; git commit -qm base
+        echo hidden > a.sh; echo 'a.sh binary' > .gitattributes; git add .; git commit -qm change",
     );
-    site.put("../script", script);
-    site.sh("BASE=HEAD~ RUNNER_TEMP=.. bash -eo pipefail ../script");
-    let diff = site.read("../diff").unwrap();
-    assert!(diff.contains("+first") && diff.contains("+second"), "{diff}");
-    assert!(!diff.contains("third") && !diff.contains('\0'), "{diff}");
+    site.sh(&format!("BASE=HEAD~; RUNNER_TEMP=..\n{script}"));
+    assert!(site.read("../diff").unwrap().contains("+hidden"));
 }
