@@ -24,6 +24,14 @@ fn a_failing_setup_fails_the_job_before_any_request_and_a_resume_repeats_only_th
 }
 
 #[test]
+fn a_setup_that_the_sandbox_stops_is_told_of_its_own_key() {
+    let (site, server) = (Site::new(), Server::playing([]));
+    site.job_file(&server.model(), "setup = [{ command = 'curl -sSf http://unlisted.invalid' }]");
+    let failed = site.flyball(&["run", "job.toml", "--json"]).exits(1).last();
+    assert!(failed["reason"].as_str().unwrap().contains("`setup[0].allowed_domains`"), "{failed}");
+}
+
+#[test]
 fn a_finish_that_a_crash_cut_short_is_not_run_again() {
     let (site, server) = (Site::new(), Server::playing([]));
     site.job_file(&server.model(), "finish = [{ command = 'echo pushed >> log; sleep 600' }]");

@@ -71,10 +71,13 @@ impl Executor for Apart {
             CallLimits { allowed_domains: self.rights.domains.clone(), ..shell::limits(&context) };
         let (timeout, answer) = (limits.timeout, arguments["answer"].as_str().unwrap_or_default());
         let answer = context.run().log.redacting(|it| it.final_answer(answer).delivered);
-        shell::result(
-            context.in_own_worker(task, answer.as_bytes(), &self.paths, limits).await?,
-            timeout,
-            &format!("`{}.timeout`", self.key),
-        )
+        let mut finished =
+            context.in_own_worker(task, answer.as_bytes(), &self.paths, limits).await?;
+        // The sandbox's keys would open the place to the model too, and its hosts are not this command's.
+        for name in ["allowed_domains", "read", "write"] {
+            let (usual, own) = (format!("`sandbox.{name}`"), format!("`{}.{name}`", self.key));
+            finished.hint = finished.hint.map(|hint| hint.replace(&usual, &own));
+        }
+        shell::result(finished, timeout, &format!("`{}.timeout`", self.key))
     }
 }
