@@ -282,14 +282,33 @@ fn a_patch_leaves_out_ignored_links_and_a_new_environment_and_an_undo_still_take
 }
 
 #[test]
-fn a_tracked_file_has_its_patch_though_an_ignore_file_lists_it() {
+fn a_tracked_file_has_its_patch_though_it_is_listed_as_ignored_or_its_folder_as_generated() {
     let site = repository();
     site.says(
-        "echo '*.lock' > .gitignore; echo 1 | tee own.lock > tracked.lock; git add -f tracked.lock",
+        "echo '*.lock' > .gitignore; mkdir node_modules; echo 1 | tee own.lock a.lock b.lock > node_modules/c
+        git add -f a.lock b.lock node_modules; git commit -qm more",
     );
-    site.changed_by(&[shell("echo 2 | tee own.lock > tracked.lock")], "");
+    let steps = [
+        "echo 2 | tee own.lock > a.lock; git rm -q b.lock; rm -r node_modules",
+        "git checkout -q node_modules; echo 2 > node_modules/c",
+    ];
+    site.changed_by(&steps.map(shell), "");
     let patch = site.flyball(&["diff", "j"]).exits(0).out;
-    assert!(patch.contains("+++ b/tracked.lock") && !patch.contains("own.lock"), "{patch}");
+    let patched = Vec::from_iter(patch.lines().filter_map(|it| it.strip_prefix("--- a/")));
+    assert_eq!(patched, ["a.lock", "b.lock", "node_modules/c"]);
+}
+
+/// pip moves what it uninstalls to `/tmp`. Between two mounts, `mv` tries a rename, and then copies and removes.
+#[test]
+fn an_undo_is_whole_after_files_were_moved_from_a_generated_folder_to_another_mount() {
+    let site = Site::new();
+    site.sh("mkdir ../out node_modules; echo old | tee node_modules/a > node_modules/b");
+    let line =
+        "mv node_modules/a /tmp; echo new > node_modules/a; mv node_modules/b ../out; touch own";
+    site.changed_by(&[shell(line)], "[sandbox]\nwrite = ['../out']");
+    site.flyball(&["undo", "j"]).exits(0);
+    let now = ["node_modules/a", "node_modules/b", "../out/b", "own"].map(|it| site.read(it));
+    assert_eq!(now.each_ref().map(Option::as_deref), [Some("new\n"), Some("old\n"), None, None]);
 }
 
 /// Runs `command` as the job `j`. It waits at `$PAUSE` until the job's writes so far are logged as over and

@@ -58,7 +58,12 @@ impl Repository {
     /// The absolute paths of the files in the index whose paths from the top are `wanted`. There are none
     /// if that cannot be read.
     pub(super) fn tracked_files(&self, wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
-        let index = IndexFile::read(&self.git_dir, &self.common).and_then(|it| it.parse(wanted));
+        self.files_in(&self.git_dir.join("index"), wanted)
+    }
+
+    /// Like [`tracked_files`](Self::tracked_files), for the version of the index that is kept at `index`.
+    pub(crate) fn files_in(&self, index: &Path, wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let index = IndexFile::at(index, &self.common).and_then(|it| it.parse(wanted));
         let entries = index.map(|it| it.entries).unwrap_or_default();
         entries.iter().map(|it| self.top.join(path_of(&it.name))).collect()
     }
@@ -76,8 +81,12 @@ pub struct IndexFile(Vec<u8>, ObjectFormat);
 impl IndexFile {
     /// Reads the index in `git_dir`, whose repository has its settings in `common`.
     pub fn read(git_dir: &Path, common: &Path) -> Option<Self> {
-        let folder = Dir::at(git_dir).ok()?;
-        let bytes = folder.read("index".as_ref(), Index::MAX_BYTES).ok()??;
+        Self::at(&git_dir.join("index"), common)
+    }
+
+    fn at(index: &Path, common: &Path) -> Option<Self> {
+        let folder = Dir::at(index.parent()?).ok()?;
+        let bytes = folder.read(index.file_name()?, Index::MAX_BYTES).ok()??;
         Some(Self(bytes, object_format(common)))
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::ChangeLog;
 use crate::os::Stat;
-use crate::workspace::generated::is_generated;
+use crate::workspace::generated::{MARKERS, is_generated};
 use crate::workspace::ignore_rules::IgnoreRules;
 use crate::workspace::undo::objects::Objects;
 use crate::workspace::undo::state::{Change, FileRef, Omission, PathState, git_folder};
@@ -36,6 +36,8 @@ pub(super) struct ContentReader<'a> {
     /// The changed paths that git does not track. The index is read only once a rule has matched.
     untracked: HashSet<PathBuf>,
     has_read_index: bool,
+    /// Where the index of each git folder is kept as it was before the changes.
+    earlier_indexes: HashMap<PathBuf, PathBuf>,
     bytes_left: u64,
 }
 
@@ -58,8 +60,16 @@ impl<'a> ContentReader<'a> {
         let late_generated = changes.iter().filter(|it| {
             matches!((&it.before, &it.after), (PathState::Absent, PathState::Folder { .. }))
                 && is_generated(&it.path)
+                && MARKERS.iter().any(|marker| it.path.join(marker).exists())
         });
         let late_generated = late_generated.map(|it| it.path.clone()).collect();
+        let earlier_indexes = changes.iter().filter_map(|change| match &change.before {
+            PathState::Unread(file) if change.path.ends_with("index") => {
+                Some((change.path.parent()?.to_owned(), find_in(&parts, file)?))
+            }
+            _ => None,
+        });
+        let earlier_indexes = earlier_indexes.collect();
         let (next, on_disk) = (log.folder.join(next.to_string()), on_disk.collect());
         Self {
             log,
@@ -71,6 +81,7 @@ impl<'a> ContentReader<'a> {
             ignore_rules: HashMap::new(),
             untracked: changes.iter().map(|it| it.path.clone()).collect(),
             has_read_index: false,
+            earlier_indexes,
             bytes_left: MAX_STORED_BYTES,
         }
     }
@@ -126,7 +137,7 @@ impl<'a> ContentReader<'a> {
         Change { path, before, after }: &Change,
     ) -> Option<Omission> {
         let has_link = [before, after].iter().any(|it| matches!(it, PathState::Link { .. }));
-        if self.late_generated.iter().any(|it| path.starts_with(it)) {
+        if self.late_generated.iter().any(|it| path.starts_with(it)) && self.is_untracked(path) {
             Some(Omission::Generated)
         } else {
             (has_link && self.is_ignored(path)).then_some(Omission::Ignored)
@@ -135,17 +146,21 @@ impl<'a> ContentReader<'a> {
 
     /// As in git, a rule does not apply to a file that is tracked.
     fn is_ignored(&mut self, path: &Path) -> bool {
-        if !self.matches_a_rule(path) {
-            return false;
-        }
+        self.matches_a_rule(path) && self.is_untracked(path)
+    }
+
+    /// Whether git's index has a changed path neither now nor, as after `git rm`, before the changes.
+    fn is_untracked(&mut self, path: &Path) -> bool {
         if !std::mem::replace(&mut self.has_read_index, true)
             && let Some(repository) = Repository::find(&self.log.workspace)
         {
             let changed = self.untracked.iter().flat_map(|it| it.strip_prefix(&repository.top));
             let changed: HashSet<_> = changed.collect();
-            for tracked in repository.tracked_files(|it| changed.contains(it)) {
-                self.untracked.remove(&tracked);
-            }
+            let indexes = [repository.git_dir.join("index")].into_iter();
+            let indexes = indexes.chain(self.earlier_indexes.remove(&repository.git_dir));
+            let tracked =
+                indexes.flat_map(|it| repository.files_in(&it, |it| changed.contains(it)));
+            Vec::from_iter(tracked).iter().for_each(|it| _ = self.untracked.remove(it));
         }
         self.untracked.contains(path)
     }

@@ -209,26 +209,26 @@ impl Recorder {
             }
             let mut pending = vec![(from.to_owned(), to.to_owned())];
             while let Some((from, to)) = pending.pop() {
-                let (was_generated, is_generated) =
-                    (state.is_generated(&from), state.is_generated(&to));
+                let was_generated = state.is_generated(&from);
+                // Nothing is kept of what later happens in a generated folder, or in one such as `/tmp`.
+                let is_unkept = state.is_generated(&to) || state.root(&to).is_none();
                 let is_whole_folder = state.generated_folder(&from) == Some(&*from);
-                if is_whole_folder && !is_generated && from.file_name() == to.file_name() {
+                if is_whole_folder && !is_unkept && from.file_name() == to.file_name() {
                     state.note_generated(&from);
                     state.note_generated(&to);
                     continue;
-                } else if was_generated && !is_generated {
+                } else if was_generated && !is_unkept {
                     // Undo removes the new name, so it must bring the old one back.
                     state.note_entry(counters, &from, Effect::Keeps)?;
                 } else {
-                    // Nothing is kept of what later happens in a generated folder.
                     state.note(
                         counters,
                         &from,
-                        if is_generated { Effect::Removes } else { Effect::Keeps },
+                        if is_unkept { Effect::Removes } else { Effect::Keeps },
                     )?;
                 }
                 state.note(counters, &to, Effect::Removes)?;
-                if !(was_generated && is_generated) && state.state_of(&from).is_folder() {
+                if !(was_generated && is_unkept) && state.state_of(&from).is_folder() {
                     for name in state.names_in(&from)? {
                         pending.push((from.join(&name), to.join(&name)));
                     }
@@ -324,11 +324,11 @@ impl RecorderState {
             && !self.named.contains(path)
         {
             self.note_generated(folder);
-            // The folder may have become a generated one during this part.
-            if self.part.logged.contains_key(path) {
-                self.push(path, self.state_of(path), false);
+            // A path is logged if its folder has only now become a generated one, or if a rename out
+            // of that folder was tried. Where that fails, as between two mounts, a removal follows.
+            if !self.part.logged.contains_key(path) {
+                return Ok(());
             }
-            return Ok(());
         }
         self.note_entry(counters, path, effect)
     }
