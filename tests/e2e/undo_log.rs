@@ -298,6 +298,19 @@ fn a_tracked_file_has_its_patch_though_it_is_listed_as_ignored_or_its_folder_as_
     assert_eq!(patched, ["a.lock", "b.lock", "node_modules/c"]);
 }
 
+#[test]
+fn a_tracked_file_in_a_generated_folder_comes_back_though_the_job_untracked_it_first() {
+    for untrack in ["git rm -rqf --cached node_modules", "rm -r .git"] {
+        let site = repository();
+        site.says(
+            "mkdir node_modules; echo 1 > node_modules/a; git add .; echo own >> node_modules/a",
+        );
+        site.changed_by(&[shell(untrack), shell("rm -r node_modules")], "");
+        site.flyball(&["undo", "j"]).exits(0);
+        assert_eq!(site.read("node_modules/a").as_deref(), Some("1\nown\n"), "{untrack}");
+    }
+}
+
 /// pip moves what it uninstalls to `/tmp`. Between two mounts, `mv` tries a rename, and then copies and removes.
 #[test]
 fn an_undo_is_whole_after_files_were_moved_from_a_generated_folder_to_another_mount() {

@@ -38,10 +38,15 @@ impl GeneratedFolders {
         if let Some(known) = self.tracked.get(folder) {
             return *known;
         }
-        let files = self.tracked_files.get_or_init(|| {
+        let is_tracked = self.read_index(workspace).iter().any(|it| it.starts_with(folder));
+        *self.tracked.entry(folder.into()).or_insert(is_tracked)
+    }
+
+    /// The tracked files in folders with such names. Only the first call reads the index.
+    pub(super) fn read_index(&self, workspace: &Path) -> &[PathBuf] {
+        self.tracked_files.get_or_init(|| {
             let is_in_one = |file: &Path| file.ancestors().skip(1).any(has_generated_name);
             Repository::find(workspace).map(|it| it.tracked_files(is_in_one)).unwrap_or_default()
-        });
-        *self.tracked.entry(folder.into()).or_insert(files.iter().any(|it| it.starts_with(folder)))
+        })
     }
 }

@@ -318,6 +318,10 @@ impl RecorderState {
     }
 
     fn note(&mut self, counters: &mut Counters, path: &Path, effect: Effect) -> io::Result<()> {
+        if git_folder(path).is_some() {
+            // A file counts as tracked though the job takes it out of the index before it destroys it.
+            self.generated.read_index(&self.log.workspace);
+        }
         if self.root(path).is_none() {
             return Ok(());
         } else if let Some(folder) = self.generated_folder(path)
