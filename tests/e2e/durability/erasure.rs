@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use flyball::{AuditLevel, Script, Status, Supervisor};
+use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
 use super::damage::files_in;
 use super::processes::end_of;
+use super::suspended::suspend;
 use crate::site::Site;
 
 const MARK: &str = "zebra-quartz-private-note";
@@ -50,17 +52,26 @@ async fn an_erased_scope_leaves_no_bytes_and_other_jobs_go_on_meanwhile() {
     let job = site.job().set(&["scope=user-7"]).unwrap().custom_model(script.say(MARK));
     assert_eq!(supervisor.run(job).await.unwrap().status, Status::Completed);
     assert_eq!(holds_mark(&site), [true, true]);
-    fill(&supervisor, &site, "other", 2000).await;
+    fill(&supervisor, &site, "other", 6000).await;
 
     let mut erase = site.command(&["erase", "--scope", "user-7"]).spawn().unwrap();
-    let (copy, mut during, mut notes) = (site.root().join("state/data.new"), 0, 0);
+    let note = |n: usize| supervisor.note(Some("other"), AuditLevel::Info, "n", json!(n));
+    let copy = site.root().join("state/data.new");
+    while !copy.exists() {
+        assert!(erase.try_wait().unwrap().is_none(), "no compaction was seen");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    // The compaction goes on only as the command asks for each step, so this keeps it half done.
+    let id = suspend(&erase, Signal::SIGSTOP);
+    let first = note(0).await.map(|_| copy.exists());
+    kill(id, Signal::SIGCONT).unwrap();
+    assert!(first.unwrap(), "the commit waited for the whole compaction");
+    let mut notes = 1;
     while erase.try_wait().unwrap().is_none() {
-        let has_begun = copy.exists();
-        supervisor.note(Some("other"), AuditLevel::Info, "n", json!(notes)).await.unwrap();
-        (during, notes) = (during + usize::from(has_begun && copy.exists()), notes + 1);
+        note(notes).await.unwrap();
+        notes += 1;
     }
     end_of(erase).exits(0);
-    assert!(during > 0, "none of {notes} commits came during the compaction");
     assert_eq!(holds_mark(&site), [false, false]);
     supervisor.shutdown().await.unwrap();
     assert_eq!(site.flyball(&["audit", "--json", "--type=n"]).lines().len(), notes);

@@ -10,7 +10,7 @@ use super::processes::{GRANTED, end_of, kill_9, shell, start};
 use crate::mock::Server;
 use crate::site::{Site, wait_for};
 
-fn suspend(child: &Child, signal: Signal) -> Pid {
+pub(super) fn suspend(child: &Child, signal: Signal) -> Pid {
     let id = Pid::from_raw(child.id() as i32);
     kill(id, signal).unwrap();
     assert!(matches!(waitpid(id, Some(WaitPidFlag::WUNTRACED)), Ok(WaitStatus::Stopped(..))));
