@@ -247,7 +247,7 @@ fn an_undo_that_is_killed_is_finished_by_running_it_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_undo_lists_what_it_cannot_take_back() {
     let (site, web) = (Site::new(), Server::playing([]));
-    site.sh("echo cache > .gitignore; mkdir cache ../out; seq 1000 > large");
+    site.sh("echo node_modules > .gitignore; mkdir node_modules ../out; seq 1000 > large");
     let mail = counter(Manifest::new("mail", SideEffect::Write, "Sends mail.")).0;
     let mut job = site.job().id("j").grant(Grant::tool("*")).tool(mail);
     let host = web.url.split('/').nth(2).unwrap();
@@ -273,7 +273,7 @@ async fn an_undo_lists_what_it_cannot_take_back() {
         "(mail)",
         "out/file",
         "undo.max_file_size",
-        "folder \"cache\"",
+        "folder \"node_modules\"",
         "outside the workspace, since",
     ] {
         assert!(all.contains(part), "{part} is not in {all}");

@@ -7,7 +7,8 @@ use crate::mock::{call, calls};
 
 crate::tests! {
     file_tools_and_commands_change_files_and_undo_takes_that_back: ALL,
-    a_job_with_a_folder_of_kept_files_is_undone: ALL,
+    ignored_files_are_restored_and_stay_out_of_the_patch: ALL,
+    a_large_file_that_a_file_tool_changes_is_restored: ALL,
     no_spelling_of_a_hidden_file_reaches_it: ALL,
     a_path_with_a_drive_or_backslashes_names_the_same_file: &[System::Windows],
 }
@@ -49,16 +50,41 @@ fn file_tools_and_commands_change_files_and_undo_takes_that_back(host: &Host) {
     assert!(!host.site.workspace().join("new").exists());
 }
 
-/// Only Linux makes that folder, but an import brings it to any system.
-fn a_job_with_a_folder_of_kept_files_is_undone(host: &Host) {
-    let _model = host.job(POLICY, [call("write_file", json!({ "path": "new", "content": "" }))]);
+fn ignored_files_are_restored_and_stay_out_of_the_patch(host: &Host) {
+    let before = [(".gitignore", "local\nlog\n"), ("local/a.txt", "walnut\n"), ("log", "walnut\n")];
+    before.iter().for_each(|(path, text)| host.site.put(path, text));
+    let replies = [
+        call("delete_file", json!({ "path": "local/a.txt" })),
+        shell(&role("append log")),
+        shell(&role("append local/new")),
+    ];
+    let _model = host.job(POLICY, replies);
     host.run();
-    let started = host.flyball(&["audit", "--type", "job_started", "--json"]).exits(0).last();
-    let key = started["data"]["key"].as_str().unwrap().replace('-', "_");
-    std::fs::create_dir_all(host.state().join(format!("kept/job-{key}/files"))).unwrap();
-
+    let found =
+        || ["local/a.txt", "log", "local/new"].map(|it| host.site.read(it).unwrap_or_default());
+    assert_eq!(found(), ["", "walnut\nonce\n", "once\n"]);
+    assert_eq!(host.flyball(&["diff", "a"]).exits(0).out, "");
     host.flyball(&["undo", "a"]).exits(0);
-    assert_eq!(host.site.read("new"), None);
+    assert_eq!(found(), ["walnut\n", "walnut\n", ""]);
+}
+
+fn a_large_file_that_a_file_tool_changes_is_restored(host: &Host) {
+    let large = format!("first\n{}", "line\n".repeat(400));
+    ["removed", "edited"].iter().for_each(|path| host.site.put(path, &large));
+    let replies = [
+        call("delete_file", json!({ "path": "removed" })),
+        call("edit_file", json!({ "path": "edited", "old": "first", "new": "second" })),
+        call("edit_file", json!({ "path": "edited", "old": "second", "new": "third" })),
+    ];
+    let _model = host.job(&format!("undo.max_file_size = 1000\n{POLICY}"), replies);
+    host.run();
+    let found = || ["removed", "edited"].map(|it| host.site.read(it));
+    let after = [None, Some(large.replace("first", "third"))];
+    assert_eq!(found(), after);
+    host.flyball(&["undo", "a"]).exits(0);
+    assert_eq!(found(), [Some(large.clone()), Some(large)]);
+    host.flyball(&["undo", "a", "--redo"]).exits(0);
+    assert_eq!(found(), after);
 }
 
 fn no_spelling_of_a_hidden_file_reaches_it(host: &Host) {

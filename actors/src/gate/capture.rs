@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::RunGate;
 use crate::journal::TimedRecord;
-use crate::journal::workspace_history::{WorkspaceHistory, record_of};
+use crate::journal::workspace_history::{WorkspaceHistory, record_of, record_of_captures};
 use crate::record::Record;
 use crate::record::call::CallId;
 use crate::record::ending::Halt;
@@ -24,6 +24,8 @@ use crate::workspace::undo::{CaptureLimits, Capturer, ChangeLog, Moment, Objects
 /// The state of one run's workspace captures. A run that only reads never uses it.
 pub(super) struct Capturing {
     capturer: Capturer,
+    /// Keeps the large files that a file tool changes, also where the sandbox writes no log.
+    kept: ChangeLog,
     /// The calls that an earlier run started and never saw the end of.
     cut_short: Vec<(CallId, Hash)>,
     /// The last part of the change log that is on record.
@@ -47,12 +49,15 @@ const RUNNING: Moment = Moment::Running(is_open_for_writing);
 
 impl Capturing {
     pub(super) fn new(run: &Run, limits: CaptureLimits, past: &[TimedRecord]) -> Arc<Mutex<Self>> {
-        let capturer = Capturer::new(run.config.confinement.boundary.clone(), limits);
+        let (boundary, state) =
+            (&run.config.confinement.boundary, run.log.journal().store().path());
+        let kept = ChangeLog::new(state, &run.config.key, boundary.workspace(), limits);
+        let capturer = Capturer::new(boundary.clone(), limits);
         let history = WorkspaceHistory::of(past);
         let (cut_short, log_part, last_call) =
             (history.cut_short, history.log_part, history.last_call);
         let is_resumed = last_call.is_some();
-        Arc::new(Mutex::new(Self { capturer, cut_short, log_part, last_call, is_resumed }))
+        Arc::new(Mutex::new(Self { capturer, kept, cut_short, log_part, last_call, is_resumed }))
     }
 
     /// Puts the log's new entries on record. A record of no change is made only if `is_required`.
@@ -108,13 +113,13 @@ impl RunGate {
         let call = Arc::clone(call);
         self.with_captures(move |capturing, run, objects| {
             for (call, before) in std::mem::take(&mut capturing.cut_short) {
-                let after = match Capturer::again(objects, before) {
+                let found = match Capturer::keep_differences_since(objects, before) {
                     // The job was imported without this capture. It goes on, and an undo reports
                     // what is missing.
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => continue,
-                    after => after?,
+                    found => found?,
                 };
-                run.log.append(objects.record(call, before, after, true)?);
+                run.log.append(record_of_captures(call, found, true));
             }
             capturing.collect(run, objects, RUNNING, false)?;
             capturing.last_call = Some(call.subject.call.clone());
@@ -124,6 +129,11 @@ impl RunGate {
                 log.continue_after(capturing.log_part)?;
                 log.add_named(&call.paths)?;
                 return Ok(CapturedCall(call, Before::LogPart(capturing.log_part)));
+            }
+            if call.tool.tool.executor.changes_only_its_paths() {
+                let workspace = run.config.confinement.boundary.workspace();
+                let mut inside = call.paths.iter().filter(|it| it.starts_with(workspace));
+                inside.try_for_each(|it| capturing.kept.keep_if_large(it))?;
             }
             let capture = capturing.capture(run, objects, &call, &run.halting)?;
             objects.flush()?;
@@ -159,7 +169,8 @@ impl RunGate {
                 }
             };
             let after = capturing.capture(run, objects, &call, &CancellationToken::new())?;
-            run.log.append(objects.record(call.subject.call.clone(), before, after, false)?);
+            let found = capturing.capturer.keep_differences(objects, before, after)?;
+            run.log.append(record_of_captures(call.subject.call.clone(), found, false));
             Ok(())
         });
         closing.await.map(drop)

@@ -8,7 +8,9 @@ use crate::journal::TimedRecord;
 use crate::record::Record;
 use crate::record::call::CallId;
 use crate::record::hash::Hash;
-use crate::workspace::undo::{Capturer, ChangeLog, Collected, Doubt, Moment, Net, Objects};
+use crate::workspace::undo::{
+    Capturer, ChangeLog, Collected, Differences, Doubt, Moment, Net, Objects,
+};
 
 #[derive(Debug)]
 struct CallChanges {
@@ -123,8 +125,8 @@ impl WorkspaceHistory {
             records.push(record_of(call, collected));
         }
         for (call, before) in self.cut_short.clone() {
-            let after = Capturer::again(objects, before)?;
-            records.push(objects.record(call, before, after, true)?);
+            let found = Capturer::keep_differences_since(objects, before)?;
+            records.push(record_of_captures(call, found, true));
         }
         records.iter().for_each(|record| self.apply(record));
         Ok(records)
@@ -177,18 +179,11 @@ pub(crate) fn record_of(
     Record::WorkspaceChanged { call, paths, changes, seen_late, log_part: Some(part) }
 }
 
-impl Objects {
-    /// Keeps what differs between the captures around a call, and gives the record of it.
-    pub(crate) fn record(
-        &mut self,
-        call: CallId,
-        before: Hash,
-        after: Hash,
-        seen_late: bool,
-    ) -> io::Result<Record> {
-        let changes = self.between(before, after)?;
-        let paths = changes.len();
-        let changes = self.keep_changes(changes)?;
-        Ok(Record::WorkspaceChanged { call, paths, changes, seen_late, log_part: None })
-    }
+/// The record of what differs between the captures around a call.
+pub(crate) fn record_of_captures(
+    call: CallId,
+    Differences { paths, changes }: Differences,
+    seen_late: bool,
+) -> Record {
+    Record::WorkspaceChanged { call, paths, changes, seen_late, log_part: None }
 }

@@ -1,13 +1,17 @@
 //! Makes one job's captures, each from the one before.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use flyball_policies::boundary::Boundary;
 use tokio_util::sync::CancellationToken;
 
+use super::ignored::IgnoredPaths;
 use super::objects::Objects;
+use super::selection::Selector;
+use super::state::{Omission, PathState};
 use super::tree::{CaptureLimits, CaptureSettings, ListingItem, Root};
 use super::walk::{CaptureWalk, Node};
 use crate::record::hash::Hash;
@@ -17,15 +21,23 @@ use crate::record::hash::Hash;
 /// A name is judged by the boundary and the ignore files when it is first seen. So a job that
 /// changes an ignore file does not make files seem to come or go.
 pub struct Capturer {
-    boundary: Boundary,
+    selector: Selector,
     limits: CaptureLimits,
+    /// Whether it is there only to repeat another's capture.
+    is_repeat: bool,
     /// The last whole capture, with its hash if it was made here.
     last: Option<(Option<Hash>, Node)>,
 }
 
+/// The stored differences between two captures.
+pub struct Differences {
+    pub paths: usize,
+    pub changes: Option<Hash>,
+}
+
 impl Capturer {
     pub fn new(boundary: Boundary, limits: CaptureLimits) -> Self {
-        Self { boundary, limits, last: None }
+        Self { selector: Selector::new(boundary), limits, is_repeat: false, last: None }
     }
 
     /// Takes up an earlier capture of this workspace, so that what is unchanged is not read again.
@@ -43,9 +55,9 @@ impl Capturer {
     pub fn whole(&mut self, objects: &mut Objects, cancel: &CancellationToken) -> io::Result<Hash> {
         // After a failure it would remember objects that were never kept, so it is put back last.
         let (known, mut root) = self.last.take().unwrap_or((None, Node::new(".")));
-        let mut walk = CaptureWalk::new(objects, Some(&self.boundary), self.limits);
-        walk.cancel = Some(cancel);
-        walk.root(self.boundary.workspace(), &mut root, None)?;
+        let mut walk = CaptureWalk::new(objects, &self.selector, self.limits);
+        (walk.cancel, walk.is_repeat) = (Some(cancel), self.is_repeat);
+        walk.root(&mut root, None)?;
         let hash = objects.save_root(&self.root(root.item.clone(), None)?, known.as_slice())?;
         objects.flush()?;
         self.last = Some((Some(hash), root));
@@ -54,45 +66,62 @@ impl Capturer {
 
     /// Captures only these resolved paths and the folders above them, if they are in the workspace.
     pub fn only(&self, objects: &mut Objects, paths: &[PathBuf]) -> io::Result<Hash> {
-        let workspace = self.boundary.workspace();
+        let workspace = self.selector.boundary.workspace();
         let inside: Vec<_> =
             paths.iter().filter_map(|path| path.strip_prefix(workspace).ok()).collect();
         let mut root = Node::new(".");
-        CaptureWalk::new(objects, Some(&self.boundary), self.limits).root(
-            workspace,
-            &mut root,
-            Some(&inside),
-        )?;
+        CaptureWalk::new(objects, &self.selector, self.limits).root(&mut root, Some(&inside))?;
         objects.save_root(&self.root(root.item, Some(paths))?, &[])
     }
 
-    /// One that works as the maker of this capture did.
-    pub fn like(objects: &Objects, capture: Hash) -> io::Result<Self> {
-        let settings = objects.capture(capture)?.1;
-        Ok(Self::new(serde_json::from_str(&settings.boundary)?, settings.limits))
+    /// Captures the same paths as `before` under the same rules, and stores what differs, as
+    /// [`keep_differences`](Self::keep_differences) does.
+    pub fn keep_differences_since(objects: &mut Objects, before: Hash) -> io::Result<Differences> {
+        let CaptureSettings { boundary, limits, only } = objects.capture(before)?.1;
+        let mut capturer =
+            Self { is_repeat: true, ..Self::new(serde_json::from_str(&boundary)?, limits) };
+        let after = match only {
+            Some(paths) => {
+                capturer.only(objects, &Vec::from_iter(paths.into_iter().map(PathBuf::from)))?
+            }
+            None => {
+                capturer.start_from(objects, before)?;
+                capturer.whole(objects, &CancellationToken::new())?
+            }
+        };
+        capturer.keep_differences(objects, before, after)
     }
 
-    /// Captures the same paths as an earlier capture, under the same rules.
-    pub fn again(objects: &mut Objects, capture: Hash) -> io::Result<Hash> {
-        let mut capturer = Self::like(objects, capture)?;
-        if let Some(paths) = objects.capture(capture)?.1.only {
-            return capturer.only(objects, &Vec::from_iter(paths.into_iter().map(PathBuf::from)));
+    /// Stores what differs between two of its captures, and marks the changes of ignored files.
+    pub fn keep_differences(
+        &self,
+        objects: &mut Objects,
+        before: Hash,
+        after: Hash,
+    ) -> io::Result<Differences> {
+        let (found, workspace) =
+            (objects.between(before, after)?, self.selector.boundary.workspace());
+        let changed = found
+            .iter()
+            .map(|it| workspace.join(&it.path))
+            .filter(|it| !self.selector.was_tracked(it));
+        let mut ignored = IgnoredPaths::new(workspace, changed, HashMap::new());
+        let (paths, mut stored) = (found.len(), Vec::new());
+        for change in found {
+            let has_content = [&change.before, &change.after]
+                .iter()
+                .any(|it| matches!(it, PathState::File { .. } | PathState::Link { .. }));
+            let is_ignored = has_content && ignored.contains(&workspace.join(&change.path));
+            stored.extend(
+                change.by_way_of(is_ignored.then(|| PathState::unpatched(Omission::Ignored))),
+            );
         }
-        capturer.start_from(objects, capture)?;
-        capturer.whole(objects, &CancellationToken::new())
-    }
-
-    pub fn workspace(&self) -> &Path {
-        self.boundary.workspace()
-    }
-
-    pub fn limits(&self) -> CaptureLimits {
-        self.limits
+        Ok(Differences { paths, changes: objects.keep_changes(stored)? })
     }
 
     fn root(&self, item: ListingItem, only: Option<&[PathBuf]>) -> io::Result<Root> {
         let only = only.map(|paths| paths.iter().map(OsString::from).collect());
-        let boundary = serde_json::to_string(&self.boundary)?;
+        let boundary = serde_json::to_string(&self.selector.boundary)?;
         Ok(Root::Capture(item, CaptureSettings { boundary, limits: self.limits, only }))
     }
 }

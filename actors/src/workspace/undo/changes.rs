@@ -127,7 +127,7 @@ impl Net {
                 history.states.iter().chain(&history.perhaps).any(|seen| seen.resembles(&before))
                     || after_cut
                     || before.is_folder()
-                    || before.omission().is_some();
+                    || [&before, history.ends().1].iter().any(|it| it.omission().is_some());
             let is_mixed = !follows || before == PathState::OVERWRITTEN;
             history.doubt = history.doubt.or(doubt).or(is_mixed.then_some(Doubt::Interleaved));
             history.states.push(after);

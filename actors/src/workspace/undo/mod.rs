@@ -8,11 +8,13 @@
 
 mod capture;
 mod changes;
+mod ignored;
 mod log;
 mod objects;
 mod open_folder;
 mod patch;
 mod restore;
+mod selection;
 mod stamp;
 mod state;
 #[cfg(test)]
@@ -20,7 +22,7 @@ mod tests;
 mod tree;
 mod walk;
 
-pub use capture::Capturer;
+pub use capture::{Capturer, Differences};
 pub use changes::{Doubt, Net};
 pub use log::{ChangeLog, Collected, Moment};
 pub(crate) use log::{Effect, Probes, Recorder};

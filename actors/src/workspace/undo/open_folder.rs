@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
+use super::selection::Selection;
 use crate::os::Kind;
 use crate::workspace::handle::Dir;
 use crate::workspace::ignore_rules::IgnoreRules;
@@ -12,15 +13,21 @@ pub(super) struct OpenFolder<'a> {
     pub(super) dir: Dir,
     pub(super) path: PathBuf,
     pub(super) depth: usize,
+    pub(super) selection: Selection,
     above: Option<&'a OpenFolder<'a>>,
     /// The ignore rules are read only when a new name has to be checked against them.
     rules: OnceCell<IgnoreRules>,
 }
 
 impl<'a> OpenFolder<'a> {
-    pub(super) fn new(dir: Dir, path: PathBuf, above: Option<&'a OpenFolder<'a>>) -> Self {
+    pub(super) fn new(
+        dir: Dir,
+        path: PathBuf,
+        selection: Selection,
+        above: Option<&'a OpenFolder<'a>>,
+    ) -> Self {
         let depth = above.map_or(0, |above| above.depth + 1);
-        Self { dir, path, depth, above, rules: OnceCell::new() }
+        Self { dir, path, depth, selection, above, rules: OnceCell::new() }
     }
 
     pub(super) fn ignores(&self, path: &Path, is_folder: bool) -> bool {
@@ -28,7 +35,7 @@ impl<'a> OpenFolder<'a> {
         let rules = levels.map(|level| {
             level.rules.get_or_init(|| IgnoreRules::load(&level.path, |it| level.read(it.as_ref())))
         });
-        IgnoreRules::is_ignored(rules, path, is_folder)
+        self.selection != Selection::Ordinary || IgnoreRules::is_ignored(rules, path, is_folder)
     }
 
     fn read(&self, ignore_file: &Path) -> Option<String> {

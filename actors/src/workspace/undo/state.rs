@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::os::Kind;
+use crate::os::{Kind, Stat};
 use crate::record::hash::Hash;
 use crate::workspace::handle::{self, Dir};
 
@@ -54,6 +54,11 @@ pub struct FileRef {
 }
 
 impl FileRef {
+    pub(super) fn of(stat: &Stat) -> Self {
+        let Stat { mode, size, modified, inode, .. } = *stat;
+        Self { mode, size, modified, inode, why: Omission::TooLarge }
+    }
+
     /// The name under which this content is kept. A change of mode leaves it as it is.
     pub(super) fn name(&self) -> String {
         format!("{:x}-{:x}-{:x}", self.inode, self.size, self.modified)
@@ -114,13 +119,7 @@ impl PathState {
             Ok(match stat.kind {
                 Kind::Folder => Self::Folder { mode: stat.mode },
                 Kind::Link => Self::Link { target: folder.read_link(name)? },
-                Kind::File => Self::Unread(FileRef {
-                    mode: stat.mode,
-                    size: stat.size,
-                    modified: stat.modified,
-                    inode: stat.inode,
-                    why: Omission::TooLarge,
-                }),
+                Kind::File => Self::Unread(FileRef::of(&stat)),
                 Kind::Special => omitted(Omission::Special),
             })
         });
@@ -209,6 +208,19 @@ pub struct Change {
 }
 
 impl Change {
+    /// This change as several, which lead through the states `between`.
+    pub(super) fn by_way_of(
+        self,
+        between: impl IntoIterator<Item = PathState>,
+    ) -> impl Iterator<Item = Self> {
+        let Self { path, mut before, after } = self;
+        between.into_iter().chain([after]).map(move |after| Self {
+            path: path.clone(),
+            before: std::mem::replace(&mut before, after.clone()),
+            after,
+        })
+    }
+
     /// Why the store lacks the content from before or after the change, if it does.
     pub fn omission(&self) -> Option<Omission> {
         [&self.before, &self.after].into_iter().find_map(|state| match state {

@@ -1,17 +1,17 @@
 //! Walks a workspace, and reads only what has changed since the last walk.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use flyball_policies::boundary::{Boundary, Exposure};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::objects::Objects;
 use super::open_folder::OpenFolder;
+use super::selection::{Room, Selection, Selector, stats_below};
 use super::stamp::EntryStamp;
-use super::state::{Omission, PathState};
+use super::state::{FileRef, Omission, PathState};
 use super::tree::{CaptureLimits, ListingItem};
 use crate::os::{Kind, Stat};
 use crate::workspace::generated::has_generated_name;
@@ -20,11 +20,15 @@ use crate::workspace::handle;
 /// Bounds the recursion of every walk of a capture.
 const MAX_DEPTH: usize = 128;
 
+/// Ignored files may take this part of the bytes that a capture reads, so that they never crowd out the others.
+const IGNORED_SHARE: u64 = 8;
+
+/// One ignored folder may take this part of the entries that are left.
+const IGNORED_FOLDER_SHARE: usize = 20;
+
 /// A number that changes whenever one of the first `most` entries in or below a folder does.
-fn deep_mark(folder: PathBuf, most: usize) -> i64 {
-    let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().take(most);
-    let stats = entries.flatten().filter_map(|it| Stat::of_entry(it.path()).ok());
-    stats.fold(0, |mark, it| mark.wrapping_add(it.changed))
+fn deep_mark(folder: &Path, most: usize) -> i64 {
+    stats_below(folder).take(most).fold(0, |mark, it| mark.wrapping_add(it.changed))
 }
 
 pub(super) struct Node {
@@ -32,17 +36,22 @@ pub(super) struct Node {
     below: Vec<Node>,
     /// Whether it was a folder when it was judged.
     judged_as: Option<bool>,
-    left_out: Option<Omission>,
+    selection: Selection,
 }
 
 impl Node {
     pub(super) fn new(name: impl Into<OsString>) -> Self {
-        Self { item: ListingItem::absent(name), below: Vec::new(), judged_as: None, left_out: None }
+        Self {
+            item: ListingItem::absent(name),
+            below: Vec::new(),
+            judged_as: None,
+            selection: Selection::Ordinary,
+        }
     }
 
     pub(super) fn load(objects: &Objects, item: ListingItem) -> io::Result<Self> {
         let below = objects.items(&item.pages)?.into_iter().map(|item| Self::load(objects, item));
-        Ok(Self { below: below.collect::<io::Result<_>>()?, item, judged_as: None, left_out: None })
+        Ok(Self { below: below.collect::<io::Result<_>>()?, item, ..Self::new("") })
     }
 
     /// Makes its entries those of `names`, which are sorted, and keeps what is known of each.
@@ -61,9 +70,13 @@ pub(super) type Only<'a> = Option<&'a [&'a Path]>;
 
 pub(super) struct CaptureWalk<'a> {
     objects: &'a mut Objects,
-    boundary: Option<&'a Boundary>,
+    selector: &'a Selector,
     /// What is left of them.
     limits: CaptureLimits,
+    /// What is left for ignored files. It is counted apart from `limits`.
+    ignored_bytes: u64,
+    /// Whether it repeats the capture that it starts from, and so takes the ignored entries which that one took.
+    pub(super) is_repeat: bool,
     started: i64,
     pub(super) cancel: Option<&'a CancellationToken>,
 }
@@ -71,20 +84,22 @@ pub(super) struct CaptureWalk<'a> {
 impl<'a> CaptureWalk<'a> {
     pub(super) fn new(
         objects: &'a mut Objects,
-        boundary: Option<&'a Boundary>,
+        selector: &'a Selector,
         limits: CaptureLimits,
     ) -> Self {
         let started = Timestamp::now().as_nanosecond() as i64;
-        Self { objects, boundary, limits, started, cancel: None }
+        let ignored_bytes = limits.read_bytes / IGNORED_SHARE;
+        Self { objects, selector, limits, ignored_bytes, is_repeat: false, started, cancel: None }
     }
 
-    pub(super) fn root(
-        &mut self,
-        workspace: &Path,
-        root: &mut Node,
-        only: Only<'_>,
-    ) -> io::Result<()> {
-        let level = OpenFolder::new(handle::workspace(workspace)?, workspace.to_owned(), None);
+    pub(super) fn root(&mut self, root: &mut Node, only: Only<'_>) -> io::Result<()> {
+        let workspace = self.selector.boundary.workspace();
+        let level = OpenFolder::new(
+            handle::workspace(workspace)?,
+            workspace.to_owned(),
+            Selection::Ordinary,
+            None,
+        );
         root.judged_as = Some(true);
         self.refresh(&level, root, only)?;
         match root.item.state.omission() {
@@ -122,22 +137,23 @@ impl<'a> CaptureWalk<'a> {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "the capture was cancelled"));
         }
         if !judged {
-            node.left_out = node
-                .left_out
-                .filter(|_| only.is_some())
-                .or_else(|| self.judge(at, &node.item.name, is_folder));
+            node.selection = self.judge(at, &node.item, is_folder, only);
             node.judged_as = Some(is_folder);
         }
         let was = node.item.clone();
         // The way to a named file leads through folders that are left out, as the file then is.
         let on_the_way =
             only.is_some_and(|paths| paths.iter().any(|it| !it.as_os_str().is_empty()));
-        let found = match (node.left_out, stat.kind) {
-            (left_out, Kind::Folder) if left_out.is_none() || on_the_way => {
+        let found = match (node.selection, stat.kind) {
+            (Selection::LeftOut(why), _) if !(is_folder && on_the_way) => Err(why),
+            (_, Kind::Folder) => {
                 self.folder(at, node, same, only)?.map(|()| PathState::Folder { mode: stat.mode })
             }
-            (Some(why), _) => Err(why),
-            (_, Kind::File) => self.file(at, &node.item, &stat, same)?,
+            // The gate keeps such a file outside the store.
+            (_, Kind::File) if only.is_some() && stat.size > self.limits.file_bytes => {
+                Ok(PathState::Unread(FileRef::of(&stat)))
+            }
+            (_, Kind::File) => self.file(at, node, &stat, same)?,
             (_, Kind::Link) => at
                 .dir
                 .read_link(&node.item.name)
@@ -151,7 +167,7 @@ impl<'a> CaptureWalk<'a> {
             let mark = match why {
                 Omission::Hidden if is_folder => 0,
                 Omission::Ignored if is_folder && !has_generated_name(&path) => {
-                    deep_mark(path, self.limits.items)
+                    deep_mark(&path, self.limits.items)
                 }
                 _ => stamp.changed,
             };
@@ -164,39 +180,57 @@ impl<'a> CaptureWalk<'a> {
         Ok(node.item != was)
     }
 
-    fn judge(&self, at: &OpenFolder<'_>, name: &OsStr, is_folder: bool) -> Option<Omission> {
-        let (boundary, path) = (self.boundary?, at.path.join(name));
-        if name.eq_ignore_ascii_case(".git") {
-            Some(Omission::Repository)
-        } else if boundary.exposure(&path, is_folder) > Exposure::ReadOnly {
-            Some(Omission::Hidden)
+    fn judge(
+        &self,
+        at: &OpenFolder<'_>,
+        item: &ListingItem,
+        is_folder: bool,
+        only: Only<'_>,
+    ) -> Selection {
+        let path = at.path.join(&item.name);
+        let is_judged = self.is_repeat && item.state != PathState::Absent;
+        if let Selection::LeftOut(_) = at.selection {
+            at.selection
+        } else if let Some(why) = self.selector.refusal(&path, is_folder) {
+            Selection::LeftOut(why)
+        } else if is_judged && item.state.omission() == Some(Omission::Ignored) {
+            Selection::LeftOut(Omission::Ignored)
+        } else if only.is_some() || !at.ignores(&path, is_folder) {
+            Selection::Ordinary
         } else {
-            at.ignores(&path, is_folder).then_some(Omission::Ignored)
+            // Half stays free, so that a small file fits after a large folder.
+            let (bytes, items) = (self.ignored_bytes / 2, self.limits.items / IGNORED_FOLDER_SHARE);
+            let is_measured = !is_judged && at.selection != Selection::Ignored;
+            self.selector.of_ignored(&path, is_folder, is_measured.then_some(Room { bytes, items }))
         }
     }
 
     fn file(
         &mut self,
         at: &OpenFolder<'_>,
-        item: &ListingItem,
+        Node { item, selection, .. }: &Node,
         stat: &Stat,
         same: bool,
     ) -> io::Result<Result<PathState, Omission>> {
-        let size = stat.size;
+        let (size, most) = (stat.size, self.limits.file_bytes);
+        let bytes_left = match selection {
+            Selection::Ignored => &mut self.ignored_bytes,
+            _ => &mut self.limits.read_bytes,
+        };
         let known = match item.state {
-            _ if size > self.limits.file_bytes => return Ok(Err(Omission::TooLarge)),
+            _ if size > most => return Ok(Err(Omission::TooLarge)),
             PathState::File { .. } if same => return Ok(Ok(item.state.clone())),
             PathState::File { content, .. } => Some(content),
-            _ if size > self.limits.read_bytes => return Ok(Err(Omission::OverLimit)),
+            _ if size > *bytes_left => return Ok(Err(Omission::OverLimit)),
             _ => None,
         };
-        let bytes = match at.dir.read(&item.name, self.limits.file_bytes) {
+        let bytes = match at.dir.read(&item.name, most) {
             Ok(Some(bytes)) => bytes,
             Ok(None) => return Ok(Err(Omission::TooLarge)),
             Err(_) => return Ok(Err(Omission::Unreadable)),
         };
         let size = bytes.len() as u64;
-        self.limits.read_bytes = self.limits.read_bytes.saturating_sub(size);
+        *bytes_left = bytes_left.saturating_sub(size);
         let content = self.objects.put(bytes, known.as_slice())?;
         Ok(Ok(PathState::File { mode: stat.mode, size, content }))
     }
@@ -215,7 +249,7 @@ impl<'a> CaptureWalk<'a> {
             return Ok(Err(Omission::Unreadable));
         };
         let path = if at.depth == 0 { at.path.clone() } else { at.path.join(&node.item.name) };
-        let level = OpenFolder::new(dir, path, Some(at));
+        let level = OpenFolder::new(dir, path, node.selection, Some(at));
         if let Some(paths) = only {
             self.named(&level, node, paths)?;
         } else {
@@ -261,7 +295,7 @@ impl<'a> CaptureWalk<'a> {
             .collect();
         split.sort_unstable_by_key(|(name, _)| *name);
         for group in split.chunk_by(|a, b| a.0 == b.0) {
-            let mut below = Node { left_out: node.left_out, ..Node::new(group[0].0) };
+            let mut below = Node::new(group[0].0);
             self.refresh(
                 level,
                 &mut below,

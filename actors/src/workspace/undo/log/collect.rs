@@ -122,14 +122,11 @@ impl ChangeLog {
         let mut stored = Vec::new();
         for change in changes {
             let unpatched = reader.why_unpatched(&change).map(PathState::unpatched);
-            let Change { path, mut before, after } = change;
-            let relative = path.strip_prefix(&self.workspace).unwrap_or(&path).to_owned();
-            let overwritten = mixed.contains(&path).then_some(PathState::OVERWRITTEN);
-            for between in overwritten.into_iter().chain(unpatched) {
-                let before = std::mem::replace(&mut before, between.clone());
-                stored.push(Change { path: relative.clone(), before, after: between });
-            }
-            stored.push(Change { path: relative, before, after });
+            let overwritten = mixed.contains(&change.path).then_some(PathState::OVERWRITTEN);
+            let path = change.path.strip_prefix(&self.workspace).unwrap_or(&change.path).to_owned();
+            stored.extend(
+                Change { path, ..change }.by_way_of(overwritten.into_iter().chain(unpatched)),
+            );
         }
         collected.changes = objects.keep_changes(stored)?;
         Ok(collected)

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use super::ChangeLog;
 use crate::os::Stat;
 use crate::workspace::generated::{MARKERS, is_generated};
-use crate::workspace::ignore_rules::IgnoreRules;
+use crate::workspace::handle;
+use crate::workspace::undo::ignored::IgnoredPaths;
 use crate::workspace::undo::objects::Objects;
 use crate::workspace::undo::state::{Change, FileRef, Omission, PathState, git_folder};
-use crate::workspace::{Repository, handle};
 
 /// The most content that one collection puts into the store. Further files are kept unread.
 const MAX_STORED_BYTES: u64 = 64 << 20;
@@ -32,12 +32,7 @@ pub(super) struct ContentReader<'a> {
     hidden: HashSet<u64>,
     /// The new folders that were not known as generated ones until their first files were made.
     late_generated: Vec<PathBuf>,
-    ignore_rules: HashMap<PathBuf, IgnoreRules>,
-    /// The changed paths that git does not track. The index is read only once a rule has matched.
-    untracked: HashSet<PathBuf>,
-    has_read_index: bool,
-    /// Where the index of each git folder is kept as it was before the changes.
-    earlier_indexes: HashMap<PathBuf, PathBuf>,
+    ignored: IgnoredPaths<'a>,
     bytes_left: u64,
 }
 
@@ -69,7 +64,8 @@ impl<'a> ContentReader<'a> {
             }
             _ => None,
         });
-        let earlier_indexes = earlier_indexes.collect();
+        let changed = changes.iter().map(|it| it.path.clone());
+        let ignored = IgnoredPaths::new(&log.workspace, changed, earlier_indexes.collect());
         let (next, on_disk) = (log.folder.join(next.to_string()), on_disk.collect());
         Self {
             log,
@@ -78,10 +74,7 @@ impl<'a> ContentReader<'a> {
             on_disk,
             hidden,
             late_generated,
-            ignore_rules: HashMap::new(),
-            untracked: changes.iter().map(|it| it.path.clone()).collect(),
-            has_read_index: false,
-            earlier_indexes,
+            ignored,
             bytes_left: MAX_STORED_BYTES,
         }
     }
@@ -124,7 +117,7 @@ impl<'a> ContentReader<'a> {
         } else if let Some(folder) = git_folder(path) {
             let mut inside = path.iter().skip(folder.iter().count()).take_while(|it| *it != "refs");
             inside.any(is_bulk).then_some(Omission::Repository)
-        } else if self.is_ignored(path) {
+        } else if self.ignored.contains(path) {
             Some(Omission::Ignored)
         } else {
             (file.size > self.bytes_left).then_some(Omission::OverLimit)
@@ -137,51 +130,13 @@ impl<'a> ContentReader<'a> {
         Change { path, before, after }: &Change,
     ) -> Option<Omission> {
         let has_link = [before, after].iter().any(|it| matches!(it, PathState::Link { .. }));
-        if self.late_generated.iter().any(|it| path.starts_with(it)) && self.is_untracked(path) {
+        if self.late_generated.iter().any(|it| path.starts_with(it))
+            && self.ignored.is_untracked(path)
+        {
             Some(Omission::Generated)
         } else {
-            (has_link && self.is_ignored(path)).then_some(Omission::Ignored)
+            (has_link && self.ignored.contains(path)).then_some(Omission::Ignored)
         }
-    }
-
-    /// As in git, a rule does not apply to a file that is tracked.
-    fn is_ignored(&mut self, path: &Path) -> bool {
-        self.matches_a_rule(path) && self.is_untracked(path)
-    }
-
-    /// Whether git's index has a changed path neither now nor, as after `git rm`, before the changes.
-    fn is_untracked(&mut self, path: &Path) -> bool {
-        if !std::mem::replace(&mut self.has_read_index, true)
-            && let Some(repository) = Repository::find(&self.log.workspace)
-        {
-            let changed = self.untracked.iter().flat_map(|it| it.strip_prefix(&repository.top));
-            let changed: HashSet<_> = changed.collect();
-            let indexes = [repository.git_dir.join("index")].into_iter();
-            let indexes = indexes.chain(self.earlier_indexes.remove(&repository.git_dir));
-            let tracked =
-                indexes.flat_map(|it| repository.files_in(&it, |it| changed.contains(it)));
-            Vec::from_iter(tracked).iter().for_each(|it| _ = self.untracked.remove(it));
-        }
-        self.untracked.contains(path)
-    }
-
-    fn matches_a_rule(&mut self, path: &Path) -> bool {
-        let folders: Vec<_> =
-            path.ancestors().skip(1).take_while(|it| it.starts_with(&self.log.workspace)).collect();
-        for folder in &folders {
-            let read = |name: &str| {
-                let (file, mut text) = (handle::file_at(&folder.join(name)).ok()?, Vec::new());
-                file.take(IgnoreRules::MAX_FILE_BYTES as u64).read_to_end(&mut text).ok()?;
-                Some(String::from_utf8_lossy(&text).into_owned())
-            };
-            if !self.ignore_rules.contains_key(*folder) {
-                self.ignore_rules.insert(folder.into(), IgnoreRules::load(folder, read));
-            }
-        }
-        path.ancestors().take(folders.len()).enumerate().any(|(level, entry)| {
-            let rules = folders[level..].iter().filter_map(|it| self.ignore_rules.get(*it));
-            IgnoreRules::is_ignored(rules, entry, level > 0)
-        })
     }
 
     /// The content of one version, unless it is nowhere any more.

@@ -16,6 +16,7 @@
 mod collect;
 mod content_reader;
 mod generated;
+mod kept;
 mod named;
 mod recorder;
 
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use collect::{Collected, Moment};
+pub(super) use kept::duplicate;
 pub(crate) use recorder::{Effect, Probes, Recorder};
 use serde::{Deserialize, Serialize};
 

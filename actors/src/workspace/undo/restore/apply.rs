@@ -8,7 +8,7 @@ use std::path::Path;
 use super::{Leftover, Restore, unread};
 use crate::os::Kind;
 use crate::workspace::handle::{self, Dir, Existing};
-use crate::workspace::undo::log::ChangeLog;
+use crate::workspace::undo::log::{ChangeLog, duplicate};
 use crate::workspace::undo::objects::Objects;
 use crate::workspace::undo::state::{Change, PathState};
 
@@ -124,7 +124,7 @@ impl<'a> RestoreTarget<'a> {
             PathState::Unread(file) => {
                 let source = unread::source(self.log, &unread::OnDisk::new(), file)
                     .ok_or(io::ErrorKind::NotFound)?;
-                unread::duplicate(&source, file, &folder, DRAFT.as_ref())?;
+                duplicate(&source, file, &folder, DRAFT.as_ref())?;
                 if folder.stat(DRAFT.as_ref())?.inode != file.inode {
                     folder.copy_owner(DRAFT.as_ref(), name)?;
                 }

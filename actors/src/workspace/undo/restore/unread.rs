@@ -1,12 +1,10 @@
 //! Restores files whose content is not in the store, by hard links where the file system allows.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::workspace::handle::{self, Dir, Existing};
 use crate::workspace::undo::log::ChangeLog;
 use crate::workspace::undo::state::{Change, FileRef, PathState};
 
@@ -54,12 +52,7 @@ pub(super) fn hold(
         {
             continue;
         }
-        log.open()?;
-        let draft = kept.with_extension("tmp");
-        super::unless_absent(fs::remove_file(&draft))?;
-        let (folder, name) = handle::parent_of(&draft)?;
-        duplicate(&path, file, &folder, name)?;
-        fs::rename(draft, kept)?;
+        log.keep(&path, file)?;
     }
     Ok(())
 }
@@ -68,21 +61,4 @@ pub(super) fn hold(
 pub(super) fn release(log: &ChangeLog, changes: &[Change]) -> io::Result<()> {
     let mut restored = changes.iter().filter_map(|it| files(&it.after));
     restored.try_for_each(|file| super::unless_absent(fs::remove_file(held(log, file))))
-}
-
-/// Makes `name` in `folder` a hard link to `source`, or else a copy with the time of `file`.
-pub(super) fn duplicate(
-    source: &Path,
-    file: &FileRef,
-    folder: &Dir,
-    name: &OsStr,
-) -> io::Result<()> {
-    let (above, own_name) = handle::parent_of(source)?;
-    if above.hard_link(own_name, folder, name).is_ok() {
-        return Ok(());
-    }
-    let mut copy = folder.create(name, 0o400, Existing::Fail)?;
-    io::copy(&mut handle::file_at(source)?, &mut copy)?;
-    copy.set_modified(file.time())?;
-    crate::os::sync_file(&copy)
 }

@@ -68,9 +68,16 @@ impl Site {
         let before = self.capture();
         work(self);
         let after = self.capture();
-        let changes = self.objects.between(before, after).unwrap();
-        self.net.then(changes.clone(), None);
-        changes.iter().map(|change| change.path.display().to_string()).collect()
+        let found = self.capturer.keep_differences(&mut self.objects, before, after).unwrap();
+        self.add(found)
+    }
+
+    fn add(&mut self, found: Differences) -> Vec<String> {
+        let changes = found.changes.map(|it| self.objects.changes(it).unwrap()).unwrap_or_default();
+        let mut paths: Vec<_> = changes.iter().map(|it| it.path.display().to_string()).collect();
+        paths.dedup();
+        self.net.then(changes, None);
+        paths
     }
 
     fn call(&mut self, script: &str) -> Vec<String> {

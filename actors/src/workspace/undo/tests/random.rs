@@ -90,8 +90,8 @@ fn change(rng: &mut Rng, root: &Path) {
 }
 
 /// A random tree, with a copy of it in `../copy`, after a random job.
-fn after_a_job(rng: &mut Rng) -> Site {
-    let mut site = Site::new("");
+fn after_a_job(rng: &mut Rng, ignored: &str) -> Site {
+    let mut site = Site::new(&format!("echo '{ignored}' > .gitignore"));
     (0..25).for_each(|_| change(rng, &site.workspace));
     site.sh("cp -a . ../copy");
     for _ in 0..rng.usize(1..4) {
@@ -104,7 +104,7 @@ fn after_a_job(rng: &mut Rng) -> Site {
 fn undo_restores_every_byte_and_mode_even_when_cut_short_and_can_be_undone() {
     for seed in 0..40 {
         let mut rng = Rng::with_seed(seed);
-        let mut site = after_a_job(&mut rng);
+        let mut site = after_a_job(&mut rng, if seed % 2 == 0 { "" } else { "*" });
         let (before, after) = (picture(&site.workspace.join("../copy")), picture(&site.workspace));
         let mut undone = Net::default();
         for mut steps in [rng.usize(..30), rng.usize(..30), usize::MAX] {
@@ -143,7 +143,7 @@ fn git_applies_the_patch_and_arrives_at_the_same_files() {
         files.map(|(path, (mode, content))| (path, mode & 0o170_100, content)).collect::<Vec<_>>()
     };
     for seed in 0..40 {
-        let site = after_a_job(&mut Rng::with_seed(seed));
+        let site = after_a_job(&mut Rng::with_seed(seed), "");
         let text: String =
             site.net.changes().map(|change| patch(&site.objects, &change).unwrap()).collect();
         fs::write(site.workspace.join("../patch"), &text).unwrap();

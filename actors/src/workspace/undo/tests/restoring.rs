@@ -69,7 +69,8 @@ fn content_that_was_not_captured_is_never_destroyed() {
 
 #[test]
 fn an_added_file_stays_only_if_something_uncaptured_has_vanished_or_changed() {
-    let start = "echo 'data\ntarget' > .gitignore; mkdir -p data/deep target; echo walnut > data/deep/a; seq 9000 > log";
+    let start = "echo 'data\ntarget' > .gitignore; mkdir -p data/deep target; echo walnut > data/deep/a; \
+                 seq 9000 > log; seq 20000 | tee data/large > target/large";
     for (line, stays) in [
         ("mv data datasets", "datasets/deep/a"),
         ("head -c 99 log > log.gz; rm log", "log.gz"),
