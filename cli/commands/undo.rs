@@ -89,7 +89,7 @@ fn name(file: &ChangedFile) -> String {
 
 fn extent(file: &ChangedFile, patch: &Patch) -> String {
     let content = match file.not_captured {
-        Some(why) => Some(format!("not captured: {why}")),
+        Some(why) => Some(format!("no patch: {why}")),
         None if patch.binary => Some("binary".to_owned()),
         None if file.kind == FileKind::Link => Some("link".to_owned()),
         None => (patch.added + patch.removed > 0)

@@ -282,6 +282,18 @@ fn a_patch_leaves_out_ignored_links_and_a_new_environment_and_an_undo_still_take
 }
 
 #[test]
+fn an_ignored_file_has_no_patch_though_its_rule_goes_in_the_same_call() {
+    let site = repository();
+    site.sh("mkdir svc; echo local | tee .gitignore > svc/.gitignore; echo new >> .gitignore; echo walnut | tee local > svc/local");
+    let before = picture(&site.workspace());
+    site.changed_by(&[shell("rm -r svc .gitignore; echo job | tee -a local new")], "");
+    let patch = site.flyball(&["diff", "j"]).exits(0).out;
+    assert!(!patch.contains("walnut") && patch.contains("+++ b/new"), "{patch}");
+    site.flyball(&["undo", "j"]).exits(0);
+    assert_eq!(picture(&site.workspace()), before);
+}
+
+#[test]
 fn a_tracked_file_has_its_patch_though_it_is_listed_as_ignored_or_its_folder_as_generated() {
     let site = repository();
     site.says(

@@ -51,21 +51,22 @@ fn file_tools_and_commands_change_files_and_undo_takes_that_back(host: &Host) {
 }
 
 fn ignored_files_are_restored_and_stay_out_of_the_patch(host: &Host) {
-    let before = [(".gitignore", "local\nlog\n"), ("local/a.txt", "walnut\n"), ("log", "walnut\n")];
-    before.iter().for_each(|(path, text)| host.site.put(path, text));
+    host.site.put(".gitignore", "local\n");
+    let paths = ["local/named", "local/removed", "local/rewritten"];
+    paths.iter().for_each(|path| host.site.put(path, "walnut\n"));
+    let remove = if host.system == System::Windows { "del local\\re*" } else { "rm local/re*" };
     let replies = [
-        call("delete_file", json!({ "path": "local/a.txt" })),
-        shell(&role("append log")),
-        shell(&role("append local/new")),
+        shell(remove),
+        shell(&role("append local/rewritten")),
+        call("delete_file", json!({ "path": "local/named" })),
     ];
     let _model = host.job(POLICY, replies);
     host.run();
-    let found =
-        || ["local/a.txt", "log", "local/new"].map(|it| host.site.read(it).unwrap_or_default());
-    assert_eq!(found(), ["", "walnut\nonce\n", "once\n"]);
+    let found = || paths.map(|it| host.site.read(it).unwrap_or_default());
+    assert_eq!(found(), ["", "", "once\n"]);
     assert_eq!(host.flyball(&["diff", "a"]).exits(0).out, "");
     host.flyball(&["undo", "a"]).exits(0);
-    assert_eq!(found(), ["walnut\n", "walnut\n", ""]);
+    assert_eq!(found(), ["walnut\n"; 3]);
 }
 
 fn a_large_file_that_a_file_tool_changes_is_restored(host: &Host) {
@@ -75,11 +76,13 @@ fn a_large_file_that_a_file_tool_changes_is_restored(host: &Host) {
         call("delete_file", json!({ "path": "removed" })),
         call("edit_file", json!({ "path": "edited", "old": "first", "new": "second" })),
         call("edit_file", json!({ "path": "edited", "old": "second", "new": "third" })),
+        shell(&role("append edited")),
+        call("edit_file", json!({ "path": "edited", "old": "missing", "new": "" })),
     ];
     let _model = host.job(&format!("undo.max_file_size = 1000\n{POLICY}"), replies);
     host.run();
     let found = || ["removed", "edited"].map(|it| host.site.read(it));
-    let after = [None, Some(large.replace("first", "third"))];
+    let after = [None, Some(large.replace("first", "third") + "once\n")];
     assert_eq!(found(), after);
     host.flyball(&["undo", "a"]).exits(0);
     assert_eq!(found(), [Some(large.clone()), Some(large)]);

@@ -32,6 +32,11 @@ impl IgnoreRules {
         Self(rules.build().unwrap_or_else(|_| Gitignore::empty()))
     }
 
+    /// Whether the file at `path` holds rules.
+    pub fn are_in(path: &Path) -> bool {
+        IGNORE_FILES.iter().any(|name| path.ends_with(name))
+    }
+
     /// Whether `path` is ignored. `levels` are the rules of the folders above it, innermost first.
     pub fn is_ignored<'a>(
         levels: impl Iterator<Item = &'a Self>,

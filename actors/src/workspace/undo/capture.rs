@@ -13,8 +13,9 @@ use super::objects::Objects;
 use super::selection::Selector;
 use super::state::{Omission, PathState};
 use super::tree::{CaptureLimits, CaptureSettings, ListingItem, Root};
-use super::walk::{CaptureWalk, Node};
+use super::walk::{CaptureWalk, Node, Round};
 use crate::record::hash::Hash;
+use crate::workspace::ignore_rules::IgnoreRules;
 
 /// Captures one job's workspace, and remembers what it saw.
 ///
@@ -23,8 +24,8 @@ use crate::record::hash::Hash;
 pub struct Capturer {
     selector: Selector,
     limits: CaptureLimits,
-    /// Whether it is there only to repeat another's capture.
-    is_repeat: bool,
+    /// What its next capture of the whole workspace is.
+    round: Round,
     /// The last whole capture, with its hash if it was made here.
     last: Option<(Option<Hash>, Node)>,
 }
@@ -37,7 +38,7 @@ pub struct Differences {
 
 impl Capturer {
     pub fn new(boundary: Boundary, limits: CaptureLimits) -> Self {
-        Self { selector: Selector::new(boundary), limits, is_repeat: false, last: None }
+        Self { selector: Selector::new(boundary, limits), limits, round: Round::First, last: None }
     }
 
     /// Takes up an earlier capture of this workspace, so that what is unchanged is not read again.
@@ -55,22 +56,29 @@ impl Capturer {
     pub fn whole(&mut self, objects: &mut Objects, cancel: &CancellationToken) -> io::Result<Hash> {
         // After a failure it would remember objects that were never kept, so it is put back last.
         let (known, mut root) = self.last.take().unwrap_or((None, Node::new(".")));
-        let mut walk = CaptureWalk::new(objects, &self.selector, self.limits);
-        (walk.cancel, walk.is_repeat) = (Some(cancel), self.is_repeat);
+        self.selector.read_index();
+        let mut walk = CaptureWalk::new(objects, &mut self.selector, self.limits, self.round);
+        walk.cancel = Some(cancel);
         walk.root(&mut root, None)?;
         let hash = objects.save_root(&self.root(root.item.clone(), None)?, known.as_slice())?;
         objects.flush()?;
-        self.last = Some((Some(hash), root));
+        (self.last, self.round) = (Some((Some(hash), root)), Round::Later);
         Ok(hash)
     }
 
     /// Captures only these resolved paths and the folders above them, if they are in the workspace.
-    pub fn only(&self, objects: &mut Objects, paths: &[PathBuf]) -> io::Result<Hash> {
+    /// Later captures of the whole workspace take them too.
+    pub fn only(&mut self, objects: &mut Objects, paths: &[PathBuf]) -> io::Result<Hash> {
         let workspace = self.selector.boundary.workspace();
         let inside: Vec<_> =
             paths.iter().filter_map(|path| path.strip_prefix(workspace).ok()).collect();
+        self.selector.named.extend(paths.iter().cloned());
+        if let Some((_, last)) = &mut self.last {
+            inside.iter().for_each(|path| last.judge_again(path));
+        }
         let mut root = Node::new(".");
-        CaptureWalk::new(objects, &self.selector, self.limits).root(&mut root, Some(&inside))?;
+        CaptureWalk::new(objects, &mut self.selector, self.limits, self.round)
+            .root(&mut root, Some(&inside))?;
         objects.save_root(&self.root(root.item, Some(paths))?, &[])
     }
 
@@ -79,7 +87,7 @@ impl Capturer {
     pub fn keep_differences_since(objects: &mut Objects, before: Hash) -> io::Result<Differences> {
         let CaptureSettings { boundary, limits, only } = objects.capture(before)?.1;
         let mut capturer =
-            Self { is_repeat: true, ..Self::new(serde_json::from_str(&boundary)?, limits) };
+            Self { round: Round::Repeat, ..Self::new(serde_json::from_str(&boundary)?, limits) };
         let after = match only {
             Some(paths) => {
                 capturer.only(objects, &Vec::from_iter(paths.into_iter().map(PathBuf::from)))?
@@ -106,12 +114,22 @@ impl Capturer {
             .map(|it| workspace.join(&it.path))
             .filter(|it| !self.selector.was_tracked(it));
         let mut ignored = IgnoredPaths::new(workspace, changed, HashMap::new());
+        let mut rules = Vec::new();
+        for change in found.iter().filter(|it| IgnoreRules::are_in(&it.path)) {
+            if let PathState::File { content, .. } = change.before {
+                rules.push((change.path.as_path(), objects.get(content)?));
+            }
+        }
+        ignored.add_earlier_rules(&found, rules);
         let (paths, mut stored) = (found.len(), Vec::new());
         for change in found {
             let has_content = [&change.before, &change.after]
                 .iter()
                 .any(|it| matches!(it, PathState::File { .. } | PathState::Link { .. }));
-            let is_ignored = has_content && ignored.contains(&workspace.join(&change.path));
+            let path = workspace.join(&change.path);
+            let is_ignored = has_content
+                && (ignored.contains(&path)
+                    || self.selector.was_taken(&path) && ignored.is_untracked(&path));
             stored.extend(
                 change.by_way_of(is_ignored.then(|| PathState::unpatched(Omission::Ignored))),
             );

@@ -99,6 +99,27 @@ impl PathHistory {
     pub(super) fn ends(&self) -> (&PathState, &PathState) {
         (&self.states[0], &self.states[self.states.len() - 1])
     }
+
+    /// Whether captures saw this ignored file change. Any program may have done that.
+    pub(super) fn is_ignored_in_captures(&self) -> bool {
+        let is_ignored = |state: &PathState| {
+            matches!(
+                state,
+                PathState::Omitted {
+                    why: Omission::Ignored | Omission::Grown,
+                    is_folder: false,
+                    ..
+                }
+            )
+        };
+        !self.is_observed && self.states.iter().any(is_ignored)
+    }
+
+    /// Whether the file's first content is still at its start.
+    pub(super) fn has_only_grown(&self) -> bool {
+        let mut later = self.states[1..].iter().filter(|it| it.why_unpatched().is_none());
+        later.all(|it| it.omission() == Some(Omission::Grown))
+    }
 }
 
 impl Net {
@@ -127,7 +148,7 @@ impl Net {
                 history.states.iter().chain(&history.perhaps).any(|seen| seen.resembles(&before))
                     || after_cut
                     || before.is_folder()
-                    || [&before, history.ends().1].iter().any(|it| it.omission().is_some());
+                    || before.omission().is_some();
             let is_mixed = !follows || before == PathState::OVERWRITTEN;
             history.doubt = history.doubt.or(doubt).or(is_mixed.then_some(Doubt::Interleaved));
             history.states.push(after);
@@ -163,6 +184,11 @@ impl Net {
     /// Why the last change of `path` belongs in no patch, though its content may be known.
     pub fn why_unpatched(&self, path: &Path) -> Option<Omission> {
         self.0.get(path)?.states.iter().nth_back(1)?.why_unpatched()
+    }
+
+    /// Whether the change log, and not two captures, has seen `path` change.
+    pub(super) fn is_observed(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|history| history.is_observed)
     }
 
     /// Whether the change of `path` may not be the job's alone.

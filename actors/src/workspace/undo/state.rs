@@ -195,6 +195,9 @@ pub enum Omission {
     /// Someone else changed the entry after the job had, and before the call ended.
     #[error("something else changed it during the call")]
     Overwritten,
+    /// The entry is an ignored file that has only grown, such as the log of someone else's program.
+    #[error("it is an ignored file that has only grown, as a log does")]
+    Grown,
 }
 
 /// A path that went from one state to another.

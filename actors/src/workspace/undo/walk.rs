@@ -9,22 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::objects::Objects;
 use super::open_folder::OpenFolder;
-use super::selection::{Room, Selection, Selector, stats_below};
+use super::selection::{Selection, Selector, Take, stats_below};
 use super::stamp::EntryStamp;
 use super::state::{FileRef, Omission, PathState};
 use super::tree::{CaptureLimits, ListingItem};
 use crate::os::{Kind, Stat};
+use crate::record::hash::Hash;
 use crate::workspace::generated::has_generated_name;
 use crate::workspace::handle;
 
 /// Bounds the recursion of every walk of a capture.
 const MAX_DEPTH: usize = 128;
-
-/// Ignored files may take this part of the bytes that a capture reads, so that they never crowd out the others.
-const IGNORED_SHARE: u64 = 8;
-
-/// One ignored folder may take this part of the entries that are left.
-const IGNORED_FOLDER_SHARE: usize = 20;
 
 /// A number that changes whenever one of the first `most` entries in or below a folder does.
 fn deep_mark(folder: &Path, most: usize) -> i64 {
@@ -37,6 +32,8 @@ pub(super) struct Node {
     /// Whether it was a folder when it was judged.
     judged_as: Option<bool>,
     selection: Selection,
+    /// The size and hash that an ignored file first had, while it has done nothing but grow.
+    first: Option<(u64, Hash)>,
 }
 
 impl Node {
@@ -46,12 +43,26 @@ impl Node {
             below: Vec::new(),
             judged_as: None,
             selection: Selection::Ordinary,
+            first: None,
         }
     }
 
     pub(super) fn load(objects: &Objects, item: ListingItem) -> io::Result<Self> {
         let below = objects.items(&item.pages)?.into_iter().map(|item| Self::load(objects, item));
         Ok(Self { below: below.collect::<io::Result<_>>()?, item, ..Self::new("") })
+    }
+
+    /// Has the ignored entries on the way to `path`, which starts here, judged again.
+    pub(super) fn judge_again(&mut self, path: &Path) {
+        let mut parts = path.iter();
+        let next =
+            parts.next().and_then(|name| self.below.iter_mut().find(|it| it.item.name == name));
+        if let Some(node) = next {
+            if node.selection != Selection::Ordinary {
+                node.judged_as = None;
+            }
+            node.judge_again(parts.as_path());
+        }
     }
 
     /// Makes its entries those of `names`, which are sorted, and keeps what is known of each.
@@ -68,15 +79,23 @@ impl Node {
 /// The paths to look at, from the entry in hand. `None` is everything.
 pub(super) type Only<'a> = Option<&'a [&'a Path]>;
 
+/// Which of a run's captures a walk makes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Round {
+    /// It takes the ignored entries that are small enough.
+    First,
+    /// It takes no ignored entry that is new.
+    Later,
+    /// It repeats the capture that it starts from, and so takes the ignored entries which that one took.
+    Repeat,
+}
+
 pub(super) struct CaptureWalk<'a> {
     objects: &'a mut Objects,
-    selector: &'a Selector,
+    selector: &'a mut Selector,
     /// What is left of them.
     limits: CaptureLimits,
-    /// What is left for ignored files. It is counted apart from `limits`.
-    ignored_bytes: u64,
-    /// Whether it repeats the capture that it starts from, and so takes the ignored entries which that one took.
-    pub(super) is_repeat: bool,
+    round: Round,
     started: i64,
     pub(super) cancel: Option<&'a CancellationToken>,
 }
@@ -84,16 +103,16 @@ pub(super) struct CaptureWalk<'a> {
 impl<'a> CaptureWalk<'a> {
     pub(super) fn new(
         objects: &'a mut Objects,
-        selector: &'a Selector,
+        selector: &'a mut Selector,
         limits: CaptureLimits,
+        round: Round,
     ) -> Self {
         let started = Timestamp::now().as_nanosecond() as i64;
-        let ignored_bytes = limits.read_bytes / IGNORED_SHARE;
-        Self { objects, selector, limits, ignored_bytes, is_repeat: false, started, cancel: None }
+        Self { objects, selector, limits, round, started, cancel: None }
     }
 
     pub(super) fn root(&mut self, root: &mut Node, only: Only<'_>) -> io::Result<()> {
-        let workspace = self.selector.boundary.workspace();
+        let workspace = &self.selector.boundary.workspace().to_owned();
         let level = OpenFolder::new(
             handle::workspace(workspace)?,
             workspace.to_owned(),
@@ -131,7 +150,7 @@ impl<'a> CaptureWalk<'a> {
         };
         let (stamp, is_folder) = (EntryStamp::of(&stat), stat.kind == Kind::Folder);
         let (same, judged) = (node.item.stamp == Some(stamp), node.judged_as == Some(is_folder));
-        if same && judged && !is_folder {
+        if same && (judged || self.round == Round::Repeat) && !is_folder {
             return Ok(false);
         } else if self.cancel.is_some_and(CancellationToken::is_cancelled) {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "the capture was cancelled"));
@@ -149,11 +168,12 @@ impl<'a> CaptureWalk<'a> {
             (_, Kind::Folder) => {
                 self.folder(at, node, same, only)?.map(|()| PathState::Folder { mode: stat.mode })
             }
-            // The gate keeps such a file outside the store.
-            (_, Kind::File) if only.is_some() && stat.size > self.limits.file_bytes => {
+            (Selection::Ignored, Kind::File) => self.ignored_file(at, node, &stat, same)?,
+            // It can be restored if it was only moved, or if the gate has kept it for a file tool.
+            (_, Kind::File) if stat.size > self.limits.file_bytes => {
                 Ok(PathState::Unread(FileRef::of(&stat)))
             }
-            (_, Kind::File) => self.file(at, node, &stat, same)?,
+            (_, Kind::File) => self.file(at, &node.item, &stat, same)?,
             (_, Kind::Link) => at
                 .dir
                 .read_link(&node.item.name)
@@ -166,7 +186,9 @@ impl<'a> CaptureWalk<'a> {
             let path = at.path.join(&node.item.name);
             let mark = match why {
                 Omission::Hidden if is_folder => 0,
-                Omission::Ignored if is_folder && !has_generated_name(&path) => {
+                Omission::Ignored
+                    if is_folder && !path.ancestors().take(at.depth).any(has_generated_name) =>
+                {
                     deep_mark(&path, self.limits.items)
                 }
                 _ => stamp.changed,
@@ -181,14 +203,14 @@ impl<'a> CaptureWalk<'a> {
     }
 
     fn judge(
-        &self,
+        &mut self,
         at: &OpenFolder<'_>,
         item: &ListingItem,
         is_folder: bool,
         only: Only<'_>,
     ) -> Selection {
         let path = at.path.join(&item.name);
-        let is_judged = self.is_repeat && item.state != PathState::Absent;
+        let is_judged = self.round == Round::Repeat && item.state != PathState::Absent;
         if let Selection::LeftOut(_) = at.selection {
             at.selection
         } else if let Some(why) = self.selector.refusal(&path, is_folder) {
@@ -198,41 +220,83 @@ impl<'a> CaptureWalk<'a> {
         } else if only.is_some() || !at.ignores(&path, is_folder) {
             Selection::Ordinary
         } else {
-            // Half stays free, so that a small file fits after a large folder.
-            let (bytes, items) = (self.ignored_bytes / 2, self.limits.items / IGNORED_FOLDER_SHARE);
-            let is_measured = !is_judged && at.selection != Selection::Ignored;
-            self.selector.of_ignored(&path, is_folder, is_measured.then_some(Room { bytes, items }))
+            let take = match self.round {
+                Round::First if at.selection == Selection::Ignored => Take::Always,
+                Round::First => Take::IfSmall(self.limits.items),
+                _ if is_judged => Take::Always,
+                _ => Take::IfTakenBefore,
+            };
+            self.selector.of_ignored(&path, is_folder, take)
         }
     }
 
     fn file(
         &mut self,
         at: &OpenFolder<'_>,
-        Node { item, selection, .. }: &Node,
+        item: &ListingItem,
         stat: &Stat,
         same: bool,
     ) -> io::Result<Result<PathState, Omission>> {
-        let (size, most) = (stat.size, self.limits.file_bytes);
-        let bytes_left = match selection {
-            Selection::Ignored => &mut self.ignored_bytes,
-            _ => &mut self.limits.read_bytes,
-        };
         let known = match item.state {
-            _ if size > most => return Ok(Err(Omission::TooLarge)),
             PathState::File { .. } if same => return Ok(Ok(item.state.clone())),
             PathState::File { content, .. } => Some(content),
-            _ if size > *bytes_left => return Ok(Err(Omission::OverLimit)),
+            _ if stat.size > self.limits.read_bytes => return Ok(Err(Omission::OverLimit)),
             _ => None,
         };
-        let bytes = match at.dir.read(&item.name, most) {
+        let bytes = match at.dir.read(&item.name, self.limits.file_bytes) {
             Ok(Some(bytes)) => bytes,
             Ok(None) => return Ok(Err(Omission::TooLarge)),
             Err(_) => return Ok(Err(Omission::Unreadable)),
         };
         let size = bytes.len() as u64;
-        *bytes_left = bytes_left.saturating_sub(size);
+        self.limits.read_bytes = self.limits.read_bytes.saturating_sub(size);
         let content = self.objects.put(bytes, known.as_slice())?;
         Ok(Ok(PathState::File { mode: stat.mode, size, content }))
+    }
+
+    /// Stores an ignored file as the run finds it, and after that only if it is rewritten as text.
+    /// One that grows or is binary may be the log or the database of a program that is still running.
+    fn ignored_file(
+        &mut self,
+        at: &OpenFolder<'_>,
+        node: &mut Node,
+        stat: &Stat,
+        same: bool,
+    ) -> io::Result<Result<PathState, Omission>> {
+        let known = match node.item.state {
+            PathState::File { size, content, .. } => Some((size, content)),
+            _ => None,
+        };
+        if self.round != Round::Later {
+            node.first = known;
+        }
+        if same && known.is_some() {
+            return Ok(Ok(node.item.state.clone()));
+        }
+        let Ok(Some(bytes)) = at.dir.read(&node.item.name, self.limits.file_bytes) else {
+            return Ok(Err(Omission::Ignored));
+        };
+        let (size, content) = (bytes.len() as u64, Hash::of(&bytes));
+        let state = PathState::File { mode: stat.mode, size, content };
+        if known == Some((size, content)) {
+            return Ok(Ok(state));
+        }
+        let is_new = self.round == Round::First;
+        let is_start = |(length, hash): (u64, Hash)| {
+            length < size && Hash::of(&bytes[..length as usize]) == hash
+        };
+        if !is_new && node.first.is_some_and(is_start) {
+            return Ok(Err(Omission::Grown));
+        }
+        node.first = None;
+        if size > self.selector.ignored_bytes || !is_new && bytes.contains(&0) {
+            node.selection = Selection::LeftOut(Omission::Ignored);
+            return Ok(Err(Omission::Ignored));
+        }
+        self.selector.ignored_bytes -= size;
+        self.objects.put(bytes, known.map(|(_, content)| content).as_slice())?;
+        node.first = is_new.then_some((size, content));
+        Ok(Ok(state))
     }
 
     fn folder(

@@ -9,6 +9,7 @@ use super::ChangeLog;
 use crate::os::Stat;
 use crate::workspace::generated::{MARKERS, is_generated};
 use crate::workspace::handle;
+use crate::workspace::ignore_rules::IgnoreRules;
 use crate::workspace::undo::ignored::IgnoredPaths;
 use crate::workspace::undo::objects::Objects;
 use crate::workspace::undo::state::{Change, FileRef, Omission, PathState, git_folder};
@@ -67,7 +68,7 @@ impl<'a> ContentReader<'a> {
         let changed = changes.iter().map(|it| it.path.clone());
         let ignored = IgnoredPaths::new(&log.workspace, changed, earlier_indexes.collect());
         let (next, on_disk) = (log.folder.join(next.to_string()), on_disk.collect());
-        Self {
+        let mut reader = Self {
             log,
             parts,
             next,
@@ -76,7 +77,16 @@ impl<'a> ContentReader<'a> {
             late_generated,
             ignored,
             bytes_left: MAX_STORED_BYTES,
-        }
+        };
+        let rules = changes.iter().filter_map(|Change { path, before, .. }| match before {
+            PathState::Unread(file) if IgnoreRules::are_in(path) => {
+                Some((path.as_path(), reader.read(file, find_in(&reader.parts, file))?))
+            }
+            _ => None,
+        });
+        let rules = rules.collect();
+        reader.ignored.add_earlier_rules(changes, rules);
+        reader
     }
 
     pub(super) fn fill(&mut self, objects: &mut Objects, change: &mut Change) -> io::Result<()> {

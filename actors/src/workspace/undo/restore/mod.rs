@@ -2,6 +2,7 @@
 
 mod apply;
 mod git;
+mod ignored;
 mod made_repositories;
 mod unread;
 
@@ -75,6 +76,9 @@ pub enum Leftover {
     /// The refs of this git folder are in a format that an undo cannot take apart.
     #[error("its refs are in a reftable, and stay as the job left them, beside its commits")]
     Reftable,
+    /// The file is ignored, and a program other than the job's may have changed it.
+    #[error("an ignore file lists it, and another program may have changed it")]
+    MayBeInUse,
 }
 
 /// A plan that returns paths to their first state. Planning changes nothing in the workspace.
@@ -132,6 +136,7 @@ impl Restore {
         }
         let (mut wanted, mut in_git) =
             (plan.with_content(wanted, &now), plan.with_content(in_git, &now));
+        plan.leave_ignored(objects, net, &mut wanted, &now)?;
         if plan.is_incomplete && !scope.is_redo {
             let is_added_file = |_: &&Path, history: &mut &PathHistory| {
                 *history.ends().0 == PathState::Absent && !history.ends().1.is_folder()
@@ -196,7 +201,19 @@ impl Restore {
                 // Missing content must fail the plan, and not the restore when it is half done.
                 objects.get(content)?;
             }
-            plan.changes.push(Change { before: now[&path].clone(), path, after });
+            let before = match &now[&path] {
+                // It may be made from what is missing, so it is set aside where its owner can see it.
+                PathState::Unread(file)
+                    if plan.is_incomplete
+                        && !scope.is_redo
+                        && !net.is_observed(&path)
+                        && !plan.moved.iter().any(|(from, _)| *from == path) =>
+                {
+                    PathState::Omitted { why: file.why, is_folder: false, mark: 0 }
+                }
+                state => state.clone(),
+            };
+            plan.changes.push(Change { before, path, after });
         }
         Ok(plan)
     }
@@ -210,6 +227,9 @@ impl Restore {
         let is_lost = |(path, history): (&Path, &PathHistory)| match history.ends() {
             (PathState::Omitted { why: Omission::Repository, .. }, last) => {
                 *last == PathState::Absent
+            }
+            (PathState::Omitted { why: Omission::Ignored | Omission::Grown, .. }, _) => {
+                ignored::is_loss(path, history)
             }
             (PathState::Omitted { why, is_folder, .. }, _) => {
                 !(matches!(why, Omission::Generated | Omission::Hidden | Omission::Special)
@@ -317,6 +337,7 @@ impl Restore {
             if !is_there && !now[*path].resembles(history.ends().0) {
                 let why = match file.why {
                     Omission::Hidden | Omission::Unreadable => Leftover::NotCaptured(file.why),
+                    Omission::TooLarge if !history.is_observed => Leftover::NotCaptured(file.why),
                     _ => Leftover::NotKept,
                 };
                 self.left.insert(path.to_path_buf(), why);

@@ -48,16 +48,6 @@ fn one_change_in_a_large_folder_stores_little() {
     assert!(stored(&site) - whole < whole / 2);
 }
 
-/// Each changed path, with the reason why it has no patch.
-fn unpatched(site: &Site) -> Vec<String> {
-    let why = |it: &Change| site.net.why_unpatched(&it.path).or(it.omission());
-    let described = site.net.changes().map(|it| match why(&it) {
-        Some(why) => format!("{} {why:?}", it.path.display()),
-        None => it.path.display().to_string(),
-    });
-    described.collect()
-}
-
 #[test]
 fn ignored_hidden_and_large_files_have_no_patch_and_hidden_ones_are_never_stored() {
     let mut site = Site::new(
@@ -80,71 +70,6 @@ fn ignored_hidden_and_large_files_have_no_patch_and_hidden_ones_are_never_stored
     site.capturer.only(&mut site.objects, &named).unwrap();
     assert!(site.holds("d/kept.log\n"));
     assert!(!["out/.env\n", ".env\n", ".git/HEAD\n"].iter().any(|text| site.holds(text)));
-}
-
-#[test]
-fn ignored_files_come_back_but_for_generated_folders_and_those_that_are_too_large() {
-    let mut site = Site::new(
-        "echo '*' > .gitignore; mkdir crowded heavy node_modules small; (cd crowded; seq 101 | xargs touch); \
-         seq 20000 > heavy/large; for f in crowded/a heavy/a node_modules/a small/a z.db; do echo $f > $f; done",
-    );
-    let first = site.capture();
-    let left_out = ["crowded", "heavy", "node_modules"].map(Path::new);
-    assert_eq!(ignored_folders(&site.objects, first).unwrap(), left_out);
-    assert!(!["crowded/a\n", "heavy/a\n", "node_modules/a\n"].iter().any(|it| site.holds(it)));
-    let before = picture(&site.workspace);
-    site.call("rm small/a; echo job | tee z.db small/new new");
-    assert!(!site.undo().is_incomplete);
-    assert_eq!(picture(&site.workspace), before);
-}
-
-#[test]
-fn a_tracked_file_is_captured_and_patched_though_it_is_ignored() {
-    let mut site = Site::new(
-        "git init -q; mkdir -p node_modules/x node_modules/y; echo old | tee a b node_modules/x/a; \
-         git add .; seq 20000 > node_modules/y/large; echo '*' > .gitignore",
-    );
-    site.call("echo job | tee a node_modules/x/a; git rm -qf b");
-    assert_eq!(unpatched(&site), [".git Repository", "a", "b", "node_modules/x/a"]);
-    site.undo();
-    assert_eq!(site.sh("cat a b node_modules/x/a"), "old\nold\nold\n");
-}
-
-#[test]
-fn a_named_file_is_captured_in_a_folder_that_is_left_out() {
-    let mut site =
-        Site::new("echo '*' > .gitignore; mkdir node_modules; echo old > node_modules/a");
-    let named = [site.workspace.join("node_modules/a")];
-    let before = site.capturer.only(&mut site.objects, &named).unwrap();
-    site.sh("echo job > node_modules/a");
-    let found = Capturer::keep_differences_since(&mut site.objects, before).unwrap();
-    site.add(found);
-    site.undo();
-    assert_eq!(site.sh("cat node_modules/a"), "old\n");
-}
-
-#[test]
-fn an_ignored_folder_that_grows_does_not_crowd_out_other_files() {
-    let mut site = Site::new("echo out > .gitignore; mkdir out");
-    site.call("for n in $(seq 120); do seq $n 2200 > out/$n; done; seq 2200 > z");
-    let seen = unpatched(&site);
-    assert!(
-        seen.iter().any(|it| it.ends_with("OverLimit")) && seen.contains(&"z".into()),
-        "{seen:?}"
-    );
-}
-
-#[test]
-fn after_a_crash_the_same_ignored_folders_are_captured_whatever_their_size_is_now() {
-    let mut site = Site::new(
-        "echo '*' > .gitignore; mkdir grows shrinks; echo old > grows/a; seq 20000 > shrinks/large",
-    );
-    let before = site.capture();
-    site.sh("echo job > grows/a; mv shrinks/large grows");
-    let found = Capturer::keep_differences_since(&mut site.objects, before).unwrap();
-    site.add(found);
-    assert_eq!(unpatched(&site), ["grows/a Ignored", "grows/large TooLarge", "shrinks Ignored"]);
-    assert_eq!(site.net.changes().last().unwrap().after.omission(), Some(Omission::Ignored));
 }
 
 #[test]

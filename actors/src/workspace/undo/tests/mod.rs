@@ -1,4 +1,5 @@
 mod capturing;
+mod ignoring;
 mod logging;
 mod random;
 mod restoring;
@@ -106,6 +107,16 @@ impl Site {
     fn holds(&self, text: &str) -> bool {
         self.store.get(Hash::of(text.as_bytes())).unwrap().is_some()
     }
+}
+
+/// Each changed path, with the reason why it has no patch.
+fn unpatched(site: &Site) -> Vec<String> {
+    let why = |it: &Change| site.net.why_unpatched(&it.path).or(it.omission());
+    let described = site.net.changes().map(|it| match why(&it) {
+        Some(why) => format!("{} {why:?}", it.path.display()),
+        None => it.path.display().to_string(),
+    });
+    described.collect()
 }
 
 /// Each path under `root` with its whole mode and its content, read with no code of the product.

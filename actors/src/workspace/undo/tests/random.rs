@@ -90,8 +90,8 @@ fn change(rng: &mut Rng, root: &Path) {
 }
 
 /// A random tree, with a copy of it in `../copy`, after a random job.
-fn after_a_job(rng: &mut Rng, ignored: &str) -> Site {
-    let mut site = Site::new(&format!("echo '{ignored}' > .gitignore"));
+fn after_a_job(rng: &mut Rng, start: &str) -> Site {
+    let mut site = Site::new(start);
     (0..25).for_each(|_| change(rng, &site.workspace));
     site.sh("cp -a . ../copy");
     for _ in 0..rng.usize(1..4) {
@@ -104,7 +104,7 @@ fn after_a_job(rng: &mut Rng, ignored: &str) -> Site {
 fn undo_restores_every_byte_and_mode_even_when_cut_short_and_can_be_undone() {
     for seed in 0..40 {
         let mut rng = Rng::with_seed(seed);
-        let mut site = after_a_job(&mut rng, if seed % 2 == 0 { "" } else { "*" });
+        let mut site = after_a_job(&mut rng, "");
         let (before, after) = (picture(&site.workspace.join("../copy")), picture(&site.workspace));
         let mut undone = Net::default();
         for mut steps in [rng.usize(..30), rng.usize(..30), usize::MAX] {
@@ -155,5 +155,17 @@ fn git_applies_the_patch_and_arrives_at_the_same_files() {
             as_git_sees(&site.workspace),
             "seed {seed}:\n{text}"
         );
+    }
+}
+
+#[test]
+fn each_ignored_file_is_restored_or_named_as_left() {
+    for seed in 0..40 {
+        let mut site = after_a_job(&mut Rng::with_seed(seed), "echo '*' > .gitignore");
+        let (undone, now) = (site.undo(), picture(&site.workspace));
+        for (path, was) in picture(&site.workspace.join("../copy")) {
+            let is_named = path.ancestors().any(|it| undone.left.contains_key(it));
+            assert!(now.get(&path) == Some(&was) || is_named, "seed {seed}: {path:?}");
+        }
     }
 }

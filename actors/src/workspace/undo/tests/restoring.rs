@@ -54,7 +54,7 @@ fn a_link_planted_after_the_plan_stops_the_restore() {
 #[test]
 fn content_that_was_not_captured_is_never_destroyed() {
     let mut site = Site::new("seq 9000 | tee big1 big2; echo old | tee a b");
-    site.call("mv big1 moved; mv big2 a; rm b; mkdir b new; echo job | tee b/c new/c");
+    site.call("mv big1 moved; mv big2 a; touch -t 200101010000 moved a; rm b; mkdir b new; echo job | tee b/c new/c");
     site.sh("echo mine | tee b/mine new/mine");
     assert_eq!(conflicts(&mut site), [("b".into(), ConflictCause::InTheWay)]);
     let left = site.undo().left;
@@ -109,4 +109,22 @@ fn damaged_content_is_found_before_anything_changes() {
     site.store.0.lock().unwrap().insert(Hash::of(b"old\n"), b"odd\n".to_vec());
     let error = site.try_plan().unwrap_err();
     assert!(error.to_string().contains("damaged"), "{error}");
+}
+
+#[test]
+fn a_large_file_that_was_only_moved_comes_back() {
+    let mut site = Site::new("seq 9000 | tee big1 big2; echo old > a");
+    let before = picture(&site.workspace);
+    site.call("mv big1 moved; mv big2 a");
+    assert!(!site.undo().is_incomplete);
+    assert!(picture(&site.workspace) == before);
+}
+
+#[test]
+fn a_persons_edit_of_a_file_that_the_job_made_large_is_a_conflict() {
+    let mut site = Site::new("echo old > a");
+    site.call("seq 9000 >> a");
+    site.sh("echo mine > a");
+    site.call("echo job >> a");
+    assert_eq!(conflicts(&mut site), [("a".into(), ConflictCause::ChangedMeanwhile)]);
 }
